@@ -448,6 +448,14 @@ __device__ __forceinline__ bool elect_sync() {
   return is_chosen;
 }
 
+// The same place in the shared memory of any block of the cluster. That exists only from the cluster's first
+// barrier until the block exits.
+__device__ __forceinline__ uint32_t map_shared_rank(uint32_t address, int rank) {
+  uint32_t mapped;
+  asm("mapa.shared::cluster.u32 %0, %1, %2;" : "=r"(mapped) : "r"(address), "r"(rank));
+  return mapped;
+}
+
 // A phase ends when all have arrived and the bytes that were expected have landed.
 struct Mbarrier {
   uint32_t address;
@@ -474,25 +482,35 @@ struct Mbarrier {
   }
 
   // The same barrier in any block of the cluster, on which one can only arrive.
-  __device__ __forceinline__ Mbarrier mapa(int rank) const {
-    Mbarrier other;
-    asm("mapa.shared::cluster.u32 %0, %1, %2;" : "=r"(other.address) : "r"(address), "r"(rank));
-    return other;
-  }
+  __device__ __forceinline__ Mbarrier mapa(int rank) const { return {map_shared_rank(address, rank)}; }
 };
 
 // Orders this thread's ordinary accesses to shared memory before what TMA or wgmma then does there.
 __device__ __forceinline__ void fence_proxy_async() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
+// Orders this thread's initialisation of mbarriers before its next arrival at the cluster's barrier.
+__device__ __forceinline__ void fence_mbarrier_init() {
+  asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
+}
+
+// Whole warps arrive, and then wait. What they did before is then visible to the whole cluster.
+__device__ __forceinline__ void cluster_arrive() { asm volatile("barrier.cluster.arrive.aligned;" ::: "memory"); }
+
+// Waits until every thread of the cluster has arrived or exited.
+__device__ __forceinline__ void cluster_wait() { asm volatile("barrier.cluster.wait.aligned;" ::: "memory"); }
+
+__device__ __forceinline__ void cluster_sync() {
+  cluster_arrive();
+  cluster_wait();
+}
+
 // All threads of the cluster meet, and can then use the barriers that any of them has initialised.
 template <int kCluster>
 __device__ __forceinline__ void publish_barriers() {
-  asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
+  fence_mbarrier_init();
   fence_proxy_async();
   __syncthreads();
-  if constexpr (kCluster > 1) {
-    asm volatile("barrier.cluster.arrive.aligned; barrier.cluster.wait.aligned;" ::: "memory");
-  }
+  if constexpr (kCluster > 1) cluster_sync();
 }
 
 // A stage of a pipeline, and the parity of the lap.
@@ -1101,12 +1119,15 @@ static cudaError_t launch_grid(void (*kernel)(Parameters...), int64_t blocks, in
 }
 
 template <int kCluster, typename... Parameters>
-static cudaError_t launch_clusters(void (*kernel)(Parameters...), int blocks, int threads, size_t shared_bytes,
+static cudaError_t launch_clusters(void (*kernel)(Parameters...), int64_t blocks, int threads, size_t shared_bytes,
                                    cudaStream_t stream, const Parameters &...parameters) {
+  if (blocks > INT32_MAX) return cudaErrorInvalidConfiguration;
+  if (blocks == 0) return cudaSuccess;
   cudaLaunchAttribute cluster = {};
   cluster.id = cudaLaunchAttributeClusterDimension;
   cluster.val.clusterDim = {kCluster, 1, 1};
-  const cudaLaunchConfig_t config = {dim3(blocks), dim3(threads), shared_bytes, stream, &cluster, kCluster > 1};
+  const cudaLaunchConfig_t config = {dim3(unsigned(blocks)), dim3(threads), shared_bytes, stream, &cluster,
+      kCluster > 1};
   return cudaLaunchKernelEx(&config, kernel, parameters...);
 }
 

@@ -3,6 +3,7 @@
 import ctypes
 import hashlib
 import json
+import re
 import tempfile
 import textwrap
 from contextlib import contextmanager
@@ -19,6 +20,7 @@ from kernwright.checking.running import infer_sizes, run_on_arrays
 from kernwright.commands import main
 from kernwright.devices.cpu import CpuDevice, executor_flags
 from kernwright.devices.recording import Recording
+from kernwright.emit.helpers import resolve
 from kernwright.errors import SpecError
 from kernwright.ir.targets import TARGETS
 from kernwright.ptx.hazards import Hazards
@@ -147,6 +149,20 @@ class Bare:
                 program = self.recording.program(launch.kernel)
                 run_launch(program, launch, self.memory, [Hazards()] if observers is None else observers)
         return status
+
+    def assert_names(self, fault, kind, mark):
+        """A thread, and a line that has the mark in a comment, at its end or just above."""
+        assert fault.kind == kind, str(fault)
+        assert re.search(r"thread \d+ of block \d", fault.detail)
+        marks = re.finditer(rf"(?m)^(.*)//.*\b{mark}\b", self._source)
+        marked = {self._source.count("\n", 0, each.start()) + 1 + each[1].isspace() for each in marks}
+        assert marked & set(map(int, re.findall(r"bare.cu:(\d+)", str(fault)))), str(fault)
+
+
+def with_helpers(source):
+    """Hand-written CUDA, after those of the library's helpers that it names."""
+    headers, helpers = resolve(dict.fromkeys(re.findall(r"\w+", re.sub("//.*", "", source)), ""))
+    return "\n".join([*(f"#include {header}" for header in ["<cstdint>", *headers]), *helpers, source])
 
 
 @contextmanager

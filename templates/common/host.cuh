@@ -78,13 +78,22 @@ static cudaError_t launch_grid(void (*kernel)(Parameters...), int64_t blocks, in
 
 //--- launch_clusters
 template <int kCluster, typename... Parameters>
-static cudaError_t launch_clusters(void (*kernel)(Parameters...), int blocks, int threads, size_t shared_bytes,
+static cudaError_t launch_clusters(void (*kernel)(Parameters...), int64_t blocks, int threads, size_t shared_bytes,
                                    cudaStream_t stream, const Parameters &...parameters) {
+  if (blocks > INT32_MAX) return cudaErrorInvalidConfiguration;
+  if (blocks == 0) return cudaSuccess;
   cudaLaunchAttribute cluster = {};
   cluster.id = cudaLaunchAttributeClusterDimension;
   cluster.val.clusterDim = {kCluster, 1, 1};
-  const cudaLaunchConfig_t config = {dim3(blocks), dim3(threads), shared_bytes, stream, &cluster, kCluster > 1};
+  const cudaLaunchConfig_t config = {dim3(unsigned(blocks)), dim3(threads), shared_bytes, stream, &cluster, kCluster > 1};
   return cudaLaunchKernelEx(&config, kernel, parameters...);
+}
+
+//--- allow_large_cluster
+// Clusters of over 8 blocks are not portable: an H100 takes 16, if asked.
+template <typename Kernel>
+static cudaError_t allow_large_cluster(Kernel kernel) {
+  return cudaFuncSetAttribute(kernel, cudaFuncAttributeNonPortableClusterSizeAllowed, 1);
 }
 
 //--- allow_shared

@@ -17,7 +17,7 @@ __device__ __forceinline__ bool elect_sync() {
   return is_chosen;
 }
 
-//--- Mbarrier
+//--- Mbarrier: map_shared_rank
 // A phase ends when all have arrived and the bytes that were expected have landed.
 struct Mbarrier {
   uint32_t address;
@@ -44,27 +44,21 @@ struct Mbarrier {
   }
 
   // The same barrier in any block of the cluster, on which one can only arrive.
-  __device__ __forceinline__ Mbarrier mapa(int rank) const {
-    Mbarrier other;
-    asm("mapa.shared::cluster.u32 %0, %1, %2;" : "=r"(other.address) : "r"(address), "r"(rank));
-    return other;
-  }
+  __device__ __forceinline__ Mbarrier mapa(int rank) const { return {map_shared_rank(address, rank)}; }
 };
 
 //--- fence_proxy_async
 // Orders this thread's ordinary accesses to shared memory before what TMA or wgmma then does there.
 __device__ __forceinline__ void fence_proxy_async() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
-//--- publish_barriers: fence_proxy_async
+//--- publish_barriers: fence_mbarrier_init, fence_proxy_async, cluster_sync
 // All threads of the cluster meet, and can then use the barriers that any of them has initialised.
 template <int kCluster>
 __device__ __forceinline__ void publish_barriers() {
-  asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
+  fence_mbarrier_init();
   fence_proxy_async();
   __syncthreads();
-  if constexpr (kCluster > 1) {
-    asm volatile("barrier.cluster.arrive.aligned; barrier.cluster.wait.aligned;" ::: "memory");
-  }
+  if constexpr (kCluster > 1) cluster_sync();
 }
 
 //--- PipelineState

@@ -1,6 +1,5 @@
 """The kernels of hopper.cu are right as written, and each fault that they can switch on is found for what it is."""
 
-import re
 from pathlib import Path
 
 import numpy as np
@@ -95,12 +94,7 @@ def test_the_kernel_is_right_as_written(kernel):
 def test_the_fault_is_named_with_its_line_and_thread(name):
     with pytest.raises(KernelFault) as raised:
         (product if name in PRODUCT_FAULTS else from_registers if name in REGISTER_FAULTS else turns)(name)
-    fault = raised.value
-    assert fault.kind == FAULTS[name], str(fault)
-    assert re.search(r"thread \d+ of block \d", fault.detail)
-    marks = re.finditer(rf"(?m)^(.*)//.*\b{name}\b", SOURCE)
-    marked = {SOURCE.count("\n", 0, mark.start()) + 1 + mark[1].isspace() for mark in marks}
-    assert marked & set(map(int, re.findall(r"bare.cu:(\d+)", str(fault)))), str(fault)
+    BARE.assert_names(raised.value, FAULTS[name], name)
 
 
 def test_bulk_copies_are_counted_apart_and_without_what_lies_outside_the_tensor():

@@ -6,13 +6,22 @@
 #include <cstring>
 #include <map>
 
-namespace {
-
 struct Kernel {
   const char *name;
   int shared_allowance;  // -1 until the host code sets it.
   int most_threads;
+  int allows_large_clusters;
 };
+
+// A launch, as `_Request` in recording.py reads it.
+struct Request {
+  Kernel kernel;
+  dim3 grid, block, cluster;  // The cluster is zeros unless an attribute sets it.
+  size_t shared_bytes;
+  cudaStream_t stream;
+};
+
+namespace {
 
 struct Configuration {
   dim3 grid, block;
@@ -29,13 +38,14 @@ std::map<const void *, Kernel> &kernels() {
 thread_local Configuration pending;
 thread_local cudaError_t last_error;
 
-// Gives the grid, the block and the cluster, which is zeros unless an attribute sets it.
-bool read_shapes(const cudaLaunchConfig_t &config, dim3 (&shapes)[3]) {
-  shapes[0] = config.gridDim, shapes[1] = config.blockDim, shapes[2] = dim3(0, 0, 0);
+// Fails on an attribute that is not modelled.
+bool read_request(const cudaLaunchConfig_t &config, const void *function, Request &request) {
+  request = {kernels().at(function), config.gridDim, config.blockDim, dim3(0, 0, 0), config.dynamicSmemBytes,
+             config.stream};
   for (unsigned n = 0; n < config.numAttrs; ++n) {
     if (config.attrs[n].id != cudaLaunchAttributeClusterDimension) return false;
     const auto &cluster = config.attrs[n].val.clusterDim;
-    shapes[2] = dim3(cluster.x, cluster.y, cluster.z);
+    request.cluster = dim3(cluster.x, cluster.y, cluster.z);
   }
   return true;
 }
@@ -44,10 +54,8 @@ bool read_shapes(const cudaLaunchConfig_t &config, dim3 (&shapes)[3]) {
 
 extern "C" {
 
-int (*kernwright_on_launch)(const char *name, const dim3 *shapes, size_t shared_bytes, int shared_allowance,
-                            void *stream, void **parameters);
-int (*kernwright_on_occupancy)(const char *name, const dim3 *shapes, size_t shared_bytes, int shared_allowance,
-                               int *clusters);
+int (*kernwright_on_launch)(const Request *request, void **parameters);
+int (*kernwright_on_occupancy)(const Request *request, int *clusters);
 decltype(&cuTensorMapEncodeTiled) kernwright_on_encode;
 int kernwright_most_shared_bytes, kernwright_sms;
 
@@ -77,12 +85,9 @@ cudaError_t cudaFuncGetAttributes(cudaFuncAttributes *attributes, const void *fu
 }
 
 cudaError_t cudaLaunchKernelExC(const cudaLaunchConfig_t *config, const void *function, void **parameters) {
-  const Kernel &kernel = kernels().at(function);
-  dim3 shapes[3];
-  if (!read_shapes(*config, shapes)) return last_error = cudaErrorNotSupported;
-  const int status = kernwright_on_launch(kernel.name, shapes, config->dynamicSmemBytes, kernel.shared_allowance,
-                                          config->stream, parameters);
-  return last_error = cudaError_t(status);
+  Request request;
+  if (!read_request(*config, function, request)) return last_error = cudaErrorNotSupported;
+  return last_error = cudaError_t(kernwright_on_launch(&request, parameters));
 }
 
 cudaError_t cudaLaunchKernel(const void *function, dim3 grid, dim3 block, void **parameters, size_t shared_bytes,
@@ -92,11 +97,9 @@ cudaError_t cudaLaunchKernel(const void *function, dim3 grid, dim3 block, void *
 }
 
 cudaError_t cudaOccupancyMaxActiveClusters(int *clusters, const void *function, const cudaLaunchConfig_t *config) {
-  const Kernel &kernel = kernels().at(function);
-  dim3 shapes[3];
-  if (!read_shapes(*config, shapes)) return last_error = cudaErrorNotSupported;
-  const int status =
-      kernwright_on_occupancy(kernel.name, shapes, config->dynamicSmemBytes, kernel.shared_allowance, clusters);
+  Request request;
+  if (!read_request(*config, function, request)) return last_error = cudaErrorNotSupported;
+  const int status = kernwright_on_occupancy(&request, clusters);
   return status ? last_error = cudaError_t(status) : cudaSuccess;
 }
 
@@ -126,7 +129,10 @@ cudaError_t cudaGetDriverEntryPoint(const char *symbol, void **function, unsigne
 }
 
 cudaError_t cudaFuncSetAttribute(const void *function, cudaFuncAttribute attribute, int value) {
-  if (attribute == cudaFuncAttributeNonPortableClusterSizeAllowed) return cudaSuccess;  // Those are refused anyway.
+  if (attribute == cudaFuncAttributeNonPortableClusterSizeAllowed) {
+    kernels().at(function).allows_large_clusters = value;
+    return cudaSuccess;
+  }
   if (attribute != cudaFuncAttributeMaxDynamicSharedMemorySize) return last_error = cudaErrorNotSupported;
   if (value < 0 || value > kernwright_most_shared_bytes) return last_error = cudaErrorInvalidValue;
   kernels().at(function).shared_allowance = value;
@@ -153,7 +159,7 @@ char __cudaInitModule(void **) { return 1; }
 
 void __cudaRegisterFunction(void **, const char *function, char *, const char *name, int, uint3 *, uint3 *, dim3 *,
                             dim3 *, int *) {
-  kernels()[function] = {name, -1, 0};
+  kernels()[function] = {name, -1, 0, 0};
 }
 
 unsigned __cudaPushCallConfiguration(dim3 grid, dim3 block, size_t shared_bytes, cudaStream_t stream) {

@@ -21,13 +21,25 @@ from kernwright.toolchain.compiling import Compiled
 from kernwright.toolchain.nvcc import find_nvcc
 
 _RECORDER = Path(__file__).with_name("recorder.cpp")
-_Shapes = POINTER(c_uint * 3)
-_OnLaunch = CFUNCTYPE(c_int, c_char_p, _Shapes, c_size_t, c_int, c_size_t, POINTER(c_void_p))
-_OnOccupancy = CFUNCTYPE(c_int, c_char_p, _Shapes, c_size_t, c_int, POINTER(c_int))
+
+
+class _Kernel(ctypes.Structure):
+    _fields_ = (("name", c_char_p), ("allowance", c_int), ("most_threads", c_int), ("allows_large_clusters", c_int))
+
+
+class _Request(ctypes.Structure):
+    _fields_ = (
+        ("kernel", _Kernel), ("grid", c_uint * 3), ("block", c_uint * 3), ("cluster", c_uint * 3),
+        ("shared_bytes", c_size_t), ("stream", c_size_t),
+    )  # fmt: skip
+
+
+_OnLaunch = CFUNCTYPE(c_int, POINTER(_Request), POINTER(c_void_p))
+_OnOccupancy = CFUNCTYPE(c_int, POINTER(_Request), POINTER(c_int))
 _OnEncode = CFUNCTYPE(
     c_int, c_size_t, c_int, c_uint, c_size_t, *[POINTER(c_uint64)] * 2, *[POINTER(c_uint)] * 2, *[c_int] * 4
 )
-_MOST_CLUSTER_BLOCKS = 8
+_PORTABLE_CLUSTER_BLOCKS, _MOST_CLUSTER_BLOCKS = 8, 16
 _L2_PROMOTIONS = 4
 _INVALID_VALUE = 1
 _SHARED_BYTES_WITHOUT_ASKING = 48 * 1024
@@ -74,15 +86,15 @@ class Recording:
         launches: list[Launch] = []
         failures: list[UnsupportedError] = []
 
-        def on_launch(name: bytes, shapes: Any, shared: int, allowance: int, stream: int, values: Any) -> str:
-            launch, refusal = self._configure(name.decode(), shapes, shared, allowance)
+        def on_launch(request: Any, values: Any) -> str:
+            launch, refusal = self._configure(request.contents)
             sizes = (each.size for each in self.program(launch.kernel).entry.parameters)
             parameters = tuple(ctypes.string_at(values[n], size) for n, size in enumerate(sizes))
-            launches.append(replace(launch, parameters=parameters, stream=stream))
+            launches.append(replace(launch, parameters=parameters))
             return refusal
 
-        def on_occupancy(name: bytes, shapes: Any, shared: int, allowance: int, clusters: Any) -> str:
-            launch, refusal = self._configure(name.decode(), shapes, shared, allowance)
+        def on_occupancy(request: Any, clusters: Any) -> str:
+            launch, refusal = self._configure(request.contents)
             if not refusal:
                 clusters[0] = (sms or self._target.sms) * self._resident_blocks(launch) // launch.cluster_blocks
             return refusal
@@ -112,15 +124,18 @@ class Recording:
         if failures:
             raise failures[0]
 
-    def _configure(self, name: str, shapes: Any, shared_bytes: int, allowance: int) -> tuple[Launch, str]:
+    def _configure(self, request: _Request) -> tuple[Launch, str]:
         """The launch without its parameters, and why it would be refused."""
-        program, (grid, block, asked) = self.program(name), (tuple(shape) for shape in shapes[:3])
+        name, asked = request.kernel.name.decode(), tuple(request.cluster)
+        program = self.program(name)
         required = program.entry.cluster
         cluster: Any = asked if any(asked) else required or (1, 1, 1)
-        launch = Launch(name, grid, block, shared_bytes, (), cluster=cluster)
+        launch = Launch(
+            name, tuple(request.grid), tuple(request.block), request.shared_bytes, (), request.stream, cluster
+        )
         if required and cluster != required:
             return launch, f"a cluster cannot be {cluster}: the kernel requires {required}"
-        return launch, _refusal(launch, program, allowance, self._target)
+        return launch, _refusal(launch, program, request.kernel, self._target)
 
     def _resident_blocks(self, launch: Launch) -> int:
         static = self.program(launch.kernel).frame.static_shared_bytes
@@ -148,15 +163,16 @@ def _encode(
     return refusal
 
 
-def _refusal(launch: Launch, program: Program, allowance: int, target: Target) -> str:
+def _refusal(launch: Launch, program: Program, kernel: _Kernel, target: Target) -> str:
     """Why the real runtime would refuse this launch; or an empty string."""
     static = program.frame.static_shared_bytes
-    most_shared = _SHARED_BYTES_WITHOUT_ASKING - static if allowance < 0 else allowance
+    most_shared = _SHARED_BYTES_WITHOUT_ASKING - static if kernel.allowance < 0 else kernel.allowance
+    most_blocks = _MOST_CLUSTER_BLOCKS if kernel.allows_large_clusters else _PORTABLE_CLUSTER_BLOCKS
     if not all(0 < size <= most for size, most in zip(launch.grid, (2**31 - 1, 65535, 65535), strict=True)):
         return f"a grid cannot be {launch.grid}"
     if not 0 < launch.threads <= program.entry.most_threads or launch.block[2] > 64:
         return f"a block cannot be {launch.block}: the kernel allows {program.entry.most_threads} threads"
-    if not 0 < launch.cluster_blocks <= (_MOST_CLUSTER_BLOCKS if target.number >= 90 else 1):
+    if not 0 < launch.cluster_blocks <= (most_blocks if target.number >= 90 else 1):
         return f"a cluster cannot be {launch.cluster}"
     if any(size % side for size, side in zip(launch.grid, launch.cluster, strict=True)):
         return f"a grid of {launch.grid} is no multiple of its cluster, {launch.cluster}"

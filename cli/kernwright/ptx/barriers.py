@@ -5,12 +5,12 @@ import numpy as np
 from kernwright.ptx.batch import WARP, Batch
 from kernwright.ptx.events import Barrier, Signal
 from kernwright.ptx.faults import KernelFault
-from kernwright.ptx.memory import Array
+from kernwright.ptx.memory import RANK_SHIFT, Array
 from kernwright.ptx.syntax import Instruction
 
 _MOST_DUE = 2**20 - 1
 _NAMED_BARRIERS = 16
-RANK_SHIFT = 24  # Above this bit, a shared::cluster address has its block's rank plus one; or 0 for the own block.
+CLUSTER_BARRIER = "the cluster's barrier"
 
 
 def _end_phase(batch: Batch, barrier: Barrier, instruction: Instruction) -> None:
@@ -35,7 +35,7 @@ def block_and_offset(batch: Batch, instruction: Instruction, lane: int, address:
     """Where a shared address points, which may be in another block of the cluster."""
     rank, offset = divmod(address, 1 << RANK_SHIFT)
     own, size = int(batch.block_of[lane]), batch.launch.cluster_blocks
-    if not 0 <= rank <= size * ("shared::cluster" in instruction.modifiers):
+    if not 0 <= rank <= size * {"shared", "shared::cta"}.isdisjoint(instruction.modifiers):
         raise batch.fault("out of bounds", lane, f"uses {address:#x} as a shared address", instruction)
     return own - own % size + rank - 1 if rank else own, offset
 
@@ -119,7 +119,7 @@ class ThreadBarriers:
 
     def cluster_barrier(self, lane: int) -> Barrier:
         first = int(self._batch.block_of[lane]) // self._batch.launch.cluster_blocks * self._batch.launch.cluster_blocks
-        return self._clusters.setdefault(first, Barrier(first, "the cluster's barrier"))
+        return self._clusters.setdefault(first, Barrier(first, CLUSTER_BARRIER))
 
     def arrive_in_cluster(self, instruction: Instruction, lanes: Array, is_relaxed: bool) -> None:
         if self.owes_cluster_wait[lanes].any():

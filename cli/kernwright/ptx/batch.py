@@ -11,7 +11,7 @@ import numpy as np
 
 from kernwright.ptx.events import Access, Barrier, ProxyAccess, Queue, Signal
 from kernwright.ptx.faults import KernelFault, UnsupportedError
-from kernwright.ptx.memory import WINDOW_BITS, WINDOWS, Array, GlobalMemory, distinct, items
+from kernwright.ptx.memory import RANK_SHIFT, WINDOW_BITS, WINDOWS, Array, GlobalMemory, distinct, items
 from kernwright.ptx.syntax import Instruction
 
 WARP = 32
@@ -228,7 +228,7 @@ class Batch:
         """For each memory that is touched: which of the accesses touch it, its bytes, and those accesses."""
         if not len(access.lanes):
             return
-        if access.moved is None and (space in WINDOWS or np.ptp(access.offsets >> WINDOW_BITS) == 0):
+        if access.moved is None and (space not in ("global", "generic") or np.ptp(access.offsets >> WINDOW_BITS) == 0):
             yield slice(None), *self._place(space, access)
             return
         windows, reads_some = access.offsets >> WINDOW_BITS, True if access.moved is None else access.moved > 0
@@ -237,11 +237,14 @@ class Batch:
             yield chosen, *self._place(space, access.part(chosen))
 
     def _place(self, space: str, access: Access) -> tuple[Array, Access]:
-        addresses, allocation = access.offsets, None
+        addresses, allocation, owners = access.offsets, None, None
         window = int(addresses[0]) >> WINDOW_BITS << WINDOW_BITS
         if space == "generic":
             space = next((name for name, start in WINDOWS.items() if start == window), "global")
             addresses = addresses - WINDOWS.get(space, 0)
+            space = "cluster" if space == "shared" and self.launch.cluster_blocks > 1 else space
+        if space == "cluster":
+            space, (owners, addresses) = "shared", self._in_cluster(access, addresses)
         if space == "global":
             if not (allocation := self.memory.find(int(addresses[0]))):
                 raise self._fault(
@@ -265,13 +268,25 @@ class Batch:
         if allocation:
             places = allocation.locate(offsets)
         elif space == "shared":
-            places = offsets + self.block_of[access.lanes] * self.shared_stride
+            own = self.block_of[access.lanes]
+            places = offsets + (own if owners is None else owners) * self.shared_stride
+            if owners is not None and (is_remote := owners != own).any():
+                access = access._replace(is_remote=is_remote)
         else:
             places = offsets + access.lanes * (self._local_bytes if space == "local" else 0)
         access = access._replace(offsets=offsets, places=places, allocation=allocation)
         for observer in self.observers if space in ("global", "shared") else ():
             observer.accessed(access)
         return allocation.data if allocation else self.spaces[space], access
+
+    def _in_cluster(self, access: Access, addresses: Array) -> tuple[Array, Array]:
+        """The blocks that shared::cluster addresses lead to, and the offsets there."""
+        ranks, offsets = np.divmod(addresses, 1 << RANK_SHIFT)
+        own, size = self.block_of[access.lanes], self.launch.cluster_blocks
+        if (is_outside := (ranks < 0) | (ranks > size)).any():
+            first = int(np.argmax(is_outside))
+            raise self._fault("out of bounds", access, first, f"rank {ranks[first] - 1} of a cluster of {size}")
+        return np.where(ranks, own - own % size + ranks - 1, own), offsets
 
     def _fault(self, kind: str, access: Access, number: int, place: str) -> KernelFault:
         detail = f"{'writes' if access.is_write else 'reads'} {access.size} bytes at {place}"

@@ -6,11 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 from kernwright.ptx import tensor_map
-from kernwright.ptx.barriers import RANK_SHIFT, MemoryBarriers, block_and_offset
+from kernwright.ptx.barriers import MemoryBarriers, block_and_offset
 from kernwright.ptx.batch import WARP, Batch
 from kernwright.ptx.decoding import S32, TYPES, U32, U64, Decoder, Operation, Source
 from kernwright.ptx.events import CHUNK, Access, Barrier, ProxyAccess, Queue, Signal
-from kernwright.ptx.memory import WINDOW_BITS, WINDOWS, Array, items
+from kernwright.ptx.memory import RANK_SHIFT, WINDOW_BITS, WINDOWS, Array, items
 from kernwright.ptx.syntax import Instruction
 from kernwright.ptx.tensor_map import MAP_ALIGNMENT, MAP_BYTES, MOST_RANK, swizzled
 

@@ -33,6 +33,11 @@ class History:
         self.now += 1
         return self.now
 
+    def instruction(self, time: int) -> Instruction:
+        instruction = self._instructions[time]
+        assert instruction
+        return instruction
+
     def where(self, time: int) -> str:
         instruction = self._instructions[time]
         return instruction.where or str(instruction) if instruction else "?"
@@ -81,6 +86,9 @@ class Clocks:
         if name == "wgmma":
             return f"a wgmma of warp {lane % lanes // WARP}"
         return f"a bulk store of thread {lane % lanes}" if name.startswith("store") else f"a copy that ends on {name}"
+
+    def party_in_cluster(self, column: int) -> str:
+        return self.party(column) + f" in rank {self.rank(column)}" * (self._batch.launch.cluster_blocks > 1)
 
     def rank(self, column: int) -> int:
         """That of the party's block."""

@@ -58,7 +58,7 @@ class Counters(Observer):
         traffic.bytes += global_bytes
 
     def accessed(self, access: Access) -> None:
-        if access.agent:
+        if access.agent or access.is_remote is not None:
             return
         if access.allocation is None:
             self._count_wavefronts(access)

@@ -38,13 +38,14 @@ class Access(NamedTuple):
 
     instruction: Instruction
     lanes: Array  # In ascending order.
-    offsets: Array  # In `allocation`, or in the shared memory of the lane's block; at first, plain addresses.
+    offsets: Array  # In `allocation`, or in a block's shared memory; at first, plain addresses.
     size: int
     values: Array | None = None  # What a write writes.
     moved: Array | None = None  # For a copy that is cut short, the bytes that each lane really reads.
     places: Array = np.zeros(0, np.int64)  # In the array that holds the bytes.
     allocation: Allocation | None = None  # None for shared memory.
-    agent: Barrier | Queue | None = None  # For the global side of a bulk copy: what tells when it is done.
+    agent: Barrier | Queue | None = None  # For st.async, and a bulk copy's global side: what tells when it is done.
+    is_remote: Array | None = None  # Which lanes reach another block's shared memory, if any do.
 
     @property
     def is_write(self) -> bool:
@@ -68,4 +69,6 @@ class Signal(NamedTuple):
     instruction: Instruction
     lanes: Array
     barrier: Barrier
-    kind: Literal["arrival", "relaxed", "bytes", "copies"] = "arrival"  # Bytes are TMA's; copies, cp.async's.
+    kind: Literal["arrival", "relaxed", "bytes", "copies"] = (
+        "arrival"  # Bytes: TMA's or st.async's; copies: cp.async's.
+    )

@@ -9,6 +9,7 @@ import numpy as np
 from kernwright.ptx.barrier_hazards import BarrierHazards
 from kernwright.ptx.batch import Batch, Observer
 from kernwright.ptx.clocks import Clocks, History
+from kernwright.ptx.cluster_hazards import ClusterHazards
 from kernwright.ptx.events import CHUNK, Access, Barrier, ProxyAccess, Queue, Signal
 from kernwright.ptx.global_hazards import GlobalHazards
 from kernwright.ptx.memory import Array
@@ -33,6 +34,7 @@ class Hazards(Observer):
         if batch.frame.has_agents:
             self._proxy = ProxyHazards(batch, self._clocks, self._shared)
             self._barriers = BarrierHazards(batch, self._clocks)
+            self._cluster = ClusterHazards(batch, self._clocks)
             self._known_at_exit = np.zeros((len(batch.blocks), self._clocks.width), np.int32)
 
     def accessed(self, access: Access) -> None:
@@ -42,6 +44,7 @@ class Hazards(Observer):
                 self._global.access(access, access.allocation)
         elif self._batch.frame.has_agents:
             self._barriers.keep_clear(access.instruction, access.lanes, access.places, access.size)
+            self._cluster.thread_access(access)
             self._proxy.thread_access(access)
             self._shared.access(access, self._proxy.written)
         else:
@@ -68,6 +71,7 @@ class Hazards(Observer):
             if not batch.live[batch.lanes_of(block)].any():
                 self._barriers.block_exits(block, known)
                 self._proxy.block_exits(block, known)
+                self._cluster.block_exits(block, known)
 
     def initialised(self, signal: Signal) -> None:
         self._barriers.initialise(signal)
@@ -90,7 +94,10 @@ class Hazards(Observer):
         self._barriers.fence_initialisation(lanes)
 
     def proxy_accessed(self, access: ProxyAccess) -> None:
-        self._barriers.keep_clear(access.instruction, access.lanes, access.chunks * CHUNK, CHUNK)
+        instruction, lanes, places = access.instruction, access.lanes, access.chunks * CHUNK
+        self._barriers.keep_clear(instruction, lanes, places, CHUNK)
+        if isinstance(access.agent, Barrier):
+            self._cluster.overwrite(instruction, lanes, places, CHUNK, lambda _, by: self._clocks.common(lanes)[0, by])
         self._proxy.access(access)
 
     def fenced_proxy(self, lanes: Array) -> None:

@@ -12,6 +12,7 @@ Array: TypeAlias = NDArray[Any]
 # Generic addresses: a window each for shared, local and parameter memory, then one for each allocation.
 WINDOW_BITS = 42
 WINDOWS = {"shared": 1 << WINDOW_BITS, "local": 2 << WINDOW_BITS, "param": 3 << WINDOW_BITS}
+RANK_SHIFT = 24  # Above this bit, a shared::cluster address has its block's rank plus one; or 0 for the own block.
 _FIRST_ALLOCATION = 4
 _MARGIN = 1 << (WINDOW_BITS - 2)  # Before each allocation, so that a read below it still names it.
 

@@ -82,7 +82,7 @@ class Program:
             blocks.append(Block())
 
         def append(instruction: Instruction, operation: Operation, condition: Source | None) -> None:
-            together = _TOGETHER.get(instruction.opcode, 1)
+            together = _together(instruction)
             # What comes before may be a signal that another of the warps is waiting for.
             if together == WARPGROUP > blocks[-1].together and blocks[-1].operations:
                 start_block()
@@ -123,6 +123,11 @@ class Program:
                 raise UnsupportedError(f"the branch to {label}")
             blocks[number].target = labels[label]
         return blocks
+
+
+def _together(instruction: Instruction) -> int:
+    is_for_each_thread = "cluster" in instruction.modifiers and "aligned" not in instruction.modifiers
+    return 1 if is_for_each_thread else _TOGETHER.get(instruction.opcode, 1)
 
 
 def _is_block_barrier(instruction: Instruction) -> bool:

@@ -108,10 +108,7 @@ class ProxyHazards:
 
     def _unfinished(self, column: int, time: int) -> str:
         clocks = self._clocks
-        party = clocks.party(column)
-        if self._batch.launch.cluster_blocks > 1:
-            party += f" in rank {clocks.rank(column)}"
-        return f"where {party}, at {clocks.history.where(time)}, has not been waited for"
+        return f"where {clocks.party_in_cluster(column)}, at {clocks.history.where(time)}, has not been waited for"
 
     def _after_write(self, instruction: Instruction, lane: int, chunk: int, is_write: bool) -> KernelFault:
         kind, verb = ("copy in flight at reuse", "writes") if is_write else ("read before its wait", "reads")

@@ -27,7 +27,9 @@ class _Copies(NamedTuple):
 def shared_fault(
     batch: Batch, kind: str, instruction: Instruction, lane: int, what: str, place: int, rest: str
 ) -> KernelFault:
-    return batch.fault(kind, lane, f"{what} byte {place % batch.shared_stride} of shared memory, {rest}", instruction)
+    block, byte = divmod(place, batch.shared_stride)
+    memory = "shared memory" if block == batch.block_of[lane] else f"the shared memory of block {batch.blocks[block]}"
+    return batch.fault(kind, lane, f"{what} byte {byte} of {memory}, {rest}", instruction)
 
 
 class SharedHazards:
@@ -77,12 +79,12 @@ class SharedHazards:
                 raise self._batch.fault("copy in flight at exit", copies.lanes[first], detail, copies.instruction)
 
     def last_write(self, granule: int) -> str:
-        shadow = self.shadow
-        return f"{self._clocks.party(shadow['writer'][granule])} at {self._history.where(shadow['by'][granule])}"
+        writer, time = self.shadow["writer"][granule], self.shadow["by"][granule]
+        return f"{self._clocks.party_in_cluster(writer)} at {self._history.where(time)}"
 
     def last_read(self, granule: int, warp: int) -> str:
         reader, time = self.shadow["reader"][granule, warp], self.shadow["read"][granule, warp]
-        return f"{self._clocks.party(reader)} at {self._history.where(time)}"
+        return f"{self._clocks.party_in_cluster(reader)} at {self._history.where(time)}"
 
     def access(self, access: Access, bulk_written: Array | None) -> None:
         """`bulk_written` is not zero for each chunk that TMA has written."""
@@ -120,8 +122,10 @@ class SharedHazards:
                 )
         if access.is_write:
             self._write(access, granules, lanes, who, fault)
-        else:
+        elif access.is_remote is None:
             self._read(granules, lanes, who)
+        elif (is_local := ~access.is_remote.repeat(each)).any():
+            self._read(granules[is_local], lanes[is_local], who[is_local])
 
     def _write(
         self, access: Access, granules: Array, lanes: Array, who: Array,
@@ -147,10 +151,12 @@ class SharedHazards:
             winners = np.searchsorted(access.lanes, lanes - thread + writer)
             if (clashes := access.values[winners] != access.values.repeat(len(lanes) // len(access.lanes))).any():
                 first = np.argmax(clashes)
-                raise fault("shared-memory race", first, f"as does {clocks.party(writer[first])}")
+                raise fault("shared-memory race", first, f"as does {clocks.party_in_cluster(writer[first])}")
         opcode = access.instruction.opcode
         if opcode == "stmatrix":
             shadow["writer"][granules] = who
+        elif access.agent:
+            shadow["writer"][granules] = clocks.column(access.agent)
         shadow["written"][granules] = NEVER if opcode == "cp" else self._history.now
         shadow["by"][granules] = self._history.now
         if opcode == "cp":

@@ -5,12 +5,12 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from kernwright.ptx import warps
-from kernwright.ptx.barriers import RANK_SHIFT, MemoryBarriers, ThreadBarriers, let_pass
+from kernwright.ptx.barriers import MemoryBarriers, ThreadBarriers, let_pass
 from kernwright.ptx.batch import Batch
 from kernwright.ptx.decoding import PRED, U32, U64, Decode, Decoder, Operation, Source, Wait
 from kernwright.ptx.events import Barrier, Signal
 from kernwright.ptx.faults import KernelFault
-from kernwright.ptx.memory import WINDOWS, Array
+from kernwright.ptx.memory import RANK_SHIFT, WINDOWS, Array
 from kernwright.ptx.syntax import Special
 
 _NONE, _ONE = np.zeros(1, np.uint32), np.ones(1, np.uint32)
@@ -161,7 +161,8 @@ def _cluster_barrier(d: Decoder) -> Operation | Wait:
         is_relaxed = d.take("release", "relaxed") == "relaxed"
 
         def arrive(batch: Batch) -> None:
-            warps.require_members(batch, instruction, warps.LIVE_LANES)
+            if "aligned" in instruction.modifiers:
+                warps.require_members(batch, instruction, warps.LIVE_LANES)
             for lanes, _ in batch.alike():
                 batch.state(ThreadBarriers).arrive_in_cluster(instruction, lanes, is_relaxed)
 
@@ -211,9 +212,14 @@ def _fence(d: Decoder) -> Operation:
 
 
 def _map_address(d: Decoder) -> Operation:
-    d.need("shared::cluster")
-    kind = d.type("u32", "u64")
-    return d.map(lambda at, rank: at % (1 << RANK_SHIFT) | (rank + 1) << RANK_SHIFT, kind, kind, U32)
+    window = 0 if d.take("shared::cluster") else WINDOWS["shared"]
+    kind = d.type("u64") if window else d.type("u32", "u64")
+    d.symbols.frame.has_agents = True
+
+    def mapped(address: Array, rank: Array) -> Array:
+        return address % (1 << RANK_SHIFT) | (rank.astype(kind.dtype) + 1) << RANK_SHIFT | window
+
+    return d.map(mapped, kind, kind, U32)
 
 
 INSTRUCTIONS: dict[str, Decode] = {"mbarrier": _memory_barrier, "fence": _fence, "mapa": _map_address}

@@ -3,16 +3,18 @@
 import numpy as np
 
 from kernwright.ptx import bulk, signalling
+from kernwright.ptx.barriers import MemoryBarriers, block_and_offset
 from kernwright.ptx.batch import Batch
 from kernwright.ptx.conversion import packed
 from kernwright.ptx.decoding import PRED, U32, Decode, Decoder, Operation, Source, Type
-from kernwright.ptx.events import Access
+from kernwright.ptx.events import Access, Signal
 from kernwright.ptx.faults import KernelFault
-from kernwright.ptx.memory import items
+from kernwright.ptx.memory import RANK_SHIFT, WINDOWS, items
 from kernwright.ptx.syntax import Register
+from kernwright.ptx.warps import whole
 
 _SPACES = {"global": "global", "const": "global", "shared": "shared", "shared::cta": "shared", "local": "local"}
-_SPACES |= {"param": "param", "": "generic"}
+_SPACES |= {"shared::cluster": "cluster", "param": "param", "": "generic"}
 _HINTS = (
     "ca", "cg", "cs", "cv", "lu", "wb", "wt", "nc", "weak", "volatile", "L2::64B", "L2::128B", "L2::256B",
     "L1::evict_normal", "L1::evict_first", "L1::evict_last", "L1::no_allocate",
@@ -24,6 +26,7 @@ def _shape(d: Decoder) -> tuple[str, Type, int]:
     while d.take(*_HINTS):
         pass
     space, kind, count = _SPACES[d.take(*_SPACES)], d.type(), int(d.take("v2", "v4")[1:] or 1)
+    d.symbols.frame.has_agents |= space == "cluster"
     if kind is PRED or kind.bits * count > 128:
         raise d.unsupported("this width")
     return space, kind, count
@@ -55,14 +58,45 @@ def _load(d: Decoder) -> Operation:
 
 def _store(d: Decoder) -> Operation:
     space, kind, count = _shape(d)
+    if d.take("async"):
+        return _store_asynchronously(d, space, kind, count)
     address, space = _address(d, space)
-    sources = [d.source(kind, operand) for operand in d.group(count)]
-    instruction, size = d.instruction, kind.dtype.itemsize * count
+    values, instruction, size = _stored(d, kind, count), d.instruction, kind.dtype.itemsize * count
 
     def run(batch: Batch) -> None:
-        values = items(packed([source(batch) for source in sources]).view(np.uint8).ravel(), size)
         addresses = batch.of_active(address(batch))
-        batch.store(space, Access(instruction, batch.lanes(), addresses, size, batch.of_active(values)))
+        batch.store(space, Access(instruction, batch.lanes(), addresses, size, batch.of_active(values(batch))))
+
+    return run
+
+
+def _stored(d: Decoder, kind: Type, count: int) -> Source:
+    """The next operand, as one item for each lane."""
+    sources, size = [d.source(kind, operand) for operand in d.group(count)], kind.dtype.itemsize * count
+    return lambda batch: items(packed([source(batch) for source in sources]).view(np.uint8).ravel(), size)
+
+
+def _store_asynchronously(d: Decoder, space: str, kind: Type, count: int) -> Operation:
+    """st.async, whose bytes count at an mbarrier of the block that gets them."""
+    d.need("mbarrier::complete_tx::bytes")
+    if space not in ("cluster", "generic") or kind.bits < 32:
+        raise d.unsupported("this form")
+    (address, _), values, (barrier_address, _) = d.address(), _stored(d, kind, count), d.address()
+    instruction, size = d.instruction, kind.dtype.itemsize * count
+    window = WINDOWS["shared"] if space == "generic" else 0
+    d.symbols.frame.has_agents = True
+
+    def run(batch: Batch) -> None:
+        if batch.launch.cluster_blocks == 1:
+            raise batch.fault("bad copy", batch.lanes()[0], "uses st.async with no cluster", instruction)
+        barriers, addresses, stored = batch.state(MemoryBarriers), whole(batch, address(batch) - window), values(batch)
+        for lanes, (signalled, _) in batch.alike(barrier_address(batch) - window, addresses >> RANK_SHIFT):
+            barrier = barriers.at(instruction, lanes[0], signalled)
+            if block_and_offset(batch, instruction, lanes[0], int(addresses[lanes[0]]))[0] != barrier.block:
+                raise batch.fault("bad copy", lanes[0], "stores to one block and signals another", instruction)
+            own = whole(batch, stored)[lanes]
+            batch.store("cluster", Access(instruction, lanes, addresses[lanes], size, own, agent=barrier))
+            barriers.signal(Signal(instruction, lanes, barrier, "bytes"), 0, -size * len(lanes))
 
     return run
 
