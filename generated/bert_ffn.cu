@@ -1233,9 +1233,9 @@ struct Args {
 // The target whose plan an image runs, or 0 for the portable plan.
 __host__ __device__ constexpr int planned_for(int image) { return image == 90 ? 90 : 0; }
 
-struct Tuned_128x128 {
-  static constexpr int kThreads = 128;
-  static constexpr int kBlockRows = 128;
+struct Tuned_64x128 {
+  static constexpr int kThreads = 64;
+  static constexpr int kBlockRows = 64;
   static constexpr int kBlockColumns = 128;
   static constexpr int kTileK = 32;
   static constexpr int kVecSize = 8;  // Neighbouring columns that a lane stores together.
@@ -1246,13 +1246,13 @@ struct Tuned_128x128 {
   static constexpr int kWarpK = 32;
   static constexpr int kStepK = 16;  // That of one set of fragments.
   static constexpr bool kUnroll = true;
-  static constexpr int kStages = 4;
-  static constexpr int kStageBytes = 16384;
-  static constexpr int kBlocksPerSm = 2;
+  static constexpr int kStages = 3;
+  static constexpr int kStageBytes = 12288;
+  static constexpr int kBlocksPerSm = 4;
   static constexpr bool kIsInImage = kImage >= 80 && planned_for(kImage) != 90;
   static constexpr int kColumnBlocks = 24;
   static constexpr int kSwizzleRows = 8;  // Tile rows in a swizzle group.
-  static constexpr int kSharedBytes = 65536;
+  static constexpr int kSharedBytes = 36864;
 };
 
 // Sums of x[m, k] * w[n, k], on tensor cores: rows m, columns n, K over k. cp.async fills a ring of k-tiles,
@@ -1607,7 +1607,7 @@ static cudaError_t launch(const Args &args, cudaStream_t stream) {
   if (planned_for(image) == 90) {
     return launch_linear_gelu_sm90_wgmma<Sm90Tuned_64x256>(args, stream);
   }
-  return launch_linear_gelu_mma<Tuned_128x128>(args, stream);
+  return launch_linear_gelu_mma<Tuned_64x128>(args, stream);
 }
 
 }  // namespace linear_gelu_impl

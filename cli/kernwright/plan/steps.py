@@ -10,6 +10,7 @@ from kernwright.ir.kernel import Kernel, Spec
 from kernwright.ir.poly import Poly
 from kernwright.ir.targets import Target, planned_for
 from kernwright.ir.tensor import Size, Sizes, Tensor
+from kernwright.plan.costs import Costs
 from kernwright.plan.guards import Guard
 from kernwright.plan.tiling import Side, Tiling
 from kernwright.plan.transfer import Access, Epilogue
@@ -47,6 +48,7 @@ class Variant:
     before: tuple["Step", ...] = ()  # Launches that do the other parts, of one variant each.
     after: tuple["Step", ...] = ()
     scratch: tuple[Buffer, ...] = ()  # What those launches hand each other.
+    costs: Costs | None = field(default=None, compare=False)  # If not those of any kernel that streams memory.
     pins: Pins = field(compare=False)  # The schedule that gives this variant.
     reasons: tuple[str, ...] = field(compare=False)
     notes: tuple[str, ...] = field(default=(), compare=False)  # What its user should hear on every build.

@@ -8,9 +8,9 @@ from kernwright.tiles.shapes import Extents, Layout, Shape
 
 
 class Loads(NamedTuple):
-    memory_bytes: float  # From device memory, in the whole launch.
-    l2_bytes: float  # From L2, for one block's k-tile.
+    l2_bytes: float  # For one block's k-tile.
     instructions: float = 0  # Of warps, for the same.
+    waste: float = 1  # Of device memory's time, as short stretches stream badly.
 
 
 def stage_bytes(layouts: Sequence[Layout], rows: int, columns: int, k: int) -> int:
@@ -24,23 +24,20 @@ def held_registers(layouts: Sequence[Layout], shape: Shape) -> int:
     return sum(-(-count // shape.threads) for count in accesses)
 
 
-def by_cp_async(layouts: Sequence[Layout], shape: Shape, sizes: Extents) -> Loads:
-    memory = l2 = instructions = 0.0
+def by_cp_async(layouts: Sequence[Layout], shape: Shape, most: Extents) -> Loads:
+    l2 = instructions = waste = 0.0
     for each in layouts:
-        side, extent = each.own(shape.rows, shape.columns), each.own(sizes.rows, sizes.columns)
-        size = each.element.dtype.bytes
-        stretch = size * (shape.k if each.is_k_major else side)
-        memory += sizes.batch * extent * sizes.k * size * (1 + 16 / stretch)  # Short stretches stream badly.
-        l2 += shape.k * min(side, extent) * size
+        side, size = each.own(shape.rows, shape.columns), each.element.dtype.bytes
+        moved = shape.k * min(side, each.own(most.rows, most.columns)) * size
+        l2, waste = l2 + moved, waste + moved * 16 / (size * (shape.k if each.is_k_major else side))
         instructions += shape.k * side / each.width / 32 * (3 if each.access_bytes >= LEAST_COPY_BYTES else 6)
-    return Loads(memory, l2, instructions)
+    return Loads(l2, instructions, 1 + waste / l2)
 
 
-def by_tma(layouts: Sequence[Layout], shape: Shape, sizes: Extents) -> Loads:
+def by_tma(layouts: Sequence[Layout], shape: Shape, most: Extents) -> Loads:
     """It spends time on the zeros past an edge, too."""
-    memory = l2 = 0.0
+    l2 = 0.0
     for each in layouts:
-        side, extent = each.own(shape.rows, shape.columns), each.own(sizes.rows, sizes.columns)
-        memory += sizes.batch * extent * sizes.k * each.wanted.bytes
+        side, extent = each.own(shape.rows, shape.columns), each.own(most.rows, most.columns)
         l2 += LINE_BYTES * (side + min(side, extent)) / 2 / each.own(1, shape.cluster)
-    return Loads(memory, l2)
+    return Loads(l2)

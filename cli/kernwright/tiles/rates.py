@@ -1,14 +1,12 @@
-"""The rates on which the cost models rest. They come from datasheets, and are not calibrated on hardware."""
+"""The rates on which the cost model rests."""
+
+from typing import NamedTuple
 
 from kernwright.ir.dtypes import I64
 from kernwright.ir.products import Mma
 from kernwright.ir.targets import Target
 
-LAUNCH_CYCLES = 3000  # What one more launch adds.
-LATENCY_CYCLES = 1000  # Of a load from busy device memory.
 SHARED_BYTES_PER_CYCLE = 128
-L2_BYTES_PER_CYCLE = 32  # For each SM, when all are loading.
-SM_BYTES_PER_CYCLE = 48  # For one, when others are not.
 BUSY_THREADS = 1024  # Enough to keep an SM at work.
 BYTES_IN_FLIGHT = 64  # From each of those: twice the 32 KiB that an H100's SM needs.
 REREAD_SHARE = 24  # An operand that many threads share is read at most once for this many bytes of the others.
@@ -17,9 +15,28 @@ _BESIDE_F16 = {"f16": 1, "bf16": 1, "int8": 2, "fp8": 2, "tf32": 1 / 2, "tf32x3"
 _SYNC_BESIDE_WGMMA = 0.6  # The share of its tensor cores' rate that mma.sync reaches.
 
 
-def memory_bytes_per_cycle(target: Target) -> float:
+class Rates(NamedTuple):
+    """What a datasheet does not say of a card."""
+
+    launch_us: float  # The least that a launch takes.
+    latency: float  # The cycles of a load from busy device memory.
+    memory_share: float  # Of the datasheet's bandwidth, that a long stream reaches.
+    multiply_share: float  # Likewise of its flops.
+    l2_bytes: float  # In a cycle, for each SM when all are loading,
+    sm_bytes: float  # and for one when others are not.
+
+
+_H100 = Rates(2.0, 1000, 0.9, 0.95, 46, 56)
+_A100 = Rates(2.5, 1000, 0.8, 0.95, 32, 48)
+
+
+def of(target: Target) -> Rates:
+    return _H100 if target.has_wgmma else _A100
+
+
+def memory_bytes_per_us(target: Target) -> float:
     """Of the whole chip."""
-    return target.gigabytes_per_second / target.gigahertz
+    return 1000 * target.gigabytes_per_second * of(target).memory_share
 
 
 def terms_per_cycle(mma: Mma, target: Target, is_sync: bool) -> float:
@@ -32,4 +49,4 @@ def terms_per_cycle(mma: Mma, target: Target, is_sync: bool) -> float:
         is_emulated = mma.name == "fp8" and (target.number < 89 or (is_sync and target.has_wgmma))
         share = _SYNC_BESIDE_WGMMA if is_sync and target.has_wgmma else 1
         teraflops = target.teraflops * share * (0.7 if is_emulated else _BESIDE_F16[mma.name])
-    return teraflops * 1000 / 2 / target.gigahertz / target.sms
+    return of(target).multiply_share * teraflops * 1000 / 2 / target.gigahertz / target.sms

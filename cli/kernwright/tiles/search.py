@@ -4,9 +4,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterable, Iterator
 from typing import NamedTuple
 
+from kernwright.plan.costs import Costs
 from kernwright.plan.request import Request
 from kernwright.plan.steps import Pins
-from kernwright.tiles.costs import Costs, Grid, launch_cycles, with_reduction
+from kernwright.tiles.costs import Grid, with_reduction
 from kernwright.tiles.routes import Route
 from kernwright.tiles.shapes import Extents, Shape
 
@@ -21,18 +22,20 @@ class Design(NamedTuple):
 
 
 class Choice(NamedTuple):
-    cycles: float
+    microseconds: float
     shape: Shape
     stages: int
     splits: int
     route: Route | None
+    costs: Costs
 
 
 class Search(ABC):
-    """`partial_bytes` are those of one output's partial sums."""
+    """`partial_bytes` are those of one output's partial sums, and `memory_bytes` all that the step must move."""
 
-    def __init__(self, request: Request, sizes: Extents, partial_bytes: int) -> None:
-        self._request, self._sizes, self._partial_bytes = request, sizes, partial_bytes
+    def __init__(self, request: Request, sizes: Extents, partial_bytes: int, memory_bytes: int) -> None:
+        self._request, self._sizes = request, sizes
+        self._partial_bytes, self._memory_bytes = partial_bytes, memory_bytes
 
     @abstractmethod
     def pins(self, choice: Choice) -> Pins:
@@ -66,13 +69,12 @@ class Search(ABC):
         iterations = -(-sizes.k // shape.k)
         for splits in self._splits(whole, iterations, self._slots(shape)):
             tiles = whole * splits
-            waves, busy = -(-tiles // (target.sms // shape.cluster)), min(tiles * shape.cluster / target.sms, 1)
-            grid = Grid(tiles, splits, -(-iterations // splits), waves, busy)
+            grid = Grid(tiles, splits, -(-iterations // splits), -(-tiles // (target.sms // shape.cluster)))
             if design := self._design(shape, grid):
-                cycles = launch_cycles(design.costs, grid, target)
+                time = design.costs.microseconds(tiles, grid.iterations, self._memory_bytes)
                 if splits > 1:
-                    cycles = with_reduction(cycles, splits * sizes.outputs * self._partial_bytes, target)
-                yield Choice(cycles, shape, design.stages, splits, design.route)
+                    time = with_reduction(time, splits * sizes.outputs * self._partial_bytes, target)
+                yield Choice(time, shape, design.stages, splits, design.route, design.costs)
 
     def _splits(self, tiles: int, iterations: int, slots: int) -> list[int]:
         """The counts worth ranking: those that come nearest to filling the slots a half, one or two times."""

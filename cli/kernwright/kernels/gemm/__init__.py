@@ -19,7 +19,7 @@ _PORTABLE_CANDIDATES = 3  # Beside Hopper's own.
 
 def plan(request: Request) -> Variant:
     contraction = recognise(request)
-    best = min(_hopper_planners(request, contraction), key=lambda planner: planner.cycles, default=None)
+    best = min(_hopper_planners(request, contraction), key=lambda planner: planner.microseconds, default=None)
     if best and ("cluster" in request.pins or ("tile" in request.pins and not best.packs)):
         return best.plan()
     try:
@@ -31,7 +31,7 @@ def plan(request: Request) -> Variant:
     if request.pinned("cluster", 1) != 1:
         reason = "only Hopper's kernel has clusters, under `when: {arch: sm_90}` and for operands that it takes"
         raise _hopper_refusal(request, contraction) or request.refuse("cluster", reason, 1)
-    if best and (best.cycles < portable.cycles or not portable.has_room):
+    if best and (best.microseconds < portable.microseconds or not portable.has_room):
         return best.plan()
     variant = portable.plan()
     if not _has_wgmma(request):
@@ -60,8 +60,8 @@ def _has_wgmma(request: Request) -> bool:
 def candidates(request: Request) -> list[Pins]:
     contraction = recognise(request)
     portable, own = PortablePlanner(request, contraction), _hopper_planners(request, contraction)
-    lists = [(planner.cycles, planner.candidates()) for planner in own]
-    lists.append((portable.cycles, portable.candidates()[: _PORTABLE_CANDIDATES if own else None]))
+    lists = [(planner.microseconds, planner.candidates()) for planner in own]
+    lists.append((portable.microseconds, portable.candidates()[: _PORTABLE_CANDIDATES if own else None]))
     return [pins for _, found in sorted(lists, key=lambda pair: pair[0]) for pins in found]
 
 

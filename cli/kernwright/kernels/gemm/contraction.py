@@ -10,7 +10,7 @@ from kernwright.ir.expr import Call, Read, Reduce, cast, free_names, walk
 from kernwright.ir.products import Mma, factors, mma_of
 from kernwright.plan.request import Request
 from kernwright.plan.tiling import Group
-from kernwright.plan.work import Work, by_stride
+from kernwright.plan.work import Work, by_stride, free_axes
 from kernwright.tiles.shapes import Extents
 
 _INT_MAX = 2**31 - 1
@@ -60,8 +60,23 @@ class Contraction:
         return sum(each.node.dtype.bytes for each in self.products)
 
     @cached_property
-    def written_bytes(self) -> int:
-        return self.typical.outputs * sum(store.element.dtype.bytes for store in self.work.stores)
+    def most(self) -> Extents:
+        """The extents that are fixed, and as good as no end for the others."""
+        return Extents(*(group.extent.constant or _INT_MAX for group in self.groups))
+
+    @cached_property
+    def memory_bytes(self) -> int:
+        """At the typical sizes, with each element once."""
+        batch, rows, columns, k = self.typical
+        operands = sum(a.dtype.bytes * (rows if outer is self.rows else columns) for a, outer in self.operands)
+        whole = [*filter(self.work.spans, self.work.elementwise_reads), *(each.element for each in self.work.stores)]
+        return batch * (k * operands + rows * columns * sum(node.dtype.bytes for node in whole))
+
+    @cached_property
+    def vector_bytes(self) -> int:
+        """For each column, of the epilogue's operands that rows share, such as a bias."""
+        shared = (node for node in self.work.elementwise_reads if not self.work.spans(node))
+        return sum(max(node.dtype.bytes, 2) for node in shared if free_axes(node, self.columns.axes))
 
     @cached_property
     def epilogue_instructions(self) -> int:

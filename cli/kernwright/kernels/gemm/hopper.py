@@ -7,13 +7,8 @@ from kernwright.ir.tensor import VECTOR_BYTES
 from kernwright.kernels.gemm import operands
 from kernwright.kernels.gemm.contraction import Contraction
 from kernwright.kernels.gemm.epilogues import prefetched, rows_at_once, staged_vec_size
-from kernwright.kernels.gemm.hopper_search import (
-    CONSUMER_WARPS,
-    PING_PONG_WARPS,
-    HopperSearch,
-    bytes_after_stages,
-    operand_map,
-)
+from kernwright.kernels.gemm.hopper_costs import PING_PONG_WARPS
+from kernwright.kernels.gemm.hopper_search import CONSUMER_WARPS, HopperSearch, bytes_after_stages, operand_map
 from kernwright.kernels.gemm.variant import GemmVariant, Planner
 from kernwright.plan.request import Request
 from kernwright.plan.transfer import Access, Transfers
@@ -85,7 +80,7 @@ class HopperPlanner(Planner):
 
     def plan(self) -> HopperVariant:
         request, search = self._request, self._search
-        _, shape, stages, _, route = self.choices[0]
+        _, shape, stages, _, route, _ = self.choices[0]
         assert route
         maps = tuple(filter(None, search.maps(shape)))
         for each in maps + route.stores + route.loads:

@@ -1,4 +1,4 @@
-"""Hopper's kernel's side of the search: the shapes that its blocks can have, and what each costs."""
+"""Hopper's kernel's side of the search: the shapes that its blocks can have."""
 
 from collections.abc import Iterator
 from functools import cache, partial
@@ -6,12 +6,12 @@ from itertools import product
 
 from kernwright.kernels.gemm.contraction import Contraction
 from kernwright.kernels.gemm.epilogues import hopper_routes
+from kernwright.kernels.gemm.hopper_costs import HopperCosts
 from kernwright.plan.request import Request
 from kernwright.plan.steps import Pins
 from kernwright.plan.transfer import LINE_BYTES
-from kernwright.plan.work import free_axes
-from kernwright.tiles import loaders, rates
-from kernwright.tiles.costs import Costs, Grid
+from kernwright.tiles import loaders
+from kernwright.tiles.costs import Grid
 from kernwright.tiles.mmas import MMA_ROWS, MOST_WGMMA_COLUMNS, WGMMA_ROWS, WarpgroupMma, parts
 from kernwright.tiles.registers import MOST_REGISTERS, SCALAR_ACCESS_REGISTERS
 from kernwright.tiles.routes import Route
@@ -19,31 +19,25 @@ from kernwright.tiles.search import Choice, Design, Search
 from kernwright.tiles.shapes import Layout, Shape
 from kernwright.tiles.tensor_maps import TensorMap, find_map
 
-PING_PONG_WARPS = 4  # Each warpgroup has tiles of its own. In a cooperative kernel, all consumers share each.
 CONSUMER_WARPS = 8
 _BARRIER_BYTES = 2048
 _FREE_REGISTERS = MOST_REGISTERS - 40  # A consumer's, less what addresses and the epilogue's arithmetic take.
 _HEAVY_EPILOGUE_REGISTERS = 32
 _MOST_STAGES = 12
-_LEAST_ITERATION_CYCLES = 250  # From a barrier's wait, through four wgmmas, to the next.
-_L2_BYTES_PER_CYCLE = 46  # For each SM, by TMA.
 
 
 class HopperSearch(Search):
     """With `is_swapped`, the contraction is the transpose of the one that pins speak of."""
 
     def __init__(self, request: Request, contraction: Contraction, mma: WarpgroupMma, is_swapped: bool) -> None:
-        super().__init__(request, contraction.typical, contraction.partial_bytes)
+        super().__init__(request, contraction.typical, contraction.partial_bytes, contraction.memory_bytes)
         self._contraction, self._mma, self._is_swapped = contraction, mma, is_swapped
         self._routes = cache(lambda is_split: list(hopper_routes(request, contraction, is_split)))
         self._map = cache(partial(operand_map, request, contraction))
-        work, columns = contraction.work, contraction.columns.axes
-        vectors = (node for node in work.elementwise_reads if not work.spans(node) and free_axes(node, columns))
-        self._vector_bytes = sum(max(node.dtype.bytes, 2) for node in vectors)
-        self._read_bytes = self._sizes.outputs * sum(a.dtype.bytes for a in work.elementwise_reads if work.spans(a))
+        self._costs = HopperCosts(contraction, mma, request.target)
 
     def pins(self, choice: Choice) -> Pins:
-        _, shape, stages, splits, _ = choice
+        _, shape, stages, splits, *_ = choice
         tile = [shape.columns, shape.rows, shape.k] if self._is_swapped else shape.tile
         return {"tile": tile, "warps": shape.warps, "cluster": shape.cluster, "stages": stages, "split_k": splits}
 
@@ -82,7 +76,8 @@ class HopperSearch(Search):
 
     def _fits(self, shape: Shape) -> bool:
         # A kernel that promotes has its second set of accumulators free for the epilogue.
-        is_heavy = not self._mma.promotes and (self._contraction.epilogue_instructions > 8 or self._vector_bytes > 0)
+        contraction = self._contraction
+        is_heavy = not self._mma.promotes and (contraction.epilogue_instructions > 8 or contraction.vector_bytes > 0)
         return (
             shape.rows % (MMA_ROWS * shape.warps) == shape.columns % 16 == 0
             and max(shape.rows, shape.columns) <= MOST_WGMMA_COLUMNS
@@ -110,39 +105,7 @@ class HopperSearch(Search):
         enough = request.pinned("stages", max(4, min(2 * -(-self._sizes.k // shape.k), 160 * 1024 // stage_bytes)))
         route, most = max(usable, key=lambda each: (not each[0].staged, min(each[1], enough)))
         stages = request.pinned("stages", min(most, _MOST_STAGES))
-        return Design(stages, self._costs(shape, grid, stages, route), route)
-
-    def _costs(self, shape: Shape, grid: Grid, stages: int, route: Route) -> Costs:
-        mma, loads = self._mma, loaders.by_tma(self._mma.layouts, shape, self._sizes)
-        is_ping_pong = shape.warps == PING_PONG_WARPS
-        loading = loads.l2_bytes / min(_L2_BYTES_PER_CYCLE / grid.busy, 64)
-        return Costs(
-            units=(
-                mma.cycles(shape, self._request.target),
-                mma.reading_cycles(shape),
-                _LEAST_ITERATION_CYCLES,
-                loading,
-            ),
-            overlap=0.9,
-            waiting=1.2 * rates.LATENCY_CYCLES / (stages - 1),
-            # A warpgroup waits for its wgmmas before it promotes. Only another can fill the gap.
-            stall=mma.promotes * (100 + mma.accumulator_registers(shape)) * (1 if is_ping_pong else 0.1),
-            epilogue=self._epilogue_cycles(shape, route, grid.splits > 1),
-            memory_bytes=loads.memory_bytes + self._read_bytes + self._contraction.written_bytes,
-            ramp=100,
-            is_ping_pong=is_ping_pong,
-            setup=300 * shape.cluster,
-            startup=2 * rates.LATENCY_CYCLES,
-        )
-
-    def _epilogue_cycles(self, shape: Shape, route: Route, is_split: bool) -> float:
-        vector_bytes = 0 if is_split else self._vector_bytes
-        each: float = 2 if is_split else self._contraction.epilogue_instructions + (3 if route.staged else 0)
-        each += 0.4 * vector_bytes / parts(shape)  # All of a lane's rows share these loads.
-        chunks = parts(shape) * shape.columns // route.columns
-        cycles = 400 + shape.rows * shape.columns * each / 128 + 40 * chunks * len(route.stores + route.loads)
-        is_late = vector_bytes * shape.columns // 16 > self.spare_registers(shape)  # Each chunk waits for its own.
-        return cycles + is_late * rates.LATENCY_CYCLES / 2 * shape.columns / route.columns
+        return Design(stages, self._costs.of(shape, grid, stages, route, self.spare_registers(shape)), route)
 
 
 def k_tile(contraction: Contraction) -> int:

@@ -18,6 +18,7 @@ from kernwright.plan.transfer import Transfers
 from kernwright.plan.work import Store, Work, by_stride, free_axes
 from kernwright.plan.workspace import Buffer
 from kernwright.tiles import rates
+from kernwright.tiles.costs import copy_microseconds
 from kernwright.tiles.shapes import Layout
 
 
@@ -40,7 +41,7 @@ class Packing(NamedTuple):
     contraction: Contraction
     works: tuple[Work, ...]
     scratch: tuple[Buffer, ...]
-    cycles: float
+    microseconds: float
     lows: tuple[tuple[Read, Read], ...]  # Where a copy holds only the nearest tf32: it, and what holds the rest.
 
     def steps(self, request: Request) -> tuple[Step, ...]:
@@ -56,7 +57,7 @@ def packed(
     """
     sizes, target = contraction.typical, request.target
     terms = sizes.outputs * sizes.k * len(contraction.products)
-    own_cycles = terms / rates.terms_per_cycle(contraction.mma, target, request.is_portable) / target.sms
+    cycles = terms / rates.terms_per_cycle(contraction.mma, target, request.is_portable) / target.sms
     copies: dict[tuple[Read, Group], Read] = {}
     works, total = [], 0.0
     for layout in layouts(request, contraction) if request.assumptions.is_hopeful else ():
@@ -68,9 +69,9 @@ def packed(
         moved = copy.tensor.span_at(request.assumptions.typical) * (
             source.dtype.bytes + copy.dtype.bytes * len(work.stores)
         )
-        cycles = rates.LAUNCH_CYCLES + moved / rates.memory_bytes_per_cycle(target)
-        if cycles < slowdown(layout) * own_cycles:
-            copies[source, layout.outer], total = copy, total + cycles
+        time = copy_microseconds(moved, target)
+        if time < slowdown(layout) * cycles / target.gigahertz / 1000:
+            copies[source, layout.outer], total = copy, total + time
             works.append(work)
     reason = "it is a part of an operand" if in_parts else "aligned rows along K are quicker to multiply"
     scratch = tuple(Buffer(element.tensor, reason, work.place) for work in works for element, _ in work.stores)

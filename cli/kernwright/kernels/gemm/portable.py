@@ -64,7 +64,7 @@ class PortablePlanner(Planner):
 
     def plan(self) -> PortableVariant:
         request, contraction, search = self._request, self._contraction, self._search
-        _, shape, stages, splits, _ = self.choices[0]
+        _, shape, stages, splits, *_ = self.choices[0]
         stage_bytes = search.stage_bytes(shape)
         stages = request.stages(stages, stage_bytes)
         dtype, split, tiling = self._commit()

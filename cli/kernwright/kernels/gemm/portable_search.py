@@ -1,4 +1,4 @@
-"""The portable kernel's side of the search: the shapes that its blocks can have, and what each costs."""
+"""The portable kernel's side of the search: the shapes that its blocks can have."""
 
 from collections.abc import Hashable, Iterator
 from functools import cache
@@ -6,10 +6,11 @@ from itertools import product
 
 from kernwright.ir.targets import PORTABLE_SHARED_BYTES, SM_REGISTERS
 from kernwright.kernels.gemm.contraction import Contraction
+from kernwright.kernels.gemm.portable_costs import PortableCosts
 from kernwright.plan.request import Request, nearest_power_of_two, shrunk_to_fit
 from kernwright.plan.steps import Pins
-from kernwright.tiles import loaders, rates
-from kernwright.tiles.costs import Costs, Grid
+from kernwright.tiles import loaders
+from kernwright.tiles.costs import Grid
 from kernwright.tiles.mmas import WarpMma
 from kernwright.tiles.registers import blocks_per_sm
 from kernwright.tiles.search import Choice, Design, Search
@@ -34,12 +35,12 @@ _TILES = [
 
 class PortableSearch(Search):
     def __init__(self, request: Request, contraction: Contraction, mma: WarpMma) -> None:
-        super().__init__(request, contraction.typical, contraction.partial_bytes)
-        self._contraction, self._mma, self._layouts = contraction, mma, mma.layouts
+        super().__init__(request, contraction.typical, contraction.partial_bytes, contraction.memory_bytes)
+        self._mma, self._layouts, self._costs = mma, mma.layouts, PortableCosts(contraction, mma, request.target)
         self._warp_registers = cache(lambda *warp: mma.accumulator_registers(*warp) + mma.fragment_registers(*warp))
 
     def pins(self, choice: Choice) -> Pins:
-        _, shape, stages, splits, _ = choice
+        _, shape, stages, splits, *_ = choice
         return {"tile": shape.tile, "warps": shape.warps, "stages": stages, "split_k": splits, "unroll": True}
 
     def stage_bytes(self, shape: Shape) -> int:
@@ -133,34 +134,5 @@ class PortableSearch(Search):
         room = min(self._request.target.sm_shared_bytes // sharing - 1024, PORTABLE_SHARED_BYTES) // stage_bytes
         useful = min(max(2**16 // (sharing * stage_bytes) + 1, 4), 8, max(grid.iterations + 1, 3))
         stages = self._request.pinned("stages", min(room, useful))
-        return Design(stages, self._costs(shape, grid, stages))
-
-    def _costs(self, shape: Shape, grid: Grid, stages: int) -> Costs:
-        contraction, target, mma = self._contraction, self._request.target, self._mma
-        sharing = self._blocks_per_sm(shape, stages)
-        together = min(grid.waves, sharing)
-        busy = min(shape.warps * together / 4, 1)  # An SM has four schedulers, each with its own tensor core.
-        loads = loaders.by_cp_async(self._layouts, shape, self._sizes)
-        shared_bytes = self.stage_bytes(shape) + mma.shared_reads(shape)
-        ahead = max(stages - 1.5, 0.5)  # The k-tiles that hide a load.
-        if held := loaders.held_registers(self._layouts, shape):
-            ahead = 1 if self.can_hold(shape) else 4 / held
-        waiting = max(rates.LATENCY_CYCLES / ahead, 80 + 40 * shape.k / shape.slices / mma.step)
-        epilogue = shape.rows * shape.columns * (contraction.epilogue_instructions if grid.splits == 1 else 4) / 64
-        return Costs(
-            units=(
-                mma.cycles(shape, target) / busy,
-                shared_bytes / rates.SHARED_BYTES_PER_CYCLE,
-                loads.l2_bytes / rates.SM_BYTES_PER_CYCLE,
-                (loads.instructions + shared_bytes / 512 + 25 * shape.warps) / 4 / busy,
-            ),
-            overlap=0.85,
-            waiting=waiting / together,
-            stall=0.1 * waiting / together,
-            # Only other blocks can hide it, and the first loads.
-            epilogue=(1.5 * rates.LATENCY_CYCLES + epilogue * shape.slices + mma.slice_bytes(shape) / 32) / together,
-            memory_bytes=loads.memory_bytes + contraction.written_bytes,
-            l2_bytes=loads.l2_bytes,
-            last_wave=((grid.tiles - 1) % (sharing * target.sms) + 1) / grid.tiles,
-            lone_iteration=waiting,
-        )
+        resident = self._blocks_per_sm(shape, stages)
+        return Design(stages, self._costs.of(shape, grid, stages, resident, self.can_hold(shape)))

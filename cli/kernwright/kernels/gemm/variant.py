@@ -82,15 +82,15 @@ class Planner:
         self.choices = choices
 
     @property
-    def cycles(self) -> float:
-        return self.choices[0].cycles + self._packing.cycles
+    def microseconds(self) -> float:
+        return self.choices[0].microseconds + self._packing.microseconds
 
     def candidates(self) -> list[Pins]:
         return list(map(self._pins, self.choices[: self.most_candidates]))
 
     def _commit(self) -> tuple[DType, splitting.Split, Tiling]:
         """Assumes what the best choice needs. Gives its accumulators' dtype, its split of K and its tiling."""
-        request, contraction, (_, shape, _, splits, _) = self._request, self._contraction, self.choices[0]
+        request, contraction, (_, shape, _, splits, *_) = self._request, self._contraction, self.choices[0]
         if in_32_bits := contraction.fits_32_bits(request):
             request.assumptions.cap(contraction.k.extent, contraction.longest_in_32_bits)
         split = splitting.split(request, contraction, splits)
@@ -101,7 +101,7 @@ class Planner:
         return I32 if in_32_bits else contraction.products[0].node.dtype, split, tiling
 
     def _tile_reason(self, how: str) -> str:
-        why = self._request.why("tile", f"the fewest cycles by the cost model, on {self._request.target.sms} SMs")
+        why = self._request.why("tile", f"the quickest by the cost model, on {self._request.target.sms} SMs")
         return f"tile {'x'.join(map(str, self._pins(self.choices[0])['tile']))} {how}: {why}"
 
     def _common_fields(
@@ -120,6 +120,7 @@ class Planner:
         return {
             "tiling": tiling,
             "shape": self.choices[0].shape,
+            "costs": self.choices[0].costs,
             "staged": tuple(accesses.values()),
             "work": split.work,
             "before": packing.steps(self._request),

@@ -1,0 +1,48 @@
+"""What a shape of Hopper's kernel costs."""
+
+from kernwright.ir.targets import Target
+from kernwright.kernels.gemm.contraction import Contraction
+from kernwright.plan.costs import Costs, Limit
+from kernwright.tiles import loaders, rates
+from kernwright.tiles.costs import Grid, in_microseconds, through_l2, together
+from kernwright.tiles.mmas import WarpgroupMma, parts
+from kernwright.tiles.routes import Route
+from kernwright.tiles.shapes import Shape
+
+PING_PONG_WARPS = 4  # Each warpgroup has tiles of its own. In a cooperative kernel, all consumers share each.
+_LEAST_ITERATION_CYCLES = 250  # From a barrier's wait, through four wgmmas, to the next.
+_RAMP_CYCLES = 100  # What each main loop adds to its k-tiles.
+_SETUP_CYCLES = 300  # For each block of a cluster.
+
+
+class HopperCosts:
+    def __init__(self, contraction: Contraction, mma: WarpgroupMma, target: Target) -> None:
+        self._contraction, self._mma, self._target, self._card = contraction, mma, target, rates.of(target)
+
+    def of(self, shape: Shape, grid: Grid, stages: int, route: Route, spare_registers: int) -> Costs:
+        mma, card, target = self._mma, self._card, self._target
+        l2_bytes = loaders.by_tma(mma.layouts, shape, self._contraction.most).l2_bytes
+        is_ping_pong = shape.warps == PING_PONG_WARPS
+        units = mma.cycles(shape, target), mma.reading_cycles(shape), _LEAST_ITERATION_CYCLES, l2_bytes / card.sm_bytes
+        # A warpgroup waits for its wgmmas before it promotes. Only another can fill the gap.
+        stall = mma.promotes * (100 + mma.accumulator_registers(shape)) * (1 if is_ping_pong else 0.1)
+        iteration = max(together(units, 0.9), 1.2 * card.latency / (stages - 1)) + stall
+        epilogue = self._epilogue(shape, route, grid.splits > 1, spare_registers)
+        tile, startup = _RAMP_CYCLES + epilogue, 2 * card.latency + _SETUP_CYCLES * shape.cluster
+        if is_ping_pong:  # One warpgroup's epilogue overlaps the other's main loop, but has one warp per scheduler.
+            first = _RAMP_CYCLES + 1.3 * epilogue
+            paces = (_RAMP_CYCLES, iteration), (first / 2, iteration / 2), (epilogue, 0.0)
+            startup += first + grid.iterations * iteration
+            tile, iteration = max(paces, key=lambda pace: pace[0] + grid.iterations * pace[1])
+            startup -= tile + grid.iterations * iteration
+        sms = Limit(target.sms // shape.cluster, tile, iteration)
+        return in_microseconds(target, startup, (sms, through_l2(target, 0, l2_bytes * shape.cluster)))
+
+    def _epilogue(self, shape: Shape, route: Route, is_split: bool, spare_registers: int) -> float:
+        vector_bytes = 0 if is_split else self._contraction.vector_bytes
+        each: float = 2 if is_split else self._contraction.epilogue_instructions + (3 if route.staged else 0)
+        each += 0.4 * vector_bytes / parts(shape)  # All of a lane's rows share these loads.
+        chunks = parts(shape) * shape.columns // route.columns
+        cycles = 400 + shape.rows * shape.columns * each / 128 + 40 * chunks * len(route.stores + route.loads)
+        is_late = vector_bytes * shape.columns // 16 > spare_registers  # Each chunk waits for its own.
+        return cycles + is_late * self._card.latency / 2 * shape.columns / route.columns

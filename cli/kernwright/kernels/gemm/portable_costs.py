@@ -1,0 +1,41 @@
+"""What a shape of the portable kernel costs."""
+
+from kernwright.ir.targets import Target
+from kernwright.kernels.gemm.contraction import Contraction
+from kernwright.plan.costs import Costs, Limit
+from kernwright.tiles import loaders, rates
+from kernwright.tiles.costs import Grid, in_microseconds, through_l2, together
+from kernwright.tiles.mmas import WarpMma
+from kernwright.tiles.shapes import Shape
+
+_SCHEDULERS = 4  # In an SM, each with its own tensor core.
+
+
+class PortableCosts:
+    def __init__(self, contraction: Contraction, mma: WarpMma, target: Target) -> None:
+        self._contraction, self._mma, self._target, self._card = contraction, mma, target, rates.of(target)
+
+    def of(self, shape: Shape, grid: Grid, stages: int, resident: int, can_hold: bool) -> Costs:
+        """An SM holds `resident` blocks. With `can_hold`, a k-tile that cp.async cannot move waits in registers."""
+        contraction, target, mma, card = self._contraction, self._target, self._mma, self._card
+        loads = loaders.by_cp_async(mma.layouts, shape, contraction.most)
+        shared_bytes = loaders.stage_bytes(mma.layouts, *shape.tile) + mma.shared_reads(shape)
+        multiplying = mma.cycles(shape, target)
+        issuing = (loads.instructions + shared_bytes / 512 + 25 * shape.warps) / _SCHEDULERS
+        moving = shared_bytes / rates.SHARED_BYTES_PER_CYCLE, loads.l2_bytes / card.sm_bytes
+        ahead = max(stages - 1.5, 0.5)  # The k-tiles that hide a load.
+        if held := loaders.held_registers(mma.layouts, shape):
+            ahead = 1 if can_hold else 4 / held
+        waiting = max(card.latency / ahead, 80 + 40 * shape.k / shape.slices / mma.step)
+        epilogue = shape.rows * shape.columns * (contraction.epilogue_instructions if grid.splits == 1 else 4) / 64
+        ends = 1.5 * card.latency + epilogue * shape.slices + mma.slice_bytes(shape) / 32
+
+        def iteration(blocks: int) -> float:
+            """A block's share of an SM's time, when so many hide each other's waits."""
+            busy = min(shape.warps * blocks / _SCHEDULERS, 1)
+            working = together((multiplying / busy, issuing / busy, *moving), 0.85)
+            return max(working, waiting / blocks) + 0.1 * waiting / blocks
+
+        limits = [Limit(target.sms, ends / resident, iteration(resident)), through_l2(target, 0, loads.l2_bytes)]
+        limits += [Limit(target.sms * resident, ends, iteration(1))] * (resident > 1)
+        return in_microseconds(target, 0, limits, loads.waste)
