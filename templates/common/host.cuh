@@ -30,12 +30,12 @@ static bool overlap(Span a, Span b) {
   return a.bytes > 0 && b.bytes > 0 && (a.start < b.start ? b.start - a.start < a.bytes : a.start - b.start < b.bytes);
 }
 
-//--- overlaps_another: Span, overlap, <initializer_list>
+//--- overlaps_another: <initializer_list>
 // `twins` may have the very same pointer as the span numbered `own`.
-template <int kCount>
-static bool overlaps_another(const Span (&spans)[kCount], int own, std::initializer_list<int> twins) {
+template <typename Memory, int kCount, typename Test>
+static bool overlaps_another(const Memory (&spans)[kCount], int own, std::initializer_list<int> twins, Test test) {
   for (int other = 0; other < kCount; ++other) {
-    if (other == own || !overlap(spans[own], spans[other])) continue;
+    if (other == own || !test(spans[own], spans[other])) continue;
     bool is_twin = false;
     for (const int twin : twins) is_twin |= twin == other;
     if (!is_twin || spans[own].start != spans[other].start) return true;

@@ -49,7 +49,7 @@ def collecting() -> Iterator[dict[str, str]]:
 
 def _in_reading_order(path: Path) -> tuple[bool, bool, Path]:
     """From what all kernels use to what one does, and the host's code last."""
-    return path.stem == "host", path.parent.name not in ("common", "tiles"), path
+    return path.stem in ("host", "views"), path.parent.name not in ("common", "tiles"), path
 
 
 @cache

@@ -25,6 +25,7 @@ class RefusalCode:
         self._names = names
         self._dispatch = dispatch
         self._buffers = [buffer.tensor for buffer, _ in plan.buffers]
+        self._may_interleave = plan.kernel.has_strided_outputs
         # Each is a condition, or empty if it can never hold.
         self.workspace_overflow = self._overflow(plan.workspace_bytes)
         self.outputs_are_empty = self._outputs_are_empty()
@@ -86,15 +87,20 @@ class RefusalCode:
     def _layout(self, tensor: Tensor) -> str:
         return f"{self._list(tensor.shape)}, {self._list(tensor.strides)}"
 
-    def spans(self) -> Iterator[tuple[str, str]]:
-        """Each one's name and value."""
+    def spans(self) -> Iterator[tuple[str, str, str]]:
+        """Each one's type, name and value."""
         for tensor in (*self._kernel.tensors, *filter(self._may_be_too_large, self._buffers)):
             start = f"{self._integers.member(tensor.name)}, {tensor.dtype.bytes}"
             kind, layout = ("dense", self._list(tensor.shape)) if tensor.is_dense else ("strided", self._layout(tensor))
-            call = f"{use(kind)}({start}, {layout})"
-            yield self._span(tensor), call
+            is_view = self._may_interleave and not tensor.is_dense
+            call = f"{use('view' if is_view else kind)}({start}, {layout})"
+            yield "View" if is_view else "Span", self._span(tensor), call
         if len(self._kernel.tensors) > _MOST_NAMED_TENSORS:
-            yield "spans[]", f"{{{', '.join(map(self._span, self._kernel.tensors))}}}"
+            yield (
+                "View" if self._may_interleave else "Span",
+                "spans[]",
+                f"{{{', '.join(map(self._span, self._kernel.tensors))}}}",
+            )
 
     def of_tensors(self) -> Iterator[Check]:
         for tensor in filter(_has_launch_time_layout, (*self._kernel.tensors, *self._buffers)):
@@ -126,12 +132,16 @@ class RefusalCode:
             )
         yield from self._overlaps_by_output() if len(spans) > _MOST_NAMED_TENSORS else self._overlaps_by_pair(spans)
 
+    def _test(self, *tensors: Tensor) -> str:
+        """The function that says whether two of them overlap."""
+        return use("share_bytes" if self._may_interleave and not all(each.is_dense for each in tensors) else "overlap")
+
     def _overlaps_by_output(self) -> Iterator[Check]:
         numbers = {tensor: number for number, tensor in enumerate(self._kernel.tensors)}
         for tensor in self._kernel.outputs:
             twins = ", ".join(str(numbers[source]) for source, output in self._plan.may_alias if output == tensor)
             yield (
-                f"{use('overlaps_another')}(spans, {numbers[tensor]}, {{{twins}}})",
+                f"{use('overlaps_another')}(spans, {numbers[tensor]}, {{{twins}}}, {self._test(*numbers)})",
                 f"{tensor.name} overlaps another argument",
             )
 
@@ -139,7 +149,7 @@ class RefusalCode:
         for first, second in combinations(spans, 2):
             source, output = (first, second) if second.is_output else (second, first)
             condition, reason = (
-                f"{use('overlap')}({spans[output]}, {spans[source]})",
+                f"{self._test(output, source)}({spans[output]}, {spans[source]})",
                 f"{output.name} overlaps {source.name}",
             )
             if (source, output) in self._plan.may_alias:

@@ -80,6 +80,11 @@ class Kernel:
         return all(tensor.dtype.bytes < 4 and tensor.dtype is not BOOL for tensor in self.outputs)
 
     @property
+    def has_strided_outputs(self) -> bool:
+        """If so, arguments may interleave, and no kernel reads the gaps between an input's strides."""
+        return any(not tensor.is_dense for tensor in self.outputs)
+
+    @property
     def size_bounds(self) -> dict[str, Bounds]:
         return {size.name: (size.min, size.max) for size in self.sizes}
 

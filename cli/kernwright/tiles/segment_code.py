@@ -113,7 +113,7 @@ class SegmentCode(VariantCode):
 
     def may_read(self, tile: Segments) -> str:
         tensor = tile.access.element.tensor
-        if tile.is_exclusive and not tile.access.mask:
+        if tile.is_exclusive:
             return f"{use('WithinSegment' if tile.is_shifted else 'Anywhere')}()"
         stays_inside = not (tile.inner_mask or tile.is_clamped or any(stride < 0 for _, stride in tile.inner))
         if stays_inside and (tensor.align >= VECTOR_BYTES or not tile.is_shifted):

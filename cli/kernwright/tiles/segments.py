@@ -157,7 +157,9 @@ def find_segments(
     for side in found.outer:
         stride = (rate(access.offset, side.group.symbol) or ZERO).constant
         if is_exclusive:
-            joins = stride == found.length and all(each.is_whole for each, _ in found.inner)
+            longer = replace(found, inner=((side, 1),))
+            stays_inside = not (longer.inner_mask or longer.is_clamped)
+            joins = stays_inside and stride == found.length and all(each.is_whole for each, _ in found.inner)
         else:
             joins = 0 < abs(stride or 0) <= min(_SPARSEST * found.length, found.length + access.width)
         if stride and joins:

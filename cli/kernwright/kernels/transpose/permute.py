@@ -130,6 +130,7 @@ class PermutePlanner:
         def segments(element: Read, is_read: bool) -> Segments:
             access = transfers.unaligned(element, VECTOR_BYTES // element.dtype.bytes)
             may_be_written = (element.offset, element.dtype.bytes) in written
+            may_be_written |= self._request.kernel.has_strided_outputs and not element.tensor.is_dense
             return find_segments(access, sides, assumptions, is_read, may_be_written)
 
         results = tuple(segments(element, False) for element, _ in work.stores)
