@@ -74,7 +74,7 @@ def tuned(tmp_path, monkeypatch):
     monkeypatch.setenv("KERNWRIGHT_CACHE", str(tmp_path / "cache"))
 
     def run(timer, *arguments):
-        monkeypatch.setattr(tune, "open_timer", lambda: timer)
+        monkeypatch.setattr(tune, "open_timer", lambda supplied: timer)
         return kernwright("tune", "ops.yaml", *arguments)
 
     return run

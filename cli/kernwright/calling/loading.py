@@ -2,13 +2,14 @@
 
 import os
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from kernwright import selection
 from kernwright.calling.backends import Backends
 from kernwright.calling.function import Function
+from kernwright.calling.mappings import saved
 from kernwright.errors import UsageError, suggest
 from kernwright.ir.targets import TARGETS
 
@@ -33,9 +34,12 @@ class Kernels:
 
 
 def load(
-    spec: str | os.PathLike[str], *, device: Literal["auto", "gpu", "cpu"] = "auto", arch: str | Iterable[str] = ()
+    spec: str | os.PathLike[str] | Mapping[str, Any],
+    *,
+    device: Literal["auto", "gpu", "cpu"] = "auto",
+    arch: str | Iterable[str] = (),
 ) -> Kernels:
-    """Builds a spec's kernels, or finds them in the cache.
+    """Builds a spec's kernels, or finds them in the cache. `spec` is its path, or a mapping with its contents.
 
     `device` runs the arrays that are in host memory: `auto` is the GPU if there is one, and else the CPU executor.
     `arch`, such as "sm_90", replaces the spec's targets.
@@ -45,7 +49,8 @@ def load(
         if value not in choices:
             raise UsageError(f"cannot load for {value!r}\n  fix: use one of: {', '.join(choices)}")
     targets = tuple(sorted({TARGETS[name] for name in names}))
-    (module,) = selection.select(selection.load([Path(spec)], targets, warnings.warn), (), {})
+    path = saved(spec) if isinstance(spec, Mapping) else Path(spec)
+    (module,) = selection.select(selection.load([path], targets, warnings.warn), (), {})
     backends = Backends(module, device)
     backends.build()
     return Kernels(Function(plan.kernel, backends) for plan in module.plans)

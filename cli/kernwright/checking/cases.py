@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from kernwright.checking.branches import largest_tested_index
+from kernwright.checking.supplied import NOTHING, Supplied
 from kernwright.ir.kernel import Kernel
 from kernwright.ir.poly import Poly
 from kernwright.ir.requirements import describe_sizes, first_breach
@@ -27,6 +28,7 @@ class Case:
     is_asked: bool = False  # Whether the user gave the sizes, so that no other case can stand for it.
     is_reduced: bool = False  # Whether the kernel was shrunk so as to be run whole.
     is_reachable: bool = True  # If not, this stands for a variant that no case runs, and is reported as skipped.
+    supplied: Supplied = field(default=NOTHING, compare=False)  # The user's own arrays, for some inputs.
 
     def __str__(self) -> str:
         return f"{describe_sizes(self.sizes)} ({self.purpose})" if self.sizes else self.purpose

@@ -13,6 +13,7 @@ from kernwright.checking.cases import Case, cases
 from kernwright.checking.effort import launches_effort, loops_effort, runs_whole_only
 from kernwright.checking.loop_cases import loop_cases
 from kernwright.checking.shrinking import shrunk
+from kernwright.checking.supplied import NOTHING, Supplied
 from kernwright.checking.trial import Result, Trial, effort_of, is_whole
 from kernwright.devices.base import CannotRunError, Device, Library
 from kernwright.devices.cpu import CpuDevice
@@ -37,25 +38,30 @@ class Job:
         return id(self.device), id(self.module)
 
 
-def gpu_jobs(modules: list[Module], gpu: Device, given: Sizes) -> list[Job]:
-    return [job for module in modules for job in plan_jobs(module, gpu, module.plans, given)]
+def gpu_jobs(modules: list[Module], gpu: Device, given: Sizes, supplied: Supplied = NOTHING) -> list[Job]:
+    return [job for module in modules for job in plan_jobs(module, gpu, module.plans, given, supplied)]
 
 
-def cpu_jobs(modules: list[Module], chips: tuple[Target, ...], given: Sizes) -> list[Job]:
+def cpu_jobs(modules: list[Module], chips: tuple[Target, ...], given: Sizes, supplied: Supplied = NOTHING) -> list[Job]:
     devices = {chip: CpuDevice(chip, lambda launch: [Hazards()]) for chip in TARGETS.values()}
     return [
-        job for module, chip, plans in by_chip(modules, chips) for job in plan_jobs(module, devices[chip], plans, given)
+        job
+        for module, chip, plans in by_chip(modules, chips)
+        for job in plan_jobs(module, devices[chip], plans, given, supplied)
     ]
 
 
-def plan_jobs(module: Module, device: Device, plans: Sequence[Plan], given: Sizes) -> list[Job]:
-    """The cases of some plans of a module: those of `given` sizes, if any apply, or else each plan's own."""
+def plan_jobs(
+    module: Module, device: Device, plans: Sequence[Plan], given: Sizes, supplied: Supplied = NOTHING
+) -> list[Job]:
+    """The cases of some plans of a module: those of `given` sizes or `supplied` arrays, or else each plan's own."""
     jobs: list[Job] = []
     smaller: list[tuple[Plan, Case]] = []
     for whole in plans:
         plan = whole.on(device.target)
-        if any(size.name in given for size in plan.kernel.sizes):
-            chosen = [Case(sizes, "as asked", thorough=True, is_asked=True) for sizes in sizes_for(plan, given)]
+        if (asked := supplied.sizes(plan.kernel, given)) or supplied.arrays(plan.kernel):
+            each_size = sizes_for(plan, asked)
+            chosen = [Case(sizes, "as asked", thorough=True, is_asked=True, supplied=supplied) for sizes in each_size]
         else:
             chosen = _cases(whole, device.target)
         small, twin = _cheapest(plan, chosen), None

@@ -1,6 +1,7 @@
-"""Test data. An input is a table that repeats with a prime period, so any element is known from its offset."""
+"""Test data. An input is a table, which mostly repeats with a prime period, so any element is known from its offset."""
 
 import zlib
+from collections.abc import Mapping
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import cached_property
@@ -11,8 +12,10 @@ import numpy as np
 from kernwright.checking.edge_values import EdgeValues, count_rows, rows_and_terms, summed_axes
 from kernwright.checking.intervals import Interval
 from kernwright.checking.numbers import from_bits, numpy_dtype, stored, to_bits
-from kernwright.checking.reference import Coordinates, Reference, Source
+from kernwright.checking.reference import Coordinates, Reference, Source, grid
+from kernwright.checking.supplied import NOTHING, Supplied
 from kernwright.checking.thresholds import thresholds
+from kernwright.errors import UsageError
 from kernwright.ir.dtypes import BOOL, DType
 from kernwright.ir.expr import reads, reductions
 from kernwright.ir.kernel import Kernel
@@ -60,6 +63,23 @@ def offsets(tensor: Tensor, sizes: Sizes, at: Coordinates) -> Array:
     return sum(steps, np.zeros(1, np.int64))
 
 
+def all_offsets(tensor: Tensor, sizes: Sizes) -> Array:
+    shape = tensor.shape_at(sizes)
+    return offsets(tensor, sizes, grid(shape)).reshape(shape)
+
+
+def laid_out(tensor: Tensor, sizes: Sizes, array: Array) -> Array:
+    """The bits of the tensor in memory."""
+    bits = to_bits(tensor.dtype, array)
+    if tensor.is_dense:
+        return bits.ravel()
+    memory, places = np.zeros(tensor.span_at(sizes), bits.dtype), all_offsets(tensor, sizes)
+    memory[places] = bits
+    if not np.array_equal(memory[places], bits):
+        raise UsageError(f"the strides of {tensor.name} put several elements at one address, but their values differ")
+    return memory
+
+
 def poison(name: str) -> Array:
     """The bytes that an output or the workspace holds before the launch."""
     return seeded(name, "poison").integers(0, 256, 8 * 4093, np.uint8)
@@ -70,7 +90,7 @@ def seeded(*words: object) -> np.random.Generator:
 
 
 class Inputs:
-    def __init__(self, kernel: Kernel, sizes: Sizes, recipe: Recipe) -> None:
+    def __init__(self, kernel: Kernel, sizes: Sizes, recipe: Recipe, supplied: Supplied = NOTHING) -> None:
         self._kernel = kernel
         self._sizes = sizes
         self.recipe = recipe
@@ -85,6 +105,14 @@ class Inputs:
         floats = sorted(float_inputs(kernel), key=lambda tensor: tensor.span_at(sizes))
         for tensor in (each for each in floats if recipe.has_specials and each.span_at(sizes)):
             self._scatter_specials(tensor, is_largest=tensor is floats[-1])
+        self._take(supplied.arrays(kernel))
+
+    def _take(self, arrays: Mapping[str, Array]) -> None:
+        for each in (each for each in self._kernel.arguments if each.name in arrays):
+            if isinstance(each, Scalar):
+                self.scalars[each.name] = stored(each.dtype, arrays[each.name]).item()
+            elif each.span_at(self._sizes):
+                self.bits[each.name] = laid_out(each, self._sizes, arrays[each.name])
 
     def _scalar(self, scalar: Scalar) -> Any:
         """A float at its limit would only make every result infinite."""
@@ -121,7 +149,8 @@ class Inputs:
     def reference(self, whole: bool, kernel: Kernel | None = None) -> Results:
         """For their own kernel, or for another with the same arguments."""
         keeps_bits = self.recipe.kind == "positions"
-        return Reference(kernel or self._kernel, self._sizes, self._sources(), self.scalars, whole, keeps_bits, PERIOD)
+        period = PERIOD if all(len(bits) <= PERIOD for bits in self.bits.values()) else None
+        return Reference(kernel or self._kernel, self._sizes, self._sources(), self.scalars, whole, keeps_bits, period)
 
     def _sources(self) -> dict[str, Source]:
         return {tensor.name: self._source(tensor) for tensor in self._kernel.tensors if tensor.is_input}

@@ -8,6 +8,7 @@ import numpy as np
 from kernwright.checking.inputs import Inputs, Recipe, Results, offsets
 from kernwright.checking.loop_reference import LoopReference
 from kernwright.checking.numbers import from_bits, to_bits
+from kernwright.checking.supplied import NOTHING, Supplied
 from kernwright.ir.kernel import Kernel
 from kernwright.ir.tensor import Sizes, Tensor
 
@@ -18,9 +19,11 @@ _ENOUGH = 0.9
 class LoopInputs(Inputs):
     """With `has_diagonals`, each square matrix's diagonal outweighs its rows, so that eliminations are stable."""
 
-    def __init__(self, kernel: Kernel, sizes: Sizes, recipe: Recipe, has_diagonals: bool = False) -> None:
-        super().__init__(kernel, sizes, recipe)
-        for tensor in (each for each in _matrices(kernel) if has_diagonals):
+    def __init__(
+        self, kernel: Kernel, sizes: Sizes, recipe: Recipe, supplied: Supplied = NOTHING, has_diagonals: bool = False
+    ) -> None:
+        super().__init__(kernel, sizes, recipe, supplied)
+        for tensor in (each for each in _matrices(kernel) if has_diagonals and each.name not in supplied.found):
             bits, count = self.bits[tensor.name], min(tensor.shape_at(sizes))
             places = offsets(tensor, sizes, (np.arange(count),) * 2) % len(bits)
             values = np.abs(from_bits(tensor.dtype, bits))
@@ -47,14 +50,16 @@ def _matrices(kernel: Kernel) -> list[Tensor]:
     return [each for each in kernel.tensors if each.is_input and len(each.shape) == 2 and each.dtype.is_float]
 
 
-def choose_inputs(kernel: Kernel, sizes: Sizes, thorough: bool) -> Iterator[tuple[LoopInputs, float]]:
+def choose_inputs(
+    kernel: Kernel, sizes: Sizes, thorough: bool, supplied: Supplied = NOTHING
+) -> Iterator[tuple[LoopInputs, float]]:
     """The passes of one case, each with the share of its results that can show an error."""
     options = [(False, False), *[(False, True)] * bool(_matrices(kernel)), (True, False)]  # Positive, and diagonals.
     for start in [Recipe("exact"), Recipe("random")][: 1 + thorough]:
         recipes = [(replace(start, is_positive=is_positive), has_diagonals) for is_positive, has_diagonals in options]
         tried = []
         for recipe, has_diagonals in [*recipes, (Recipe("random", is_positive=True, scale=1 / 64), False)]:
-            inputs = LoopInputs(kernel, sizes, recipe, has_diagonals)
+            inputs = LoopInputs(kernel, sizes, recipe, supplied, has_diagonals)
             tried.append((inputs, inputs.telling_share()))
             if tried[-1][1] >= _ENOUGH:
                 options = options[len(tried) - 1 :] or options  # What failed with integers fails with fractions.

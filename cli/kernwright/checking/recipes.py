@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from kernwright.checking.edge_values import ROW_KINDS, count_rows, summed_axes
 from kernwright.checking.inputs import PERIOD, Inputs, Recipe, float_inputs, seeded
 from kernwright.checking.reference import is_plain_move
+from kernwright.checking.supplied import NOTHING, Supplied
 from kernwright.ir.expr import reductions
 from kernwright.ir.kernel import Kernel
 from kernwright.ir.poly import product
@@ -22,7 +24,9 @@ _MOST_EDGE_PASSES = 3
 _SEARCHES = 16
 
 
-def choose_recipes(kernel: Kernel, sizes: Sizes, thorough: bool) -> Iterator[tuple[Recipe, bool]]:
+def choose_recipes(
+    kernel: Kernel, sizes: Sizes, thorough: bool, supplied: Supplied = NOTHING
+) -> Iterator[tuple[Recipe, bool]]:
     """The passes of one case, each with whether its results can show an error at all."""
     if is_plain_move(kernel):
         narrowest = min((t.dtype.bytes for t in kernel.tensors if t.is_input), default=8)
@@ -30,14 +34,12 @@ def choose_recipes(kernel: Kernel, sizes: Sizes, thorough: bool) -> Iterator[tup
         digits = -(-min(max(largest.bit_length(), 1), PERIOD.bit_length()) // (8 * narrowest))
         yield from ((Recipe("positions", digit), True) for digit in range(digits))
         return
-    exact, random = Recipe("exact"), Recipe("random")
-    yield _most_telling(kernel, sizes, [exact, replace(exact, is_positive=True), Recipe("constants")])
-    yield from (_most_telling(kernel, sizes, [each]) for each in _for_extremes(kernel, sizes, thorough))
+    exact, random, most_telling = Recipe("exact"), Recipe("random"), partial(_most_telling, kernel, sizes, supplied)
+    yield most_telling([exact, replace(exact, is_positive=True), Recipe("constants")])
+    yield from (most_telling([each]) for each in _for_extremes(kernel, sizes, thorough))
     if thorough:
         scales = (1, 1 / 16, 16)
-        yield _most_telling(
-            kernel, sizes, [replace(random, is_positive=p, scale=s) for s in scales for p in (False, True)]
-        )
+        yield most_telling([replace(random, is_positive=p, scale=s) for s in scales for p in (False, True)])
 
 
 def edge_recipes(kernel: Kernel, sizes: Sizes) -> list[Recipe]:
@@ -78,14 +80,14 @@ def _for_extremes(kernel: Kernel, sizes: Sizes, thorough: bool) -> Iterator[Reci
             yield Recipe("exact", last=7 * sign)
 
 
-def _most_telling(kernel: Kernel, sizes: Sizes, recipes: list[Recipe]) -> tuple[Recipe, bool]:
+def _most_telling(kernel: Kernel, sizes: Sizes, supplied: Supplied, recipes: list[Recipe]) -> tuple[Recipe, bool]:
     """NaN proves nothing, and nor does a value that a ReLU or a saturation has made common, or a lone zero."""
     scores = {}
     sums = reductions(*(statement.value for statement in kernel.statements))
     terms = max((product(axis.extent for axis in each.axes).evaluate(sizes) for each in sums), default=1)
     probes = min(max(_MOST_PROBED_TERMS // max(terms, 1), _LEAST_PROBES), _PROBES)
     for recipe in recipes:
-        reference, generator = Inputs(kernel, sizes, recipe).reference(whole=False), seeded("probes")
+        reference, generator = Inputs(kernel, sizes, recipe, supplied).reference(whole=False), seeded("probes")
         shares = []
         for tensor in (each for each in kernel.outputs if each.span_at(sizes)):
             at = tuple(generator.integers(0, extent, probes) for extent in tensor.shape_at(sizes))

@@ -27,6 +27,7 @@ from kernwright.checking.loop_inputs import LoopInputs, choose_inputs
 from kernwright.checking.recipes import choose_recipes, edge_recipes, search_recipes, special_recipes
 from kernwright.checking.reference import Coordinates, grid
 from kernwright.checking.shrinking import shrunk
+from kernwright.checking.supplied import NOTHING, Supplied
 from kernwright.devices.base import Buffer, CannotRunError, Device, LaunchError, Library, Sample
 from kernwright.ir.kernel import Spec
 from kernwright.ir.tensor import VECTOR_BYTES, Sizes, Tensor
@@ -134,10 +135,12 @@ class Trial:
         kernel, case, sizes = self._plan.kernel, self._case, self._case.sizes
         passes: list[tuple[Inputs, bool]]
         if kernel.program:
-            passes = [(inputs, share > 0) for inputs, share in choose_inputs(kernel, sizes, case.thorough)]
+            passes = [
+                (inputs, share > 0) for inputs, share in choose_inputs(kernel, sizes, case.thorough, case.supplied)
+            ]
         else:
-            recipes = choose_recipes(kernel, sizes, case.thorough)
-            passes = [(Inputs(kernel, sizes, recipe), is_telling) for recipe, is_telling in recipes]
+            recipes = choose_recipes(kernel, sizes, case.thorough, case.supplied)
+            passes = [(self._inputs(recipe), is_telling) for recipe, is_telling in recipes]
         first, *_ = (self._pass(inputs, sample) for inputs, _ in passes)
         specials = [self._pass(self._inputs(each), sample) for each in special_recipes(kernel) if case.has_specials]
         edges = [self._pass(self._inputs(each), sample) for each in edge_recipes(kernel, sizes) if case.has_edges]
@@ -145,7 +148,8 @@ class Trial:
         return any(is_telling for _, is_telling in passes)
 
     def _inputs(self, recipe: Recipe) -> Inputs:
-        return (LoopInputs if self._plan.kernel.program else Inputs)(self._plan.kernel, self._case.sizes, recipe)
+        kernel, case = self._plan.kernel, self._case
+        return (LoopInputs if kernel.program else Inputs)(kernel, case.sizes, recipe, case.supplied)
 
     def _take_branches(self, passes: list[tuple[Inputs, list[Expected]]], sample: Sample) -> None:
         """The case with special values searches for data that takes the rest. Others may reach further indices."""
@@ -224,9 +228,11 @@ def is_whole(plan: Plan, case: Case, device: Device) -> bool:
     return case.is_reduced or launches_effort(plan, case.sizes, case.pointers_aligned) <= most
 
 
-def check_before_timing(plan: Plan, sizes: Sizes, device: Device, library: Library) -> Result:
+def check_before_timing(
+    plan: Plan, sizes: Sizes, device: Device, library: Library, supplied: Supplied = NOTHING
+) -> Result:
     """Loops that are too long for the reference are judged by a smaller case, and named so."""
-    case, own = Case(sizes, "timed", thorough=True), plan.on(device.target)
+    case, own = Case(sizes, "timed", thorough=True, supplied=supplied), plan.on(device.target)
     if runs_whole_only(own) and not is_whole(own, case, device) and (found := shrunk(plan, sizes, device.target)):
         plan, case = found
         library = device.load(device.compile(Module(Spec("reduced.yaml", "reduced", (plan.kernel,)), (plan,))))

@@ -2,6 +2,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from kernwright.checking.reports import raise_unless_passed
+from kernwright.checking.supplied import read_supplied
 from kernwright.commands import display, options
 from kernwright.devices.choosing import open_gpu
 from kernwright.ir.targets import Target
@@ -16,25 +17,28 @@ from kernwright.writer import as_json, write_files
 @options.target_arch
 @options.kernels
 @options.sizes
+@options.source
 @options.json_file
 def command(
     specs: tuple[Path, ...],
     targets: tuple[Target, ...],
     names: tuple[str, ...],
     sizes: dict[str, int],
+    source: Path | None,
     json_file: Path | None,
 ) -> None:
     """Check each kernel on the GPU, then time it."""
     options.refuse_clashes(specs, json_file)
-    modules, gpu = select(load(specs, targets), names, sizes), open_gpu()
+    modules = select(load(specs, targets), names, sizes)
+    supplied, gpu = read_supplied(source, modules, sizes), open_gpu()
     from kernwright.measuring.bench import bench  # It imports PyCUDA, which open_gpu has found.
 
     libraries = map(gpu.load, in_parallel(gpu.compile, modules))
     runs = [
-        (plan, own, gpu, library)
+        (plan, own, gpu, library, supplied)
         for module, library in zip(modules, libraries, strict=True)
         for plan in module.plans
-        for own in sizes_for(plan, sizes)
+        for own in sizes_for(plan, supplied.sizes(plan.kernel, sizes))
     ]
     say(f"Timing on {gpu.description}.")
     timings = list(display.tracked("timing", (bench(*run) for run in runs), len(runs)))

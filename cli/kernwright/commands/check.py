@@ -5,6 +5,7 @@ import click
 
 from kernwright.checking import reports
 from kernwright.checking.checker import cpu_jobs, gpu_jobs, run_jobs
+from kernwright.checking.supplied import read_supplied
 from kernwright.commands import display, options
 from kernwright.devices.choosing import choose_gpu
 from kernwright.ir.targets import Target
@@ -18,6 +19,7 @@ from kernwright.writer import as_json, write_files
 @options.modelled_arch
 @options.kernels
 @options.sizes
+@options.source
 @options.device
 @options.json_file
 @options.result_file("--junit", ending=".xml", purpose="Also write the results as JUnit XML.")
@@ -28,6 +30,7 @@ def command(
     targets: tuple[Target, ...],
     names: tuple[str, ...],
     sizes: dict[str, int],
+    source: Path | None,
     device: str,
     json_file: Path | None,
     junit: Path | None,
@@ -38,7 +41,8 @@ def command(
     options.refuse_clashes(specs, json_file, junit)
     gpu = choose_gpu(device, note)
     modules = select(load(specs, targets if gpu else ()), names, sizes)
-    jobs = gpu_jobs(modules, gpu, sizes) if gpu else cpu_jobs(modules, targets, sizes)
+    supplied = read_supplied(source, modules, sizes)
+    jobs = gpu_jobs(modules, gpu, sizes, supplied) if gpu else cpu_jobs(modules, targets, sizes, supplied)
     say(f"Checking on {gpu.description if gpu else 'the CPU executor, with hazard detection'}.")
     results = list(display.tracked("checking", run_jobs(jobs), len(jobs)))
     if no_times:

@@ -61,6 +61,9 @@ kernels = click.option(
 sizes = click.option(
     "--size", "sizes", metavar="M=17", multiple=True, callback=_sizes, help="A launch-time size. Repeatable."
 )
+source = click.option(
+    "--in", "source", metavar="IN.npz", type=FILE, help="Real arrays for some inputs, by name. Their shapes give sizes."
+)
 device = click.option(
     "--device",
     type=click.Choice(["auto", "gpu", "cpu"]),

@@ -1,5 +1,6 @@
 from pathlib import Path
 
+from kernwright.checking.supplied import read_supplied
 from kernwright.commands import display, options
 from kernwright.ir.targets import Target
 from kernwright.measuring.profile import profile_modules
@@ -15,18 +16,22 @@ from kernwright.writer import as_json, write_files
 @options.modelled_arch
 @options.kernels
 @options.sizes
+@options.source
 @options.json_file
 def command(
     specs: tuple[Path, ...],
     targets: tuple[Target, ...],
     names: tuple[str, ...],
     sizes: dict[str, int],
+    source: Path | None,
     json_file: Path | None,
 ) -> None:
     """Count memory traffic and instructions on the CPU."""
     options.refuse_clashes(specs, json_file)
+    modules = select(load(specs), names, sizes)
+    supplied = read_supplied(source, modules, sizes)
     with display.progress("profiling") as update:
-        profiles = profile_modules(select(load(specs), names, sizes), targets, sizes, update)
+        profiles = profile_modules(modules, targets, sizes, update, supplied)
     for title, rows in tables(profiles):
         say(f"\n{title}")
         display.print_table(rows)

@@ -4,6 +4,7 @@ from pathlib import Path
 import click
 
 from kernwright.checking.reports import raise_unless_passed
+from kernwright.checking.supplied import Supplied
 from kernwright.commands import display, options
 from kernwright.devices.choosing import open_gpu
 from kernwright.ir.requirements import describe_sizes
@@ -16,12 +17,12 @@ from kernwright.tuning.timers import Timer
 from kernwright.writer import as_json, write_files
 
 
-def open_timer() -> Timer:
+def open_timer(supplied: Supplied) -> Timer:
     gpu = open_gpu()
     from kernwright.tuning.gpu_timer import GpuTimer  # It imports PyCUDA, which open_gpu has found.
 
     say(f"Tuning on {gpu.description}.")
-    return GpuTimer(gpu)
+    return GpuTimer(gpu, supplied)
 
 
 @options.command("tune", "configs/*.yaml", "ops.yaml --kernel linear_gelu --size M=16 --budget 60")
@@ -29,6 +30,7 @@ def open_timer() -> Timer:
 @options.target_arch
 @options.kernels
 @options.sizes
+@options.source
 @click.option(
     "--budget",
     metavar="SECONDS",
@@ -44,13 +46,15 @@ def command(
     targets: tuple[Target, ...],
     names: tuple[str, ...],
     sizes: dict[str, int],
+    source: Path | None,
     budget: int,
     fresh: bool,
     json_file: Path | None,
 ) -> None:
     """Time schedules on the GPU, and write the best to NAME.tuned.yaml."""
     options.refuse_clashes(specs, json_file)
-    chosen, timer = TunedSpecs(specs, targets, names, sizes), open_timer()
+    chosen = TunedSpecs(specs, targets, names, sizes, source)
+    timer = open_timer(chosen.supplied)
     searches, written = chosen.searches(timer.chip), list[Path]()
     try:
         with display.progress("tuning") as update:

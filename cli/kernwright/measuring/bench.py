@@ -6,6 +6,7 @@ from typing import Any
 
 from kernwright.checking.cases import Case
 from kernwright.checking.inputs import Inputs, Recipe
+from kernwright.checking.supplied import NOTHING, Supplied
 from kernwright.checking.trial import Placed, Status, check_before_timing, placed
 from kernwright.devices.base import CannotRunError, LaunchError, Library
 from kernwright.devices.gpu import GpuBuffer, GpuDevice
@@ -64,9 +65,9 @@ def reset(ready: Placed) -> None:
             buffer.fill()
 
 
-def time_kernel(plan: Plan, sizes: Sizes, gpu: GpuDevice, library: Library) -> Times:
+def time_kernel(plan: Plan, sizes: Sizes, gpu: GpuDevice, library: Library, supplied: Supplied = NOTHING) -> Times:
     """Raises LaunchError unless the replays write, on every set of buffers, just what plain launches do."""
-    kernel, case, inputs = plan.kernel, Case(sizes, "timed"), Inputs(plan.kernel, sizes, Recipe("random"))
+    kernel, case, inputs = plan.kernel, Case(sizes, "timed"), Inputs(plan.kernel, sizes, Recipe("random"), supplied)
     sets, compare = sets_for(gpu, plan, sizes), comparer(gpu)
     is_in_place = any(tensor.is_input for tensor in kernel.outputs)
     with gpu.guarded(), ExitStack() as stack:
@@ -85,15 +86,15 @@ def time_kernel(plan: Plan, sizes: Sizes, gpu: GpuDevice, library: Library) -> T
     return times
 
 
-def bench(plan: Plan, sizes: Sizes, gpu: GpuDevice, library: Library) -> Timing:
-    result, needs = check_before_timing(plan, sizes, gpu, library), kernel_demand(plan, sizes)
+def bench(plan: Plan, sizes: Sizes, gpu: GpuDevice, library: Library, supplied: Supplied = NOTHING) -> Timing:
+    result, needs = check_before_timing(plan, sizes, gpu, library, supplied), kernel_demand(plan, sizes)
     timing = Timing(
         plan.kernel.name, sizes, gpu.card, result.status, result.detail, needs.bytes, needs.flops, driver_version(gpu)
     )
     if result.status != "passed" or not plan.launches(sizes):
         return timing
     try:
-        times = time_kernel(plan, sizes, gpu, library)
+        times = time_kernel(plan, sizes, gpu, library, supplied)
         timing = replace(timing, **times._asdict(), copy_seconds=copy_seconds(gpu, needs.bytes))
         return replace(timing, cublas_seconds=cublas_seconds(gpu, needs) or None)
     except LaunchError as error:

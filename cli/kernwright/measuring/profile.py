@@ -11,6 +11,7 @@ from kernwright.checking import sampling
 from kernwright.checking.cases import Case
 from kernwright.checking.effort import MOST_BLOCK_EFFORT, block_effort
 from kernwright.checking.inputs import Inputs, Recipe
+from kernwright.checking.supplied import NOTHING, Supplied
 from kernwright.checking.trial import placed
 from kernwright.devices.base import Blocks, CannotRunError
 from kernwright.devices.cpu import CpuDevice
@@ -122,16 +123,20 @@ class Profile:
 
 
 def profile_modules(
-    modules: list[Module], chips: tuple[Target, ...], given: Sizes, progress: Callable[[float], None]
+    modules: list[Module],
+    chips: tuple[Target, ...],
+    given: Sizes,
+    progress: Callable[[float], None],
+    supplied: Supplied = NOTHING,
 ) -> list[Profile]:
     """Each launch of each kernel, on each chip, at each of its typical sizes."""
     builds = list(by_chip(modules, chips))
     objects = in_parallel(lambda build: CpuDevice(build[1]).compile(build[0]), builds)
     runs = [
-        (plan, sizes, chip, compiled)
+        (plan, sizes, chip, compiled, supplied)
         for (_, chip, plans), compiled in zip(builds, objects, strict=True)
         for plan in plans
-        for sizes in sizes_for(plan, given)
+        for sizes in sizes_for(plan, supplied.sizes(plan.kernel, given))
     ]
     profiles: list[Profile] = []
     for number, run in enumerate(runs, 1):
@@ -140,7 +145,9 @@ def profile_modules(
     return profiles
 
 
-def profile(plan: Plan, sizes: Sizes, target: Target, compiled: Compiled) -> Iterator[Profile]:
+def profile(
+    plan: Plan, sizes: Sizes, target: Target, compiled: Compiled, supplied: Supplied = NOTHING
+) -> Iterator[Profile]:
     counted: list[Counters] = []
 
     def watch(launch: Launch) -> list[Observer]:
@@ -157,7 +164,7 @@ def profile(plan: Plan, sizes: Sizes, target: Target, compiled: Compiled) -> Ite
         _fair_sample(plan, step, variant, sizes) if n in shown else Blocks(variant.tiling.blocks.evaluate(sizes), [])
         for n, (step, variant) in enumerate(launches)
     ]
-    library, inputs = device.load(compiled), Inputs(plan.kernel, sizes, Recipe("random", is_positive=True))
+    library, inputs = device.load(compiled), Inputs(plan.kernel, sizes, Recipe("random", is_positive=True), supplied)
     with placed(plan, Case(sizes, "profile"), inputs, device, library) as (_, arguments, workspace):
         library.run(plan.kernel, arguments, workspace, sample)
     try:

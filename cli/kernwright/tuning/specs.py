@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from kernwright.checking.supplied import read_supplied
 from kernwright.errors import Faults, UsageError
 from kernwright.ir.targets import Target
 from kernwright.ir.tensor import Sizes
@@ -17,7 +18,14 @@ from kernwright.writer import write_files
 
 
 class TunedSpecs:
-    def __init__(self, paths: Iterable[Path], targets: tuple[Target, ...], names: Sequence[str], given: Sizes) -> None:
+    def __init__(
+        self,
+        paths: Iterable[Path],
+        targets: tuple[Target, ...],
+        names: Sequence[str],
+        given: Sizes,
+        source: Path | None = None,
+    ) -> None:
         faults, owners, modules = Faults(), Owners(), []
         self._homes: dict[int, tuple[Path, Definition]] = {}  # By each kernel's id.
         self._files: dict[Path, TunedFile] = {}
@@ -28,8 +36,14 @@ class TunedSpecs:
             with faults.gather():  # What cannot be read must not be overwritten.
                 self._files[path] = TunedFile(path)
         faults.raise_any()
-        singles = (replace(module, plans=(plan,)) for module in select(modules, names, given) for plan in module.plans)
-        self._wanted = [(single, sizes) for single in singles for sizes in sizes_for(single.plans[0], given)]
+        modules = select(modules, names, given)
+        self.supplied = read_supplied(source, modules, given)
+        self._wanted = [
+            (replace(module, plans=(plan,)), sizes)
+            for module in modules
+            for plan in module.plans
+            for sizes in sizes_for(plan, self.supplied.sizes(plan.kernel, given))
+        ]
         for single, sizes in self._wanted:
             for size in (size for size in single.plans[0].kernel.sizes if sizes[size.name] not in size.typical):
                 what = f"{sizes[size.name]} is not a typical {size.name} of {single.plans[0].kernel.name}"
