@@ -84,6 +84,38 @@ FAULTS = {
         "global-memory race",
         "data[g] = t; `~__syncthreads();~\ndata[256 + g] = ((volatile int *)data)[g ^ 1];  // here",
     ),
+    "an atomic and a store": (
+        "race between blocks",
+        "if (g == 0) `data[0] = 1~atomicExch(data, 1)~;\nif (g > 63) atomicAdd(data, 1);  // here",
+    ),
+    "a load among atomics": (
+        "global-memory race",
+        "atomicMax(&data[blockIdx.x], t); `~__syncthreads();~\n"
+        "data[256 + g] = ((volatile int *)data)[blockIdx.x];  // here",
+    ),
+    "an atomic after another block's load": (
+        "race between blocks",
+        "data[256 + g] = data[`0~1~]; __syncthreads();\nif (g == 0) atomicAdd(data, 1);  // here",
+    ),
+    "too narrow a scope": ("race between blocks", "atomicAdd_block(&data[`0~blockIdx.x~], t);  // here"),
+    "atomics before the zeroing": (
+        "shared-memory race",
+        "words[t] = 0; `~__syncthreads();~\natomicAdd((int *)&words[t % 3], 1);  // here",
+    ),
+    "a count read early": (
+        "shared-memory race",
+        "words[t] = 0; __syncthreads(); atomicAdd((int *)&words[t % 3], 1); `__syncwarp();~__syncthreads();~\n"
+        "data[g] = words[t];  // here",
+    ),
+    "a count never zeroed": (
+        "uninitialised read",
+        "if (t < `2~3~) words[t] = 0;\n__syncthreads();\natomicAdd((int *)&words[t % 3], 1);  // here",
+    ),
+    "a lock never released": ("deadlock", "if (t == 0) while (atomicCAS(&data[g], `1~0~, 2) != `1~0~) {}  // here"),
+    "a vote with too few lanes": (
+        "divergent warp",
+        "if (t < 16)\ndata[g] = __ballot_sync(`0x1ffff~0xffff~, t & 1);  // here\n__syncthreads();",
+    ),
     "past the end": ("out of bounds", "data[g + `385~384~] = t;  // here"),
     "before the start": ("out of bounds", "data[g - `1~0~] = t;  // here"),
     "past shared memory": ("out of bounds", "words[t + `1~0~] = t;  // here"),
@@ -91,6 +123,7 @@ FAULTS = {
 }
 COUNTED = {
     "neighbours": "words[t] = data[g];",
+    "atomics": "words[t] = 0; __syncthreads(); atomicAdd((int *)&words[t / 2], 1); atomicAdd(&data[t / 4], 1);",
     "strided": "bytes[t % 2 * 128 + t / 2] = data[g * 4];",
 }
 LAUNCHES = """
@@ -167,3 +200,10 @@ def test_counts_of_four_warps(name, sectors, lines, wavefronts):
     BARE.call(name, np.zeros(512, np.int32), observers=[counters])
     assert vars(counters.loads) == {"accesses": 128, "bytes": 512, "sectors": sectors, "lines": lines}
     assert (counters.wavefronts, counters.ideal_wavefronts) == (wavefronts, 4)
+
+
+def test_atomics_are_counted_apart():
+    counters = Counters()
+    BARE.call("atomics", np.zeros(512, np.int32), observers=[counters])
+    assert vars(counters.atomics) == {"accesses": 128, "bytes": 512, "sectors": 4, "lines": 4}
+    assert (counters.shared_atomics, counters.stores.bytes, counters.wavefronts) == (128, 0, 4)

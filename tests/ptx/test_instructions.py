@@ -117,13 +117,13 @@ def test_a_fused_multiply_add_rounds_once(dtype):
 @pytest.mark.parametrize(
     "statement",
     [
-        "atom.global.add.u32 %r0, [%rd0], 1",
+        "atom.global.add.f32 %r0, [%rd0], %r1",
         "add.sat.s32 %r0, %r1, 1",
         "add.s32 %r0, %r1, 1, 2",
         "add.s32 %r0, %r1",
         "add.s64 %r0, %r1, %r1",
         "ld.global.acquire.gpu.u32 %r0, [%rd0]",
-        "bar.red.popc.u32 %r0, 1, 64",
+        "redux.sync.min.f32 %r0, %r1, -1",
         "mov.u32 %r0, %r1 + 1",
         "bra nowhere",
         "call.uni vprintf, (%r0)",

@@ -115,6 +115,8 @@ class Profile:
             "shared": {"wavefronts": counters.wavefronts, "ideal_wavefronts": counters.ideal_wavefronts},
             "global_loads": asdict(counters.loads),
             "global_stores": asdict(counters.stores),
+            "global_atomics": asdict(counters.atomics),
+            "shared_atomics": counters.shared_atomics,
             "bulk_loads": asdict(counters.bulk_loads),
             "bulk_stores": asdict(counters.bulk_stores),
             "sass": sass,

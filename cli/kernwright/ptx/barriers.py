@@ -98,6 +98,8 @@ class ThreadBarriers:
         self._clusters: dict[int, Barrier] = {}
         self._arrived: dict[Barrier, list[tuple[Signal, bool]]] = {}  # In this phase; and whether they wait.
         self.held = np.zeros_like(batch.live)  # At a named barrier.
+        self.votes = np.zeros_like(batch.live)  # What each brought to its last bar.red,
+        self.tallies = np.zeros(len(batch.live), np.uint32)  # and how many of those that it met brought true.
         self.in_cluster_phase = np.zeros_like(batch.live)  # Has arrived in a phase that has not ended.
         self.owes_cluster_wait = np.zeros_like(batch.live)
 
@@ -148,8 +150,9 @@ class ThreadBarriers:
         _end_phase(batch, barrier, arrivals[-1][0].instruction)
         if is_cluster:
             self.in_cluster_phase[members] = False
+        tally = sum(np.count_nonzero(self.votes[signal.lanes]) for signal, _ in arrivals)
         for signal in (signal for signal, waits in arrivals if waits):
-            self.held[signal.lanes] = False
+            self.held[signal.lanes], self.tallies[signal.lanes] = False, tally
             let_pass(batch, signal)
 
     def stuck(self, instruction: Instruction, lane: int) -> KernelFault:

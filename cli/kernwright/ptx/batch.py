@@ -200,11 +200,14 @@ class Batch:
                 "%clusterid": block // launch.cluster[axis], "%nclusterid": launch.grid[axis] // launch.cluster[axis],
             }  # fmt: skip
         else:
+            own = 1 << self.thread_of % WARP
             along = {
                 "%laneid": self.thread_of % WARP,
+                "%lanemask_eq": own, "%lanemask_lt": own - 1, "%lanemask_le": 2 * own - 1,
+                "%lanemask_ge": -own, "%lanemask_gt": -2 * own,
                 "%cluster_ctarank": self.block_of % launch.cluster_blocks,
                 "%cluster_nctarank": launch.cluster_blocks,
-            }
+            }  # fmt: skip
         if register not in along:
             raise UnsupportedError(f"the register {name}")
         return along[register]
@@ -213,7 +216,7 @@ class Batch:
         """An item for each lane. A lane that moves less than a whole one gets zeros for the rest."""
         size = access.size
         loaded = items(np.zeros(len(access.lanes) * size, np.uint8), size)
-        for chosen, data, placed in self._resolve(space, access):
+        for chosen, data, placed in self.resolve(space, access):
             loaded[chosen] = items(data, size)[placed.places // size]
         if access.moved is not None:
             loaded.view(np.uint8).reshape(-1, size)[np.arange(size) >= access.moved[:, None]] = 0
@@ -221,10 +224,10 @@ class Batch:
 
     def store(self, space: str, access: Access) -> None:
         self.stores += 1
-        for _, data, placed in self._resolve(space, access):
+        for _, data, placed in self.resolve(space, access):
             items(data, access.size)[placed.places // access.size] = placed.values
 
-    def _resolve(self, space: str, access: Access) -> Iterator[tuple[Array | slice, Array, Access]]:
+    def resolve(self, space: str, access: Access) -> Iterator[tuple[Array | slice, Array, Access]]:
         """For each memory that is touched: which of the accesses touch it, its bytes, and those accesses."""
         if not len(access.lanes):
             return
@@ -289,5 +292,5 @@ class Batch:
         return np.where(ranks, own - own % size + ranks - 1, own), offsets
 
     def _fault(self, kind: str, access: Access, number: int, place: str) -> KernelFault:
-        detail = f"{'writes' if access.is_write else 'reads'} {access.size} bytes at {place}"
+        detail = f"{access.verb} {access.size} bytes at {place}"
         return self.fault(kind, access.lanes[number], detail, access.instruction)

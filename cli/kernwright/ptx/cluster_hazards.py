@@ -57,8 +57,8 @@ class ClusterHazards:
             (is_running, "block left early", "which has exited"),
         ):
             if not is_right.all():
-                first, verb = np.argmin(is_right), "writes" if access.is_write else "reads"
-                raise shared_fault(batch, kind, access.instruction, lanes[first], verb, places[first], rest)
+                first = np.argmin(is_right)
+                raise shared_fault(batch, kind, access.instruction, lanes[first], access.verb, places[first], rest)
         if not access.agent:  # Otherwise the block must wait on that barrier before it exits.
             self._touched[owners, columns] = clocks.history.now
         if not access.is_write:

@@ -33,6 +33,10 @@ class Counters(Observer):
         self.warp_instructions = 0
         self.loads = Traffic()
         self.stores = Traffic()
+        self.atomics = Traffic()  # In global memory.
+        self.shared_atomics = (
+            0  # Each is one thread's. The data decides their conflicts, so they count as no wavefronts.
+        )
         self.bulk_loads = BulkTraffic()  # These are not among the loads and stores.
         self.bulk_stores = BulkTraffic()
         self.wide_bytes = 0  # Those moved by 16-byte global accesses.
@@ -60,10 +64,14 @@ class Counters(Observer):
     def accessed(self, access: Access) -> None:
         if access.agent or access.is_remote is not None:
             return
+        if access.allocation is None and access.scope:
+            self.shared_atomics += len(access.lanes)
+            return
         if access.allocation is None:
             self._count_wavefronts(access)
             return
-        traffic, addresses = self.stores if access.is_write else self.loads, access.offsets + access.allocation.address
+        traffic = self.atomics if access.scope else self.stores if access.is_write else self.loads
+        addresses = access.offsets + access.allocation.address
         moved = access.size * len(access.lanes) if access.moved is None else int(access.moved.sum())
         traffic.accesses += len(access.lanes)
         traffic.bytes += moved

@@ -46,10 +46,15 @@ class Access(NamedTuple):
     allocation: Allocation | None = None  # None for shared memory.
     agent: Barrier | Queue | None = None  # For st.async, and a bulk copy's global side: what tells when it is done.
     is_remote: Array | None = None  # Which lanes reach another block's shared memory, if any do.
+    scope: str = ""  # For an atomic, which is a write: cta, gpu or sys.
 
     @property
     def is_write(self) -> bool:
         return self.values is not None
+
+    @property
+    def verb(self) -> str:
+        return "updates" if self.scope else "writes" if self.is_write else "reads"
 
     def part(self, chosen: Array) -> Access:
         values, moved = (None if each is None else each[chosen] for each in (self.values, self.moved))

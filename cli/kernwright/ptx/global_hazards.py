@@ -7,7 +7,7 @@ from kernwright.ptx.clocks import Clocks
 from kernwright.ptx.events import Access
 from kernwright.ptx.faults import KernelFault
 from kernwright.ptx.memory import Allocation, Array
-from kernwright.ptx.shadow import Shadow
+from kernwright.ptx.shadow import READ, UPDATE, Shadow
 
 _COLUMN_BITS = 16
 _COLUMN_MASK = 2**_COLUMN_BITS - 1
@@ -54,25 +54,31 @@ class GlobalHazards:
             is_ordered = (others >> _COLUMN_BITS == cluster) & (times <= clocks.known(lanes, others & _COLUMN_MASK))
             return (times > 0) & (others != thread) & ~is_ordered, others, times
 
-        clashes, others, times = unordered("written", "writer")
-        if clashes.any():
-            raise race(clashes, "written", others, times)
-        clashes, others, times = unordered("read", "reader")
-        if access.is_write:
-            if clashes.any():
-                raise race(clashes, "read", others, times)
+        visit = UPDATE if access.scope else None if access.is_write else READ
+        if access.scope:
+            shadow.extend(updated=np.int32, updater=np.int64)
+        for verb, party in (("written", "writer"), READ, UPDATE):
+            if (verb, party) != visit and verb in shadow:
+                clashes, others, times = unordered(verb, party)
+                if clashes.any():
+                    raise race(clashes, verb, others, times)
+        if visit is None:
             shadow["written"][granules], shadow["writer"][granules] = clocks.history.now, own
             if (clashes := (others := shadow["writer"][granules]) != own).any():
                 raise race(clashes, "written", others, shadow["written"][granules])
             return
-        readers = shadow["reader"]
-        shadow["read"][granules], readers[granules] = clocks.history.now, own
-        rivals = readers[granules]
+        (clashes, others, times), parties = unordered(*visit), shadow[visit.party]
+        shadow[visit.time][granules], parties[granules] = clocks.history.now, own
+        rivals = parties[granules]
         if (is_shared := (clashes & (others != own)) | (rivals != own)).any():
             block = cluster << _COLUMN_BITS | clocks.block_column[lanes]
-            readers[granules[is_shared]] = block[is_shared]
-            is_foreign = ~self._in_block(rivals, block) | (clashes & ~self._in_block(others, block))
-            readers[granules[is_shared & is_foreign]] = _SEVERAL_BLOCKS
+            parties[granules[is_shared]] = block[is_shared]
+            is_earlier = clashes & ~self._in_block(others, block)
+            is_foreign = is_shared & (is_earlier | ~self._in_block(rivals, block))
+            if access.scope == "cta" and is_foreign.any():  # It is atomic only among the block's own threads.
+                times = np.where(is_earlier, times, clocks.history.now)
+                raise race(is_foreign, visit.time, np.where(is_earlier, others, rivals), times)
+            parties[granules[is_foreign]] = _SEVERAL_BLOCKS
 
     def _in_block(self, parties: Array, blocks: Array) -> Array:
         """Whether each party is one of the block's threads, or all of them."""
@@ -85,5 +91,5 @@ class GlobalHazards:
         block = None if cluster < 0 else self._blocks[cluster * batch.launch.cluster_blocks + clocks.rank(column)]
         name = "other blocks" if block is None else f"{clocks.party(column)} of block {block}"
         kind = "global-memory race" if block == batch.blocks[batch.block_of[lane]] else "race between blocks"
-        detail = f"{'writes' if access.is_write else 'reads'} {what} by {name} at {clocks.history.where(time)}"
+        detail = f"{access.verb} {what} by {name} at {clocks.history.where(time)}"
         return batch.fault(kind, lane, detail, access.instruction)

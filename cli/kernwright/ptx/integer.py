@@ -151,6 +151,31 @@ def _count(d: Decoder) -> Operation:
     return d.map(lambda a: kind.bits - _bit_length(a), U32, kind)
 
 
+def _find_bit(d: Decoder) -> Operation:
+    """The highest that differs from the sign; or all ones."""
+    gives_shift, kind = d.take("shiftamt"), d.type("u32", "s32", "u64", "s64")
+
+    def find(a: Array) -> Array:
+        length = _bit_length(np.where(a < 0, ~a, a))
+        return np.where(length > 0, kind.bits - length, length - 1) if gives_shift else length - 1
+
+    return d.map(find, U32, kind)
+
+
+def _reverse_bits(a: Array) -> Array:
+    return np.packbits(np.unpackbits(a.byteswap().view(np.uint8)), bitorder="little").view(a.dtype)
+
+
+def _bit_mask(d: Decoder) -> Operation:
+    wraps, kind = d.need("wrap", "clamp") == "wrap", d.type("b32")
+
+    def mask(*operands: Array) -> Array:
+        start, length = (each & 31 if wraps else np.minimum(each, 32) for each in operands)
+        return _field_mask(length, kind) << start
+
+    return d.map(mask, kind, kind, kind)
+
+
 def _lookup(d: Decoder) -> Operation:
     def lookup(a: Array, b: Array, c: Array, table: Array) -> Array:
         result = np.zeros(1, np.uint32)
@@ -195,6 +220,9 @@ INSTRUCTIONS: dict[str, Decode] = {
     "prmt": lambda d: d.map(_permute, d.type("b32"), U32, U32, U32),
     "popc": _count,
     "clz": _count,
+    "bfind": _find_bit,
+    "brev": _plain(_reverse_bits, 1),
+    "bmsk": _bit_mask,
     "lop3": _lookup,
     "dp2a": _dot,
     "dp4a": _dot,

@@ -4,7 +4,19 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from kernwright.ptx import conversion, floating, halves, integer, mma, signalling, transfers, warps, wgmma
+from kernwright.ptx import (
+    atomics,
+    conversion,
+    floating,
+    halves,
+    integer,
+    mma,
+    signalling,
+    transfers,
+    votes,
+    warps,
+    wgmma,
+)
 from kernwright.ptx.batch import WARP, WARPGROUP, Batch
 from kernwright.ptx.decoding import PRED, Decoder, Operation, Source, Symbols, Wait
 from kernwright.ptx.faults import UnsupportedError
@@ -12,10 +24,9 @@ from kernwright.ptx.memory import Array, GlobalMemory
 from kernwright.ptx.syntax import Address, Entry, Immediate, Instruction, Label, Variable
 from kernwright.ptx.wgmma_registers import lent_registers, watched
 
-_WHOLE_WARPS = warps.INSTRUCTIONS | mma.INSTRUCTIONS | signalling.BARRIERS
-_ANY_TYPE = (
-    conversion.INSTRUCTIONS | transfers.INSTRUCTIONS | signalling.INSTRUCTIONS | wgmma.INSTRUCTIONS | _WHOLE_WARPS
-)
+_WHOLE_WARPS = warps.INSTRUCTIONS | votes.INSTRUCTIONS | mma.INSTRUCTIONS | signalling.BARRIERS
+_ANY_TYPE = conversion.INSTRUCTIONS | transfers.INSTRUCTIONS | atomics.INSTRUCTIONS | signalling.INSTRUCTIONS
+_ANY_TYPE |= wgmma.INSTRUCTIONS | _WHOLE_WARPS
 _TOGETHER = dict.fromkeys(_WHOLE_WARPS, WARP) | dict.fromkeys(wgmma.INSTRUCTIONS, WARPGROUP)
 _BY_TYPE = dict.fromkeys(["f32", "f64"], floating.INSTRUCTIONS) | dict.fromkeys(halves.TYPE_NAMES, halves.INSTRUCTIONS)
 _ENDINGS = ("bra", "ret", "exit", "trap")

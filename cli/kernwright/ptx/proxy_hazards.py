@@ -13,6 +13,7 @@ from kernwright.ptx.clocks import NEVER, Clocks
 from kernwright.ptx.events import CHUNK, Access, Barrier, ProxyAccess, Queue
 from kernwright.ptx.faults import KernelFault
 from kernwright.ptx.memory import Array
+from kernwright.ptx.shadow import READ
 from kernwright.ptx.shared_hazards import SharedHazards, shared_fault
 from kernwright.ptx.syntax import Instruction
 
@@ -97,10 +98,11 @@ class ProxyHazards:
                 first = granules[is_early][0]
                 rest = f"written by {threads.last_write(first)} with no {lack} since"
                 raise self._fault(kind, access, first * shadow.granule, rest)
-            if is_write and (is_early := shadow["read"][granules] > known[shadow["reader"][granules]]).any():
-                number, warp = np.argwhere(is_early)[0]
-                rest = f"read by {threads.last_read(granules[number], warp)} with no {lack} since"
-                raise self._fault(kind, access, granules[number] * shadow.granule, rest)
+            for visit in threads.rivals(None if is_write else READ):
+                if (is_early := shadow[visit.time][granules] > known[shadow[visit.party][granules]]).any():
+                    number, warp = np.argwhere(is_early)[0]
+                    rest = f"{threads.last_visit(visit, granules[number], warp)} with no {lack} since"
+                    raise self._fault(kind, access, granules[number] * shadow.granule, rest)
 
     def _fault(self, kind: str, access: ProxyAccess, place: int, rest: str) -> KernelFault:
         verb = "copies to" if isinstance(access.agent, Barrier) else "reads"

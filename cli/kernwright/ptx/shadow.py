@@ -1,10 +1,20 @@
 """Records about memory, kept no finer than its smallest access needs."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from kernwright.ptx.memory import Array
+
+
+class Visit(NamedTuple):
+    """A kind of access that many may make at once: a shadow's fields for when one was last made, and by whom."""
+
+    time: str
+    party: str
+
+
+READ, UPDATE = Visit("read", "reader"), Visit("updated", "updater")  # An update is an atomic.
 
 
 class Shadow:
@@ -18,6 +28,13 @@ class Shadow:
 
     def __getitem__(self, name: str) -> Array:
         return self._fields[name]
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._fields
+
+    def extend(self, **fields: Any) -> None:
+        """Adds those of these fields that it lacks."""
+        self._fields |= {name: np.zeros(self._count, dtype) for name, dtype in fields.items() if name not in self}
 
     def cover(self, memory_bytes: int, access_bytes: int) -> None:
         """Makes room for a memory of this size, and granules that an access of this size does not split."""

@@ -10,8 +10,10 @@ from kernwright.ptx.clocks import NEVER, Clocks
 from kernwright.ptx.events import CHUNK, Access
 from kernwright.ptx.faults import KernelFault
 from kernwright.ptx.memory import Array
-from kernwright.ptx.shadow import Shadow
+from kernwright.ptx.shadow import READ, UPDATE, Shadow, Visit
 from kernwright.ptx.syntax import Instruction
+
+_Fault = Callable[[str, int | np.intp, str], KernelFault]
 
 
 class _Copies(NamedTuple):
@@ -33,7 +35,7 @@ def shared_fault(
 
 
 class SharedHazards:
-    """Keeps each granule's last write, and each warp's last read of it. A copy in flight is written at NEVER."""
+    """Keeps each granule's last write, and each warp's last read and update. A copy in flight is written at NEVER."""
 
     def __init__(self, batch: Batch, clocks: Clocks) -> None:
         self._batch = batch
@@ -82,9 +84,13 @@ class SharedHazards:
         writer, time = self.shadow["writer"][granule], self.shadow["by"][granule]
         return f"{self._clocks.party_in_cluster(writer)} at {self._history.where(time)}"
 
-    def last_read(self, granule: int, warp: int) -> str:
-        reader, time = self.shadow["reader"][granule, warp], self.shadow["read"][granule, warp]
-        return f"{self._clocks.party_in_cluster(reader)} at {self._history.where(time)}"
+    def last_visit(self, visit: Visit, granule: int, warp: int) -> str:
+        time, party = (self.shadow[field][granule, warp] for field in visit)
+        return f"{visit.time} by {self._clocks.party_in_cluster(party)} at {self._history.where(time)}"
+
+    def rivals(self, visit: Visit | None) -> list[Visit]:
+        """The kinds of visit that this one, or else a write, can race with."""
+        return [each for each in (READ, UPDATE) if each != visit and each.time in self.shadow]
 
     def access(self, access: Access, bulk_written: Array | None) -> None:
         """`bulk_written` is not zero for each chunk that TMA has written."""
@@ -96,11 +102,12 @@ class SharedHazards:
         who = (clocks.warp_column if opcode in ("ldmatrix", "stmatrix") else clocks.thread_column)[lanes]
 
         def fault(kind: str, first: int | np.intp, rest: str) -> KernelFault:
-            verb, place = "writes" if access.is_write else "reads", granules[first] * shadow.granule
+            verb, place = access.verb, granules[first] * shadow.granule
             return shared_fault(self._batch, kind, access.instruction, lanes[first], verb, place, rest)
 
         written, writer = shadow["written"][granules], shadow["writer"][granules]
-        if not access.is_write and not written.all():
+        visit = UPDATE if access.scope else None if access.is_write else READ
+        if visit and not written.all():
             is_blank = written == 0
             if bulk_written is not None:
                 is_blank &= bulk_written[granules * shadow.granule // CHUNK] == 0
@@ -120,29 +127,32 @@ class SharedHazards:
                 raise fault(
                     "shared-memory race", first, f"written by {self.last_write(granules[first])} with no barrier since"
                 )
-        if access.is_write:
+        for rival in self.rivals(visit):
+            self._follow(rival, granules, lanes, who, fault)
+        if access.scope:
+            shadow.extend(updated=(np.int32, (self._warps,)), updater=(np.int16, (self._warps,)))
+        if visit is None:
             self._write(access, granules, lanes, who, fault)
         elif access.is_remote is None:
-            self._read(granules, lanes, who)
+            self._visit(visit, granules, lanes, who)
         elif (is_local := ~access.is_remote.repeat(each)).any():
-            self._read(granules[is_local], lanes[is_local], who[is_local])
+            self._visit(visit, granules[is_local], lanes[is_local], who[is_local])
 
-    def _write(
-        self, access: Access, granules: Array, lanes: Array, who: Array,
-        fault: Callable[[str, int | np.intp, str], KernelFault],
-    ) -> None:  # fmt: skip
-        shadow, clocks = self.shadow, self._clocks
-        read = shadow["read"][granules]
-        if (is_recent := read > clocks.known(lanes, clocks.block_column[lanes])[:, None]).any():
+    def _follow(self, visit: Visit, granules: Array, lanes: Array, who: Array, fault: _Fault) -> None:
+        """The lanes must be ordered after others' visits of this kind."""
+        shadow, clocks, batch = self.shadow, self._clocks, self._batch
+        times, blocks = shadow[visit.time][granules], granules * shadow.granule // batch.shared_stride
+        owners = clocks.block_column[blocks % batch.launch.cluster_blocks * batch.block_lanes]
+        if (is_recent := times > clocks.known(lanes, owners)[:, None]).any():
             numbers, warps = np.nonzero(is_recent)
-            readers = shadow["reader"][granules[numbers], warps]
-            if (clashes := (read[is_recent] > clocks.known(lanes[numbers], readers)) & (readers != who[numbers])).any():
+            others = shadow[visit.party][granules[numbers], warps]
+            if (clashes := (times[is_recent] > clocks.known(lanes[numbers], others)) & (others != who[numbers])).any():
                 first, warp = numbers[np.argmax(clashes)], warps[np.argmax(clashes)]
-                raise fault(
-                    "shared-memory race",
-                    first,
-                    f"read by {self.last_read(granules[first], warp)} with no barrier since",
-                )
+                rest = f"{self.last_visit(visit, granules[first], warp)} with no barrier since"
+                raise fault("shared-memory race", first, rest)
+
+    def _write(self, access: Access, granules: Array, lanes: Array, who: Array, fault: _Fault) -> None:
+        shadow, clocks = self.shadow, self._clocks
         thread = clocks.thread_column[lanes]
         shadow["writer"][granules] = thread
         if ((writer := shadow["writer"][granules]) != thread).any():
@@ -163,16 +173,16 @@ class SharedHazards:
             groups = self._committed[access.lanes]
             self._in_flight.append(_Copies(access.instruction, access.lanes, access.places, access.size, groups))
 
-    def _read(self, granules: Array, lanes: Array, who: Array) -> None:
-        """The reader is the warp, unless one thread's read is ordered after all its others."""
-        clocks, times, readers = self._clocks, self.shadow["read"].ravel(), self.shadow["reader"].ravel()
+    def _visit(self, visit: Visit, granules: Array, lanes: Array, who: Array) -> None:
+        """The party is the warp, unless one thread's visit is ordered after all its others."""
+        clocks, (times, parties) = self._clocks, (self.shadow[field].ravel() for field in visit)
         entries = granules * self._warps + self._batch.thread_of[lanes] // WARP
         if who[0] >= clocks.threads:
-            readers[entries] = who
+            parties[entries] = who
         else:
-            earlier = readers[entries]
+            earlier = parties[entries]
             is_shared = (earlier != who) & (times[entries] > clocks.known(lanes, earlier))
-            readers[entries] = who
-            is_shared |= readers[entries] != who
-            readers[entries[is_shared]] = clocks.warp_column[lanes[is_shared]]
+            parties[entries] = who
+            is_shared |= parties[entries] != who
+            parties[entries[is_shared]] = clocks.warp_column[lanes[is_shared]]
         times[entries] = self._history.now

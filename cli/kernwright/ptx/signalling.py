@@ -138,11 +138,22 @@ def _first_active(batch: Batch) -> int:
 
 def _named_barrier(d: Decoder) -> Operation | Wait:
     d.take("cta")
-    waits, instruction = d.need("sync", "arrive") == "sync", d.instruction
-    number, count = d.source(U32), d.source(U32) if d.has_operand or not waits else lambda batch: _NONE
+    action, instruction = d.need("sync", "arrive", "red"), d.instruction
+    waits, reduction = action != "arrive", d.need("popc", "and", "or") if action == "red" else ""
+    write = d.target(d.type("u32" if reduction == "popc" else "pred")) if reduction else None
+    has_count = len(instruction.operands) > (3 if reduction else 1) or not waits
+    number, count = d.source(U32), d.source(U32) if has_count else lambda batch: _NONE
+    vote = d.source(PRED) if reduction else None
+
+    def tell(batch: Batch) -> None:
+        assert write
+        tallies = batch.state(ThreadBarriers).tallies  # For `and`, of those against.
+        write(batch, tallies.copy() if reduction == "popc" else (tallies > 0) ^ (reduction == "and"))
 
     def arrive(batch: Batch) -> None:
         warps.require_members(batch, instruction, warps.LIVE_LANES)
+        if vote:
+            batch.state(ThreadBarriers).votes[batch.lanes()] = batch.of_active(vote(batch)) ^ (reduction == "and")
         for lanes, (barrier, threads) in batch.alike(number(batch), count(batch)):
             batch.state(ThreadBarriers).arrive(instruction, lanes, barrier, threads, waits)
 
@@ -152,6 +163,7 @@ def _named_barrier(d: Decoder) -> Operation | Wait:
         lambda batch: batch.state(ThreadBarriers).held,
         lambda batch: batch.state(ThreadBarriers).stuck(instruction, _first_active(batch)),
         before=arrive,
+        after=tell if reduction else None,
     )
 
 
@@ -192,6 +204,9 @@ def _barrier(d: Decoder) -> Operation | Wait:
 
 
 def _fence(d: Decoder) -> Operation:
+    if d.opcode == "membar" or d.take("sc", "acq_rel"):  # It orders only by way of atomics, which here order nothing.
+        d.need("cta", "cluster", "gpu", "gl", "sys")
+        return lambda batch: None
     if d.take("mbarrier_init"):
         d.need("release")
         d.need("cluster")
@@ -222,5 +237,5 @@ def _map_address(d: Decoder) -> Operation:
     return d.map(mapped, kind, kind, U32)
 
 
-INSTRUCTIONS: dict[str, Decode] = {"mbarrier": _memory_barrier, "fence": _fence, "mapa": _map_address}
+INSTRUCTIONS: dict[str, Decode] = {"mbarrier": _memory_barrier, "fence": _fence, "membar": _fence, "mapa": _map_address}
 BARRIERS: dict[str, Decode] = {"bar": _barrier, "barrier": _barrier}

@@ -13,12 +13,17 @@ _WHOLE_WARP = np.array([0xFFFFFFFF], np.uint32)
 LIVE_LANES = _WHOLE_WARP.copy()  # As members: those of the warp that have not exited.
 
 
+def ballot(votes: Array) -> Array:
+    """For each lane, a bit for each of its warp's."""
+    return np.packbits(votes, bitorder="little").view(np.uint32).repeat(WARP)
+
+
 def require_members(batch: Batch, instruction: Instruction, members: Array = _WHOLE_WARP) -> None:
     """Every lane that an executing lane names must execute this too, unless it has exited."""
     if batch.active is None:
         return
     absent = batch.live & ~batch.active if members is not _WHOLE_WARP else ~batch.active
-    absent_bits = np.packbits(absent, bitorder="little").view(np.uint32).repeat(WARP)
+    absent_bits = ballot(absent)
     if (is_waiting := batch.active & (absent_bits & members != 0)).any():
         lane = int(np.argmax(is_waiting))
         missing = (int(absent_bits[lane] & members[lane % len(members)])).bit_length() - 1
@@ -85,7 +90,7 @@ def _elect(d: Decoder) -> Operation:
     def run(batch: Batch) -> None:
         named = members(batch)
         require_members(batch, instruction, named)
-        present = named & np.packbits(batch.live, bitorder="little").view(np.uint32).repeat(WARP)
+        present = named & ballot(batch.live)
         lowest = np.bitwise_count(~present & present - 1).astype(np.uint32)
         write_leader(batch, lowest)
         write_choice(batch, lowest == batch.special("%laneid"))
