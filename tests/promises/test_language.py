@@ -46,7 +46,7 @@ def test_numpys_and_pytorchs_spellings():
         (IO + "compute: y[u, j] = 1", "'u' is already a tensor"),
         (IO + "compute: y[n, j] = 1\nsizes: {n: 8}", "'n' is already a size"),
         (IO + "compute: y[i, j] = x[i // 0, j]", "division by 0"),
-        (IO + "compute: y[i, j] = x[S * i, j]\nsizes: {S: {typical: 1}}", "not affine"),
+        (IO + "compute: y[i, j] = x[S * i, j]\nsizes: {S: {typical: 2}}", "reads outside x at S=2"),
         (IO + "compute: y[i, j] = x[i, j]\nranges: {i: 4}", "i has extent 4 in `ranges`, but 8 in y"),
         (IO + "compute: y[i, j] = sum(x[i, k])\nranges: {k: 9}", "x[i, k] reads outside x"),
         (IO + "compute: y[i, j] = x[i, j + S]\nsizes: {S: {typical: [0, 1]}}", "reads outside x at S=1"),

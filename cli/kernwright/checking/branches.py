@@ -13,12 +13,11 @@ from kernwright.checking.intervals import Interval
 from kernwright.checking.judging import Expected
 from kernwright.checking.thresholds import stores_of
 from kernwright.ir.dtypes import BOOL
-from kernwright.ir.expr import Argument, Call, Cast, Const, Expr, Position, Read, Reduce, reads, rewrite, walk
-from kernwright.ir.functions import OPERATIONS, OPERATORS, Typing
+from kernwright.ir.expr import Call, Const, Expr, Position, as_text, reads, rewrite, walk
+from kernwright.ir.functions import OPERATIONS, Typing
 from kernwright.ir.kernel import Kernel
 from kernwright.ir.loops import Loop, Node
 
-_SHOWN_LEVELS = 4
 _FREE_LOOKS, _MOST_FREE_LOOKS = 3, 300  # For each branch, and for all: evaluations that are made whatever they cost.
 _SEARCH_EFFORT = 10.0
 _LEAST_EFFORT = 0.05
@@ -82,12 +81,12 @@ def _branches_of(node: Call) -> Iterator[Branch]:
         return Call(BOOL if function == "<=" else node.dtype, function, arguments)
 
     def giving(value: Expr, without: Expr) -> Branch:
-        return Branch(f"{_text(node)} gives {_text(value)}", node, without)
+        return Branch(f"{as_text(node)} gives {as_text(value)}", node, without)
 
     match node.function, node.arguments:
         case function, _ if OPERATIONS[function].typing is Typing.COMPARISON:
-            yield Branch(f"{_text(node)} is true", node, Const(BOOL, 0))
-            yield Branch(f"{_text(node)} is false", node, Const(BOOL, 1))
+            yield Branch(f"{as_text(node)} is true", node, Const(BOOL, 0))
+            yield Branch(f"{as_text(node)} is false", node, Const(BOOL, 1))
         case "min" | "max", (a, b):
             yield from (giving(a, b), giving(b, a))
         case "relu", (x,):
@@ -117,29 +116,3 @@ def _differ(a: Interval, b: Interval) -> bool:
     """Whether, somewhere, no value lies in both."""
     is_one_nan = ((a.low != a.low) != (b.low != b.low)) & ~a.is_unknown & ~b.is_unknown
     return bool(((a.high < b.low) | (b.high < a.low) | is_one_nan).any())
-
-
-def _text(node: Expr, levels: int = _SHOWN_LEVELS, is_operand: bool = False) -> str:
-    """Much as the spec has it."""
-    match node:
-        case Const(_, value):
-            return str(value).removesuffix(".0")
-        case Argument(_, scalar):
-            return scalar.name
-        case Position(_, poly):
-            return str(poly) if poly.name or not is_operand else f"({poly})"
-        case Read():
-            return str(node)
-        case Cast(_, value):
-            return _text(value, levels, is_operand)
-    if not levels:
-        return "..."
-    assert isinstance(node, Call | Reduce)
-    name = node.function if isinstance(node, Call) else node.reducer.name
-    is_operator = name in OPERATORS
-    parts = [_text(each, levels - 1, is_operator) for each in node.operands]
-    if not is_operator:
-        return f"{name}({', '.join(parts)})"
-    symbol = name.removeprefix("rounded ")
-    text = f" {symbol} ".join(parts) if len(parts) > 1 else f"{'-' if symbol == 'neg' else symbol + ' '}{parts[0]}"
-    return f"({text})" if is_operand else text

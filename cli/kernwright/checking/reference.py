@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
+from itertools import product
 from math import prod
 from typing import Any
 
@@ -18,8 +19,8 @@ from kernwright.ir.expr import (
     Cast,
     Const,
     Expr,
+    Indexed,
     MultiplyAdd,
-    Position,
     Read,
     Reduce,
     free_names,
@@ -34,6 +35,7 @@ from kernwright.plan.reductions import is_matrix_product
 from kernwright.ptx.memory import Array
 
 Coordinates = tuple[Array, ...]  # One array for each axis; they broadcast together.
+Indices = Mapping[Any, Array]  # By an index's name, or by a datum.
 Source = Callable[[Coordinates], Interval]
 
 _TERMS_AT_ONCE = 2**19
@@ -49,7 +51,8 @@ def grid(shape: tuple[int, ...]) -> Coordinates:
 
 
 def is_plain_move(kernel: Kernel) -> bool:
-    return bool(kernel.statements) and all(isinstance(statement.value, Read) for statement in kernel.statements)
+    values = [statement.value for statement in kernel.statements]
+    return bool(values) and all(isinstance(value, Read) and not value.data for value in values)
 
 
 class Reference:
@@ -98,10 +101,8 @@ class Reference:
                     value = Interval.exactly(stored(dtype, np.array([number], wide_dtype(dtype))))
                 case Argument(dtype, scalar):
                     value = Interval.exactly(np.array([self._scalars[scalar.name]], wide_dtype(dtype)))
-                case Position(_, poly):
-                    value = Interval.exactly(self._integers(poly, indices))
-                case Read():
-                    value = self._read(node, sources[node.tensor.name], indices)
+                case Indexed():
+                    value = _over_data(node, values, indices, partial(self._indexed, node, sources))
                 case Cast(dtype, Call(_, "/") as quotient) if self._is_hastened and dtype.is_float and dtype.bytes < 4:
                     value = intervals.convert(dtype, intervals.widened(values[quotient], _QUICK_DIVISION_ERROR))
                 case Cast(dtype, operand):
@@ -137,18 +138,25 @@ class Reference:
                 value = intervals.with_first_term(value, own, values[addend], count)
         return value
 
-    def _integers(self, poly: Poly, indices: dict[str, Array]) -> Array:
+    def _indexed(self, node: Indexed, sources: Mapping[str, Source], indices: Indices) -> Interval:
+        if isinstance(node, Read):
+            return self._read(node, sources[node.tensor.name], indices)
+        return Interval.exactly(self._integers(node.polys[0], indices))
+
+    def _integers(self, poly: Poly, indices: Indices) -> Array:
         if poly.name in indices:
             return indices[poly.name]
         return np.atleast_1d(poly.evaluate({**self._sizes, **indices})).astype(np.int64)
 
-    def _read(self, node: Read, source: Source, indices: dict[str, Array]) -> Interval:
+    def _read(self, node: Read, source: Source, indices: Indices) -> Interval:
         at = tuple(self._integers(subscript, indices) for subscript in node.subscripts)
         outside, shape = node.tensor.outside, node.tensor.shape_at(self._sizes)
         if outside is None:
             return source(at)
         if outside == "wrap":
             return source(tuple(map(np.mod, at, shape)))
+        if outside in ("reflect", "symmetric"):
+            return source(tuple(_mirrored(*each, outside == "symmetric") for each in zip(at, shape, strict=True)))
         clamped = tuple(np.clip(values, 0, extent - 1) for values, extent in zip(at, shape, strict=True))
         if outside == "clamp":
             return source(clamped)
@@ -192,6 +200,28 @@ class Reference:
         for (a, b), length in parts(rest, *factors):
             total.add(a, b, length)
         return total.result()
+
+
+def _over_data(
+    node: Indexed, values: Mapping[Expr, Interval], indices: Indices, value_at: Callable[[Indices], Interval]
+) -> Interval:
+    """A datum that a rounding error could put at either of two neighbours is tried at each."""
+    ends = [values[datum.value] for datum in node.data]
+    choices = product(*([low] if low is high or np.array_equal(low, high) else [low, high] for low, high in ends))
+    value, *others = (value_at({**indices, **dict(zip(node.data, each, strict=True))}) for each in choices)
+    for other in others:
+        is_nan_in_one = (value.low != value.low) != (other.low != other.low)
+        value = Interval(np.minimum(value.low, other.low), np.maximum(value.high, other.high))
+        value = value.forgetting(is_nan_in_one, node.dtype)
+    for low, high in ends if others else ():
+        value = value.forgetting((low != high) & (low + 1 != high), node.dtype)
+    return value
+
+
+def _mirrored(at: Array, extent: int, repeats_ends: bool) -> Array:
+    period = max(2 * extent - 2 * (not repeats_ends), 1)
+    phase = at % period
+    return np.where(phase < extent, phase, period - repeats_ends - phase)
 
 
 def _each_end(value: Interval, change: Callable[[Array], Array]) -> Interval:

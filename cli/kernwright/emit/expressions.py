@@ -12,9 +12,9 @@ from kernwright.emit.text import ATOM, PRODUCT, Text
 from kernwright.ir.bounds import limits, magnitude, overflows, reach
 from kernwright.ir.c_names import unused
 from kernwright.ir.dtypes import BF16, BOOL, F16, F32, F64, I64, U64, DType
-from kernwright.ir.expr import Argument, Call, Cast, Const, Expr, MultiplyAdd, Named, Position, Read
+from kernwright.ir.expr import Argument, Call, Cast, Const, Expr, Indexed, MultiplyAdd, Named, Position, Read
 from kernwright.ir.functions import OPERATIONS, Typing
-from kernwright.ir.poly import Bounds, Poly
+from kernwright.ir.poly import Atom, Bounds, Poly
 
 _LONGEST_INLINE = 72
 _UNARY, _LOOSEST = ATOM - 1, 1
@@ -46,7 +46,10 @@ Leaves = Mapping[Expr, str | InVector]
 
 
 class Arithmetic:
-    """Spells the values of one element. `leaves` has the text of every read and reduction, and of any other value."""
+    """Spells the values of one element. `leaves` has the text of every reduction, and of any other value.
+
+    A read that is not among them is gathered on the spot. Its own tests keep it inside its tensor, in any lane.
+    """
 
     def __init__(
         self,
@@ -77,17 +80,37 @@ class Arithmetic:
         is_narrow = all(fits_int(self._bounds[node]) for node in nodes if node.dtype is I64)
         self._integer = "int" if is_narrow else "int64_t"
 
+        data = {each for node in nodes if isinstance(node, Indexed) for each in node.operands}
         lines: list[str] = []
         names: set[str] = set()
         for node in nodes:
             text = self._texts[node] = self._spell(node)
             is_long = len(text.code) > _LONGEST_INLINE and node not in roots
-            is_shared = uses[node] > 1 and isinstance(node, Call | Cast)
+            is_shared = isinstance(node, Read) or ((uses[node] > 1 or node in data) and isinstance(node, Call | Cast))
             if node not in self._leaves and (isinstance(node, Named) or is_shared or is_long):
                 names.add(name := unused(name_of(node), names))
                 lines.append(f"const {self._type(node.dtype)} {name}_value = {text.code};")
                 self._texts[node] = Text(f"{name}_value")
         return lines, [self._texts[value].code for value in roots]
+
+    def place(self, element: Read) -> tuple[str, str]:
+        """Its address, and a test that it is inside its tensor. `values` has had its operands."""
+        scope, tests = self._scope(element), []
+        for subscript, extent in zip(element.subscripts, element.tensor.shape, strict=True):
+            at = self._locate(scope.named(subscript))
+            (low, high), (least, _) = at.bounds(scope.bounds), extent.bounds(scope.bounds)
+            is_remainder = any(at == Poly.of(Atom("%", each.left, extent)) for each in at.atoms()) and least > 0
+            if not (is_remainder or (low >= 0 and high < least)):
+                tests.append(f"{use('is_below')}({scope.text(at)}, {scope.text(extent)})")
+        return scope.pointer(element.tensor, self._locate(scope.named(element.offset))), " & ".join(tests) or "true"
+
+    def _scope(self, node: Indexed) -> Integers:
+        """One that has the node's data: their bounds, and their texts once those are known."""
+        data = {}
+        for datum in node.data:
+            bounds, code = self._wrapped(datum.value), self._texts.get(datum.value, Text("")).within(ATOM)
+            data[datum] = Text(f"int({code})" if fits_int(bounds) and self._integer != "int" else code), bounds
+        return self._integers.with_data(data) if data else self._integers
 
     def bounds(self, value: Expr) -> Bounds:
         """Those of an integer."""
@@ -118,7 +141,8 @@ class Arithmetic:
         if node in self._leaves or any(operand.dtype.is_float for operand in node.operands):
             return limits(node.dtype)
         if isinstance(node, Position):
-            return self._locate(node.value).bounds(self._integers.bounds)
+            scope = self._scope(node)
+            return self._locate(scope.named(node.value)).bounds(scope.bounds)
         return reach(node, [self._wrapped(operand) for operand in node.operands])
 
     def _wrapped(self, node: Expr) -> Bounds:
@@ -137,7 +161,10 @@ class Arithmetic:
             case Argument(_, scalar):
                 return Text(self._integers.member(scalar.name))
             case Position(_, value):
-                return Text(f"{self._integer}({self._integers.text(self._locate(value))})")
+                scope = self._scope(node)
+                return Text(f"{self._integer}({scope.text(self._locate(scope.named(value)))})")
+            case Read():
+                return Text(f"{use('gather')}({', '.join(self.place(node))})")
             case Named(_, value):
                 return self._texts[value]
             case Cast(dtype, value):
@@ -252,6 +279,8 @@ def _may_end_in_product(value: Expr) -> bool:
 def name_of(node: Expr) -> str:
     if isinstance(node, Named):
         return node.name.lstrip("_0123456789") or "temporary"
+    if isinstance(node, Read):
+        return node.tensor.name.lstrip("_0123456789") or "element"
     if isinstance(node, Cast):
         tensor = getattr(node.value, "tensor", None)
         return (tensor.name.lstrip("_0123456789") if tensor else "") or node.dtype.name

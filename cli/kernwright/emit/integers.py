@@ -7,10 +7,13 @@ from typing import NamedTuple
 from kernwright.emit.helpers import use
 from kernwright.emit.text import ATOM, PRODUCT, SUM, Text
 from kernwright.ir.c_names import unused
-from kernwright.ir.poly import Atom, Bounds, Factor, Monomial, Poly, join_signed
+from kernwright.ir.poly import Atom, Bounds, Datum, Factor, Monomial, Poly, join_signed
+from kernwright.ir.tensor import Tensor
+from kernwright.plan.edges import sides
 from kernwright.plan.transfer import Access
 
 INT_MAX = 2**31 - 1
+_INT64_MAX = 2**63 - 1
 
 
 class Integer(NamedTuple):
@@ -36,6 +39,7 @@ class Integers:
         self.bounds = dict(sizes)
         self.divisors: dict[Poly, str] = {}
         self._vectors: dict[str | None, int] = {}
+        self._data: dict[Datum, str] = {}
 
     def define(self, name: str, text: Text, bounds: Bounds) -> None:
         self._symbols[name] = Integer(text, not fits_int(bounds))
@@ -50,6 +54,18 @@ class Integers:
         self.define(name, Text(text), (value, value))
         self._sizes |= {name}
         self._constants |= {name}
+
+    def with_data(self, data: Mapping[Datum, tuple[Text, Bounds]]) -> "Integers":
+        """A scope in which `named` values can be spelt. The bounds must hold for lanes past a tile's edge too."""
+        inner = self.nested()
+        inner._vectors, inner._data = self._vectors, {datum: f"@datum{n}" for n, datum in enumerate(data)}
+        for datum, name in inner._data.items():
+            inner.define(name, *data[datum])
+        return inner
+
+    def named(self, value: Poly) -> Poly:
+        """With a name in place of each datum."""
+        return value.map_data(lambda datum: Poly.of(self._data[datum]))
 
     def in_vectors(self, name: str, start: str, vec_size: int) -> "Integers":
         """A scope in which `name` is element `e` of a vector, whose `start` is a multiple of its length.
@@ -75,10 +91,18 @@ class Integers:
         return self.integer(value).text.code
 
     def address(self, access: Access) -> str:
-        return f"&{self.member(access.element.tensor.name)}[{self.text(access.offset)}]"
+        return self.pointer(access.element.tensor, self.named(access.offset))
+
+    def pointer(self, tensor: Tensor, offset: Poly) -> str:
+        scope = self
+        if self._data and self.reach(offset) > _INT64_MAX:  # Where it is outside, and so unused, it may wrap round.
+            scope = self.nested()
+            for name in (term[0] for term, _ in offset.terms if term and term[0] in self._data.values()):
+                scope._symbols[str(name)] = Integer(Text(f"uint64_t({self._symbols[str(name)].text.code})"), True)
+        return f"&{self.member(tensor.name)}[{scope.text(offset)}]"
 
     def mask(self, access: Access) -> str:
-        return " && ".join(f"{self.text(margin)} >= 0" for margin in access.mask)
+        return " && ".join(" >= ".join(self.text(self.named(side)) for side in sides(each)) for each in access.mask)
 
     def reach(self, value: Poly) -> int:
         """How large any partial sum of the value's terms can be."""
@@ -113,6 +137,7 @@ class Integers:
         return Integer(Text(" * ".join(parts), PRODUCT), any(factor.is_wide for factor in factors))
 
     def _factor(self, factor: Factor) -> Integer:
+        assert not isinstance(factor, Datum), "see `named`"
         return self._symbols[factor] if isinstance(factor, str) else self._atom(factor)
 
     def _atom(self, atom: Atom) -> Integer:

@@ -7,7 +7,7 @@ from math import prod
 from kernwright.emit.dispatch_code import DispatchCode
 from kernwright.emit.helpers import use
 from kernwright.emit.integers import Integers, fits_int
-from kernwright.ir.poly import ZERO, Factor, Poly
+from kernwright.ir.poly import ZERO, Atom, Factor, Poly
 from kernwright.ir.requirements import requirements
 from kernwright.ir.tensor import VECTOR_BYTES, Tensor
 from kernwright.plan.steps import Plan
@@ -68,8 +68,8 @@ class RefusalCode:
         """A double that no part of the value's arithmetic can exceed."""
 
         def factor(each: Factor) -> str:
-            if isinstance(each, str):
-                return f"double({self._integers.member(each)})"
+            if not isinstance(each, Atom):
+                return f"double({self._integers.member(str(each))})"
             left, right = self._magnitude(each.left), self._magnitude(each.right)
             return f"({left}) * ({right})" if each.operator == "*" else f"({left} + {right})"
 

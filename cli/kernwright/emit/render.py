@@ -7,6 +7,7 @@ import jinja2
 
 from kernwright.emit import helpers, skeletons
 from kernwright.emit.cuda_templates import CudaTemplates
+from kernwright.emit.indirect import indices_of
 from kernwright.emit.kernel_code import KernelCode, kernel_code_for
 from kernwright.emit.layout import as_comment, laid_out
 from kernwright.emit.template_cache import TemplateCache
@@ -38,7 +39,7 @@ def _environment() -> jinja2.Environment:
         bytecode_cache=TemplateCache(),
     )
     environment.filters.update(comment=as_comment, printable=printable)
-    environment.globals.update(use=helpers.use, define=helpers.define)
+    environment.globals.update(use=helpers.use, define=helpers.define, indices_of=indices_of)
     return environment
 
 

@@ -173,10 +173,10 @@ class _Fusion:
                 # One that is cut up, as an image is into patches, is better made in the order that the product wants.
                 is_cut_up = any(len(each.names - self._kernel.size_bounds.keys()) > 1 for each in factor.subscripts)
                 is_made_here = is_cut_up and not reductions(statement.value) and is_read_once(factor, own, self._kernel)
-                if not (isinstance(statement.value, Read) or is_made_here):
+                if not ((isinstance(statement.value, Read) and not statement.value.data) or is_made_here):
                     self._must_keep(factor.tensor.name, reason)
             inlined = self._inline(cast(U8, factor) if factor.dtype is BOOL else factor, own, place)
-            if not isinstance(inlined, Read):
+            if not isinstance(inlined, Read) or inlined.data:
                 if (inlined, own) not in self._operands:
                     element = read(temporary("", inlined.dtype, tuple(axis.extent for axis in own)), bare(own))
                     name = factor.tensor.name if isinstance(factor, Read) and factor.tensor.is_temporary else "operand"

@@ -13,6 +13,8 @@ _FEW_TERMS = 4
 
 def is_read_once(node: Read, axes: tuple[Axis, ...], kernel: Kernel) -> bool:
     """Whether inlining this read computes no element twice, as with two halves of a gated layer."""
+    if node.data:
+        return False
     if sorted(map(str, node.subscripts)) == sorted(axis.name for axis in axes):
         return True
     sizes, count = kernel.typical_sizes[-1], 0

@@ -7,12 +7,14 @@ shared, and lets nodes be compared and hashed in constant time.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
 
 from kernwright.ir.dtypes import I64, DType
-from kernwright.ir.poly import Poly
+from kernwright.ir.functions import OPERATORS
+from kernwright.ir.poly import DATA, Datum, Poly
 from kernwright.ir.reducers import Reducer
 from kernwright.ir.tensor import Scalar, Tensor
 
@@ -41,16 +43,19 @@ class _Interned(type):
 
 def _summarise(node: Expr) -> None:
     """Works out once what planners ask again and again, which by walking would take them quadratic time."""
-    own = node.subscripts if isinstance(node, Read) else (node.value,) if isinstance(node, Position) else ()
-    names = frozenset().union(*(poly.names for poly in own), *map(free_names, node.operands))
-    vars(node).update(_names=names, _inner_reductions=reductions(*node.operands))
+    own = node.polys if isinstance(node, Indexed) else ()
+    names = frozenset().union(*(poly.names for poly in own), *map(free_names, node.operands)) - {DATA}
+    vars(node).update(names=names, _inner_reductions=reductions(*node.operands))
 
 
 @dataclass(frozen=True, eq=False)
 class Expr(metaclass=_Interned):
     dtype: DType
-    _names: frozenset[str] = field(init=False, repr=False)
+    names: frozenset[str] = field(init=False, repr=False)
     _inner_reductions: list[Reduce] = field(init=False, repr=False)
+
+    def __str__(self) -> str:
+        return as_text(self)
 
     @property
     def operands(self) -> tuple[Expr, ...]:
@@ -63,6 +68,9 @@ class Expr(metaclass=_Interned):
 
     def with_operands(self, operands: tuple[Expr, ...]) -> Expr:
         return self
+
+    def reindexed(self, change: Callable[[Poly], Poly]) -> Expr:
+        return reindex(self, change)
 
     def with_dtype(self, dtype: DType) -> Expr:
         rest: tuple[str, ...] = self.__match_args__[1:]
@@ -80,19 +88,64 @@ class Argument(Expr):
 
 
 @dataclass(frozen=True, eq=False)
-class Position(Expr):
+class Indexed(Expr):
+    """A node that holds polynomials. Its operands are the values of their data."""
+
+    @property
+    def polys(self) -> tuple[Poly, ...]:
+        raise NotImplementedError
+
+    def with_polys(self, change: Callable[[Poly], Poly]) -> Expr:
+        raise NotImplementedError
+
+    @cached_property
+    def data(self) -> tuple[Datum, ...]:
+        return tuple(dict.fromkeys(datum for poly in self.polys for datum in poly.data))
+
+    @cached_property
+    def own_names(self) -> frozenset[str]:
+        """Those outside its data."""
+        return frozenset().union(*(poly.map_data(lambda datum: Poly.of(DATA)).names for poly in self.polys))
+
+    @cached_property
+    def operands(self) -> tuple[Expr, ...]:
+        return tuple(datum.value for datum in self.data)
+
+    def with_operands(self, operands: tuple[Expr, ...]) -> Expr:
+        new = {old: Poly.of(replace(old, value=value)) for old, value in zip(self.data, operands, strict=True)}
+        return self.with_polys(lambda poly: poly.map_data(new.__getitem__)) if new else self
+
+
+@dataclass(frozen=True, eq=False)
+class Position(Indexed):
     """Indices and sizes used as a number."""
 
     value: Poly
 
+    @property
+    def polys(self) -> tuple[Poly, ...]:
+        return (self.value,)
+
+    def with_polys(self, change: Callable[[Poly], Poly]) -> Expr:
+        return position(change(self.value))
+
 
 @dataclass(frozen=True, eq=False)
-class Read(Expr):
+class Read(Indexed):
+    """An element of a tensor, on either side of a statement. It is gathered, or scattered to, if it has `data`."""
+
     tensor: Tensor
     subscripts: tuple[Poly, ...]
 
     def __str__(self) -> str:
         return f"{self.tensor.name}[{', '.join(map(str, self.subscripts))}]"
+
+    @property
+    def polys(self) -> tuple[Poly, ...]:
+        return self.subscripts
+
+    def with_polys(self, change: Callable[[Poly], Poly]) -> Read:
+        return read(self.tensor, map(change, self.subscripts))
 
     @property
     def offset(self) -> Poly:
@@ -178,6 +231,9 @@ def read(tensor: Tensor, subscripts: Iterable[Poly]) -> Read:
 
 
 def position(value: Poly) -> Expr:
+    if value.data and value == Poly.of(value.data[0]):
+        whole: Expr = value.data[0].value
+        return whole
     return Position(I64, value) if value.constant is None else Const(I64, value.constant)
 
 
@@ -206,7 +262,11 @@ def bare(axes: Iterable[Axis]) -> tuple[Poly, ...]:
     return tuple(Poly.of(axis.name) for axis in axes)
 
 
-def walk(*roots: Expr, into_reductions: bool = True) -> Iterator[Expr]:
+def _is_entered(node: Expr, into_reductions: bool, into_data: bool) -> bool:
+    return (into_reductions or not isinstance(node, Reduce)) and (into_data or not isinstance(node, Indexed))
+
+
+def walk(*roots: Expr, into_reductions: bool = True, into_data: bool = True) -> Iterator[Expr]:
     """Every node once, operands before their users."""
     seen: set[Expr] = set()
     stack = [(root, False) for root in reversed(roots)]
@@ -217,12 +277,17 @@ def walk(*roots: Expr, into_reductions: bool = True) -> Iterator[Expr]:
         elif node not in seen:
             seen.add(node)
             stack.append((node, True))
-            if into_reductions or not isinstance(node, Reduce):
+            if _is_entered(node, into_reductions, into_data):
                 stack.extend((operand, False) for operand in reversed(node.operands))
 
 
 def reads(*roots: Expr, into_reductions: bool = True) -> list[Read]:
     return [node for node in walk(*roots, into_reductions=into_reductions) if isinstance(node, Read)]
+
+
+def gathers(*roots: Expr) -> list[Read]:
+    """The reads whose subscripts hold data."""
+    return [node for node in reads(*roots) if node.data]
 
 
 def reductions(*roots: Expr) -> list[Reduce]:
@@ -231,11 +296,11 @@ def reductions(*roots: Expr) -> list[Reduce]:
     return [node for node in dict.fromkeys(found) if isinstance(node, Reduce)]
 
 
-def rewrite(root: Expr, change: Callable[[Expr], Expr], into_reductions: bool = True) -> Expr:
+def rewrite(root: Expr, change: Callable[[Expr], Expr], into_reductions: bool = True, into_data: bool = True) -> Expr:
     """Rebuilds `root` from its leaves up, passing each node through `change`."""
     rebuilt: dict[Expr, Expr] = {}
-    for node in walk(root, into_reductions=into_reductions):
-        if into_reductions or not isinstance(node, Reduce):
+    for node in walk(root, into_reductions=into_reductions, into_data=into_data):
+        if _is_entered(node, into_reductions, into_data):
             operands = tuple(map(rebuilt.__getitem__, node.operands))
             rebuilt[node] = change(node if operands == node.operands else node.with_operands(operands))
         else:
@@ -244,16 +309,36 @@ def rewrite(root: Expr, change: Callable[[Expr], Expr], into_reductions: bool = 
 
 
 def reindex(root: Expr, change: Callable[[Poly], Poly]) -> Expr:
-    """Passes every subscript, and every index used as a number, through `change`."""
-
-    def changed(node: Expr) -> Expr:
-        if isinstance(node, Read):
-            return read(node.tensor, map(change, node.subscripts))
-        return position(change(node.value)) if isinstance(node, Position) else node
-
-    return rewrite(root, changed)
+    """Passes every subscript, and every index used as a number, through `change`, which sees to the data in them."""
+    return rewrite(root, lambda node: node.with_polys(change) if isinstance(node, Indexed) else node, into_data=False)
 
 
 def free_names(root: Expr) -> frozenset[str]:
     """The indices and launch-time sizes in the subscripts and numbers of `root`."""
-    return root._names
+    return root.names
+
+
+def as_text(node: Expr, levels: int = 4, is_operand: bool = False) -> str:
+    """Much as a spec would write it, to so many levels."""
+    match node:
+        case Const(_, value):
+            return str(value).removesuffix(".0")
+        case Argument(_, scalar):
+            return scalar.name
+        case Position(_, poly):
+            return str(poly) if poly.name or not is_operand else f"({poly})"
+        case Read():
+            return str(node)
+        case Cast(_, value) | Named(_, value):
+            return as_text(value, levels, is_operand)
+    if not levels:
+        return "..."
+    assert isinstance(node, Call | Reduce)
+    name = node.function if isinstance(node, Call) else node.reducer.name
+    is_operator = name in OPERATORS
+    parts = [as_text(each, levels - 1, is_operator) for each in node.operands]
+    if not is_operator:
+        return f"{name}({', '.join(parts)})"
+    symbol = name.removeprefix("rounded ")
+    text = f" {symbol} ".join(parts) if len(parts) > 1 else f"{'-' if symbol == 'neg' else symbol + ' '}{parts[0]}"
+    return f"({text})" if is_operand else text

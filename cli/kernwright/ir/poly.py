@@ -3,6 +3,12 @@
 A `Poly` is a polynomial in canonical form, so equal spellings of an extent compare equal and an
 index's stride can be read off an offset. What is not polynomial (`//`, `%`, `min`, `max`) is an
 `Atom`, a factor like any name.
+
+Whatever else a subscript computes, and above all what it reads, as in `table[ids[t], d]`, is a `Datum`: a factor that
+wraps an integer expression. So that offset is `4096 * Datum(ids[t]) + d`, whose stride along `d` and alignment show as
+in any other, and whose stride along `t` is None. A datum's `names` are its expression's and `DATA`, so it never passes
+for something that the launcher knows. `substitute` reaches into it; `evaluate` needs its value, under the datum as key.
+The expression is an operand of the `Read` or `Position` that holds it, so `walk` and `rewrite` reach it too.
 """
 
 from __future__ import annotations
@@ -17,9 +23,12 @@ from typing import Any, Literal, TypeAlias
 Bounds: TypeAlias = tuple[int, int]  # Both ends included.
 Operator: TypeAlias = Literal["//", "%", "min", "max", "*"]
 
+DATA = "@data"
+
 # A product of sums that would be larger stays unexpanded, as a "*" atom.
 _MOST_TERMS = 64
 _MOST_WEIGHT = 200
+_MOST_CHARACTERS = 200  # Of a datum's text, which would double with each level of `x[a, a]`.
 
 _remembered = lru_cache(4096)  # A search works out the same few sums and products again and again.
 
@@ -61,7 +70,29 @@ class Atom:
         return min(corners), max(corners)
 
 
-Factor: TypeAlias = str | Atom
+@dataclass(frozen=True)
+class Datum:
+    """An i64 expression, and its least and greatest values in terms of sizes, wherever its indices are in range."""
+
+    value: Any  # An `Expr`, which this module cannot import.
+    low: Poly
+    high: Poly
+
+    def __str__(self) -> str:
+        return self._text
+
+    @cached_property
+    def _text(self) -> str:
+        return str(self.value)[:_MOST_CHARACTERS]
+
+    def bounds(self, ranges: Mapping[str, Bounds]) -> Bounds:
+        return self.low.bounds(ranges)[0], self.high.bounds(ranges)[1]
+
+    def reindexed(self, change: Callable[[Poly], Poly]) -> Datum:
+        return Datum(self.value.reindexed(change), change(self.low), change(self.high))
+
+
+Factor: TypeAlias = str | Atom | Datum
 Monomial: TypeAlias = tuple[Factor, ...]
 
 
@@ -141,7 +172,7 @@ class Poly:
     def weight(self) -> int:
         """The factors that it has when written out, those inside atoms included."""
         factors = (factor for monomial, _ in self.terms for factor in monomial)
-        return sum(1 if isinstance(each, str) else 1 + each.left.weight + each.right.weight for each in factors)
+        return sum(1 + each.left.weight + each.right.weight if isinstance(each, Atom) else 1 for each in factors)
 
     @property
     def constant(self) -> int | None:
@@ -172,17 +203,36 @@ class Poly:
                     yield from factor.right.atoms()
                     yield factor
 
-    def evaluate(self, values: Mapping[str, Any]) -> Any:
+    @cached_property
+    def data(self) -> tuple[Datum, ...]:
+        """Every datum once, those in atoms too, but not those within another."""
+        parts = (
+            (self, *(side for atom in self.atoms() for side in (atom.left, atom.right))) if DATA in self.names else ()
+        )
+        factors = (factor for part in parts for monomial, _ in part.terms for factor in monomial)
+        return tuple(dict.fromkeys(factor for factor in factors if isinstance(factor, Datum)))
+
+    def map_data(self, value: Callable[[Datum], Poly]) -> Poly:
+        """With another value in place of each of `data`."""
+
+        def inside(factor: Factor) -> Poly:
+            if isinstance(factor, Atom) and DATA in _names(factor):
+                return apply(factor.operator, factor.left.map_data(value), factor.right.map_data(value))
+            return value(factor) if isinstance(factor, Datum) else Poly.of(factor)
+
+        return self.map_factors(inside) if self.data else self
+
+    def evaluate(self, values: Mapping[Any, Any]) -> Any:
         """The value at the given integers, or arrays of them."""
 
         def value(factor: Factor) -> Any:
-            if isinstance(factor, str):
+            if not isinstance(factor, Atom):
                 return values[factor]
             return _EVALUATE[factor.operator](factor.left.evaluate(values), factor.right.evaluate(values))
 
         return sum(prod(map(value, monomial), start=coefficient) for monomial, coefficient in self.terms)
 
-    def substitute(self, values: Mapping[str, Poly]) -> Poly:
+    def substitute(self, values: Mapping[str, Poly], into_data: bool = True) -> Poly:
         if all(name not in values or values[name].name == name for name in self.names):
             return self
 
@@ -191,7 +241,9 @@ class Poly:
                 return values.get(factor, Poly.of(factor))
             if _names(factor).isdisjoint(values):
                 return Poly.of(factor)
-            return apply(factor.operator, factor.left.substitute(values), factor.right.substitute(values))
+            if isinstance(factor, Datum):
+                return Poly.of(factor.reindexed(lambda each: each.substitute(values)) if into_data else factor)
+            return apply(factor.operator, *(each.substitute(values, into_data) for each in (factor.left, factor.right)))
 
         return self.map_factors(value)
 
@@ -230,6 +282,8 @@ class Poly:
         def known(factor: Factor) -> int:
             if isinstance(factor, str):
                 return multiples.get(factor, 1)
+            if isinstance(factor, Datum):
+                return 1
             left, right = factor.left.divisor(multiples), factor.right.constant
             return left // right if factor.operator == "//" and right and left % right == 0 else 1
 
@@ -259,6 +313,8 @@ ZERO, ONE = Poly.of(0), Poly.of(1)
 
 
 def _names(factor: Factor) -> frozenset[str]:
+    if isinstance(factor, Datum):
+        return frozenset([DATA, *factor.value.names])
     return frozenset([factor]) if isinstance(factor, str) else factor.left.names | factor.right.names
 
 

@@ -9,7 +9,7 @@ from functools import cached_property
 import islpy as isl
 
 from kernwright.ir.c_names import unused
-from kernwright.ir.poly import Factor, Poly, join_signed, total
+from kernwright.ir.poly import Atom, Factor, Poly, join_signed, total
 from kernwright.ir.tensor import Size
 
 PARAMETER, INPUT, SET, DIVISION = isl.dim_type.param, isl.dim_type.in_, isl.dim_type.set, isl.dim_type.div
@@ -50,7 +50,7 @@ class Names:
         return join_signed((c < 0, term(monomial, abs(c))) for monomial, c in value.terms)
 
     def _factor(self, factor: Factor) -> str:
-        if isinstance(factor, str) or not (factor.operator in ("min", "max") or factor.right.constant):
+        if not isinstance(factor, Atom) or not (factor.operator in ("min", "max") or factor.right.constant):
             return self.spell(Poly.of(factor))
         left, right = self.text(factor.left), self.text(factor.right)
         forms = {"//": "floor(({}) / {})", "%": "(({}) mod {})", "min": "min({}, {})", "max": "max({}, {})"}

@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping
 from functools import partial, reduce
 from math import lcm
 
-from kernwright.ir.poly import ZERO, Atom, Bounds, Factor, Poly, apply, ceil_div, product, total
+from kernwright.ir.poly import DATA, ZERO, Atom, Bounds, Datum, Factor, Poly, apply, ceil_div, product, total
 
 _DIVIDING = ("//", "%")
 _MOST_REMAINDERS = 256
@@ -18,6 +18,7 @@ class Ranges:
     def __init__(self, extents: Mapping[str, Poly], sizes: Mapping[str, Bounds]) -> None:
         self._extents = extents
         self._sizes = sizes
+        self._moving = {*extents, DATA}
 
     def ends(self, subscript: Poly) -> tuple[Poly, Poly]:
         """A lowest and a highest value in terms of sizes, exact for affine subscripts."""
@@ -25,15 +26,15 @@ class Ranges:
         if any(atom.operator == "%" for atom in subscript.atoms()):
             # Term by term, `i - i % 4` seems to fall below zero; as `4 * (i // 4)` it does not.
             other_low, other_high = self._ends(subscript.map_factors(_without_remainder))
-            low, high = self._extreme("max", low, other_low), self._extreme("min", high, other_high)
+            low, high = self.extreme("max", low, other_low), self.extreme("min", high, other_high)
         if (exact := self._ends_by_remainder(subscript)) and exact != (low, high):
-            low, high = self._extreme("max", low, exact[0]), self._extreme("min", high, exact[1])
+            low, high = self.extreme("max", low, exact[0]), self.extreme("min", high, exact[1])
         return low, high
 
     def _ends_by_remainder(self, subscript: Poly) -> tuple[Poly, Poly] | None:
         """For an index that is in several terms, as in `i + 1 - 2 * (i % 2)`: over each of its remainders apart."""
         atoms = [each for each in subscript.atoms() if each.operator in _DIVIDING]
-        if len(subscript.terms) < 2 or not atoms:
+        if len(subscript.terms) < 2 or not atoms or subscript.data:
             return None
         uses = Counter(name for term in subscript.terms for name in sorted(Poly((term,)).names & self._extents.keys()))
         if not (name := next((name for name, count in uses.items() if count > 1), None)):
@@ -46,7 +47,7 @@ class Ranges:
             own = Ranges({**self._extents, name: ceil_div(extent - rest, period)}, self._sizes)
             found.append(own._ends(subscript.substitute({name: Poly.of(name) * period + rest})))
         lows, highs = zip(*found, strict=True)
-        return reduce(partial(self._extreme, "min"), lows), reduce(partial(self._extreme, "max"), highs)
+        return reduce(partial(self.extreme, "min"), lows), reduce(partial(self.extreme, "max"), highs)
 
     def never_negative(self, value: Poly) -> bool:
         return self.ends(value)[0].bounds(self._sizes)[0] >= 0
@@ -61,14 +62,16 @@ class Ranges:
         def simpler(factor: Factor) -> Poly:
             if isinstance(factor, str):
                 return Poly.of(factor)
+            if isinstance(factor, Datum):
+                return Poly.of(factor.reindexed(self.simplify))
             left, right = self.simplify(factor.left), self.simplify(factor.right)
             if factor.operator in _DIVIDING and self.stays_below(left, right):
                 return left if factor.operator == "%" else ZERO
             return apply(factor.operator, left, right)
 
-        return value.map_factors(simpler) if any(value.atoms()) else value
+        return value.map_factors(simpler) if value.data or any(value.atoms()) else value
 
-    def _extreme(self, which: str, a: Poly, b: Poly) -> Poly:
+    def extreme(self, which: str, a: Poly, b: Poly) -> Poly:
         low, high = (a - b).bounds(self._sizes)
         if low >= 0 or high <= 0:
             return a if (low >= 0) == (which == "max") else b
@@ -85,15 +88,20 @@ class Ranges:
 
     def _factor_ends(self, factor: Factor) -> tuple[Poly, Poly]:
         whole = Poly.of(factor)
-        if whole.names.isdisjoint(self._extents):
+        if whole.names.isdisjoint(self._moving):
             return whole, whole
+        if isinstance(factor, Datum):
+            return factor.low, factor.high
         if isinstance(factor, str):
             return ZERO, self._extents[factor] - 1
         low, high = self._ends(factor.left)
+        if factor.operator in ("min", "max"):
+            least, most = self._ends(factor.right)
+            return self.extreme(factor.operator, low, least), self.extreme(factor.operator, high, most)
         if factor.operator != "%":
             return apply(factor.operator, low, factor.right), apply(factor.operator, high, factor.right)
         last = factor.right - 1
-        return ZERO, self._extreme("min", high, last) if low.bounds(self._sizes)[0] >= 0 else last
+        return ZERO, self.extreme("min", high, last) if low.bounds(self._sizes)[0] >= 0 else last
 
 
 def _without_remainder(factor: Factor) -> Poly:
@@ -103,6 +111,8 @@ def _without_remainder(factor: Factor) -> Poly:
 
 
 def is_affine(value: Poly, indices: Collection[str]) -> bool:
+    if value.data:
+        return False
     for monomial, _ in value.terms:
         if all(Poly.of(factor).names.isdisjoint(indices) for factor in monomial):
             continue

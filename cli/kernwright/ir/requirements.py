@@ -6,7 +6,7 @@ from kernwright.ir.expr import Axis, Expr, reads, reductions
 from kernwright.ir.kernel import Kernel, Requirement, Statement
 from kernwright.ir.poly import ONE, ZERO, Poly
 from kernwright.ir.ranges import Ranges
-from kernwright.ir.tensor import MOST_TENSOR_BYTES, Sizes
+from kernwright.ir.tensor import MOST_TENSOR_BYTES, Sizes, Tensor
 from kernwright.place import Place
 
 
@@ -65,11 +65,20 @@ def _reads_inside(kernel: Kernel, statement: Statement, axes: tuple[Axis, ...], 
             if tensor.outside is None:
                 low, high = ranges.ends(subscript)
                 fix = f"narrow the indices with `ranges`, or give {tensor.name} an `outside`"
+                if subscript.data:
+                    breach, fix = f"{node} may read outside {tensor.name}", _fix_for_data(tensor, subscript, extent)
                 yield Requirement(Poly.of(0), low, breach, fix, statement.place, extents)
                 yield Requirement(high, extent - 1, breach, fix, statement.place, extents)
             elif isinstance(tensor.outside, str):
                 fix = f"an empty tensor has nothing to {tensor.outside} to: give `outside` a number"
                 yield Requirement(Poly.of(1), extent, breach, fix, statement.place, extents)
+
+
+def _fix_for_data(tensor: Tensor, subscript: Poly, extent: Poly) -> str:
+    clamp = f"write the subscript as `clamp({subscript}, 0, {extent - 1})`"
+    if tensor.is_temporary:
+        return clamp
+    return f'say what a read outside gives, as `{tensor.name}: {{type: "{tensor}", outside: 0}}`; or {clamp}'
 
 
 def overlaps_itself(shape: Sequence[int], strides: Sequence[int]) -> bool:

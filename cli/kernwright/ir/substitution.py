@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from kernwright.ir.expr import Expr, Position, Read, Reduce, position, read, rewrite
+from kernwright.ir.expr import Expr, Indexed, Read, Reduce, rewrite
 from kernwright.ir.poly import Poly
 
 
@@ -13,7 +13,7 @@ def replaced(value: Expr, nodes: Mapping[Any, Expr]) -> Expr:
 
 
 def substituted_element(element: Read, values: Mapping[str, Poly]) -> Read:
-    return read(element.tensor, (subscript.substitute(values) for subscript in element.subscripts))
+    return element.with_polys(lambda subscript: subscript.substitute(values))
 
 
 def substituted(value: Expr, values: Mapping[str, Poly]) -> Expr:
@@ -23,8 +23,8 @@ def substituted(value: Expr, values: Mapping[str, Poly]) -> Expr:
         if isinstance(node, Reduce):
             free = {name: each for name, each in values.items() if name not in dict(node.axes)}
             return node.with_operands((substituted(node.value, free),))
-        if isinstance(node, Read):
-            return substituted_element(node, values)
-        return position(node.value.substitute(values)) if isinstance(node, Position) else node
+        if isinstance(node, Indexed):  # Its data are operands, and so already done.
+            return node.with_polys(lambda each: each.substitute(values, into_data=False))
+        return node
 
     return rewrite(value, change, into_reductions=False)

@@ -12,7 +12,8 @@ from kernwright.ir.poly import ONE, Poly, total
 MOST_TENSOR_BYTES = 2**40
 VECTOR_BYTES = 16  # The widest access, and the default alignment of a pointer.
 
-Outside: TypeAlias = int | float | Literal["clamp", "wrap"] | None
+EdgeMode: TypeAlias = Literal["clamp", "wrap", "reflect", "symmetric"]  # Each brings a subscript back inside.
+Outside: TypeAlias = int | float | EdgeMode | None
 Sizes: TypeAlias = Mapping[str, int]  # A value for each launch-time size.
 
 

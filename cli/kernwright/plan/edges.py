@@ -2,9 +2,9 @@
 
 from functools import reduce
 
-from kernwright.ir.dtypes import BOOL, F32, F64, I64
+from kernwright.ir.dtypes import BOOL, F32, F64
 from kernwright.ir.expr import Call, Const, Expr, Read, cast, position, read, rewrite
-from kernwright.ir.poly import ZERO, Atom, Poly, apply
+from kernwright.ir.poly import ONE, ZERO, Atom, Poly, apply
 from kernwright.ir.ranges import Ranges
 from kernwright.ir.tensor import Tensor
 
@@ -22,15 +22,23 @@ def with_edges(node: Read, ranges: Ranges) -> Expr:
     """Spells out `outside`. What is left of it is that a read outside its `mask` gives zero bits."""
     outside = node.tensor.outside
     if isinstance(outside, str):
-        bring_inside = _wrapped if outside == "wrap" else _clamped
         pairs = zip(node.subscripts, node.tensor.shape, strict=True)
-        return read(node.tensor, [bring_inside(subscript, extent, ranges) for subscript, extent in pairs])
+        return read(node.tensor, [_brought_inside(subscript, extent, outside, ranges) for subscript, extent in pairs])
     margins, number = mask(node, ranges), fill(node.tensor)
     if not margins or not number:
         return node
-    tests: list[Expr] = [Call(BOOL, ">=", (position(margin), Const(I64, 0))) for margin in margins]
-    is_inside = reduce(lambda a, b: Call(BOOL, "and", (a, b)), tests)
+    is_inside = reduce(lambda a, b: Call(BOOL, "and", (a, b)), map(_is_not_negative, margins))
     return Call(node.dtype, "where", (is_inside, node, number))
+
+
+def sides(margin: Poly) -> tuple[Poly, Poly]:
+    """(a, b) with margin = a - b. A datum may be any i64, so it is compared with the rest, and never taken from it."""
+    taken = Poly.from_terms((term, -scale) for term, scale in margin.terms if scale < 0 and Poly(((term, 1),)).data)
+    return margin + taken, taken
+
+
+def _is_not_negative(margin: Poly) -> Expr:
+    return Call(BOOL, ">=", tuple(map(position, sides(margin))))
 
 
 def fill(tensor: Tensor) -> Expr | None:
@@ -46,10 +54,10 @@ def without_edges(value: Expr) -> Expr:
 
     def plain(node: Expr) -> Expr:
         match node:
-            case Read(_, tensor, subscripts) if isinstance(tensor.outside, str):
+            case Read(_, tensor, subscripts) if isinstance(tensor.outside, str) and not node.data:
                 pairs = zip(subscripts, tensor.shape, strict=True)
                 return read(tensor, (_unmoved(subscript, extent, tensor.outside) for subscript, extent in pairs))
-            case Call(_, "where", (test, Read() as inner, number)) if number is fill(inner.tensor):
+            case Call(_, "where", (test, Read() as inner, number)) if number is fill(inner.tensor) and not inner.data:
                 pairs = zip(inner.subscripts, inner.tensor.shape, strict=True)
                 margins = {margin for subscript, extent in pairs for margin in (subscript, extent - 1 - subscript)}
                 return inner if _tests_only(test, margins) else node
@@ -68,6 +76,9 @@ def _tests_only(test: Expr, margins: set[Poly]) -> bool:
 
 
 def _unmoved(subscript: Poly, extent: Poly, outside: str) -> Poly:
+    if outside in ("reflect", "symmetric"):
+        dividends = (atom.left for atom in subscript.atoms() if atom.operator == "%")
+        return next((each for each in dividends if _mirrored(each, extent, outside) == subscript), subscript)
     for operator, bound in [("%", extent)] if outside == "wrap" else [("max", ZERO), ("min", extent - 1)]:
         match subscript.terms:
             case (((Atom() as atom,), 1),) if (atom.operator, atom.right) == (operator, bound):
@@ -75,8 +86,19 @@ def _unmoved(subscript: Poly, extent: Poly, outside: str) -> Poly:
     return subscript
 
 
-def _wrapped(subscript: Poly, extent: Poly, ranges: Ranges) -> Poly:
-    return subscript if ranges.stays_below(subscript, extent) else subscript % extent
+def _brought_inside(subscript: Poly, extent: Poly, outside: str, ranges: Ranges) -> Poly:
+    if outside == "clamp":
+        return _clamped(subscript, extent, ranges)
+    if ranges.stays_below(subscript, extent):
+        return subscript
+    return subscript % extent if outside == "wrap" else _mirrored(subscript, extent, outside)
+
+
+def _mirrored(subscript: Poly, extent: Poly, outside: str) -> Poly:
+    """A period runs along the axis and back. With `symmetric` it has each end twice."""
+    period = extent * 2 if outside == "symmetric" else apply("max", extent * 2 - 2, ONE)
+    phase = subscript % period
+    return apply("min", phase, period - phase - int(outside == "symmetric"))
 
 
 def _clamped(subscript: Poly, extent: Poly, ranges: Ranges) -> Poly:

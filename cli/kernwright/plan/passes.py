@@ -52,7 +52,7 @@ class Passes:
 
     def varies_by_term(self, value: Expr) -> bool:
         leaves = (node for node in walk(value, into_reductions=False) if isinstance(node, Read | Position))
-        return any(free_axes(node, self.terms) for node in leaves)
+        return any(axis.name in node.own_names for node in leaves for axis in self.terms)
 
     def lies_along_terms(self, sizes: Sizes, node: Reduce | None = None) -> bool:
         """Whether neighbours in the largest operand are terms of one result, and not one term of several."""

@@ -10,7 +10,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from kernwright.ir.expr import Axis
-from kernwright.ir.poly import ONE, ZERO, Poly, apply, ceil_div, product
+from kernwright.ir.poly import DATA, ONE, ZERO, Poly, apply, ceil_div, product
 from kernwright.ir.tensor import Sizes
 
 BLOCK = "@block"  # Names of our own start with a character that a user's cannot.
@@ -76,7 +76,7 @@ def divisions(value: Poly, groups: Iterable[Group]) -> int:
 def flatten(value: Poly, groups: Iterable[Group]) -> Poly:
     """`value` in terms of positions along the groups, with as few divisions as its strides allow."""
     groups = list(groups)
-    indices = frozenset(axis.name for group in groups for axis in group.axes)
+    indices = frozenset([DATA, *(axis.name for group in groups for axis in group.axes)])
     coordinates: dict[str, Poly] = {}
     for group in groups:
         coordinates |= group.coordinates(group.runs(value, indices))

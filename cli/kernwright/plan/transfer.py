@@ -8,7 +8,7 @@ from kernwright.ir.c_names import unused
 from kernwright.ir.dtypes import DType
 from kernwright.ir.expr import Expr, Read
 from kernwright.ir.kernel import Kernel
-from kernwright.ir.poly import ONE, ZERO, Monomial, Poly, product
+from kernwright.ir.poly import DATA, ONE, ZERO, Monomial, Poly, product
 from kernwright.ir.tensor import VECTOR_BYTES
 from kernwright.plan.edges import mask
 from kernwright.plan.guards import Assumptions
@@ -72,7 +72,7 @@ class Transfers:
         self._work = work
         self._ranges = work.ranges(kernel)
         self._groups = tuple(groups)
-        self._indices = frozenset(axis.name for axis in work.all_axes)
+        self._indices = frozenset([DATA, *(axis.name for axis in work.all_axes)])
         self._assumptions = assumptions
         self._names: set[str] = set()
 
@@ -119,7 +119,7 @@ class Transfers:
         """The step's elementwise part. Reads in `elsewhere` are the family's own business."""
         skipped = set(elsewhere)
         stores = tuple((self.access(element, along, vec_size), value) for element, value in self._work.stores)
-        loads = [self.access(node, along, vec_size) for node in self._work.elementwise_reads if node not in skipped]
+        loads = [self.access(node, along, vec_size) for node in self._work.plain_reads if node not in skipped]
         return Epilogue(vec_size, tuple(loads), stores)
 
     def _innermost(self, element: Read, along: Group) -> tuple[Poly | None, list[Poly]]:

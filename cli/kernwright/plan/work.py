@@ -42,6 +42,11 @@ class Work:
     def elementwise_reads(self) -> list[Read]:
         return reads(*self.values, into_reductions=False)
 
+    @property
+    def plain_reads(self) -> list[Read]:
+        """Those that a kernel loads before its arithmetic. A gathered one is a part of that."""
+        return [node for node in self.elementwise_reads if not node.data]
+
     def spans(self, node: Read) -> bool:
         """Whether the read moves with every index."""
         return free_names(node) >= {axis.name for axis in self.axes}

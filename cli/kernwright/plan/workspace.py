@@ -60,7 +60,7 @@ def _magnitude(value: Poly) -> Poly:
     """Like `_growing`, for the absolute value."""
 
     def bound(factor: Factor) -> Poly:
-        if isinstance(factor, str):
+        if not isinstance(factor, Atom):
             return Poly.of(factor)
         if factor.operator == "//":
             return ceil_div(_magnitude(factor.left), factor.right.constant or 1)

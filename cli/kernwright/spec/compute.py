@@ -2,7 +2,8 @@
 
 import ast
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import reduce
 from itertools import chain
@@ -14,7 +15,6 @@ from kernwright.ir.expr import Argument, Axis, Expr, Read, free_names, position,
 from kernwright.ir.functions import FUNCTIONS, OPERATIONS, Typing
 from kernwright.ir.kernel import Statement
 from kernwright.ir.poly import Poly
-from kernwright.ir.ranges import is_affine
 from kernwright.ir.reducers import REDUCTIONS
 from kernwright.ir.tensor import Scalar, Tensor, temporary
 from kernwright.place import Place
@@ -24,6 +24,7 @@ from kernwright.spec.declarations import check_rank
 from kernwright.spec.integers import Integers, Span, from_zero
 from kernwright.spec.multiply_adds import consistent_rounding
 from kernwright.spec.scope import Scope, check_name
+from kernwright.spec.subscripts import ROUNDINGS, as_subscript, is_arithmetic, is_regular
 from kernwright.spec.syntax import Element, Source, brief, subscripts, tensor_name
 from kernwright.spec.temporaries import Temporaries, idle_twins
 
@@ -105,6 +106,7 @@ class StatementReader:
         self._ranges = ranges
         self._extents = dict(ranges)
         self._left: list[str] = []
+        self._rounds_to_integers = False  # As `floor` and its like do in a subscript.
         self._faults = Faults()
         self._elements: list[tuple[Read, Place]] = []
 
@@ -286,11 +288,25 @@ class StatementReader:
         return element
 
     def _subscript(self, node: ast.expr, inside: bool) -> Poly:
-        value = self._source.integer(node, lambda name: self._index(name, inside))
-        if not (self._source.is_shorthand or is_affine(value, {*self._extents, *self._loops})):
-            fix = "multiply and divide indices only by integers or fixed sizes"
-            raise self._source.error(node, f"the subscript `{brief(node)}` is not affine", fix)
-        return value
+        indices = {*self._extents, *self._loops}
+        if is_arithmetic(node, self._scope.values):
+            plain = self._source.integer(node, lambda name: self._index(name, inside))
+            if self._source.is_shorthand or is_regular(plain, indices, self._math.integers):
+                return plain
+        with self._rounding_to_integers(True):
+            value = self._operand(node, inside)
+        if value.dtype.is_float:
+            fix = f"round it, as `floor({brief(node)})`; or, to divide integers, use //"
+            raise self._source.error(node, f"the subscript `{brief(node)}` is {value.dtype}, not an integer", fix)
+        return as_subscript(self._math.convert(I64, value), indices, self._math.integers)
+
+    @contextmanager
+    def _rounding_to_integers(self, does: bool) -> Iterator[None]:
+        before, self._rounds_to_integers = self._rounds_to_integers, does
+        try:
+            yield
+        finally:
+            self._rounds_to_integers = before
 
     def _value(self, node: ast.expr, inside: bool) -> Expr:
         """A faulty part counts as zero, so that the faults in the other parts are found too."""
@@ -395,6 +411,9 @@ class StatementReader:
         if len(arguments) != arity:
             message = f"{name} takes {arity} argument{'s' * (arity > 1)}, not {len(arguments)}"
             raise self._source.error(function, message, slips.FOR_ARGUMENTS.get(name, "check the commas and brackets"))
+        if name in ROUNDINGS and self._rounds_to_integers:
+            with self._rounding_to_integers(False):
+                return self._math.convert(I64, self._call(function, arguments, inside))
         if name in FUNCTIONS:
             return self._math.call(name, *[self._operand(argument, inside) for argument in arguments])
         assert dtype

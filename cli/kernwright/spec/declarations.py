@@ -3,12 +3,12 @@
 import ast
 import math
 import re
-from typing import Any
+from typing import Any, get_args
 
 from kernwright.errors import spec_error
 from kernwright.ir.dtypes import BOOL, DTYPES, SCALAR_DTYPES, DType, find_dtype
 from kernwright.ir.poly import Poly
-from kernwright.ir.tensor import VECTOR_BYTES, Outside, Scalar, Size, Tensor, dense_strides
+from kernwright.ir.tensor import VECTOR_BYTES, EdgeMode, Outside, Scalar, Size, Tensor, dense_strides
 from kernwright.place import Place
 from kernwright.spec.model import SizeModel, TensorModel
 from kernwright.spec.node import Node
@@ -89,10 +89,13 @@ def check_rank(name: str, rank: int, place: Place) -> None:
 
 
 def _read_outside(value: Any, dtype: DType, place: Place) -> Outside:
-    if value is None or value in ("clamp", "wrap"):
-        return value
+    if value is None or value in get_args(EdgeMode):
+        mode: Outside = value
+        return mode
     if (isinstance(value, bool) and dtype is not BOOL) or not isinstance(value, int | float):
-        raise spec_error(place, f"`outside` cannot be {str(value)[:60]!r}", "use a number, clamp or wrap")
+        raise spec_error(
+            place, f"`outside` cannot be {str(value)[:60]!r}", "use a number, clamp, wrap, reflect or symmetric"
+        )
     if dtype.lowest <= value <= dtype.highest:
         if dtype.is_float:
             return float(value)

@@ -3,20 +3,23 @@
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
-from kernwright.ir.bounds import limits, overflows, reach
+from kernwright.ir.bounds import limits, magnitude, overflows, reach
 from kernwright.ir.dtypes import I64
+from kernwright.ir.ends import Ends, ends_of
 from kernwright.ir.expr import Call, Const, Expr, Position, Read, Reduce, walk
-from kernwright.ir.poly import ZERO, Bounds, Poly, product
+from kernwright.ir.poly import DATA, ZERO, Bounds, Poly, product
 from kernwright.ir.ranges import Ranges, is_affine
 
 Span = tuple[Poly, Poly]  # An index's start and stop.
 
+_MOST_MAGNITUDE = 2**62 + 2**61  # An i32 times a size fits; and so does its distance from an extent.
 _ON_POLYNOMIALS: dict[str, Callable[..., Poly]] = {"+": Poly.__add__, "-": Poly.__sub__, "neg": Poly.__neg__}
 
 
 class Known(NamedTuple):
     bounds: Bounds
     has_power: bool  # Whether an integer `**` went into it.
+    ends: Ends  # Bounds in terms of sizes.
 
 
 class Integers:
@@ -26,6 +29,9 @@ class Integers:
         self._spans = spans
         self._held = held
         self._names = dict(sizes)
+        stops = {name: stop for name, (start, stop) in spans.items() if start == ZERO and stop.names <= sizes.keys()}
+        self._ranges, self._steady = Ranges(stops, sizes), {*sizes, *stops, DATA}
+        self._ends: dict[Expr, Ends] = {}
         for name, (start, stop) in spans.items():
             low = start.bounds(self._names)[0]
             self._names[name] = low, max(stop.bounds(self._names)[1] - 1, low)
@@ -43,6 +49,25 @@ class Integers:
                 found = self._true_bounds(node)
                 self._bounds[node] = limits(I64) if node.dtype is I64 and overflows(found) else found
         return self._bounds[value]
+
+    def ends(self, value: Expr) -> Ends:
+        """Bounds in terms of sizes, which can show that a subscript stays inside its tensor."""
+        for node in (each for each in walk(value) if not each.dtype.is_float and each not in self._ends):
+            found = None
+            if isinstance(node, Read) and node.tensor.name in self._held:
+                found = self._held[node.tensor.name].ends
+            elif not (self.may_wrap(node) or (isinstance(node, Position) and not node.value.names <= self._steady)):
+                found = ends_of(node, [self._ends.get(each) for each in node.operands], self._ranges)
+            low, high = self.bounds(node)
+            self._ends[node] = found or (Poly.of(low), Poly.of(high))
+        return self._ends[value]
+
+    def fits(self, value: Poly) -> bool:
+        """Whether it cannot overflow, in whatever order its terms are added."""
+        return sum(magnitude(Poly((term,)).bounds(self._names)) for term in value.terms) <= _MOST_MAGNITUDE
+
+    def is_never_negative(self, value: Poly) -> bool:
+        return value.bounds(self._names)[0] >= 0
 
     def may_wrap(self, value: Expr) -> bool:
         return value.dtype is I64 and overflows(self._true_bounds(value))

@@ -67,8 +67,8 @@ class TensorModel(Model):
     align: Positive | None = Field(default=None, description="The bytes to which the pointer must be aligned.")
     outside: Unquoted = Field(
         default=None,
-        description="What a read past an edge gives: a number, clamp or wrap.",
-        examples=[0, "clamp", "wrap"],
+        description="What a read past an edge gives: a number, clamp, wrap, reflect or symmetric.",
+        examples=[0, "clamp", "wrap", "reflect", "symmetric"],
     )
 
 

@@ -174,7 +174,7 @@ _INSTEAD: dict[type, str] = {
     **dict.fromkeys([ast.LShift, ast.RShift], "shift by a fixed count, from 0 up"),
     ast.BitAnd: "put a mask of low bits on the right, as `i & 7`; for others, use // and %",
     ast.Slice: "name an index for this axis; there are no slices",
-    ast.Subscript: "a subscript cannot depend on a tensor's values",
+    ast.Subscript: "this cannot depend on a tensor's values",
 }
 
 

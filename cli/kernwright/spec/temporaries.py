@@ -75,7 +75,10 @@ class Temporaries:
         target, value = statement.target, statement.value
         name, is_settled = target.name, target.name not in self.unsettled
         finer = math.literal_in_f64(value) if is_literal and is_settled else None
-        known = None if value.dtype.is_float else Known(math.integers.bounds(value), math.is_power(value))
+        integers = math.integers
+        known = (
+            None if value.dtype.is_float else Known(integers.bounds(value), math.is_power(value), integers.ends(value))
+        )
         self.integers.pop(name, None)
         self.literal.pop(name, None)
         self.widened.discard(name)

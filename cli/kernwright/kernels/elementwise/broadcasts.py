@@ -49,8 +49,8 @@ class _Cut:
         def size(node: Read) -> int:
             return node.dtype.bytes * (vec_size if free_axes(node, elements.axes[-1:]) else 1)
 
-        moving = [node for node in work.elementwise_reads if free_axes(node, (lines if moves_down else elements).axes)]
-        fixed = [node for node in work.elementwise_reads if node not in moving and free_axes(node, work.axes)]
+        moving = [node for node in work.plain_reads if free_axes(node, (lines if moves_down else elements).axes)]
+        fixed = [node for node in work.plain_reads if node not in moving and free_axes(node, work.axes)]
         self._fixed_bytes, self._moving_bytes = sum(map(size, fixed)), sum(map(size, moving))
         self._vectors = min(power_of_two_above(-(-BYTES_IN_FLIGHT // max(self._moving_bytes, 8))), 8)
         gathered = [node for node in moving if size(node) > node.dtype.bytes and width_of(node, elements) == 1]

@@ -39,7 +39,7 @@ def addends(contraction: Contraction, kernel: Kernel) -> dict[Reduce, tuple[Call
         if isinstance(node, Call) and node.function == "+" and node.dtype is F32:
             for total, addend in (node.arguments, node.arguments[::-1]):
                 total, addend = unnamed(total), addend.value if isinstance(addend, Cast) else addend
-                if isinstance(total, Reduce) and uses[total] == 1 and isinstance(addend, Read):
+                if isinstance(total, Reduce) and uses[total] == 1 and isinstance(addend, Read) and not addend.data:
                     found[total] = node, addend
     return found
 
@@ -48,7 +48,7 @@ def cramped(transfers: Transfers, work: Work, columns: Group, vec_size: int, lea
     """The large tensors, contiguous along the columns, of which a lane with such vectors takes under `least_bytes`."""
     return [
         element
-        for element in dict.fromkeys([*(element for element, _ in work.stores), *work.elementwise_reads])
+        for element in dict.fromkeys([*(element for element, _ in work.stores), *work.plain_reads])
         if columns.axes and work.spans(element) and element.offset.stride(columns.axes[-1].name) == ONE
         if transfers.width(element, columns, vec_size) * element.dtype.bytes < least_bytes
     ]
@@ -91,7 +91,7 @@ def hopper_routes(request: Request, contraction: Contraction, is_split: bool) ->
 
     for columns in widths:
         stores = [bulk(element, columns, True) for element, _ in work.stores if element in narrow]
-        loads = [bulk(element, columns, False) for element in work.elementwise_reads if element in narrow]
+        loads = [bulk(element, columns, False) for element in work.plain_reads if element in narrow]
         if all(stores) and all(loads):
             for buffers in (4, 2):
                 yield Route(columns, buffers, tuple(filter(None, stores)), tuple(filter(None, loads)))

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from kernwright.ir.expr import Reduce, reads, reductions
+from kernwright.ir.expr import Reduce, gathers, reads, reductions
 from kernwright.ir.kernel import Kernel
 from kernwright.kernels.loops import code
 from kernwright.kernels.loops.variant import LoopVariant, NestWork
@@ -29,7 +29,12 @@ def wants(work: Work, kernel: Kernel) -> bool:
 
 def _is_like_a_product(node: Reduce, work: Work, kernel: Kernel) -> bool:
     """Whether two of its operands are each reused along an index of the other's, as in a product of matrices."""
-    if goes_to_gemm(node, work.axes, kernel) or is_window(node, work.axes) or reductions(node.value):
+    if (
+        goes_to_gemm(node, work.axes, kernel)
+        or is_window(node, work.axes)
+        or reductions(node.value)
+        or gathers(*work.values)
+    ):
         return False
     long = tuple(axis for axis in work.axes if axis.extent.evaluate(kernel.typical_sizes[-1]) >= _LEAST_REUSE)
     spans = [set(free_axes(each, long)) for each in reads(node) if free_axes(each, node.axes)]

@@ -62,7 +62,7 @@ class _Planner:
         self._along = self._terms if self._along_terms else self._results
         self._transfers = Transfers(self._work, request.kernel, [self._results, self._terms], request.assumptions)
 
-        nodes = [node for node in reads(*self._work.values) if reduction.varies_by_term(node)]
+        nodes = [node for node in reads(*self._work.values) if reduction.varies_by_term(node) and not node.data]
         self._streamed = [node for node in nodes if free_axes(node, reduction.results)] or nodes
         self._shared = [node for node in nodes if node not in self._streamed]
         stored = [element for element, _ in self._work.stores if reduction.varies_by_term(element)]
@@ -293,7 +293,7 @@ class _Planner:
             passes.append(Pass(loads(value for _, value in swept), stores=stores))
         epilogue = Epilogue(
             self._result_vec_size,
-            tuple(by_result(node) for node in reads(*self._work.values) if node not in accesses),
+            tuple(by_result(node) for node in reads(*self._work.values) if node not in accesses and not node.data),
             tuple((by_result(store.element), store.value) for store in self._work.stores if store not in swept),
         )
         return accesses, tuple(passes), epilogue

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from math import lcm, prod
 
-from kernwright.ir.expr import Expr, Read, reads, rewrite, walk
+from kernwright.ir.expr import Expr, Read, gathers, reads, rewrite, walk
 from kernwright.ir.poly import Poly
 from kernwright.ir.targets import PORTABLE_SHARED_BYTES, SM_REGISTERS
 from kernwright.ir.tensor import VECTOR_BYTES
@@ -48,6 +48,8 @@ def candidates(request: Request) -> Iterator[Pins]:
 
 
 def _first_that_fits(request: Request) -> "_Planner | None":
+    if gathers(*request.work.values):
+        return None
     return next((planner for planner in map(_Planner, streams(request)) if planner.fit_registers()), None)
 
 

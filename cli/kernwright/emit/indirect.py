@@ -1,0 +1,31 @@
+"""The data in an access's subscripts, which `accessor` in `tiles/access.j2` gives a function each."""
+
+from typing import NamedTuple
+
+from kernwright.emit.expressions import Arithmetic
+from kernwright.emit.integers import Integers, fits_int
+from kernwright.emit.text import Text
+from kernwright.plan.transfer import Access
+
+
+class Index(NamedTuple):
+    name: str
+    type: str
+    statements: list[str]  # Those that come before its value.
+    value: str
+
+
+def indices_of(access: Access, at: Integers, arguments: str) -> tuple[list[Index], Integers]:
+    """Those functions; and a scope for the access's address and mask, which calls them with these arguments.
+
+    They load what they need by `gather`, so the compiler makes one load of all the calls that give one value.
+    """
+    data = dict.fromkeys(datum for value in (access.offset, *access.mask) for datum in value.data)
+    indices, spelt = [], {}
+    for number, datum in enumerate(data):
+        speller = Arithmetic({}, at, lambda value: value, quick=False)
+        (statements, (value,)), bounds = speller.values([datum.value]), speller.bounds(datum.value)
+        name = f"{access.name}_index{number if len(data) > 1 else ''}"
+        indices.append(Index(name, "int" if fits_int(bounds) else "int64_t", statements, value))
+        spelt[datum] = Text(f"{name}({arguments})"), bounds
+    return indices, at.with_data(spelt) if spelt else at
