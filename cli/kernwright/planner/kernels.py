@@ -1,8 +1,11 @@
 """Cuts a kernel into steps, gives each to a family, and sizes the workspace."""
 
+from contextlib import suppress
+
 from kernwright import kernels
 from kernwright.errors import Faults, SpecError, spec_error
 from kernwright.fusion.aliases import harmless_aliases
+from kernwright.fusion.contraction_order import in_cheapest_order
 from kernwright.fusion.inlining import fuse
 from kernwright.ir.kernel import Kernel, Spec
 from kernwright.ir.poly import ZERO
@@ -25,6 +28,13 @@ def plan_spec(spec: Spec, faults: Faults) -> Module:
 
 
 def plan_kernel(kernel: Kernel) -> Plan:
+    if (ordered := in_cheapest_order(kernel)) is not kernel:
+        with suppress(SpecError):  # Its pins may be for the sum as it is written.
+            return _plan_statements(ordered)
+    return _plan_statements(kernel)
+
+
+def _plan_statements(kernel: Kernel) -> Plan:
     fused = None if kernel.program else fuse(kernel, pairs=True)
     if not fused or any(loops.wants(work, kernel) for work in fused[0]):
         from kernwright.planner.loops import plan_loops  # It imports islpy.
