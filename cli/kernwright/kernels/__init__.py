@@ -10,8 +10,9 @@ from kernwright.ir.expr import gathers
 from kernwright.ir.kernel import Kernel
 from kernwright.ir.products import is_product
 from kernwright.kernels import loops
+from kernwright.plan.guards import Guard
 from kernwright.plan.reductions import goes_to_gemm
-from kernwright.plan.request import Request
+from kernwright.plan.request import Replan, Request
 from kernwright.plan.steps import Pins, Variant
 from kernwright.plan.work import Work
 
@@ -26,6 +27,8 @@ class Family:
     candidates: Callable[[Request], Iterable[Pins]] = lambda request: ()  # Other schedules that are worth timing.
     tile_sides: int = 0  # The length of a `tile` list; 0 where `tile` is a mapping.
     plans_each_target: bool = False  # If not, a target has its own plan only where its pins differ.
+    # Variants to try before the general one. It gets the guard that failed, and what plans under other assumptions.
+    fallbacks: Callable[[Request, Guard, Replan], Iterable[Variant]] = lambda *_: ()
 
     def takes(self, key: str, value: Any) -> bool:
         if key == "tile" and (len(value) if isinstance(value, list) else 0) != self.tile_sides:
@@ -42,6 +45,7 @@ def _lazy(path: str) -> Callable[..., Any]:
 _GEMM = Family(
     "gemm", "a gemm", _lazy("gemm.plan"), "tile: [m, n, k], warps, split_k, cluster, stages and unroll",
     frozenset(["tile", "warps", "split_k", "cluster"]), _lazy("gemm.candidates"), tile_sides=3, plans_each_target=True,
+    fallbacks=_lazy("gemm.fallbacks.fallbacks"),
 )  # fmt: skip
 _TRANSPOSE = Family(
     "transpose", "a transpose", partial(_lazy("transpose.plan"), plan_map=_lazy("elementwise.maps.plan")),

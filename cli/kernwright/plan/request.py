@@ -10,8 +10,10 @@ from kernwright.ir.kernel import Kernel, Pin
 from kernwright.ir.poly import Poly
 from kernwright.ir.targets import MOST_THREADS, PORTABLE_SHARED_BYTES, WARP, Target
 from kernwright.plan.guards import Assumptions
-from kernwright.plan.steps import Step
+from kernwright.plan.steps import Step, Variant
 from kernwright.plan.work import Work
+
+Replan = Callable[[Callable[[], Assumptions]], Variant]  # Plans a step again, under other assumptions.
 
 _MOST_STAGES = 64
 _MOST_UNROLLED_COPIES = 16

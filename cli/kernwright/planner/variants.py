@@ -1,7 +1,8 @@
 """Has a family plan one step for each target and typical size, and orders the variants that come back."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import partial
 from math import isqrt
 
 from kernwright import kernels
@@ -13,6 +14,8 @@ from kernwright.plan.guards import Assumptions
 from kernwright.plan.request import Request
 from kernwright.plan.steps import Step, Variant
 from kernwright.plan.work import Work, normalise
+
+Hope = bool | Callable[[], Assumptions]  # For all that holds at the typical sizes, for nothing, or as a family says.
 
 _GROWTH = 17  # Keeps a size's remainder in 16, and so the alignment that goes with it.
 
@@ -66,7 +69,7 @@ class VariantPlanner:
         self._target = target or kernel.targets[0]
         self._is_portable = target is None
 
-    def request(self, sizes: Sizes, pins: Mapping[str, Pin], hopeful: bool = True, may_split: bool = True) -> Request:
+    def request(self, sizes: Sizes, pins: Mapping[str, Pin], hopeful: Hope = True, may_split: bool = True) -> Request:
         kernel = self._kernel
 
         def plan_part(work: Work) -> Step:
@@ -75,7 +78,7 @@ class VariantPlanner:
             part = replace(request, work=work, kernel=unpinned, pins={}, may_split=False)
             return Step(family.kind, work, (family.plan(part),))
 
-        assumptions = Assumptions(kernel, sizes, hopeful)
+        assumptions = hopeful() if callable(hopeful) else Assumptions(kernel, sizes, hopeful)
         request = Request(self._work, kernel, pins, assumptions, self._target, self._is_portable, may_split, plan_part)
         return request
 
@@ -95,11 +98,15 @@ class VariantPlanner:
                 variants.append(larger)
                 names.append("large")
         if variants[-1].guard.needs_fallback:
+            replan = partial(self._plan, typical, typical, may_split=False)
+            for fallback in self._family.fallbacks(self.request(typical, {}), variants[-1].guard, replan):
+                variants.append(fallback)
+                names.append(fallback.name)
             variants.append(self._plan(typical, typical, hopeful=False, may_split=False))
             names.append("general")
         return [replace(variant, name=name) for variant, name in zip(variants, names, strict=True)]
 
-    def _plan(self, typical: Sizes, sizes: Sizes, hopeful: bool, may_split: bool) -> Variant:
+    def _plan(self, typical: Sizes, sizes: Sizes, hopeful: Hope, may_split: bool) -> Variant:
         pins = self._kernel.pins_at(typical, self._target)
         pins = {key: pin for key, pin in pins.items() if self._family.takes(key, pin.value)}
         request = self.request(sizes, pins, hopeful, may_split)
