@@ -82,10 +82,11 @@ __device__ __forceinline__ float quick_sigmoid(float x) {
 
 __device__ __forceinline__ float quick_silu(float x) { return mul(x, quick_sigmoid(x)); }
 
-// One of four kinds of edge, which say what lies past a tensor's. Two of them move a coordinate back inside.
+// One of five kinds of edge, which say what lies past a tensor's. Three of them move a coordinate back inside; along a
+// row, by whole pixels of kPixel channels.
 struct ZeroPadded {
-  static constexpr int kPixel = 0;
-  static constexpr bool kIsPadded = true, kIsWrapped = false;
+  static constexpr int kPixel = 1;
+  static constexpr bool kIsPadded = true, kIsWrapped = false, kIsClamped = false;
 
   template <typename Index>
   __device__ static Index moved(Index at, Index) { return at; }
@@ -150,6 +151,14 @@ __device__ __forceinline__ void st_shared(uint32_t to, Bits<kBytes> bits) {
     using Word = std::conditional_t<kBytes == 4, uint32_t, std::conditional_t<kBytes == 2, uint16_t, uint8_t>>;
     *shared_array<Word>(to) = Word(w[0]);
   }
+}
+
+// NumPy's // of integers: it rounds down, and is 0 for a divisor of 0.
+template <typename A, typename B>
+__host__ __device__ __forceinline__ auto floor_divide(A a, B b) {
+  using T = decltype(a + b);
+  if (b == 0 || b == -1) return T(uint64_t(a) * uint64_t(b));
+  return T(a / b - (a % b != 0 && (a < 0) != (b < 0)));
 }
 
 // NumPy's % of integers: it has the divisor's sign, and is 0 for a divisor of 0.
@@ -271,11 +280,9 @@ class HaloTile {
     const uint32_t to = tile + offset(row, column);
     const Index r = Edge::moved(origin.row + row, extent.row);
     const auto moved = [&](Index c) -> Index {
-      if constexpr (Edge::kPixel > 0) {
-        const Index pixel = c < 0 ? 0 : extent.column - Edge::kPixel;
-        if (c < 0 || c >= extent.column) return pixel + floor_remainder(c, Edge::kPixel);
-      }
-      return Edge::moved(c, extent.column);
+      if (Edge::kPixel == 1 || (0 <= c && c < extent.column)) return Edge::moved(c, extent.column);
+      const Index pixel = Edge::moved(floor_divide(c, Edge::kPixel), extent.column / Edge::kPixel);
+      return pixel * Edge::kPixel + floor_remainder(c, Edge::kPixel);
     };
     const bool moves_whole = kWidth == 1 || (Edge::kIsWrapped && extent.column % kWidth == 0);
     const Index c = moves_whole ? moved(origin.column + column) : origin.column + column;
@@ -289,7 +296,7 @@ class HaloTile {
 
     if (!exists || (0 <= c && c + kWidth <= extent.column)) {
       copy_vectors<kCount>(to, has, number, [&](int plane) { return at(p(plane), r, c); });
-    } else if (Edge::kPixel == 1 && is_apart) {
+    } else if (Edge::kIsClamped && Edge::kPixel == 1 && is_apart) {
       copy_vectors<kCount, sizeof(T)>(to, has, number, [&](int plane) { return at(p(plane), r, moved(c)); });
     } else {  // Its elements lie apart.
       #pragma unroll 1

@@ -1,8 +1,9 @@
 //--- ZeroPadded
-// One of four kinds of edge, which say what lies past a tensor's. Two of them move a coordinate back inside.
+// One of five kinds of edge, which say what lies past a tensor's. Three of them move a coordinate back inside; along a
+// row, by whole pixels of kPixel channels.
 struct ZeroPadded {
-  static constexpr int kPixel = 0;
-  static constexpr bool kIsPadded = true, kIsWrapped = false;
+  static constexpr int kPixel = 1;
+  static constexpr bool kIsPadded = true, kIsWrapped = false, kIsClamped = false;
 
   template <typename Index>
   __device__ static Index moved(Index at, Index) { return at; }
@@ -17,10 +18,10 @@ struct Padded : ZeroPadded {
 };
 
 //--- Clamped: greater, lesser
-template <int kChannels>  // To a pixel, along a row.
+template <int kChannels>
 struct Clamped {
   static constexpr int kPixel = kChannels;
-  static constexpr bool kIsPadded = false, kIsWrapped = false;
+  static constexpr bool kIsPadded = false, kIsWrapped = false, kIsClamped = true;
 
   template <typename Index>
   __device__ static Index moved(Index at, Index extent) { return greater(lesser(at, extent - 1), 0); }
@@ -28,8 +29,8 @@ struct Clamped {
 
 //--- Wrapped: floor_remainder
 struct Wrapped {
-  static constexpr int kPixel = 0;
-  static constexpr bool kIsPadded = false, kIsWrapped = true;
+  static constexpr int kPixel = 1;
+  static constexpr bool kIsPadded = false, kIsWrapped = true, kIsClamped = false;
 
   template <typename Index>
   __device__ static Index moved(Index at, Index extent) {
@@ -39,6 +40,25 @@ struct Wrapped {
 
   template <typename Index>
   __device__ __noinline__ static Index far(Index at, Index extent) { return floor_remainder(at, extent); }
+};
+
+//--- Mirrored: greater, floor_remainder, lesser
+template <int kChannels, bool kRepeatsEnds>  // As `symmetric` does, and `reflect` does not.
+struct Mirrored {
+  static constexpr int kPixel = kChannels;
+  static constexpr bool kIsPadded = false, kIsWrapped = false, kIsClamped = false;
+
+  template <typename Index>
+  __device__ static Index moved(Index at, Index extent) {
+    const Index last = extent - 1;
+    const Index near = at < 0 ? -at - kRepeatsEnds : at > last ? last - (at - last) + kRepeatsEnds : at;
+    return 0 <= near && near < extent ? near : Index(far(at, extent));
+  }
+
+  __device__ __noinline__ static int64_t far(int64_t at, int64_t extent) {
+    const int64_t period = greater(2 * (extent - !kRepeatsEnds), 1), phase = floor_remainder(at, period);
+    return lesser(phase, period - kRepeatsEnds - phase);
+  }
 };
 
 //--- Place
@@ -54,7 +74,7 @@ struct Wanted {
   int first_plane, planes, rows, columns;
 };
 
-//--- HaloTile: Place, Wanted, Bits, ld_global, cp_async, st_shared, floor_remainder, greater, lesser, <cstring>, <type_traits>
+//--- HaloTile: Place, Wanted, Bits, ld_global, cp_async, st_shared, floor_divide, floor_remainder, greater, lesser, <cstring>, <type_traits>
 // A tile of a tensor with its halo, in shared memory, copied in the aligned vectors of the Access A. What lies past
 // the tensor's edges is filled in here, so that readers need no guards. With a kShift, the tensor has one plane,
 // and the tile's planes are stretches of it that start so many columns apart.
@@ -164,11 +184,9 @@ class HaloTile {
     const uint32_t to = tile + offset(row, column);
     const Index r = Edge::moved(origin.row + row, extent.row);
     const auto moved = [&](Index c) -> Index {
-      if constexpr (Edge::kPixel > 0) {
-        const Index pixel = c < 0 ? 0 : extent.column - Edge::kPixel;
-        if (c < 0 || c >= extent.column) return pixel + floor_remainder(c, Edge::kPixel);
-      }
-      return Edge::moved(c, extent.column);
+      if (Edge::kPixel == 1 || (0 <= c && c < extent.column)) return Edge::moved(c, extent.column);
+      const Index pixel = Edge::moved(floor_divide(c, Edge::kPixel), extent.column / Edge::kPixel);
+      return pixel * Edge::kPixel + floor_remainder(c, Edge::kPixel);
     };
     const bool moves_whole = kWidth == 1 || (Edge::kIsWrapped && extent.column % kWidth == 0);
     const Index c = moves_whole ? moved(origin.column + column) : origin.column + column;
@@ -182,7 +200,7 @@ class HaloTile {
 
     if (!exists || (0 <= c && c + kWidth <= extent.column)) {
       copy_vectors<kCount>(to, has, number, [&](int plane) { return at(p(plane), r, c); });
-    } else if (Edge::kPixel == 1 && is_apart) {
+    } else if (Edge::kIsClamped && Edge::kPixel == 1 && is_apart) {
       copy_vectors<kCount, sizeof(T)>(to, has, number, [&](int plane) { return at(p(plane), r, moved(c)); });
     } else {  // Its elements lie apart.
       #pragma unroll 1

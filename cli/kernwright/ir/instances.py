@@ -12,7 +12,7 @@ from kernwright.ir.loops import Assignment, Nested, Program, Touch
 from kernwright.ir.poly import ONE, ZERO, Poly, apply
 from kernwright.ir.polyhedra import INPUT, SET, Names
 from kernwright.ir.ranges import is_affine
-from kernwright.ir.tensor import Size
+from kernwright.ir.tensor import Size, folded
 
 
 class Instances:
@@ -53,8 +53,8 @@ class Instances:
             for number, (subscript, extent) in enumerate(zip(touch.element.subscripts, tensor.shape, strict=True)):
                 if tensor.outside == "clamp":
                     subscript = apply("max", apply("min", subscript, extent - 1), ZERO)
-                elif tensor.outside == "wrap" and not self._stays_inside(statement, touch, subscript, extent):
-                    subscript %= extent
+                elif isinstance(tensor.outside, str) and not self._stays_inside(statement, touch, subscript, extent):
+                    subscript = folded(subscript, extent, tensor.outside)
                 if not is_affine(subscript, free):
                     free.append(f"@any{number}")
                     subscript = Poly.of(free[-1])
@@ -121,7 +121,7 @@ class Instances:
                 sides = [(-subscript, ZERO, True), (subscript, extent - 1, False)]
             elif isinstance(tensor.outside, str):
                 sides = [(ONE, extent, False)]
-                fix = f"an empty tensor has nothing to {tensor.outside} to: give `outside` a number"
+                fix = f"an empty tensor has nothing for `{tensor.outside}` to give: make `outside` a number"
             else:
                 sides = []
             for value, limit, is_low in (side for side in sides if not facts.imply(side[1] - side[0])):

@@ -70,7 +70,7 @@ def _reads_inside(kernel: Kernel, statement: Statement, axes: tuple[Axis, ...], 
                 yield Requirement(Poly.of(0), low, breach, fix, statement.place, extents)
                 yield Requirement(high, extent - 1, breach, fix, statement.place, extents)
             elif isinstance(tensor.outside, str):
-                fix = f"an empty tensor has nothing to {tensor.outside} to: give `outside` a number"
+                fix = f"an empty tensor has nothing for `{tensor.outside}` to give: make `outside` a number"
                 yield Requirement(Poly.of(1), extent, breach, fix, statement.place, extents)
 
 

@@ -7,7 +7,7 @@ from itertools import accumulate
 from typing import Literal, TypeAlias
 
 from kernwright.ir.dtypes import DType
-from kernwright.ir.poly import ONE, Poly, total
+from kernwright.ir.poly import ONE, Poly, apply, total
 
 MOST_TENSOR_BYTES = 2**40
 VECTOR_BYTES = 16  # The widest access, and the default alignment of a pointer.
@@ -80,6 +80,15 @@ class Tensor:
 
     def span_at(self, sizes: Sizes) -> int:
         return int(self.span.evaluate(sizes)) if all(self.shape_at(sizes)) else 0
+
+
+def folded(subscript: Poly, extent: Poly, outside: str) -> Poly:
+    """Where `wrap` takes it; or `reflect` or `symmetric`, whose period runs along the axis and back."""
+    if outside == "wrap":
+        return subscript % extent
+    period = extent * 2 if outside == "symmetric" else apply("max", extent * 2 - 2, ONE)
+    phase = subscript % period
+    return apply("min", phase, period - phase - int(outside == "symmetric"))
 
 
 def dense_strides(shape: tuple[Poly, ...]) -> tuple[Poly, ...]:

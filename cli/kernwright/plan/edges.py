@@ -4,9 +4,9 @@ from functools import reduce
 
 from kernwright.ir.dtypes import BOOL, F32, F64
 from kernwright.ir.expr import Call, Const, Expr, Read, cast, position, read, rewrite
-from kernwright.ir.poly import ONE, ZERO, Atom, Poly, apply
+from kernwright.ir.poly import ZERO, Atom, Poly, apply
 from kernwright.ir.ranges import Ranges
-from kernwright.ir.tensor import Tensor
+from kernwright.ir.tensor import Tensor, folded
 
 
 def mask(node: Read, ranges: Ranges) -> tuple[Poly, ...]:
@@ -49,14 +49,16 @@ def fill(tensor: Tensor) -> Expr | None:
     return cast(dtype, Const(dtype if dtype in (F32, F64) or not dtype.is_float else F64, outside))
 
 
-def without_edges(value: Expr) -> Expr:
+def without_edges(value: Expr, ranges: Ranges) -> Expr:
     """Undoes `with_edges`, for a kernel that sees to `outside` itself."""
 
     def plain(node: Expr) -> Expr:
         match node:
             case Read(_, tensor, subscripts) if isinstance(tensor.outside, str) and not node.data:
                 pairs = zip(subscripts, tensor.shape, strict=True)
-                return read(tensor, (_unmoved(subscript, extent, tensor.outside) for subscript, extent in pairs))
+                return read(
+                    tensor, (_unmoved(subscript, extent, tensor.outside, ranges) for subscript, extent in pairs)
+                )
             case Call(_, "where", (test, Read() as inner, number)) if number is fill(inner.tensor) and not inner.data:
                 pairs = zip(inner.subscripts, inner.tensor.shape, strict=True)
                 margins = {margin for subscript, extent in pairs for margin in (subscript, extent - 1 - subscript)}
@@ -75,10 +77,13 @@ def _tests_only(test: Expr, margins: set[Poly]) -> bool:
     return False
 
 
-def _unmoved(subscript: Poly, extent: Poly, outside: str) -> Poly:
+def _unmoved(subscript: Poly, extent: Poly, outside: str, ranges: Ranges) -> Poly:
     if outside in ("reflect", "symmetric"):
-        dividends = (atom.left for atom in subscript.atoms() if atom.operator == "%")
-        return next((each for each in dividends if _mirrored(each, extent, outside) == subscript), subscript)
+        for each in (atom.left for atom in subscript.atoms()):
+            whole = folded(each, extent, outside)
+            if subscript in (whole, ranges.simplify(whole)):
+                return each
+        return subscript
     for operator, bound in [("%", extent)] if outside == "wrap" else [("max", ZERO), ("min", extent - 1)]:
         match subscript.terms:
             case (((Atom() as atom,), 1),) if (atom.operator, atom.right) == (operator, bound):
@@ -89,16 +94,7 @@ def _unmoved(subscript: Poly, extent: Poly, outside: str) -> Poly:
 def _brought_inside(subscript: Poly, extent: Poly, outside: str, ranges: Ranges) -> Poly:
     if outside == "clamp":
         return _clamped(subscript, extent, ranges)
-    if ranges.stays_below(subscript, extent):
-        return subscript
-    return subscript % extent if outside == "wrap" else _mirrored(subscript, extent, outside)
-
-
-def _mirrored(subscript: Poly, extent: Poly, outside: str) -> Poly:
-    """A period runs along the axis and back. With `symmetric` it has each end twice."""
-    period = extent * 2 if outside == "symmetric" else apply("max", extent * 2 - 2, ONE)
-    phase = subscript % period
-    return apply("min", phase, period - phase - int(outside == "symmetric"))
+    return subscript if ranges.stays_below(subscript, extent) else folded(subscript, extent, outside)
 
 
 def _clamped(subscript: Poly, extent: Poly, ranges: Ranges) -> Poly:

@@ -171,8 +171,10 @@ def find_segments(
 
 def rate(offset: Poly, name: str) -> Poly | None:
     """What one step in `name` adds; or, where it is clamped, the most that it adds."""
-    terms = [term for term in offset.terms if name in Poly((term,)).names]
-    return unfolded(offset).stride(name) if len(terms) == 1 else offset.stride(name)
+    atoms = [atom for atom in offset.atoms() if name in Poly.of(atom).names]
+    has_fixed_limits = not any(each == name or each.startswith("@") for atom in atoms for each in atom.right.names)
+    uses = (sum(name in Poly((term,)).names for term in part.terms) for part in (offset, *(a.left for a in atoms)))
+    return (unfolded(offset) if has_fixed_limits and max(uses) == 1 else offset).stride(name)
 
 
 def unfolded(offset: Poly, operators: tuple[Operator, ...] = CLAMPS) -> Poly:

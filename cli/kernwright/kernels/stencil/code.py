@@ -137,6 +137,8 @@ class StencilCode(VariantCode):
             return f"{use('Clamped')}<{self.variant.channels}>()"
         if tensor.outside == "wrap":
             return f"{use('Wrapped')}()"
+        if tensor.outside in ("reflect", "symmetric"):
+            return f"{use('Mirrored')}<{self.variant.channels}, {str(tensor.outside == 'symmetric').lower()}>()"
         if (number := fill(tensor)) is None:
             return f"{use('ZeroPadded')}()"
         (text,) = self.speller(self.at(), {}).values([number])[1]

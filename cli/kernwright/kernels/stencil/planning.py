@@ -103,7 +103,7 @@ class _Planner:
     def _blocks_per_sm(self, threads: int) -> int:
         """The estimate is high for a light kernel, and leaves too little room for a heavy one's scheduling."""
         registers = self._registers()
-        wraps = any(each.tensor.outside == "wrap" for each in self._sources)
+        wraps = any(each.tensor.outside in ("wrap", "reflect", "symmetric") for each in self._sources)
         has_long_edges = wraps or self._lead or len(self._contiguous) > 1 or self._vec_size == VECTOR_BYTES
         is_light = registers <= FEW_REGISTERS + _SPARE_REGISTERS and not has_long_edges
         return blocks_per_sm(threads, FEW_REGISTERS if is_light else registers + _SPARE_REGISTERS)

@@ -5,6 +5,7 @@ That is the outermost axis with a halo; or else one that no other operand change
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 from kernwright.ir.expr import Axis, reads
@@ -32,7 +33,8 @@ def streams(request: Request) -> Iterator[Stream]:
     """One for each view in which the step is a stencil, the best first."""
     if not request.work.axes:
         return
-    plain = unrolled(request.work.with_values(without_edges), request.assumptions.typical)
+    work = request.work.with_values(partial(without_edges, ranges=request.work.ranges(request.kernel)))
+    plain = unrolled(work, request.assumptions.typical)
     merged = None if "tile" in request.pins else with_channels_merged(plain)
     if merged and (found := _of_view(request, merged, 0)):
         yield found
