@@ -50,6 +50,9 @@ template <typename A, typename B>
 __host__ __device__ constexpr auto lesser(A a, B b) { return a < b ? a : b; }
 
 template <typename A, typename B>
+__host__ __device__ constexpr auto greater(A a, B b) { return a < b ? b : a; }
+
+template <typename A, typename B>
 __host__ __device__ constexpr auto ceil_div(A a, B b) { return (a + b - 1) / b; }
 
 // Rounded, whatever -fmad says: the only multiply-adds are those that are written as fma.
@@ -64,6 +67,14 @@ template <typename T>
 __device__ __forceinline__ T add(T a, T b) {
   if constexpr (sizeof(T) == 4) return __fadd_rn(a, b);
   else return __dadd_rn(a, b);
+}
+
+// NumPy's // of integers: it rounds down, and is 0 for a divisor of 0.
+template <typename A, typename B>
+__host__ __device__ __forceinline__ auto floor_divide(A a, B b) {
+  using T = decltype(a + b);
+  if (b == 0 || b == -1) return T(uint64_t(a) * uint64_t(b));
+  return T(a / b - (a % b != 0 && (a < 0) != (b < 0)));
 }
 
 __device__ __forceinline__ float quick_reciprocal(float x) {
@@ -167,9 +178,6 @@ __host__ __device__ __forceinline__ auto floor_remainder(A a, B b) {
   const decltype(a + b) rest = b == 0 || b == -1 ? 0 : a % b;
   return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
 }
-
-template <typename A, typename B>
-__host__ __device__ constexpr auto greater(A a, B b) { return a < b ? b : a; }
 
 // A tile of a tensor with its halo, in shared memory, copied in the aligned vectors of the Access A. What lies past
 // the tensor's edges is filled in here, so that readers need no guards. With a kShift, the tensor has one plane,
@@ -539,6 +547,11 @@ struct WarpResults {
   }
 };
 
+// Long blocks share their operands among more tiles, but a small launch needs short ones to fill the chip.
+__host__ __device__ constexpr int tiles_per_block(int64_t tiles, int most, int least_blocks) {
+  return int(lesser(greater(tiles / least_blocks, 1), most));
+}
+
 // A tensor is seen as a matrix: at(across, along) is an element's address, and inside(across, along) says whether it
 // exists. One access moves kWidth aligned elements along it. Only with kCut can an edge fall among those.
 template <typename T, int kWidth_, bool kCut_ = false>
@@ -725,10 +738,12 @@ struct Tuned {
   static constexpr int kVecSize = 8;  // Terms in a vector.
   static constexpr int kRowThreads = 256;
   static constexpr int kThreadVectors = 2;
-  static constexpr int kBlockResults = 12;
   static constexpr int kStages = 3;
   static constexpr int kStageBytes = 16384;
   static constexpr int kBlocksPerSm = 2;
+  static constexpr int kTileResults = 1;
+  static constexpr int kMostIterations = 12;  // Tiles that a block takes,
+  static constexpr int kLeastBlocks = 432;  // unless that leaves fewer blocks than this.
   static constexpr int kSharedBytes = 49280;
 };
 
@@ -738,8 +753,8 @@ template <typename Config>
 static __global__ __launch_bounds__(Config::kThreads, Config::kBlocksPerSm) void add_rmsnorm_reduce(const Args args) {
   require_sm80();
   [[maybe_unused]] constexpr int kThreads = Config::kThreads, kVecSize = Config::kVecSize,
-      kRowThreads = Config::kRowThreads, kThreadVectors = Config::kThreadVectors, kBlockResults = Config::kBlockResults,
-      kStages = Config::kStages, kStageBytes = Config::kStageBytes;
+      kRowThreads = Config::kRowThreads, kThreadVectors = Config::kThreadVectors, kStages = Config::kStages,
+      kStageBytes = Config::kStageBytes;
   using Row = RowThreads<kThreads, kRowThreads, true>;
   constexpr int kResultVecSize = 1, kTermVecSize = kVecSize / kResultVecSize;
   constexpr int kTileResults = Row::kRows * kResultVecSize;
@@ -752,8 +767,10 @@ static __global__ __launch_bounds__(Config::kThreads, Config::kBlocksPerSm) void
 
   const int block = blockIdx.x;
   __builtin_assume(block >= 0);
-  const int64_t first_result = int64_t(block) * kBlockResults;
-  const int results = lesser(args.M - first_result, kBlockResults);
+  const int block_results = Config::kTileResults * tiles_per_block(ceil_div<int64_t>(args.M, Config::kTileResults),
+      Config::kMostIterations, Config::kLeastBlocks);
+  const int64_t first_result = int64_t(block) * block_results;
+  const int results = lesser(args.M - first_result, block_results);
 
   Exchange *const exchanges = shared_array<Exchange>(shared_memory() + kStages * kStageBytes);
   static_assert(kStages * kStageBytes + 2 * sizeof(Exchange) <= Config::kSharedBytes);
@@ -841,8 +858,9 @@ template <typename Config>
 static cudaError_t launch_add_rmsnorm_reduce(const Args &args, cudaStream_t stream) {
   const auto kernel = add_rmsnorm_reduce<Config>;
   if (const cudaError_t error = allow_shared(kernel, Config::kSharedBytes)) return error;
-  return launch_grid(kernel, ceil_div(args.M, Config::kBlockResults), Config::kThreads, Config::kSharedBytes, stream,
-      args);
+  return launch_grid(kernel, ceil_div(args.M,
+      Config::kTileResults * tiles_per_block(ceil_div<int64_t>(args.M, Config::kTileResults), Config::kMostIterations,
+      Config::kLeastBlocks)), Config::kThreads, Config::kSharedBytes, stream, args);
 }
 
 static const char *refusal(const Args &args) {
@@ -897,7 +915,6 @@ struct Tuned_4x2048 {
   static constexpr int kThreads = 256;
   static constexpr int kVecSize = 8;  // Elements in a vector.
   static constexpr int kTileElements = 2048;
-  static constexpr int kBlockPlanes = 84;
   static constexpr int kBlockElements = 2048;
   static constexpr int kIterationSteps = 4;  // Steps that one stage serves.
   static constexpr int kWarmUp = 3;  // Steps before the first output.
@@ -907,7 +924,10 @@ struct Tuned_4x2048 {
   static constexpr int kBlocksPerSm = 2;
   static constexpr int kXRows = 1;  // With the halo.
   static constexpr int kXColumns = 2048;  // With the halo, in whole copies.
+  static constexpr int kTilePlanes = 4;
   static constexpr int kElementBlocks = 4;
+  static constexpr int kMostIterations = 21;  // Tiles that a block takes,
+  static constexpr int kLeastBlocks = 216;  // unless that leaves fewer blocks than this.
   static constexpr int kXReadBytes = 16;
   static constexpr int kSharedBytes = 49152;
 };
@@ -920,9 +940,9 @@ static __global__ __launch_bounds__(Config::kThreads, Config::kBlocksPerSm) void
 causal_conv_stencil(const Args args, const Divisor by_B, const Divisor by_B2) {
   require_sm80();
   [[maybe_unused]] constexpr int kThreads = Config::kThreads, kVecSize = Config::kVecSize,
-      kTileElements = Config::kTileElements, kBlockPlanes = Config::kBlockPlanes,
-      kBlockElements = Config::kBlockElements, kIterationSteps = Config::kIterationSteps, kWarmUp = Config::kWarmUp,
-      kStages = Config::kStages, kStageBytes = Config::kStageBytes;
+      kTileElements = Config::kTileElements, kBlockElements = Config::kBlockElements,
+      kIterationSteps = Config::kIterationSteps, kWarmUp = Config::kWarmUp, kStages = Config::kStages,
+      kStageBytes = Config::kStageBytes;
   [[maybe_unused]] constexpr bool kUnroll = Config::kUnroll;
   using x_tile = HaloTile<Access<__nv_bfloat16, 8>, kIterationSteps, Config::kXRows, Config::kXColumns>;
   static_assert(kStageBytes == x_tile::kBytes);
@@ -932,8 +952,10 @@ causal_conv_stencil(const Args args, const Divisor by_B, const Divisor by_B2) {
   const int plane_block = block / by_B;
   const int line = block / Config::kElementBlocks % by_B2;
   const int element_block = block % Config::kElementBlocks;
-  const int64_t first_plane = int64_t(plane_block) * kBlockPlanes;
-  const int planes = lesser(args.L - first_plane, kBlockPlanes);
+  const int block_planes = Config::kTilePlanes * tiles_per_block(ceil_div<int64_t>(args.L,
+      Config::kTilePlanes) * args.B * Config::kElementBlocks, Config::kMostIterations, Config::kLeastBlocks);
+  const int64_t first_plane = int64_t(plane_block) * block_planes;
+  const int planes = lesser(args.L - first_plane, block_planes);
   const int first_element = element_block * kBlockElements;
 
   const int steps = planes;
@@ -1002,8 +1024,11 @@ template <typename Config>
 static cudaError_t launch_causal_conv_stencil(const Args &args, cudaStream_t stream) {
   const auto kernel = causal_conv_stencil<Config>;
   if (const cudaError_t error = allow_shared(kernel, Config::kSharedBytes)) return error;
-  return launch_grid(kernel, ceil_div(args.L, Config::kBlockPlanes) * args.B * Config::kElementBlocks, Config::kThreads,
-      Config::kSharedBytes, stream, args, Divisor(Config::kElementBlocks * args.B), Divisor(args.B));
+  return launch_grid(kernel, ceil_div(args.L,
+      Config::kTilePlanes * tiles_per_block(ceil_div<int64_t>(args.L,
+      Config::kTilePlanes) * args.B * Config::kElementBlocks, Config::kMostIterations,
+      Config::kLeastBlocks)) * args.B * Config::kElementBlocks, Config::kThreads, Config::kSharedBytes, stream, args,
+      Divisor(Config::kElementBlocks * args.B), Divisor(args.B));
 }
 
 static const char *refusal(const Args &args) {
@@ -1015,7 +1040,10 @@ static const char *refusal(const Args &args) {
   const Span y_span = dense(args.y, 2, {args.B, args.L, 8192});
   if (x_span.bytes > 0x1p40) return "x is over 2^40 bytes";
   if (y_span.bytes > 0x1p40) return "y is over 2^40 bytes";
-  if ((args.L + 83) / 84 * args.B * 4 > INT32_MAX) return "a launch would have over 2^31 - 1 blocks";
+  if (floor_divide((args.L + 3) / 4 - 1, lesser(greater((args.L + 3) / 4 * args.B * 4 / 216, 1), 21)) * args.B * 4 +
+      args.B * 4 > INT32_MAX) {
+    return "a launch would have over 2^31 - 1 blocks";
+  }
   if (is_misplaced(x_span, 16)) return "x is null or not 16-byte aligned";
   if (is_misplaced(w_span, 16)) return "w is null or not 16-byte aligned";
   if (is_misplaced(y_span, 16)) return "y is null or not 16-byte aligned";

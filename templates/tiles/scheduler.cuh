@@ -12,6 +12,12 @@ __device__ __forceinline__ TileIndex swizzled_order(int number, int rows, Count 
   return {top + in_group % height, in_group / height};
 }
 
+//--- tiles_per_block: lesser, greater
+// Long blocks share their operands among more tiles, but a small launch needs short ones to fill the chip.
+__host__ __device__ constexpr int tiles_per_block(int64_t tiles, int most, int least_blocks) {
+  return int(lesser(greater(tiles / least_blocks, 1), most));
+}
+
 //--- PersistentScheduler
 // A launch has a cluster for every kCluster SMs. Each takes tile `first`, and then every `step`th.
 template <int kCluster>

@@ -126,7 +126,8 @@ class _Edges:
         yield from self._settled(self._base, label, thorough=True)
         for side in self._sides:
             targets = {1: "one", side.tile - 1: "tile - 1", side.tile: "one tile", side.tile + 1: "tile + 1"}
-            if side == self._variant.ring_side and (side.iterations > 1 or side == self._variant.tiling.reduced):
+            is_long = side.iterations > 1 and not side.least_blocks
+            if side == self._variant.ring_side and (is_long or side == self._variant.tiling.reduced):
                 targets |= {
                     iterations * side.tile: f"{iterations} iterations"
                     for iterations in range(2, self._variant.stages + 2)
@@ -140,6 +141,10 @@ class _Edges:
                 targets[side.span + side.halo - 2] = "within the halo"
             if self._variant.tiling.swizzle > 1 and side == self._variant.tiling.sides[-2]:
                 targets[(self._variant.tiling.swizzle + 1) * side.span + 1] = "two swizzle groups"
+            if side.least_blocks:  # Only a launch that fills the chip has blocks of several tiles.
+                beside = max(side.beside.evaluate(self._base), 1)
+                for count in {2, min(self._variant.stages + 1, side.iterations)}:
+                    targets[-(-count * side.least_blocks // beside) * side.tile + 1] = f"{count} tiles a block"
             for target, purpose in targets.items():
                 for name in sorted(side.group.extent.names):
                     sizes = self._base | {name: _least(side.group.extent, name, self._base, target)}

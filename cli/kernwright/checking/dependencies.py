@@ -49,7 +49,7 @@ def _index_bounds(step: Step, variant: Variant, block: Any, sizes: Sizes) -> dic
     found: dict[str, tuple[Any, Any]] = {name: (value, value) for name, value in sizes.items()}
     found |= {name: (0, extent.evaluate(sizes) - 1) for name, extent in step.work.all_axes}
     for side, low in zip(variant.tiling.sides, variant.tiling.starts(block, sizes), strict=True):
-        high = np.minimum(low + side.span + side.halo, side.group.extent.evaluate(sizes)) - 1
+        high = np.minimum(low + side.span_at(sizes) + side.halo, side.group.extent.evaluate(sizes)) - 1
         for name, length in reversed(side.group.axes):
             extent = length.evaluate(sizes)
             wraps = low // extent != high // extent

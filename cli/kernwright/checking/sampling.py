@@ -35,7 +35,7 @@ def choose_sample(launches: Launches, sizes: Sizes) -> Sample:
     for step, variant in launches:
         wanted = affordable(step, variant, sizes)
         if first := _split_by(variant, launches):
-            results = prod(min(side.span, side.group.extent.evaluate(sizes)) for side in variant.tiling.sides)
+            results = prod(variant.lengths(sizes))
             wanted = min(wanted, max(_MOST_TERMS // (results * _terms(first, sizes)), 2))
         sample.append(_blocks(variant, sizes, wanted))
     return sample

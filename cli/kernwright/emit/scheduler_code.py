@@ -5,13 +5,14 @@ from collections.abc import Iterator
 from kernwright.emit.helpers import use
 from kernwright.emit.integers import INT_MAX, Integers
 from kernwright.emit.skeletons import Configuration
-from kernwright.emit.text import PRODUCT, Text
+from kernwright.emit.text import ATOM, PRODUCT, Text
 from kernwright.ir.poly import ONE, ZERO, Bounds, Poly
 from kernwright.plan.tiling import BLOCK, IN_PLANE, Side, Tiling
 
 
 def span_name(side: Side) -> str:
-    return f"kBlock{_title(side)}s"
+    """A constant, or else a variable that `scheduler.j2` defines."""
+    return f"block_{side.group.role}s" if side.least_blocks else f"kBlock{_title(side)}s"
 
 
 def _title(side: Side) -> str:
@@ -39,6 +40,19 @@ class SchedulerCode:
     def number(self, side: Side) -> str:
         return self.scope.text(Poly.of(side.symbol))
 
+    def span(self, side: Side) -> str:
+        """How much of a side a block takes, as both the launcher and the kernel can spell it."""
+        member, title = self._configuration.member, _title(side)
+        if not side.least_blocks:
+            return member(span_name(side), side.span)
+        tile = member(f"kTile{title}s", side.tile)
+        others = (self._count(each) for each in self._tiling.sides if each != side)
+        tiles = [self.scope.integer(count).text.within(ATOM) for count in others if count != ONE]
+        tiles.insert(0, f"{use('ceil_div')}<int64_t>({self.scope.text(side.group.extent)}, {tile})")
+        most = member("kMostIterations", side.iterations, "Tiles that a block takes,")
+        least = member("kLeastBlocks", side.least_blocks, "unless that leaves fewer blocks than this.")
+        return f"{tile} * {use('tiles_per_block')}({' * '.join(tiles)}, {most}, {least})"
+
     def _count(self, side: Side) -> Poly:
         """The blocks along a side, by name."""
         extent, blocks, symbol = side.group.extent, side.blocks, f"{side.symbol}s"
@@ -49,8 +63,8 @@ class SchedulerCode:
                 symbol, self._configuration.member(f"k{_title(side)}Blocks", blocks.constant), blocks.constant
             )
         else:
-            span = self._configuration.member(span_name(side), side.span)
-            text = f"{use('ceil_div')}({self.scope.text(extent)}, {span})"
+            wide = "<int64_t>" * (extent.constant is not None)
+            text = f"{use('ceil_div')}{wide}({self.scope.text(extent)}, {self.span(side)})"
             self.scope.define_size(symbol, text, blocks.bounds(self.scope.bounds))
         return Poly.of(symbol)
 

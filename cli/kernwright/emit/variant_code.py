@@ -54,7 +54,10 @@ class VariantCode:
         return 0, max(side.group.extent.bounds(self._kernel.size_bounds)[1] - 1, 0) + overshoot
 
     def is_ragged(self, side: Side) -> bool:
-        return bool(side.halo) or side.group.extent.divisor(self._kernel.size_multiples) % side.span != 0
+        return (
+            bool(side.halo or side.least_blocks)
+            or side.group.extent.divisor(self._kernel.size_multiples) % side.span != 0
+        )
 
     def on_ragged(self, **conditions: str) -> str:
         """The conjunction of the conditions given for those groups that are ragged."""

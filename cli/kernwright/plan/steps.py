@@ -89,7 +89,7 @@ class Variant:
 
     def lengths(self, sizes: Sizes) -> list[int]:
         """Those of the first block along each side."""
-        return [min(side.span, side.group.extent.evaluate(sizes)) for side in self.tiling.sides]
+        return [min(side.span_at(sizes), side.group.extent.evaluate(sizes)) for side in self.tiling.sides]
 
     def effort_on(self, elements: int, work: Work, for_each_node: float) -> Effort:
         """That of starting the threads, and of computing `work` for so many elements."""

@@ -5,7 +5,7 @@ batch of matrices or a vector, whatever the rank of its tensors.
 """
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -90,6 +90,8 @@ class Side(NamedTuple):
     tile: int
     iterations: int = 1
     halo: int = 0  # Positions of the next tile that a tile takes too, so that its stores can end on a 16-byte boundary.
+    least_blocks: int = 0  # If not 0, a block takes fewer tiles where a launch would have fewer blocks than this,
+    beside: Poly = ONE  # counting so many along the other sides.
 
     @property
     def reach(self) -> int:
@@ -101,11 +103,25 @@ class Side(NamedTuple):
 
     @property
     def span(self) -> int:
+        """The most that a block takes."""
         return self.tile * self.iterations
 
     @property
+    def launch_iterations(self) -> Poly:
+        """The twin of `tiles_per_block` in `tiles/scheduler.cuh`."""
+        if not self.least_blocks:
+            return Poly.of(self.iterations)
+        affordable = ceil_div(self.group.extent, self.tile) * self.beside // self.least_blocks
+        return apply("min", apply("max", affordable, ONE), Poly.of(self.iterations))
+
+    def span_at(self, sizes: Sizes) -> int:
+        return self.tile * int(self.launch_iterations.evaluate(sizes))
+
+    @property
     def blocks(self) -> Poly:
-        return ceil_div(self.group.extent, self.span)
+        if not self.least_blocks:
+            return ceil_div(self.group.extent, self.span)
+        return (ceil_div(self.group.extent, self.tile) - 1) // self.launch_iterations + 1
 
     @property
     def symbol(self) -> str:
@@ -117,8 +133,17 @@ class Side(NamedTuple):
 class Tiling:
     sides: tuple[Side, ...]  # Consecutive blocks move along the last.
     reduced: Side | None = None  # A group that every block walks whole, or an equal share of.
-    splits: int = 1  # The shares of that. Above 1, a side says which is a block's.
+    splits: int = 1  # The most shares of that. Above 1, a side says which is a block's.
     swizzle: int = 1  # The tile rows of a swizzle group, which blocks sweep column by column to share data in L2.
+    launch_splits: Poly | None = None  # The shares of one launch, if that depends on the sizes.
+
+    def filling(self, side: Side, least_blocks: int) -> "Tiling":
+        """The same, but that blocks take fewer iterations along `side` in a launch too small to fill the chip."""
+        if side.iterations == 1 or self.blocks.constant is not None:
+            return self
+        beside = product(each.blocks for each in self.sides if each != side)
+        filling = side._replace(least_blocks=least_blocks, beside=beside)
+        return replace(self, sides=tuple(filling if each == side else each for each in self.sides))
 
     @property
     def groups(self) -> tuple[Group, ...]:
@@ -130,7 +155,8 @@ class Tiling:
 
     def terms_at(self, sizes: Sizes) -> int:
         """How much of the reduced group one block walks."""
-        return -(-int(self.reduced.group.extent.evaluate(sizes)) // self.splits) if self.reduced else 1
+        splits = max(self.launch_splits.evaluate(sizes), 1) if self.launch_splits else self.splits
+        return -(-int(self.reduced.group.extent.evaluate(sizes)) // splits) if self.reduced else 1
 
     def linear_order(self, count: Callable[[Side], Poly]) -> dict[str, Poly]:
         """Each side's `symbol` in terms of `BLOCK`; but for two sides that are swizzled, only their `IN_PLANE`."""
@@ -160,11 +186,11 @@ class Tiling:
         values = {**sizes, BLOCK: block}
         for name, definition in self.block_order().items():
             values[name] = definition.evaluate(values)
-        return [values[side.symbol] * side.span for side in self.sides]
+        return [values[side.symbol] * side.span_at(sizes) for side in self.sides]
 
     def region(self, block: int, sizes: Sizes) -> list[range]:
         """The positions along each side that this block writes."""
         return [
-            range(start, min(start + side.span, side.group.extent.evaluate(sizes)))
+            range(start, min(start + side.span_at(sizes), side.group.extent.evaluate(sizes)))
             for side, start in zip(self.sides, self.starts(block, sizes), strict=True)
         ]

@@ -20,6 +20,13 @@ class Buffer:
     most_elements: int | None = None  # What a variant's guard holds it to.
 
     @property
+    def contents(self) -> str:
+        """Its type; or its bound, where a launch works out its shape."""
+        if self.most_elements is None or not any(any(extent.atoms()) for extent in self.tensor.shape):
+            return str(self.tensor)
+        return f"up to {self.most_elements:,} of {self.tensor.dtype}"
+
+    @property
     def extents(self) -> tuple[Poly, ...]:
         """Its shape, or a shorter one that takes in the gaps between its rows."""
         return self.tensor.shape if self.tensor.is_dense else (self.tensor.shape[0], self.tensor.strides[0])

@@ -19,7 +19,7 @@ def notes(module: Module) -> Iterator[str]:
         variants = [variant for _, variant in plan.all_launches]
         buffers = [buffer for buffer, _ in plan.buffers] + [each for variant in variants for each in variant.scratch]
         found = [
-            (buffer.place, f"{buffer.tensor.name} ({buffer.tensor}) goes through the workspace: {buffer.reason}")
+            (buffer.place, f"{buffer.tensor.name} ({buffer.contents}) goes through the workspace: {buffer.reason}")
             for buffer in {buffer.tensor.name: buffer for buffer in reversed(buffers)}.values()
         ]
         found = found[::-1] + [(step.work.place, note) for step, variant in plan.all_launches for note in variant.notes]
@@ -32,7 +32,7 @@ def heading(plan: Plan, sizes: Sizes) -> str:
 
 
 def describe_buffer(buffer: Buffer) -> str:
-    return f"in the workspace: {buffer.tensor.name} ({buffer.tensor}), as {buffer.reason}"
+    return f"in the workspace: {buffer.tensor.name} ({buffer.contents}), as {buffer.reason}"
 
 
 def memory_lines(plan: Plan, sizes: Sizes) -> Iterator[str]:

@@ -92,8 +92,9 @@ class _Cut:
             load_registers([a], self._vec_size) * (self._vectors if a.varies_with(moved) else 1) for a in epilogue.loads
         )
         has_scalars = any(access.width == 1 and not access.is_uniform for access in epilogue.accesses)
+        least_blocks = self._request.target.sms * BUSY_THREADS // (2 * _THREADS)
         return BroadcastVariant(
-            tiling=Tiling(sides),
+            tiling=Tiling(sides).filling(sides[0 if self._moves_down else 1], least_blocks),
             threads=_THREADS,
             stages=1,
             stage_bytes=0,
@@ -107,7 +108,7 @@ class _Cut:
             pins={},
             reasons=(
                 f"lines {self._lines}, elements {self._elements}, in vectors of {self._vec_size}: one store each",
-                f"a thread takes {self._iterations * self._vectors} vectors along {moved}: they share operands",
+                f"a thread takes up to {self._iterations * self._vectors} vectors along {moved}: they share operands",
                 "1 stage: plain loads keep enough bytes in flight, and no thread needs another's",
             ),
         )

@@ -101,7 +101,9 @@ class ReductionCode(VariantCode):
 
     @property
     def is_whole(self) -> str:
-        tests = ["results == kBlockResults"] * bool(self.has_result) + ["first_term > 0"] * bool(self.variant.skewed)
+        tests = [f"results == {self.span_name(self.result_side)}"] * bool(self.has_result) + ["first_term > 0"] * bool(
+            self.variant.skewed
+        )
         return " && ".join(tests + ["terms == kTileTerms"] * self.is_ragged(self.term_side))
 
     @property
@@ -110,6 +112,18 @@ class ReductionCode(VariantCode):
         term = "term + e" if self.variant.ends_inside_vectors else "term"
         test = self._has_term(term) if self.variant.is_held else f"inside({', '.join(self.place('row', term))})"
         return [test] * self.is_ragged(self.term_side)
+
+    @property
+    def shares(self) -> str:
+        """How many blocks take a row's tiles in turn."""
+        return "shares" if self.variant.tiling.launch_splits else "kShares"
+
+    def parameters(self) -> list[str]:
+        return super().parameters() + ["const int shares"] * bool(self.variant.tiling.launch_splits)
+
+    def arguments(self) -> list[str]:
+        count = self.variant.tiling.launch_splits
+        return super().arguments() + ([f"int({self.text(count)})"] if count else [])
 
     # Operands.
 
@@ -146,7 +160,8 @@ class ReductionCode(VariantCode):
         side, state = self.term_side, node.dtype.cuda
         if node.dtype is I64:
             fewest, most = side.group.extent.bounds(self.at().bounds)
-            most = min(most, most // self.variant.tiling.splits + side.tile)
+            if not self.variant.tiling.launch_splits:
+                most = min(most, most // self.variant.tiling.splits + side.tile)
             if fits_int(node.reducer.bounds(self._speller().bounds(node.value), (min(fewest, most), most))):
                 state = "int"
         return f"{use(node.reducer.cuda)}<{state}>"

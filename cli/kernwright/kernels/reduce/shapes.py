@@ -13,6 +13,7 @@ from kernwright.tiles.rates import BUSY_THREADS, BYTES_IN_FLIGHT
 from kernwright.tiles.rows import RowThreads
 
 _THREADS = 256
+_LEAST_THREADS = 128  # A row that has as many is a block of its own.
 _MOST_THREADS = 512  # With more, a thread has under 128 registers.
 _MOST_LOADS = 16  # Vectors that a thread takes in one iteration.
 _REGISTER_BYTES = 128  # What a thread may hold of its operands.
@@ -55,6 +56,10 @@ class Job:
     passes: int
     sms: int
 
+    def least_blocks(self, shape: Shape) -> int:
+        """Those that keep the chip busy."""
+        return self.sms * BUSY_THREADS // max(shape.threads, _LEAST_THREADS)
+
     def stage_bytes(self, shape: Shape) -> int:
         return shape.threads * shape.vectors * self.streamed_bytes
 
@@ -92,7 +97,7 @@ class Job:
         return 1 if self.along_terms else min(power_of_two_above(self.result_vectors), max(8, WARP // self.vec_size))
 
     def _shape(self, per_row: int, vectors: int) -> Shape:
-        threads = max(per_row * self._least_rows, _THREADS)
+        threads = max(per_row * self._least_rows, _THREADS if per_row < _LEAST_THREADS else 0)
         while threads > max(per_row * self._least_rows, WARP) and self.result_vectors * per_row < threads * self.sms:
             threads //= 2
         return Shape(threads, per_row, vectors)

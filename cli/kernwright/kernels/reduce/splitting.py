@@ -1,9 +1,11 @@
 """Shares a reduction's terms among blocks. Each stores a partial result, and a second launch combines those."""
 
 from dataclasses import replace
+from typing import NamedTuple
 
 from kernwright.ir.expr import Axis
-from kernwright.ir.poly import Poly, apply
+from kernwright.ir.poly import ONE, Poly, apply, ceil_div
+from kernwright.kernels.reduce.operands import Operands
 from kernwright.kernels.reduce.shapes import Job, Shape
 from kernwright.plan.request import Request
 from kernwright.plan.steps import Step
@@ -12,37 +14,49 @@ from kernwright.plan.work import Work
 from kernwright.plan.workspace import Buffer
 from kernwright.tiles.partials import in_partials
 
-_LEAST_BLOCKS = 4  # For each SM, with no split,
-_SPLIT_BLOCKS = 16  # and with one.
+_SPLIT_BLOCKS = 16  # For each SM.
 _LEAST_TERMS = 1024
 _LEAST_SHARE_BYTES = 64 * 1024
 _LEAST_SHARE_TERMS = 128  # So that the partial results are few beside the input.
 
 
-def count_splits(job: Job, shape: Shape, iterations: int, terms: int) -> int:
-    blocks = -(-job.result_vectors // (shape.rows * iterations))
-    if job.passes > 1 or terms < _LEAST_TERMS or blocks >= _LEAST_BLOCKS * job.sms:
-        return 1
-    block_bytes = job.term_vectors * min(shape.rows, job.result_vectors) * max(job.streamed_bytes, job.vec_size)
-    splits = min(
-        -(-_SPLIT_BLOCKS * job.sms // blocks),
-        block_bytes // _LEAST_SHARE_BYTES,
-        terms // _LEAST_SHARE_TERMS,
-        _LEAST_TERMS - 1,  # So that the partial results are not split again.
-    )
-    return splits if splits > 2 else 1
+class Split(NamedTuple):
+    work: Work  # The first launch's.
+    tiling: Tiling
+    after: tuple[Step, ...] = ()
+    scratch: tuple[Buffer, ...] = ()
 
 
-def split(
-    request: Request, work: Work, tiling: Tiling, tiles: Poly, splits: int, most_results: int
-) -> tuple[Work, Tiling, tuple[Step, ...], tuple[Buffer, ...]]:
-    """The first launch's work and tiling, the launch that finishes it, and what they hand each other."""
-    results = tiling.sides[-1].group
-    request.assumptions.cap(results.extent, most_results)
-    share = Axis(request.fresh_name("share"), apply("min", tiles, Poly.of(splits)))
+def most_split_results(job: Job, shape: Shape, block_results: int) -> int:
+    """More fill the chip with no split. This bounds the workspace."""
+    return (job.least_blocks(shape) - 1) * block_results
+
+
+def is_worth_splitting(job: Job, shape: Shape, terms: int) -> bool:
+    return job.passes == 1 and terms >= _LEAST_TERMS and _most_splits(job, shape, terms) > 2
+
+
+def _most_splits(job: Job, shape: Shape, terms: int) -> int:
+    vectors = -(-terms // job.vec_size) if job.along_terms else terms
+    block_bytes = vectors * min(shape.rows, job.result_vectors) * max(job.streamed_bytes, job.vec_size)
+    # Under _LEAST_TERMS, the partial results are not split again.
+    return min(block_bytes // _LEAST_SHARE_BYTES, terms // _LEAST_SHARE_TERMS, _LEAST_TERMS - 1)
+
+
+def split(request: Request, operands: Operands, shape: Shape, tiling: Tiling) -> Split:
+    """A launch has as many shares as fill the chip, or one for each tile of terms if those are fewer."""
+    job, (side,), bounds = operands.job, tiling.sides, request.kernel.size_bounds
+    most_results = most_split_results(job, shape, side.span)
+    request.assumptions.cap(side.group.extent, most_results)
+    filling = Poly.of(_SPLIT_BLOCKS * job.sms - 1) // apply("max", side.blocks, ONE) + 1
+    splits = min(_most_splits(job, shape, operands.terms.extent.bounds(bounds)[1]), filling.bounds(bounds)[1])
+    count = ceil_div(operands.reach, operands.tile_terms(shape))
+    count = apply("min", count if filling.constant else apply("min", count, filling), Poly.of(splits))
+    share = Axis(request.fresh_name("share"), count)
+    most = min(splits * most_results, _SPLIT_BLOCKS * job.sms * side.span + most_results)
     reason = "the results are too few to fill the chip, so blocks share out their terms"
-    first, after, scratch = in_partials(
-        request, work, work.reductions, (share, *results.axes), reason, splits * most_results
-    )
-    sides = (Side(Group("share", (share,)), 1), *tiling.sides)
-    return first, replace(tiling, sides=sides, splits=splits), after, scratch
+    work = operands.reduction.work
+    first, after, scratch = in_partials(request, work, work.reductions, (share, *side.group.axes), reason, most)
+    sides = Side(Group("share", (share,)), 1), side
+    launch_splits = None if filling.constant else count
+    return Split(first, replace(tiling, sides=sides, splits=splits, launch_splits=launch_splits), after, scratch)

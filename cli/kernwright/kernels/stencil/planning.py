@@ -26,6 +26,7 @@ _SPARE_REGISTERS = 16
 _MOST_STAGE_BYTES = 24 * 1024
 _STAGE_BYTES = 80  # For each thread, as are the bytes in flight.
 _BYTES_IN_FLIGHT = 96
+_LEAST_BLOCKS = 2  # For each SM. With fewer, shorter blocks are worth their halos.
 _MOST_STEPS = 8  # In an iteration.
 _MOST_UNROLLED_NODES = 4000
 _WAVES = 3  # Of blocks, over the whole launch.
@@ -261,8 +262,11 @@ class _Planner:
             Side(self._lines, shape.lines),
             Side(elements, tile_elements, 1 if streamed else steps * iterations),
         )
+        tiling = Tiling(sides)
+        if not request.pins:
+            tiling = tiling.filling(sides[1 if streamed else 3], _LEAST_BLOCKS * request.target.sms)
         return StencilVariant(
-            tiling=Tiling(sides),
+            tiling=tiling,
             threads=threads,
             stages=stages,
             stage_bytes=size,
@@ -283,7 +287,8 @@ class _Planner:
             reasons=(
                 f"a tile of {shape.lines} lines ({self._lines}) by {tile_elements} elements ({elements}):"
                 f" {request.why('tile', 'the least halo and the fewest idle threads')}",
-                f"a block streams {steps * iterations} steps along {streamed.name if streamed else self._elements},"
+                f"a block streams up to {steps * iterations} steps"
+                f" along {streamed.name if streamed else self._elements},"
                 f" {steps} to a stage, and carries what later steps need in registers",
                 request.explain_stages(stages, "enough bytes in flight"),
             ),

@@ -1,0 +1,130 @@
+"""How a reduction's operands move: the length of a vector, and each pass's accesses."""
+
+from collections.abc import Iterable
+
+from kernwright.ir.expr import Expr, Read, reads
+from kernwright.ir.poly import ONE
+from kernwright.ir.tensor import VECTOR_BYTES
+from kernwright.kernels.reduce.shapes import Job, Shape
+from kernwright.kernels.reduce.variant import Pass, joined_by_rescaling
+from kernwright.plan.edges import mask
+from kernwright.plan.passes import Passes, largest_read
+from kernwright.plan.request import Request, power_of_two_above
+from kernwright.plan.tiling import Group, Tiling
+from kernwright.plan.transfer import LEAST_COPY_BYTES, Access, Epilogue, Transfers
+from kernwright.plan.work import Work, by_stride, free_axes
+from kernwright.tiles.pins import for_choosing_vectors
+
+_LEAST_SKEWED_VECTORS = 16  # In a shorter row, the two ends would be most of the work.
+
+
+class Operands:
+    """Of those that vary by term, the `streamed` ones differ from result to result, and the `shared` ones do not."""
+
+    def __init__(self, request: Request, reduction: Passes) -> None:
+        self._request, self.reduction = request, reduction
+        work, typical = reduction.work, request.assumptions.typical
+        self.along_terms = reduction.lies_along_terms(typical)
+        largest = largest_read(work.reductions, work.all_axes, typical)
+        results = by_stride(reduction.results, largest, typical) if largest else reduction.results
+        self.results, self.terms = Group("result", results), Group("term", reduction.terms)
+        self._along = self.terms if self.along_terms else self.results
+        self._transfers = Transfers(work, request.kernel, [self.results, self.terms], request.assumptions)
+
+        nodes = [node for node in reads(*work.values) if reduction.varies_by_term(node) and not node.data]
+        self.streamed = [node for node in nodes if free_axes(node, reduction.results)] or nodes
+        self.shared = [node for node in nodes if node not in self.streamed]
+        stored = [element for element, _ in work.stores if reduction.varies_by_term(element)]
+        large = [node for node in self.streamed + stored if not self.is_uniform(node)]
+        self.vec_size = self._choose_vec_size(large)
+        self.skewed = large if (skewed_vec_size := self._skewed_vec_size(large)) > self.vec_size else []
+        self.vec_size = max(self.vec_size, skewed_vec_size)
+        self.reach = self.terms.extent + (self.vec_size - 1) * bool(self.skewed)  # What a pass covers.
+        self.term_vec_size, self.result_vec_size = (self.vec_size, 1) if self.along_terms else (1, self.vec_size)
+        self.job = Job(
+            along_terms=self.along_terms,
+            vec_size=self.vec_size,
+            result_vectors=-(-request.typical(self.results.extent) // self.result_vec_size),
+            term_vectors=-(-request.typical(self.reach) // self.term_vec_size),
+            streamed_bytes=self.vector_bytes(self.streamed),
+            shared_bytes=self.vector_bytes(self.shared),
+            partial_bytes=sum(max(self.result_vec_size * node.dtype.bytes, 8) for node in work.reductions),
+            passes=reduction.count,
+            sms=request.target.sms,
+        )
+
+    def _choose_vec_size(self, large: list[Read]) -> int:
+        """The widest access of any large tensor, unless that is many accesses of another."""
+        most = 4 * VECTOR_BYTES // max((node.dtype.bytes for node in large), default=4)
+        most = min(most, power_of_two_above(self._request.typical(self._along.extent)))
+        transfers = for_choosing_vectors(self._request, self.reduction.work, [self.results, self.terms])
+        return max((transfers.width(node, self._along, most) for node in large), default=1)
+
+    def _skewed_vec_size(self, large: list[Read]) -> int:
+        """The vector size with which rows that are all misaligned alike could be walked in aligned accesses; or 0."""
+        request, ranges = self._request, self.reduction.work.ranges(self._request.kernel)
+        if not (self.along_terms and large and len(self.terms.axes) == 1 and self.results.axes):
+            return 0
+        sizes = [node.dtype.bytes for node in large]
+        vec_size = min(VECTOR_BYTES // min(sizes), 2 * VECTOR_BYTES // max(sizes))
+        suits = request.typical(self.terms.extent) >= _LEAST_SKEWED_VECTORS * vec_size and all(
+            node.offset == large[0].offset
+            and node.offset.stride(self.terms.axes[0].name) == ONE
+            and not mask(node, ranges)
+            and request.assumptions.can_grant(node.tensor, min(vec_size, VECTOR_BYTES // node.dtype.bytes), [])
+            for node in large
+        )
+        return vec_size if suits else 0
+
+    def is_uniform(self, node: Read) -> bool:
+        return not free_axes(node, self._along.axes[-1:])
+
+    def vector_bytes(self, nodes: Iterable[Read]) -> int:
+        return sum(node.dtype.bytes * (1 if self.is_uniform(node) else self.vec_size) for node in nodes)
+
+    def copies_well(self, node: Read) -> bool:
+        """Whether one cp.async takes a whole vector."""
+        is_whole = self._transfers.width(node, self._along, self.vec_size) == self.vec_size
+        return self.is_uniform(node) or (is_whole and self.vec_size * node.dtype.bytes >= LEAST_COPY_BYTES)
+
+    def tile_terms(self, shape: Shape) -> int:
+        return shape.row_vectors * self.term_vec_size
+
+    def tile_results(self, shape: Shape) -> int:
+        return shape.rows * self.result_vec_size
+
+    def accesses(
+        self, work: Work, tiling: Tiling, is_held: bool
+    ) -> tuple[dict[Read, Access], tuple[Pass, ...], Epilogue]:
+        """Those of each operand that varies by term; the passes; and what is left. `work` says what is stored."""
+        request, reduction = self._request, self.reduction
+        transfers = Transfers(work, request.kernel, tiling.groups, request.assumptions)
+
+        def by_term(node: Read) -> Access:
+            if node in self.skewed:
+                width = min(self.vec_size, VECTOR_BYTES // node.dtype.bytes)
+                request.assumptions.grant(node.tensor, width, [])
+                return transfers.unaligned(node, width, is_cut=True)
+            if self.skewed:
+                return transfers.unaligned(node, 1)
+            return transfers.access(node, self._along, self.vec_size, prefer_uncut=is_held or not self.along_terms)
+
+        def by_result(node: Read) -> Access:
+            return transfers.access(node, self.results, self.result_vec_size)
+
+        def loads(values: Iterable[Expr]) -> tuple[Access, ...]:
+            return tuple(accesses[node] for node in reads(*values, into_reductions=False) if node in accesses)
+
+        accesses = {node: by_term(node) for node in self.streamed + self.shared}
+        passes = [Pass(loads(node.value for node in level), tuple(level)) for level in reduction.levels]
+        if not is_held and len(passes) > 1 and (joined := joined_by_rescaling(*passes[:2])):
+            passes[:2] = [joined]
+        if swept := [store for store in work.stores if reduction.varies_by_term(store.element)]:
+            stores = tuple((by_term(element), value) for element, value in swept)
+            passes.append(Pass(loads(value for _, value in swept), stores=stores))
+        epilogue = Epilogue(
+            self.result_vec_size,
+            tuple(by_result(node) for node in reads(*work.values) if node not in accesses and not node.data),
+            tuple((by_result(store.element), store.value) for store in work.stores if store not in swept),
+        )
+        return accesses, tuple(passes), epilogue
