@@ -743,7 +743,7 @@ struct Tuned {
   static constexpr int kBlocksPerSm = 2;
   static constexpr int kTileResults = 1;
   static constexpr int kMostIterations = 12;  // Tiles that a block takes,
-  static constexpr int kLeastBlocks = 432;  // unless that leaves fewer blocks than this.
+  static constexpr int kLeastBlocks = 324;  // unless that leaves fewer blocks than this.
   static constexpr int kSharedBytes = 49280;
 };
 

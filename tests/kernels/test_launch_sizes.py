@@ -33,7 +33,7 @@ def blocks(plan, **sizes):
 
 def test_a_norm_has_a_block_for_each_row_until_the_chip_is_full():
     plan = plan_one(NORM % 16384)
-    assert [blocks(plan, M=rows) for rows in (1, 64, 1727, 1728, 10**6)] == [1, 64, 1727, 864, 41667]
+    assert [blocks(plan, M=rows) for rows in (1, 64, 1295, 1296, 10**6)] == [1, 64, 1295, 648, 41667]
 
 
 def test_plans_for_different_numbers_of_rows_are_one_plan():

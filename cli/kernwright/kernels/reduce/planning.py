@@ -144,7 +144,7 @@ class _Planner:
 
     def _splits(self, shape: Shape, iterations: int) -> bool:
         request, operands = self._request, self._operands
-        most = most_split_results(self._job, shape, operands.tile_results(shape) * iterations)
+        most = most_split_results(self._job, operands.tile_results(shape) * iterations)
         is_worth_it = is_worth_splitting(self._job, shape, request.typical(operands.terms.extent))
         return (
             is_worth_it

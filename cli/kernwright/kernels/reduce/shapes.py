@@ -14,6 +14,7 @@ from kernwright.tiles.rows import RowThreads
 
 _THREADS = 256
 _LEAST_THREADS = 128  # A row that has as many is a block of its own.
+_RING_THREADS = 768  # On an SM. With rings, these have as much in flight as more would without.
 _MOST_THREADS = 512  # With more, a thread has under 128 registers.
 _MOST_LOADS = 16  # Vectors that a thread takes in one iteration.
 _REGISTER_BYTES = 128  # What a thread may hold of its operands.
@@ -57,8 +58,8 @@ class Job:
     sms: int
 
     def least_blocks(self, shape: Shape) -> int:
-        """Those that keep the chip busy."""
-        return self.sms * BUSY_THREADS // max(shape.threads, _LEAST_THREADS)
+        """Those that keep the chip busy, if each has a ring."""
+        return self.sms * _RING_THREADS // max(shape.threads, _LEAST_THREADS)
 
     def stage_bytes(self, shape: Shape) -> int:
         return shape.threads * shape.vectors * self.streamed_bytes

@@ -14,7 +14,8 @@ from kernwright.plan.work import Work
 from kernwright.plan.workspace import Buffer
 from kernwright.tiles.partials import in_partials
 
-_SPLIT_BLOCKS = 16  # For each SM.
+_LEAST_BLOCKS = 4  # For each SM, with no split,
+_SPLIT_BLOCKS = 16  # and with one.
 _LEAST_TERMS = 1024
 _LEAST_SHARE_BYTES = 64 * 1024
 _LEAST_SHARE_TERMS = 128  # So that the partial results are few beside the input.
@@ -27,9 +28,9 @@ class Split(NamedTuple):
     scratch: tuple[Buffer, ...] = ()
 
 
-def most_split_results(job: Job, shape: Shape, block_results: int) -> int:
+def most_split_results(job: Job, block_results: int) -> int:
     """More fill the chip with no split. This bounds the workspace."""
-    return (job.least_blocks(shape) - 1) * block_results
+    return (_LEAST_BLOCKS * job.sms - 1) * block_results
 
 
 def is_worth_splitting(job: Job, shape: Shape, terms: int) -> bool:
@@ -46,7 +47,7 @@ def _most_splits(job: Job, shape: Shape, terms: int) -> int:
 def split(request: Request, operands: Operands, shape: Shape, tiling: Tiling) -> Split:
     """A launch has as many shares as fill the chip, or one for each tile of terms if those are fewer."""
     job, (side,), bounds = operands.job, tiling.sides, request.kernel.size_bounds
-    most_results = most_split_results(job, shape, side.span)
+    most_results = most_split_results(job, side.span)
     request.assumptions.cap(side.group.extent, most_results)
     filling = Poly.of(_SPLIT_BLOCKS * job.sms - 1) // apply("max", side.blocks, ONE) + 1
     splits = min(_most_splits(job, shape, operands.terms.extent.bounds(bounds)[1]), filling.bounds(bounds)[1])
