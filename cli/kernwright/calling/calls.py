@@ -18,6 +18,7 @@ from kernwright.devices.base import LaunchError
 from kernwright.devices.launcher import Launcher
 from kernwright.ir.dtypes import DTYPES, find_dtype
 from kernwright.ir.kernel import Kernel
+from kernwright.ir.regions import sets_all_of
 from kernwright.ir.requirements import describe_sizes, first_breach, overlaps_itself
 from kernwright.ir.tensor import Scalar, Sizes, Tensor
 from kernwright.ptx.memory import Array
@@ -98,8 +99,8 @@ def _common_library(arrays: dict[Tensor, Any]) -> ArrayLibrary:
 
 
 def _sets_every_element(kernel: Kernel) -> bool:
-    """Statements do, and explicit loops may not."""
-    return {statement.target for statement in kernel.statements} >= set(kernel.outputs)
+    """Explicit loops may not, nor statements that set parts."""
+    return all(sets_all_of(kernel, tensor) for tensor in kernel.outputs)
 
 
 def _scalars(kernel: Kernel) -> list[Scalar]:

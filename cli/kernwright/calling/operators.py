@@ -11,6 +11,7 @@ from kernwright.calling.layouts import sizes_of
 from kernwright.calling.libraries import PyTorch
 from kernwright.calling.loading import Kernels
 from kernwright.emit.render import render
+from kernwright.ir.regions import sets_all_of
 from kernwright.ir.tensor import Scalar, Tensor
 
 _REGISTERED: dict[str, Any] = {}
@@ -39,6 +40,7 @@ def _register(function: Function, name: str) -> Any:
     kernel, library = function.kernel, PyTorch()
     new = [tensor for tensor in kernel.outputs if not tensor.is_input]
     inputs = [each for each in kernel.arguments if each not in new]
+    whole = [tensor for tensor in new if sets_all_of(kernel, tensor)]
     needs_device = not any(tensor.is_input for tensor in kernel.tensors)
     parameters = [_declaration(each, number) for number, each in enumerate(inputs)]
     keywords = [f"SymInt? {size.name}=None" for size in kernel.sizes] + ["Device device"] * needs_device
@@ -60,7 +62,8 @@ def _register(function: Function, name: str) -> Any:
 
     def run(*values: Any, **named: Any) -> Any:
         made = zip(new, new_outputs(*values, **named), strict=True) if needs_device else ()
-        outputs = function(*values, **given_sizes(named), **{tensor.name: array for tensor, array in made})
+        given = {tensor.name: array if tensor in whole else array.zero_() for tensor, array in made}
+        outputs = function(*values, **given_sizes(named), **given)
         return returned((outputs if isinstance(outputs, tuple) else [outputs])[len(kernel.outputs) - len(new) :])
 
     mutated = [tensor.name for tensor in kernel.outputs if tensor.is_input]

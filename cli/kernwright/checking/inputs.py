@@ -153,10 +153,12 @@ class Inputs:
         return Reference(kernel or self._kernel, self._sizes, self._sources(), self.scalars, whole, keeps_bits, period)
 
     def _sources(self) -> dict[str, Source]:
-        return {tensor.name: self._source(tensor) for tensor in self._kernel.tensors if tensor.is_input}
+        """Where no statement writes an output, its poison must stay."""
+        parted = self._kernel.partly_written
+        return {each.name: self._source(each) for each in self._kernel.tensors if each.is_input or each in parted}
 
     def _source(self, tensor: Tensor) -> Source:
-        bits = self.bits[tensor.name]
+        bits = self.bits[tensor.name] if tensor.is_input else poison(tensor.name).view(f"u{tensor.dtype.bytes}")
         table = bits if self.recipe.kind == "positions" else from_bits(tensor.dtype, bits)
         return lambda at: Interval.exactly(table[offsets(tensor, self._sizes, at) % len(table)])
 

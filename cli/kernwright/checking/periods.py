@@ -11,6 +11,7 @@ class Periods:
         self._irregular: set[tuple[str, int]] = set()  # Tensors' names, each with an axis.
         for statement in kernel.statements:
             own = (n for n, axis in enumerate(statement.axes) if not self.repeats(statement.value, axis.name))
+            own = own if statement.is_whole else (n for n, _ in enumerate(statement.target.shape))
             self._irregular |= {(statement.target.name, number) for number in own}
 
     def repeats(self, value: Expr, index: str) -> bool:

@@ -11,6 +11,7 @@ import numpy as np
 from kernwright.checking import intervals
 from kernwright.checking.intervals import Extreme, Interval, SumOfProducts
 from kernwright.checking.numbers import stored, to_bits, wide_dtype
+from kernwright.checking.parts import Coordinates, Source, overlaid
 from kernwright.checking.periods import Periods
 from kernwright.ir.dtypes import F32
 from kernwright.ir.expr import (
@@ -34,9 +35,9 @@ from kernwright.ir.tensor import Sizes
 from kernwright.plan.reductions import is_matrix_product
 from kernwright.ptx.memory import Array
 
-Coordinates = tuple[Array, ...]  # One array for each axis; they broadcast together.
+__all__ = ["Coordinates", "Reference", "Source", "grid", "is_plain_move"]
+
 Indices = Mapping[Any, Array]  # By an index's name, or by a datum.
-Source = Callable[[Coordinates], Interval]
 
 _TERMS_AT_ONCE = 2**19
 _MOST_SPARE_RESULTS = 32  # For each one that is asked for, if that lets a matrix product share its operands.
@@ -78,12 +79,15 @@ class Reference:
         self._is_hastened = kernel.has_narrow_outputs and any(node not in self._products for node, _ in found)
         for statement in kernel.statements:
             source: Source = partial(self._statement, statement, dict(self._sources))
-            shape = statement.target.shape_at(sizes)
+            name, shape = statement.target.name, tuple(axis.extent.evaluate(sizes) for axis in statement.axes)
             if not whole and set(reductions(statement.value)) - self._products:
                 source = _without_repeats(source, shape)
             elif not whole and reductions(statement.value):
                 source = _on_a_grid(source)
-            self._sources[statement.target.name] = _tabulated(source, shape) if whole else _remembering(source)
+            source = _tabulated(source, shape) if whole else _remembering(source)
+            self._sources[name] = (
+                source if statement.is_whole else overlaid(statement, source, self._sources.get(name), sizes)
+            )
 
     def at(self, output: str, coordinates: Coordinates) -> Interval:
         return self._sources[output](coordinates)

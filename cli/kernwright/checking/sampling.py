@@ -69,7 +69,7 @@ def regions(
     for (step, variant), blocks in zip(launches, sample, strict=True):
         first = _split_by(variant, launches)
         for element in (store.element for store in step.work.stores if store.element.tensor == tensor):
-            found = [_written_by(block, variant, element, sizes, address) for block in blocks.chosen]
+            found = [written_by(block, variant, element, sizes, address) for block in blocks.chosen]
             if scatters and first and _operand_elements(first, sizes) <= _MOST_READ:
                 found.append(grid(tensor.shape_at(sizes)))
             elif scatters:
@@ -88,7 +88,7 @@ def _merged(parts: list[Coordinates], shape: tuple[int, ...]) -> Coordinates:
     return np.unravel_index(np.unique(np.concatenate([np.ravel_multi_index(at, shape).ravel() for at in parts])), shape)
 
 
-def _written_by(block: int, variant: Variant, element: Read, sizes: Sizes, address: int) -> Coordinates:
+def written_by(block: int, variant: Variant, element: Read, sizes: Sizes, address: int) -> Coordinates:
     """The coordinates of the elements that the plan gives to this block, in an output at this address."""
     sides, region, terms = variant.tiling.sides, variant.written(block, sizes), variant.tiling.reduced
     if terms and free_axes(element, terms.group.axes):  # An output with an element for each term.

@@ -14,6 +14,7 @@ from kernwright.ir.expr import Axis, Expr, Read, Reduce, read, rewrite
 from kernwright.ir.kernel import Kernel, Pin, Schedule, Statement
 from kernwright.ir.loops import Loop, Node, Whole
 from kernwright.ir.poly import Atom, Factor, Poly, apply
+from kernwright.ir.regions import sets_all_of, unwritten_reads
 from kernwright.ir.requirements import first_breach
 from kernwright.ir.targets import Target, planned_for
 from kernwright.ir.tensor import Sizes, Tensor, dense_strides
@@ -49,7 +50,7 @@ def _shrunk_steps(plan: Plan, kernel: Kernel, sizes: Sizes, chip: Target) -> tup
         extents = {axis.extent.constant or 0 for statement in kernel.statements for axis in statement.all_axes}
         for extent in sorted((each for each in extents if each >= 2 * unit), reverse=True):
             smaller = _Resizing(partial(_if_equal, extent, _shorter(extent, unit)), lambda same: same).kernel(kernel)
-            if not first_breach(smaller, sizes):
+            if not first_breach(smaller, sizes) and _has_same_parts(smaller, kernel):
                 kernel = smaller
         with suppress(SpecError):  # A pin may not suit the smaller shape.
             twin = plan_kernel(kernel)
@@ -61,6 +62,13 @@ def _shrunk_steps(plan: Plan, kernel: Kernel, sizes: Sizes, chip: Target) -> tup
             if effort <= _SLIGHT_EFFORT:
                 break
     return found
+
+
+def _has_same_parts(smaller: Kernel, kernel: Kernel) -> bool:
+    """Whether parts of a tensor still meet, although their offsets do not shrink."""
+    pairs = zip(smaller.partly_written, kernel.partly_written, strict=True)
+    are_alike = all(sets_all_of(smaller, new) == sets_all_of(kernel, old) for new, old in pairs)
+    return are_alike and not any(unwritten_reads(smaller))
 
 
 def _if_equal(old: int, new: int, extent: Poly) -> Poly:
@@ -75,8 +83,10 @@ def _shrunk_loops(plan: Plan, kernel: Kernel, sizes: Sizes, chip: Target) -> tup
         sizes = {size.name: size.nearest(_shorter(sizes[size.name], unit)) for size in kernel.sizes}
         change = _Numbers(kernel, unit).in_poly
         smaller = _Resizing(change, change).kernel(kernel)
-        if first_breach(smaller, sizes) or (
-            smaller.program and reference_effort(smaller, sizes, UNSAMPLED_EFFORT) == inf
+        if (
+            first_breach(smaller, sizes)
+            or not _has_same_parts(smaller, kernel)
+            or (smaller.program and reference_effort(smaller, sizes, UNSAMPLED_EFFORT) == inf)
         ):
             continue
         for schedules in (with_tree, kernel.schedules):
@@ -163,7 +173,11 @@ class _Resizing:
         return rewrite(value, change)
 
     def _statement(self, old: Statement) -> Statement:
-        return Statement(self._tensor(old.target), self._axes(old.axes), self._value(old.value), old.place)
+        new = replace(old, target=self._tensor(old.target), axes=self._axes(old.axes), value=self._value(old.value))
+        data = {each: Poly.of(replace(each, value=self._value(each.value))) for each in old.element.data}
+        return replace(
+            new, subscripts=old.subscripts and (*(each.map_data(data.__getitem__) for each in old.subscripts),)
+        )
 
     def _nodes(self, body: tuple[Node, ...]) -> Iterator[Node]:
         for node in body:

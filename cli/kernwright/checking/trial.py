@@ -1,7 +1,7 @@
 """Runs one kernel at one case's sizes on a device, and judges what it leaves in memory."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
@@ -21,9 +21,10 @@ from kernwright.checking.effort import (
     loops_effort,
     runs_whole_only,
 )
-from kernwright.checking.inputs import Inputs, Recipe, poison
+from kernwright.checking.inputs import Inputs, Recipe, offsets, poison
 from kernwright.checking.judging import Expected, compare, refuse_strays
 from kernwright.checking.loop_inputs import LoopInputs, choose_inputs
+from kernwright.checking.overwrites import settled
 from kernwright.checking.recipes import choose_recipes, edge_recipes, search_recipes, special_recipes
 from kernwright.checking.reference import Coordinates, grid
 from kernwright.checking.shrinking import shrunk
@@ -197,20 +198,29 @@ class Trial:
             for buffer in buffers.values():
                 buffer.check_surroundings()
             for tensor, buffer in ((each, buffers[each.name]) for each in kernel.tensors if each.name in buffers):
+                regions: Iterable[Coordinates]
                 regions = self._regions(tensor, buffer.address, inputs, sample) if tensor.is_output else ()
+                unfinished = []
+                if sample and self._device.samples and tensor.is_output and kernel.partly_written:
+                    at, is_final = settled(kernel, self._launches, sample, tensor, self._case.sizes, buffer.address)
+                    regions = [tuple(each[is_final] for each in at)] * bool(is_final.any())
+                    unfinished = [offsets(tensor, self._case.sizes, at)] * bool(len(is_final))
                 expected = [Expected(tensor, at, reference.at(tensor.name, at)) for at in regions]
-                self._judge(tensor, buffer, expected, inputs.recipe)
+                self._judge(tensor, buffer, expected, inputs.recipe, unfinished)
                 found += expected
         return inputs, found
 
-    def _judge(self, tensor: Tensor, buffer: Buffer, expected: list[Expected], recipe: Recipe) -> None:
+    def _judge(
+        self, tensor: Tensor, buffer: Buffer, expected: list[Expected], recipe: Recipe, unfinished: list[Array]
+    ) -> None:
+        """`unfinished` are offsets at which anything may have been left."""
         compared = [compare(each, buffer, self._case.sizes, recipe) for each in expected]
         self._elements += (count := sum(map(len, compared)))
         if self._is_whole and count == tensor.span_at(self._case.sizes):
             return
         knows_all_writes = self._is_whole or self._device.samples or not tensor.is_output
         if knows_all_writes and (changed := buffer.changed(tensor.dtype.bytes)) is not None:
-            refuse_strays(tensor, changed, compared)
+            refuse_strays(tensor, changed, compared + unfinished)
 
 
 def effort_of(plan: Plan, case: Case) -> float:

@@ -31,12 +31,15 @@ def harmless_aliases(kernel: Kernel, works: Sequence[Work], in_turn: bool = Fals
 
     If each step is a launch, `in_turn`, that still holds where fusion has copied the output's math into its readers.
     """
-    found = _residuals(kernel) if in_turn else []
+    found, named = _residuals(kernel) if in_turn else [], {tensor.name: tensor for tensor in kernel.tensors}
+    writes = Counter(each.target for each in kernel.statements)
+    # Where a kernel has phases, an output may be stored more than once.
+    spoilt = {*kernel.partly_written, *(each for each in writes if writes[each] > 1 and kernel.partly_written)}
     for number, work in enumerate(works):
         others = reads(*work.reductions, *(value for other in works if other is not work for value in other.values))
-        for tensor in dict.fromkeys(element.tensor for element, _ in work.stores):
-            for alias in _laid_under(tensor, _written(work, tensor), work.elementwise_reads, others):
-                if alias not in found:
+        for tensor in dict.fromkeys(element.tensor for element, _ in work.stores if element.tensor not in spoilt):
+            for source, _ in _laid_under(tensor, _written(work, tensor), work.elementwise_reads, others):
+                if (alias := (named[source.name], tensor)) not in found:
                     yield alias
             for source, output in found:
                 if output == tensor and not _overwrites(work, works[number + 1 :], kernel, [(source, output)]):
@@ -55,15 +58,15 @@ def _residuals(kernel: Kernel) -> list[Alias]:
 
 def _written(work: Work, output: Tensor) -> set[Poly]:
     """The offsets at which one thread stores: two, where the step makes its outputs in pairs."""
-    return {element.offset for element, _ in work.stores if element.tensor == output}
+    return {element.offset for element, _ in work.stores if element.tensor.name == output.name}
 
 
 def _laid_under(output: Tensor, offsets: set[Poly], own: list[Read], others: list[Read]) -> Iterator[Alias]:
     """The inputs that `others` never read, and `own` only at the same bytes as an element of an output."""
-    for tensor in dict.fromkeys(node.tensor for node in own if output.is_output):
+    for name, tensor in {node.tensor.name: node.tensor for node in own if output.is_output}.items():
         is_alike = tensor.is_input and not tensor.is_output and tensor.dtype.bytes == output.dtype.bytes
-        is_at_element = all(node.offset in offsets for node in own if node.tensor == tensor)
-        if is_alike and is_at_element and all(node.tensor != tensor for node in others):
+        is_at_element = all(node.offset in offsets for node in own if node.tensor.name == name)
+        if is_alike and is_at_element and all(node.tensor.name != name for node in others):
             yield tensor, output
 
 
@@ -76,7 +79,7 @@ def _overwrites(writer: Work, later: Iterable[Work], kernel: Kernel, aliases: It
     else:
         others, own = others + reads(*writer.reductions), writer.elementwise_reads
     return any(
-        node.tensor == source
+        node.tensor.name == source.name
         for source, output in aliases
         if (offsets := _written(writer, output))
         for node in others + [each for each in own if each.offset not in offsets]

@@ -6,11 +6,11 @@ from itertools import permutations
 
 from kernwright.fusion.marks import marked, products
 from kernwright.fusion.renaming import renamed
-from kernwright.ir.expr import Axis, Reduce, bare, read, reads
+from kernwright.ir.expr import Axis, Reduce, bare, reads
 from kernwright.ir.kernel import Kernel
 from kernwright.ir.poly import Poly, product
 from kernwright.ir.products import factors, is_product
-from kernwright.ir.substitution import substituted
+from kernwright.ir.substitution import substituted, substituted_element
 from kernwright.plan.passes import as_passes
 from kernwright.plan.reductions import has_only_windows
 from kernwright.plan.transfer import LINE_BYTES
@@ -28,7 +28,8 @@ def grouped(works: list[Work], kernel: Kernel, most_products: int) -> list[Work]
         for number, group in enumerate(groups):
             if (order := _matching_order(group, work)) is not None:
                 (element, value), subscripts = work.stores[0], bare(order)
-                store = Store(read(element.tensor, subscripts), renamed(value, work.axes, subscripts))
+                indices = dict(zip(dict(work.axes), subscripts, strict=True))
+                store = Store(substituted_element(element, indices), renamed(value, work.axes, subscripts))
                 joined = replace(group, stores=(*group.stores, store))
                 if (shared := in_one_loop(joined, most_products)) and fits_one_launch(joined, kernel):
                     groups[number] = shared

@@ -3,9 +3,11 @@
 from collections import Counter
 from dataclasses import replace
 
+from kernwright.fusion.edges import is_safe_past_edges, may_pass_edges, past_edges
 from kernwright.fusion.grouping import fits_one_launch, grouped, together
 from kernwright.fusion.marks import marked, products
 from kernwright.fusion.ordering import Ordering
+from kernwright.fusion.phases import Phase, phases
 from kernwright.fusion.renaming import renamed
 from kernwright.fusion.repeats import has_few_terms, is_read_once, why_not_reduced_here
 from kernwright.ir.dtypes import BOOL, U8
@@ -17,7 +19,7 @@ from kernwright.ir.ranges import Ranges
 from kernwright.ir.substitution import replaced, substituted
 from kernwright.ir.tensor import temporary
 from kernwright.place import Place
-from kernwright.plan.edges import mask, with_edges
+from kernwright.plan.edges import with_edges
 from kernwright.plan.reductions import MARK, is_matrix_product
 from kernwright.plan.unrolling import without_reductions
 from kernwright.plan.work import Store, Work, by_stride, free_axes, normalise
@@ -38,32 +40,48 @@ class _MustKeep(Exception):
 
 def fuse(kernel: Kernel, joins_products: bool = True, pairs: bool = False) -> tuple[list[Work], list[Buffer]]:
     """The steps in order, and the buffers that they need. With `pairs`, a step may store two parts of one tensor."""
-    kept: dict[int, str] = {}
-    while True:
-        try:
-            return _Fusion(kernel, kept, _MOST_PRODUCTS if joins_products else 1).run(pairs)
-        except _MustKeep as need:
-            kept[need.statement] = need.reason
+    cut, buffers = phases(kernel)
+    works: list[Work] = []
+    if kernel.partly_written:
+        kernel = replace(kernel, statements=tuple(dict.fromkeys(each for phase in cut for each in phase.statements)))
+    for phase in cut:
+        kept: dict[int, str] = {}
+        while True:
+            ordering = Ordering(kernel, phase.results, works, buffers)
+            try:
+                works += _Fusion(kernel, phase, ordering, kept, _MOST_PRODUCTS if joins_products else 1).run(pairs)
+                break
+            except _MustKeep as need:
+                kept[need.statement] = need.reason
+        buffers += ordering.buffers
+    return works, buffers
 
 
 class _Fusion:
-    def __init__(self, kernel: Kernel, kept: dict[int, str], most_products: int) -> None:
+    def __init__(
+        self, kernel: Kernel, phase: Phase, ordering: Ordering, kept: dict[int, str], most_products: int
+    ) -> None:
+        self._phase = phase
         self._most_products = most_products
         self._kernel = kernel
         self._kept = kept
         self._latest: dict[str, tuple[int, Statement]] = {}  # What each name now holds, already inlined.
-        self._ordering = Ordering(kernel)
+        self._ordering = ordering
         self._marked: dict[str, Poly] = {}  # The extent of each marked index.
         self._reducing: dict[str, list[int]] = {}  # The inlined statements that reduce into each name.
-        self._last_writes = {statement.target.name: n for n, statement in enumerate(kernel.statements)}
+        self._last_writes = {statement.target.name: n for n, statement in enumerate(phase.statements)}
         self._inlined: set[int] = set()  # The statements whose values have been copied into others.
         self._operations: Counter[str] = Counter()  # In what each name now holds, at most.
         self._operands: dict[tuple[Expr, tuple[Axis, ...]], Read] = {}
 
-    def run(self, pairs: bool) -> tuple[list[Work], list[Buffer]]:
-        for number, statement in enumerate(self._kernel.statements):
+    def run(self, pairs: bool) -> list[Work]:
+        parts = []
+        for number, statement in enumerate(self._phase.statements):
             name, axes, place = statement.target.name, statement.axes, statement.place
             value = self._fitted(statement.element, self._inline(statement.value, axes, place), axes, place)
+            if not statement.is_whole:
+                parts.append(replace(statement, value=value))
+                continue
             own = list(walk(statement.value))
             operations = len(own) + sum(self._operations[each.tensor.name] for each in own if isinstance(each, Read))
             self._latest[name], self._operations[name] = (number, replace(statement, value=value)), operations
@@ -72,17 +90,17 @@ class _Fusion:
             elif reductions(statement.value):
                 self._reducing.setdefault(name, []).append(number)
 
-        finals = [self._latest[tensor.name][1] for tensor in self._kernel.outputs]
+        finals = [self._latest[tensor.name][1] for tensor in self._phase.results] + parts
         works = [Work(s.axes, (Store(s.element, s.value),), s.place) for s in finals if s.value is not s.element]
         works = self._ordering.steps(grouped(works, self._kernel, self._most_products), pairs)
         self._check_none_repeats(works)
-        return [normalise(work, self._kernel) for work in works], self._ordering.buffers
+        return [normalise(work, self._kernel) for work in works]
 
     def _store(self, name: str) -> None:
         """Puts what a name now holds in memory: in its output, if that is its last value and nothing else is there."""
         number, statement = self._latest[name]
         target, axes, value, place = statement.target, statement.axes, statement.value, statement.place
-        if target.is_output and not target.is_input and self._last_writes[name] == number:
+        if self._ordering.is_vacant(target) and self._last_writes[name] == number:
             self._ordering.early.append(Work(axes, (Store(statement.element, value),), place))
             value = statement.element
         else:
@@ -202,14 +220,18 @@ class _Fusion:
             assert isinstance(value, Read)
             return with_edges(read(value.tensor, node.subscripts), ranges)
         self._inlined.add(number)
-        value = renamed(without_reductions(value) if obstacle else value, statement.axes, node.subscripts)
+        if may_pass_edges(node, ranges):
+            value = past_edges(node, statement.axes, without_reductions(value), ranges)
+        else:
+            value = renamed(without_reductions(value) if obstacle else value, statement.axes, node.subscripts)
         return value if isinstance(value, Read | Const) else Named(value.dtype, value, name)
 
     def _why_kept(self, node: Read, ranges: Ranges, obstacle: str) -> str:
         """Why this read needs its tensor to be in memory, if it does. `obstacle` is one to inlining its reductions."""
         name = node.tensor.name
         _, statement = self._latest[name]
-        if with_edges(node, ranges) is not node or mask(node, ranges):
+        is_repeatable = node.tensor.is_temporary and has_few_terms(statement.value) and not self._kernel.program
+        if may_pass_edges(node, ranges) and not (is_repeatable and is_safe_past_edges(statement.value)):
             return "it is read past its edges"
         if obstacle and not has_few_terms(statement.value):
             return obstacle

@@ -4,6 +4,7 @@ After inlining, every value is written in terms of the inputs as they were at la
 that fill buffers therefore come first, and tensors updated in place are written last.
 """
 
+from collections.abc import Collection
 from dataclasses import replace
 
 from kernwright.fusion.aliases import safe_steps
@@ -25,16 +26,25 @@ from kernwright.plan.workspace import Buffer
 
 
 class Ordering:
-    def __init__(self, kernel: Kernel) -> None:
+    """For a phase that must leave `results` in memory. `done` and `placed` are other phases' steps and buffers."""
+
+    def __init__(self, kernel: Kernel, results: Collection[Tensor], done: list[Work], placed: list[Buffer]) -> None:
         self._kernel = kernel
-        self._names = {argument.name for argument in kernel.arguments} | kernel.size_bounds.keys()
+        self._results = set(results)
+        self._done = done
+        self._names = {each.name for each in (*kernel.arguments, *kernel.sizes, *(each.tensor for each in placed))}
         self.early: list[Work] = []  # The steps whose results later ones read.
         self.buffers: list[Buffer] = []
+
+    def is_vacant(self, tensor: Tensor) -> bool:
+        """Whether it is a result whose memory holds nothing yet."""
+        is_written = any(element.tensor == tensor for work in self._done for element, _ in work.stores)
+        return tensor in self._results and not (tensor.is_input or is_written)
 
     def steps(self, late: list[Work], pairs: bool) -> list[Work]:
         """All that are needed, of the early ones and of these, which make the outputs."""
         if pairs:
-            every = paired(self.early + late, self._kernel)
+            every = paired(self.early + late, self._kernel, {buffer.tensor for buffer in self.buffers})
             self.early, late = every[: len(self.early)], every[len(self.early) :]
         return self._needed(self._order(late))
 
@@ -72,11 +82,11 @@ class Ordering:
     def _needed(self, late: list[Work]) -> list[Work]:
         """All steps in order, less those whose buffer nothing reads."""
         works = late
-        wanted = {node.tensor for work in late for node in reads(*work.values)}
+        wanted = {node.tensor.name for work in late for node in reads(*work.values)}
         for work in reversed(self.early):
             tensor = work.stores[0].element.tensor
-            if tensor.is_output or tensor in wanted:
+            if tensor in self._results or tensor.name in wanted:
                 works = [work, *works]
-                wanted |= {node.tensor for node in reads(*work.values)}
-        self.buffers = [buffer for buffer in self.buffers if buffer.tensor in wanted]
+                wanted |= {node.tensor.name for node in reads(*work.values)}
+        self.buffers = [buffer for buffer in self.buffers if buffer.tensor.name in wanted]
         return works

@@ -20,17 +20,17 @@ from kernwright.ir.tensor import VECTOR_BYTES, Tensor
 from kernwright.plan.work import Store, Work, normalise
 
 
-def paired(works: list[Work], kernel: Kernel) -> list[Work]:
-    """The same steps in the same order. One whose product has been fused into another is left with no reader."""
-    return [next(_pairings(work, works, kernel), work) for work in works]
+def paired(works: list[Work], kernel: Kernel, buffers: set[Tensor]) -> list[Work]:
+    """The same steps in the same order. One that fills a buffer has no reader left once its product is fused."""
+    return [next(_pairings(work, works, kernel, buffers), work) for work in works]
 
 
-def _pairings(work: Work, works: list[Work], kernel: Kernel) -> Iterator[Work]:
+def _pairings(work: Work, works: list[Work], kernel: Kernel, buffers: set[Tensor]) -> Iterator[Work]:
     if work.reductions or not _read_twice(work):
         return
     plain = normalise(work, kernel)
     for tensor, nodes in _read_twice(plain).items():
-        source = _product_behind(tensor, work, works)
+        source = _product_behind(tensor, work, works) if tensor in buffers else None
         is_in_place = any(element.tensor == tensor for element, _ in plain.stores)
         for axis in plain.axes:
             half, is_odd = divmod(axis.extent.constant or 1, 2)
@@ -53,10 +53,10 @@ def _read_twice(work: Work) -> dict[Tensor, list[Read]]:
 def _product_behind(tensor: Tensor, reader: Work, works: list[Work]) -> Work | None:
     """The step that fills this buffer from one product, if no other step reads it."""
     source = next((work for work in works if work.stores[0].element.tensor == tensor), None)
-    if not (tensor.is_temporary and source and len(products(*source.values)) == 1):
+    if not (source and len(products(*source.values)) == 1):
         return None
     others = reads(*(value for work in works if work is not reader for value in work.values))
-    return source if all(node.tensor != tensor for node in others) else None
+    return source if all(node.tensor.name != tensor.name for node in others) else None
 
 
 def _halved(work: Work, nodes: list[Read], axis: Axis, both: tuple[Poly, Poly], kernel: Kernel) -> Work | None:

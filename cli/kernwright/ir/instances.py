@@ -12,7 +12,7 @@ from kernwright.ir.loops import Assignment, Nested, Program, Touch
 from kernwright.ir.poly import ONE, ZERO, Poly, apply
 from kernwright.ir.polyhedra import INPUT, SET, Names
 from kernwright.ir.ranges import is_affine
-from kernwright.ir.tensor import Size, folded
+from kernwright.ir.tensor import Size, folded, for_reading_outside
 
 
 class Instances:
@@ -114,7 +114,7 @@ class Instances:
         element, place = touch.element, statement.action.place
         tensor, free = element.tensor, [*statement.indices, *(axis.name for axis in touch.axes)]
         breach = f"{element} {'writes' if touch.is_write else 'reads'} outside {tensor.name}"
-        fix = "narrow the loops" + ("" if touch.is_write else f", or give {tensor.name} an `outside`")
+        fix = "narrow the loops" + ("" if touch.is_write else f", or {for_reading_outside(tensor)}")
         facts = self.names.known.plus([*statement.conditions, *_axis_conditions(touch)])
         for subscript, extent in zip(element.subscripts, tensor.shape, strict=True):
             if touch.is_write or tensor.outside is None:
@@ -146,7 +146,8 @@ class Instances:
             flow = isl.UnionAccessInfo.from_sink(isl.UnionMap.from_map(self.touched(statement, touch)))
             flow = flow.set_must_source(united([self.touched(*write) for write in writes]))
             flow = flow.set_schedule_map(united([self.time(each) for each in {statement, *(s for s, _ in writes)}]))
-            fix = f"assign it first; or, to update it in place, list {tensor.name} under `inputs` too"
+            fix = "assign it first"
+            fix += f"; or, to update it in place, list {tensor.name} under `inputs` too" * tensor.is_output
             breach = f"{touch.element} is read before it is written"
             for unless in self._exceptions(flow.compute_flow().get_may_no_source().params()):
                 yield Requirement(ONE, ZERO, breach, fix, statement.action.place, unless)

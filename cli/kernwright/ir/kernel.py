@@ -1,12 +1,12 @@
 """A kernel, and the file of them that one spec describes."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
 from itertools import product
 from typing import Any, NamedTuple
 
 from kernwright.ir.dtypes import BOOL
-from kernwright.ir.expr import Axis, Expr, Read, bare, read, reductions
+from kernwright.ir.expr import Axis, Expr, Read, bare, read, reads, reductions, rewrite
 from kernwright.ir.loops import Program, Whole
 from kernwright.ir.poly import Bounds, Poly
 from kernwright.ir.products import Precision
@@ -17,21 +17,37 @@ from kernwright.place import Place
 
 @dataclass(frozen=True)
 class Statement:
-    """`target[axes] = value`, where the value already has the target's dtype."""
+    """`target[subscripts] = value` at each point of `axes`, where the value already has the target's dtype."""
 
     target: Tensor
     axes: tuple[Axis, ...]
     value: Expr
     place: Place
+    subscripts: tuple[Poly, ...] | None = None  # None where they are the bare indices, and every element is set.
+
+    @property
+    def is_whole(self) -> bool:
+        return self.subscripts is None
 
     @property
     def element(self) -> Read:
         """The element that is written."""
-        return read(self.target, bare(self.axes))
+        return read(self.target, bare(self.axes) if self.subscripts is None else self.subscripts)
 
     @property
     def all_axes(self) -> tuple[Axis, ...]:
         return self.axes + tuple(axis for node in reductions(self.value) for axis in node.axes)
+
+    @property
+    def reads(self) -> list[Read]:
+        """Those on both sides."""
+        return reads(*self.element.operands, self.value)
+
+    def rewritten(self, change: Callable[[Expr], Expr]) -> "Statement":
+        """With each node on either side, but the element that is written, passed through `change`."""
+        element = self.element.with_operands(tuple(rewrite(each, change) for each in self.element.operands))
+        assert isinstance(element, Read)
+        return replace(self, value=rewrite(self.value, change), subscripts=self.subscripts and element.subscripts)
 
     def among_loops(self, name: str, text: str) -> Whole:
         return Whole(name, ((self.element, self.value),), text, self.place, self.axes)
@@ -73,6 +89,17 @@ class Kernel:
     @property
     def outputs(self) -> tuple[Tensor, ...]:
         return tuple(tensor for tensor in self.tensors if tensor.is_output)
+
+    @property
+    def temporaries(self) -> tuple[Tensor, ...]:
+        written = [each.target for each in self.statements]
+        written += [touch.element.tensor for touch in self.program.touches if touch.is_write] if self.program else []
+        return tuple(dict.fromkeys(tensor for tensor in written if tensor.is_temporary))
+
+    @property
+    def partly_written(self) -> tuple[Tensor, ...]:
+        """The tensors of which some statement in index notation sets only a part."""
+        return tuple(dict.fromkeys(each.target for each in self.statements if not each.is_whole))
 
     @property
     def has_narrow_outputs(self) -> bool:

@@ -6,7 +6,7 @@ from kernwright.ir.expr import Axis, Expr, reads, reductions
 from kernwright.ir.kernel import Kernel, Requirement, Statement
 from kernwright.ir.poly import ONE, ZERO, Poly
 from kernwright.ir.ranges import Ranges
-from kernwright.ir.tensor import MOST_TENSOR_BYTES, Sizes, Tensor
+from kernwright.ir.tensor import MOST_TENSOR_BYTES, Sizes, Tensor, for_reading_outside
 from kernwright.place import Place
 
 
@@ -15,6 +15,7 @@ def requirements(kernel: Kernel) -> list[Requirement]:
     bounds = kernel.size_bounds
     found = [*_sound_extents(kernel)]
     for statement in kernel.statements:
+        found += _writes_inside(kernel, statement)
         found += _reads_inside(kernel, statement, statement.axes, statement.value)
         for reduction in reductions(statement.value):
             found += _reads_inside(kernel, statement, statement.axes + reduction.axes, reduction.value)
@@ -31,6 +32,8 @@ def requirements(kernel: Kernel) -> list[Requirement]:
 
 def _sound_extents(kernel: Kernel) -> Iterator[Requirement]:
     counts = [(f"an extent of {t.name}", extent) for t in kernel.tensors for extent in t.shape]
+    in_parts = (t for t in kernel.temporaries if kernel.program or t in kernel.partly_written)
+    counts += [(f"an extent of {t.name}", extent) for t in in_parts for extent in t.shape]
     counts += [(f"a stride of {t.name}", stride) for t in kernel.tensors if not t.is_dense for stride in t.strides]
     counts += [("a range", axis.extent) for statement in kernel.statements for axis in statement.all_axes]
     touches = kernel.program.touches if kernel.program else []
@@ -41,7 +44,9 @@ def _sound_extents(kernel: Kernel) -> Iterator[Requirement]:
         values += [(condition, ()) for condition in nested.conditions]
     for statement in kernel.statements:
         extents = _possibly_empty(kernel, statement.axes)
-        values += [(subscript, extents) for node in reads(statement.value) for subscript in node.subscripts]
+        values += [
+            (subscript, extents) for node in reads(statement.value, statement.element) for subscript in node.subscripts
+        ]
     for value, extents in values:
         for atom in value.atoms():
             if atom.operator in ("//", "%"):
@@ -55,6 +60,16 @@ def _possibly_empty(kernel: Kernel, axes: tuple[Axis, ...]) -> tuple[Poly, ...]:
     return tuple(dict.fromkeys(extent for _, extent in axes if extent.bounds(kernel.size_bounds)[0] <= 0))
 
 
+def _writes_inside(kernel: Kernel, statement: Statement) -> Iterator[Requirement]:
+    ranges, extents = Ranges(dict(statement.axes), kernel.size_bounds), _possibly_empty(kernel, statement.axes)
+    breach = f"{statement.element} writes outside {statement.target.name}"
+    fix = "narrow the indices with `ranges`, or change the offset"
+    for subscript, extent in zip(statement.subscripts or (), statement.target.shape, strict=False):
+        low, high = ranges.ends(subscript)
+        yield Requirement(Poly.of(0), low, breach, fix, statement.place, extents)
+        yield Requirement(high, extent - 1, breach, fix, statement.place, extents)
+
+
 def _reads_inside(kernel: Kernel, statement: Statement, axes: tuple[Axis, ...], root: Expr) -> Iterator[Requirement]:
     ranges = Ranges(dict(axes), kernel.size_bounds)
     extents = _possibly_empty(kernel, axes)
@@ -64,7 +79,7 @@ def _reads_inside(kernel: Kernel, statement: Statement, axes: tuple[Axis, ...], 
         for subscript, extent in zip(node.subscripts, tensor.shape, strict=True):
             if tensor.outside is None:
                 low, high = ranges.ends(subscript)
-                fix = f"narrow the indices with `ranges`, or give {tensor.name} an `outside`"
+                fix = f"narrow the indices with `ranges`, or {for_reading_outside(tensor)}"
                 if subscript.data:
                     breach, fix = f"{node} may read outside {tensor.name}", _fix_for_data(tensor, subscript, extent)
                 yield Requirement(Poly.of(0), low, breach, fix, statement.place, extents)
@@ -77,7 +92,7 @@ def _reads_inside(kernel: Kernel, statement: Statement, axes: tuple[Axis, ...], 
 def _fix_for_data(tensor: Tensor, subscript: Poly, extent: Poly) -> str:
     clamp = f"write the subscript as `clamp({subscript}, 0, {extent - 1})`"
     if tensor.is_temporary:
-        return clamp
+        return f"{for_reading_outside(tensor)}; or {clamp}"
     return f'say what a read outside gives, as `{tensor.name}: {{type: "{tensor}", outside: 0}}`; or {clamp}'
 
 

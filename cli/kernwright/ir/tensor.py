@@ -97,3 +97,10 @@ def dense_strides(shape: tuple[Poly, ...]) -> tuple[Poly, ...]:
 
 def temporary(name: str, dtype: DType, shape: tuple[Poly, ...]) -> Tensor:
     return Tensor(name, dtype, shape, dense_strides(shape))
+
+
+def for_reading_outside(tensor: Tensor) -> str:
+    """The fix that gives a tensor an `outside`."""
+    if tensor.is_temporary:
+        return f'declare `temporaries: {{{tensor.name}: {{type: "{tensor}", outside: 0}}}}`'
+    return f"give {tensor.name} an `outside`"

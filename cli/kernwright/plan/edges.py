@@ -1,5 +1,6 @@
 """Reads past a tensor's edge, spelt out as its `outside` says."""
 
+from collections.abc import Sequence
 from functools import reduce
 
 from kernwright.ir.dtypes import BOOL, F32, F64
@@ -25,10 +26,15 @@ def with_edges(node: Read, ranges: Ranges) -> Expr:
         pairs = zip(node.subscripts, node.tensor.shape, strict=True)
         return read(node.tensor, [_brought_inside(subscript, extent, outside, ranges) for subscript, extent in pairs])
     margins, number = mask(node, ranges), fill(node.tensor)
-    if not margins or not number:
-        return node
+    return where_inside(margins, node, number) if number else node
+
+
+def where_inside(margins: Sequence[Poly], inside: Expr, outside: Expr) -> Expr:
+    """`inside` where no margin is negative."""
+    if not margins:
+        return inside
     is_inside = reduce(lambda a, b: Call(BOOL, "and", (a, b)), map(_is_not_negative, margins))
-    return Call(node.dtype, "where", (is_inside, node, number))
+    return Call(inside.dtype, "where", (is_inside, inside, outside))
 
 
 def sides(margin: Poly) -> tuple[Poly, Poly]:

@@ -125,14 +125,19 @@ class Transfers:
     def _innermost(self, element: Read, along: Group) -> tuple[Poly | None, list[Poly]]:
         """The stride of the group's innermost run of axes, and what must be a multiple of an access's width."""
         offset = element.offset
-        masked = frozenset().union(*(margin.names for margin in mask(element, self._ranges)))
-        run = list(along.runs(offset, self._indices)[-1]) if along.axes else []
-        while any(axis.name in masked for axis in run):
+        if not along.axes:
+            return None, []
+        margins, run = mask(element, self._ranges), list(along.runs(offset, self._indices)[-1])
+        while len(run) > 1 and any(axis.name in margin.names for axis in run for margin in margins):
             run.pop(0)
-        if not run:
+        # A mask may change along the innermost axis, if only from one access to the next.
+        steps = {margin: margin.stride(run[-1].name) for margin in margins if run[-1].name in margin.names}
+        if any(step not in (ONE, -ONE) for step in steps.values()):
             return None, []
         stride = offset.stride(run[-1].name)
         multiples = [product(axis.extent for axis in run)] if len(run) < len(along.axes) else []
+        for margin, step in steps.items():
+            multiples += coefficients(margin.substitute({run[-1].name: ZERO}) + int(step != ONE), self._indices)
         if stride == ONE:
             multiples += coefficients(offset.substitute({axis.name: ZERO for axis in run}), self._indices)
         return stride, multiples

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from kernwright.errors import Faults, SpecError
 from kernwright.ir.dtypes import BOOL, DTYPES, F32, F64, I64, U64, DType
-from kernwright.ir.expr import Argument, Axis, Expr, Read, free_names, position, read
+from kernwright.ir.expr import Argument, Axis, Expr, Read, bare, free_names, position, read
 from kernwright.ir.functions import FUNCTIONS, OPERATIONS, Typing
 from kernwright.ir.kernel import Statement
 from kernwright.ir.poly import Poly
@@ -22,10 +22,11 @@ from kernwright.spec import slips
 from kernwright.spec.arithmetic import Arithmetic, fits
 from kernwright.spec.declarations import check_rank
 from kernwright.spec.integers import Integers, Span, from_zero
+from kernwright.spec.left import Left, for_unequal_extents, for_unwritten, left_name
 from kernwright.spec.multiply_adds import consistent_rounding
 from kernwright.spec.scope import Scope, check_name
 from kernwright.spec.subscripts import ROUNDINGS, as_subscript, is_arithmetic, is_regular
-from kernwright.spec.syntax import Element, Source, brief, subscripts, tensor_name
+from kernwright.spec.syntax import Element, Source, brief, subscripts
 from kernwright.spec.temporaries import Temporaries, idle_twins
 
 OPERATORS: dict[type, str] = {
@@ -48,7 +49,7 @@ def read_statements(
     statements: list[Statement] = []
     twins = set()
     for node in nodes:
-        left = _left_name(node)
+        left = left_name(node)
         with faults.gather():
             statement, *twin = StatementReader(source, scope, ranges, written, temporaries).read(node)
             scope.values[left] = statement.target
@@ -65,21 +66,11 @@ def read_statements(
 
 
 def check_outputs_are_written(source: Source, scope: Scope, written: set[str], faults: Faults) -> None:
-    for tensor in scope.values.values():
-        if isinstance(tensor, Tensor) and tensor.is_output and tensor.name not in written and not faults:
-            fix = f"add a statement that starts `{tensor.name}[...] =`, or remove the output"
-            faults.add(source.place_of(0), f"no statement writes the output {tensor.name}", fix)
-
-
-def not_a_statement(source: Source, node: ast.stmt) -> SpecError:
-    return source.error(node, f"`{brief(node)}` is not a statement", slips.instead_of_statement(node))
-
-
-def _left_name(node: ast.stmt) -> str:
-    match node:
-        case ast.Assign([ast.Name(name) | ast.Subscript(ast.Name(name))]):
-            return name
-    return ""
+    for name, tensor in scope.values.items():
+        role = "output" if isinstance(tensor, Tensor) and tensor.is_output else "temporary"
+        if (role == "output" or name in scope.temporaries) and name not in written and not faults:
+            fix = f"add a statement that starts `{name}[...] =`, or remove the {role}"
+            faults.add(source.place_of(0), f"no statement writes the {role} {name}", fix)
 
 
 class LoopVariable(NamedTuple):
@@ -112,19 +103,21 @@ class StatementReader:
 
     def read(self, node: ast.stmt) -> list[Statement]:
         """The statement, and after it any twin in f64."""
-        left, right = self._sides(node)
-        name = tensor_name(left)
-        target = self._target(name)
-        self._left = self._left_indices(left)
-        self._find_extents(left, target, right)
-        axes = tuple(self._axis(index, left) for index in self._left)
+        left = Left(self._source, self._scope, node)
+        name, target, right, self._left = left.name, left.target, left.right, [*left.indices]
+        self._find_extents(left.element, target, right)
+        axes = tuple(self._axis(*each) for each in left.indices.items())
         is_literal = target is None and self._is_literal(right)
         self._choose_types(name.id, target, right, is_literal)
         value = self._value(right, inside=False)
         self._faults.raise_any()
         place = self._place_of_statement(node)
         if target:
-            return [Statement(target, axes, self._math.stored(target.dtype, value), place)]
+            element = read(target, left.subscripts(lambda each: self._subscript(each, inside=False)))
+            self._elements.append((element, self._source.place(left.element)))
+            is_whole = element.subscripts == bare(axes) and target.shape == tuple(extent for _, extent in axes)
+            value = self._math.stored(target.dtype, value)
+            return [Statement(target, axes, value, place, None if is_whole else element.subscripts)]
         check_rank(name.id, len(axes), self._source.place(name))
         value = self._math.temporary(value)
         self._temporaries.heed(name.id, value, self._math, is_whole=True)
@@ -137,40 +130,6 @@ class StatementReader:
         """Tells the scope which elements are named there."""
         self._scope.elements[place := self._source.place(node)] = self._elements
         return place
-
-    def _sides(self, node: ast.stmt) -> tuple[Element, ast.expr]:
-        match node:
-            case ast.Assign([ast.Name() | ast.Subscript(ast.Name()) as left], right):
-                return left, right
-            case ast.AugAssign():
-                fix = "write `y[i] = y[i] + ...`, with `sum(...)` to add up over an index"
-                raise self._source.error(node, "a statement assigns with a plain `=`", fix)
-        raise not_a_statement(self._source, node)
-
-    def _target(self, name: ast.Name) -> Tensor | None:
-        """The output that is written, or None for a temporary."""
-        found = self._scope.values.get(name.id)
-        if isinstance(found, Tensor) and found.is_temporary:
-            return None
-        if isinstance(found, Tensor):
-            if not found.is_output:
-                fix = "to update it in place, list it under `outputs` too"
-                raise self._source.error(name, f"{name.id} is an input, and cannot be written", fix)
-            return found
-        if name.id in self._scope.broken:
-            raise SpecError
-        self._scope.check_new(name.id, self._source.place(name))
-        return None
-
-    def _left_indices(self, left: Element) -> list[str]:
-        indices: list[str] = []
-        for node in subscripts(left):
-            if not isinstance(node, ast.Name) or node.id in indices:
-                fix = "put a different bare index on each axis, and do the arithmetic on the right"
-                raise self._source.error(node, f"`{brief(node)}` cannot be a subscript on the left", fix)
-            self._scope.check_new(node.id, self._source.place(node))
-            indices.append(node.id)
-        return indices
 
     def _find_extents(self, left: Element, target: Tensor | None, right: ast.expr) -> None:
         """Gives each index the extent of the axes on which it stands alone."""
@@ -198,7 +157,7 @@ class StatementReader:
                 is_written = number == 0 and target is not None
                 if known != extent and (is_written or index.id not in self._ranges):
                     message = f"{index.id} has extent {known} in {origin}, but {extent} in {tensor.name}"
-                    fix = "check the shapes and the order of the subscripts; to crop on purpose, use `ranges`"
+                    fix = for_unequal_extents(index.id, subscripts(left) if target else [])
                     self._faults.add(self._source.place(index), message, fix)
         self._faults.raise_any()
 
@@ -250,8 +209,7 @@ class StatementReader:
             advice = "call a function with round brackets" if name.id in _CALLABLE else "list it under `inputs`"
             raise self._scope.unknown(self._source, name, "tensor", self._scope.values, advice)
         if not tensor.is_input and tensor.name not in self._written:
-            fix = "to update it in place, list it under `inputs` too"
-            raise self._source.error(node, f"{tensor.name} is read before it is written", fix)
+            raise self._source.error(node, f"{tensor.name} is read before it is written", for_unwritten(tensor))
         self._check_rank(node, tensor)
         return tensor
 

@@ -10,7 +10,7 @@ from kernwright.ir.dtypes import BOOL, DTYPES, SCALAR_DTYPES, DType, find_dtype
 from kernwright.ir.poly import Poly
 from kernwright.ir.tensor import VECTOR_BYTES, EdgeMode, Outside, Scalar, Size, Tensor, dense_strides
 from kernwright.place import Place
-from kernwright.spec.model import SizeModel, TensorModel
+from kernwright.spec.model import SizeModel, TemporaryModel, TensorModel
 from kernwright.spec.node import Node
 from kernwright.spec.scope import Scope
 from kernwright.spec.slips import FOR_DTYPE
@@ -32,7 +32,7 @@ def read_size(name: str, model: SizeModel, node: Node) -> Size:
     return Size(name, tuple(sorted(set(model.typical))), model.min, model.max, model.multiple_of)
 
 
-def read_type(model: TensorModel, node: Node, scope: Scope) -> tuple[DType, tuple[Poly, ...] | None]:
+def read_type(model: TemporaryModel, node: Node, scope: Scope) -> tuple[DType, tuple[Poly, ...] | None]:
     """The dtype, and the shape if there are brackets."""
     text = model.type.strip()
     is_rank_zero = "".join(text.split()).endswith("[]")
@@ -81,6 +81,11 @@ def read_tensor(
             fix = f"use a power of two from {dtype.bytes}, the size of {dtype}, to 4096"
             raise spec_error(node["align"].place, f"a pointer cannot be aligned to {align} bytes", fix)
     return Tensor(name, dtype, shape, strides, align, _read_outside(model.outside, dtype, node["outside"].place))
+
+
+def read_temporary(name: str, model: TemporaryModel, node: Node, scope: Scope) -> Tensor:
+    dtype, shape = read_type(model, node, scope)
+    return read_tensor(name, dtype, shape or (), TensorModel(type=model.type, outside=model.outside), node, scope)
 
 
 def check_rank(name: str, rank: int, place: Place) -> None:

@@ -45,6 +45,8 @@ def fingerprint(definition: Definition) -> str:
         "fixed": {name: value for name, value in kernel.fixed_sizes.items() if name in words},
         "precision": said.get("precision") or "f32",
     }
+    if declared := [each for each in kernel.temporaries if each.name in (said.get("temporaries") or ())]:
+        meaning["temporaries"] = [_argument(each, probe) for each in declared]
     return f"sha256:{hashlib.sha256(json.dumps(meaning, sort_keys=True).encode()).hexdigest()[:24]}"
 
 

@@ -15,7 +15,8 @@ from kernwright.place import Place
 from kernwright.spec import layouts, patterns
 from kernwright.spec.breaches import check_typical_sizes
 from kernwright.spec.compute import read_statements
-from kernwright.spec.declarations import read_scalar, read_size, read_tensor, read_type
+from kernwright.spec.declarations import read_scalar, read_size, read_temporary, read_tensor, read_type
+from kernwright.spec.left import check_reads_follow_writes
 from kernwright.spec.model import KernelModel, SizeModel, TensorModel
 from kernwright.spec.node import Node
 from kernwright.spec.schedules import ScheduleReader, read_target
@@ -54,19 +55,21 @@ class KernelReader:
             kernel = self._read(name, model, forced or targets)
         self._faults.raise_any()
         check_typical_sizes(kernel, self._scope)
+        check_reads_follow_writes(kernel, self._scope)
         return kernel
 
     def _read(self, name: str, model: KernelModel, targets: tuple[Target, ...]) -> Kernel:
         scope = self._scope
         self._declare_sizes(model)
         self._declare(model.inputs, "inputs")
-        if scope.broken & {"sizes", "inputs", "outputs", "compute", "layout", "perm", "ranges"}:
+        if scope.broken & {"sizes", "inputs", "outputs", "temporaries", "compute", "layout", "perm", "ranges"}:
             raise SpecError
         reader = ScheduleReader(scope, self._bindings, targets, self._faults)
         schedules, self.warnings = reader.read(model.schedule, self._node["schedule"]), reader.idle
         ranges = self._ranges(model)
         source = self._math(model)
         arguments = tuple(scope.values.values())
+        self._declare_temporaries(model)
         if source.has_loops:
             from kernwright.spec.loops import read_program  # It imports islpy.
 
@@ -125,6 +128,18 @@ class KernelReader:
                 self._scope.broken.add(name)
                 self._scope.values[name] = self._argument(name, model, key, shape)
                 self._scope.broken.remove(name)
+
+    def _declare_temporaries(self, model: KernelModel) -> None:
+        scope, node = self._scope, self._node["temporaries"]
+        for name, declared in model.temporaries.items():
+            with self._faults.gather():
+                scope.check_new(name, node.key_place(name))
+                if name in model.ranges:
+                    raise spec_error(node.key_place(name), f"'{name}' is already an index", "rename one of them")
+                scope.broken.add(name)
+                scope.values[name] = read_temporary(name, declared, node[name], scope)
+                scope.broken.remove(name)
+                scope.temporaries.add(name)
 
     def _argument(self, name: str, model: TensorModel, key: str, shape: tuple[Poly, ...] | None) -> Tensor | Scalar:
         node, place, scope = self._node[key][name], self._node[key].key_place(name), self._scope

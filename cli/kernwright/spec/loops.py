@@ -15,7 +15,8 @@ from kernwright.ir.loops import Action, Assignment, Loop, Node, Program
 from kernwright.ir.poly import ZERO, Poly, apply, ceil_div
 from kernwright.ir.ranges import is_affine
 from kernwright.ir.tensor import Tensor
-from kernwright.spec.compute import OPERATORS, LoopVariable, StatementReader, check_outputs_are_written, not_a_statement
+from kernwright.spec.compute import OPERATORS, LoopVariable, StatementReader, check_outputs_are_written
+from kernwright.spec.left import not_a_statement, written_tensor
 from kernwright.spec.multiply_adds import consistent_rounding
 from kernwright.spec.scope import Scope
 from kernwright.spec.syntax import Element, Source, brief, subscripts, tensor_name
@@ -239,8 +240,8 @@ class _AssignmentReader(StatementReader):
     def _assigned(self, name: ast.Name) -> Tensor:
         found = self._scope.values.get(name.id)
         if isinstance(found, Tensor):
-            return self._target(name) or found
+            return written_tensor(self._source, self._scope, name) or found
         if meaning := "a loop's variable" if name.id in self._loops else self._scope.meaning(name.id):
             raise self._source.error(name, f"{name.id} is {meaning}, and cannot be assigned", "assign a tensor")
-        advice = f"loops assign declared tensors: list it under `outputs`, as `{name.id}: f32[N]` or `f32[]`"
+        advice = f"loops assign declared tensors: list it under `outputs` or `temporaries`, as `{name.id}: f32[N]`"
         raise self._scope.unknown(self._source, name, "tensor", self._scope.values, advice)

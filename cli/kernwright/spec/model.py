@@ -61,15 +61,18 @@ class SizeModel(Model):
     multiple_of: Positive = Field(1, description="What every value must be a multiple of.")
 
 
-class TensorModel(Model):
+class TemporaryModel(Model):
     type: str = Field(description="A dtype and a shape, as f16[M, 128]; or a dtype alone, for a scalar.")
-    strides: list[Extent] | None = Field(default=None, description="In elements, one for each axis.")
-    align: Positive | None = Field(default=None, description="The bytes to which the pointer must be aligned.")
     outside: Unquoted = Field(
         default=None,
         description="What a read past an edge gives: a number, clamp, wrap, reflect or symmetric.",
         examples=[0, "clamp", "wrap", "reflect", "symmetric"],
     )
+
+
+class TensorModel(TemporaryModel):
+    strides: list[Extent] | None = Field(default=None, description="In elements, one for each axis.")
+    align: Positive | None = Field(default=None, description="The bytes to which the pointer must be aligned.")
 
 
 class ScheduleModel(Model):
@@ -98,6 +101,9 @@ class KernelModel(Model):
     )
     inputs: Tensors = Field({}, description="The tensors and scalars that are read, as `x: f16[M, K]`.")
     outputs: Tensors = Field({}, description="The tensors that are written. One that is also an input is updated.")
+    temporaries: dict[str, Annotated[TemporaryModel, BeforeValidator(long_form)]] = Field(
+        {}, description="Tensors that statements write and read, and that are not arguments."
+    )
     compute: str | None = Field(None, description="The math, as `y[m, n] = relu(sum(x[m, k] * w[n, k]))`.")
     layout: str | None = Field(None, description="A move of the only input, as `NCHW -> NHWC` or an einops pattern.")
     perm: list[Integer] | None = Field(None, description="A move of the only input, as by numpy.transpose.")

@@ -23,6 +23,7 @@ class Scope:
     sizes: dict[str, Size] = field(default_factory=dict)
     dtypes: dict[str, DType] = field(default_factory=dict)
     values: dict[str, Tensor | Scalar] = field(default_factory=dict)
+    temporaries: set[str] = field(default_factory=set)  # The names of those among `values` that are declared.
     broken: set[str] = field(default_factory=set)  # Names whose declarations were reported as faulty.
     declarations: dict[str, Node] = field(default_factory=dict)  # Of the tensors that give their own layout.
     elements: dict[Place, list[tuple[Read, Place]]] = field(default_factory=dict)  # Those that each statement names.

@@ -8,7 +8,7 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from kernwright.errors import MOST_FAULTS, Faults, SpecError, spec_error, suggest
-from kernwright.spec.model import KernelModel, Model, ScheduleModel, SizeModel, TensorModel
+from kernwright.spec.model import KernelModel, Model, ScheduleModel, SizeModel, TemporaryModel, TensorModel
 from kernwright.spec.node import Node
 
 M = TypeVar("M", bound=Model)
@@ -17,6 +17,7 @@ _SECTIONS: dict[str | int, type[Model]] = {
     "sizes": SizeModel,
     "inputs": TensorModel,
     "outputs": TensorModel,
+    "temporaries": TemporaryModel,
     "schedule": ScheduleModel,
 }
 _EXPECTED = {
@@ -36,6 +37,7 @@ _EXAMPLES = {
     "typical": "`typical: 4096`",
     "inputs": "`x: f16[M, N]`",
     "outputs": "`y: f16[M, N]`",
+    "temporaries": "`rows: f16[H, W]`",
     "type": '`type: "f16[M, N]"`',
     "strides": "`strides: [1, M]`",
     "compute": "`compute: y[i] = 2 * x[i]`; for several lines write `compute: |`, and no dashes",
@@ -94,7 +96,9 @@ def _report(model: type[Model], node: Node, detail: ErrorDetails, faults: Faults
             parent, node, name = node, node[key], f"`{key}`" if isinstance(key, str) else name
     if kind == "extra_forbidden":
         key, known = str(path[-1]), (_SECTIONS[path[0]] if len(path) > 1 else model).model_fields
-        faults.add(parent.key_place(key), f"unknown key {key[:60]!r}", _fix_for_key(key, known, node))
+        is_layout = path[0] == "temporaries" and len(path) > 1 and key in TensorModel.model_fields
+        fix = "remove it: the planner lays a temporary out" if is_layout else _fix_for_key(key, known, node)
+        faults.add(parent.key_place(key), f"unknown key {key[:60]!r}", fix)
     elif kind == "missing":
         faults.add(node.place, f"{name} needs `{path[-1]}`", f"add it, as in {_EXAMPLES[str(path[-1])]}")
     elif kind == "literal_error":

@@ -51,6 +51,11 @@ class Expansion:
         self.buffers: list[Buffer] = []
         self.works: dict[str, Work] = {}  # The fused step that each statement is, or is a part of.
         self.program = Program(tuple(self._body(self._source.body, kernel, [])), self._summed)
+        placed = {buffer.tensor for buffer in self.buffers}
+        for action in (each.action for each in self._source.statements.values()):
+            if isinstance(action, Assignment) and (tensor := action.stores[0][0].tensor).is_temporary:
+                self.buffers += [Buffer(tensor, "loops assign its elements", action.place)] * (tensor not in placed)
+                placed.add(tensor)
 
     def _name(self, wanted: str) -> str:
         name = next(each for n in count(1) if (each := wanted + f"_{n}" * (n > 1)) not in self._names)
@@ -103,7 +108,7 @@ class Expansion:
             for element, value in whole.stores
         )
         scalars = (each for each in kernel.arguments if not isinstance(each, Tensor))
-        works, buffers = fuse(replace(kernel, arguments=(*seen.values(), *scalars), statements=own, program=None))
+        works, buffers = fuse(replace(kernel, arguments=(*seen.values(), *scalars), statements=own))
         real = {new: old for old, new in seen.items()}
         kept = (each for each in seen if each.is_temporary and each in written - placed)
         return [
