@@ -57,14 +57,14 @@ def _wgmma(profile: Profile, variant: HopperVariant, sass: Sass) -> Iterator[Gat
     )  # With fewer, setmaxnreg would wait for ever.
     if (variant.shape.rows, variant.shape.columns * len(variant.accumulators)) == (128, 256):
         yield Gate("stages", variant.stages, 4, is_floor=True)
-    tiles, slots = profile.sample.total, profile.target.sms // variant.cluster
+    tiles, slots = profile.sample.total, profile.target.resident_clusters(variant.cluster)
     if prod(side.group.extent.evaluate(profile.sizes) for side in variant.tiling.sides) >= _LARGE_OUTPUT:
         yield Gate("waves' fullness", tiles / (tiles + -tiles % slots), 0.85, is_floor=True)
 
 
 def _streamed_in_flight(profile: Profile, variant: GemmVariant) -> float:
     """For each SM of the chip: the bytes of the large operands that the stages ahead hold."""
-    k = variant.ring_side.tile
+    k = variant.shape.k
     large = (each for each in variant.operands if each.side.group.extent.evaluate(profile.sizes) > _FEW_ROWS)
     stage = sum(each.side.tile * k * each.access.dtype.bytes for each in large)
     resident = min(profile.blocks_per_sm, profile.blocks / profile.target.sms)

@@ -260,14 +260,21 @@ struct PermutedTile : Tile {
   }
 };
 
+template <typename Index>
+struct Place {
+  Index plane, row, column;
+  __device__ Place(Index plane, Index row, Index column) : plane(plane), row(row), column(column) {}
+};
+
 // kThreads threads ask L2 for a tile whose rows are contiguous, a line at a time.
 template <int kRows, int kColumns, int kThreads, typename At, typename Inside>
-__device__ __forceinline__ void prefetch_lines(At at, Inside inside, int top = 0) {
+__device__ __forceinline__ void prefetch_lines(At at, Inside inside, int top = 0, int left = 0) {
   constexpr int kLine = 128 / sizeof(*at(0, 0));
   constexpr int kRowLines = (kColumns + kLine - 1) / kLine;
   #pragma unroll
   for (int first = 0; first < kRows * kRowLines; first += kThreads) {
-    const int line = first + threadIdx.x % kThreads, row = top + line / kRowLines, column = line % kRowLines * kLine;
+    const int line = first + threadIdx.x % kThreads, row = top + line / kRowLines;
+    const int column = left + line % kRowLines * kLine;
     if (line < kRows * kRowLines && inside(row, column)) {
       asm volatile("prefetch.global.L2 [%0];" :: "l"(at(row, column)));
     }
@@ -531,22 +538,23 @@ struct PipelineState {
 };
 
 // Stages that a producer has TMA fill and consumers read. Each has two barriers: `full` counts its bytes, and `empty`
-// the warps that have finished with it, in every block of the cluster, as any block's loads may write to it.
-template <int kStages, int kStageBytes, int kCluster>
+// the warps that have finished with it, in each of the kSharers blocks whose loads write to it.
+template <int kStages, int kStageBytes, int kSharers>
 struct TmaPipeline {
   using State = PipelineState<kStages>;
   Mbarrier full, empty, released;  // The last is `empty` in the block that this lane reports to.
   int lane;
 
-  __device__ __forceinline__ TmaPipeline(Mbarrier first, int lane)
-      : full(first), empty(first[kStages]), released(kCluster > 1 ? empty.mapa(lane % kCluster) : empty), lane(lane) {}
+  __device__ __forceinline__ TmaPipeline(Mbarrier first, int lane, int rank)
+      : full(first), empty(first[kStages]),
+        released(kSharers > 1 ? empty.mapa(rank - rank % kSharers + lane % kSharers) : empty), lane(lane) {}
 
   __device__ __forceinline__ Mbarrier end() const { return empty[kStages]; }
 
   __device__ __forceinline__ void init(int reading_warps) const {
     for (int stage = 0; stage < kStages; ++stage) {
       full[stage].init(1);
-      empty[stage].init(reading_warps * kCluster);
+      empty[stage].init(reading_warps * kSharers);
     }
   }
 
@@ -559,7 +567,7 @@ struct TmaPipeline {
 
   // Other blocks' consumers arrive on this one's barriers, so it must stay until they all have.
   __device__ __forceinline__ void producer_tail(State state) const {
-    if constexpr (kCluster > 1) {
+    if constexpr (kSharers > 1) {
       #pragma unroll 1
       for (int left = kStages; left > 0; --left, state.advance()) empty[state.stage].wait(state.parity ^ 1);
     }
@@ -568,7 +576,7 @@ struct TmaPipeline {
   __device__ __forceinline__ void consumer_wait(State state) const { full[state.stage].wait(state.parity); }
 
   __device__ __forceinline__ void consumer_release(uint32_t stage, bool wanted = true) const {
-    released[stage].arrive_if(lane < kCluster && wanted);
+    released[stage].arrive_if(lane < kSharers && wanted);
   }
 };
 
@@ -595,6 +603,11 @@ struct WarpRoles {
 
   __device__ static __forceinline__ void pass_turn(int own) {
     asm volatile("bar.arrive %0, %1;" :: "r"(2 - own), "n"(2 * kGroupThreads) : "memory");
+  }
+
+  // The warps that share a block's only tile meet.
+  __device__ static __forceinline__ void sync_tile_warps() {
+    asm volatile("bar.sync 1, %0;" :: "n"(32 * kTileWarps) : "memory");
   }
 };
 
@@ -681,7 +694,19 @@ __device__ __forceinline__ TileIndex swizzled_order(int number, int rows, Count 
 // A launch has a cluster for every kCluster SMs. Each takes tile `first`, and then every `step`th.
 template <int kCluster>
 struct PersistentScheduler {
-  int first = blockIdx.x / kCluster, step = gridDim.x / kCluster, rank = blockIdx.x % kCluster;
+  int first = blockIdx.x / kCluster, step = gridDim.x / kCluster;
+};
+
+// Neighbouring ranks have neighbouring tiles, along one side, and share the loads of the other side's operand.
+// Each of the kSplits sets of those sharers has its own part of K.
+template <int kRows, int kColumns, int kSplits_>
+struct ClusterPlace {
+  static_assert(kRows == 1 || kColumns == 1);
+  static constexpr int kSharers = kRows * kColumns, kSplits = kSplits_;
+  int rank = blockIdx.x % (kSharers * kSplits), row = rank % kRows, column = rank % kColumns, split = rank / kSharers;
+
+  // The block that has the same tile, and another part of K.
+  __device__ __forceinline__ int rank_of(int other_split) const { return other_split * kSharers + rank % kSharers; }
 };
 
 // CUtensorMap, which is opaque, spelt out so that this file needs no header of the driver's.
@@ -734,23 +759,28 @@ __device__ __forceinline__ void prefetch_tensormap(const TensorMap &map) {
 template <int kRank>
 struct Coordinates { int at[kRank]; };  // Of a box's corner.
 
-// Starts a copy to shared memory, whose bytes count at `landed`. With kBlocks of 2, it goes to the same
-// place in both blocks of the cluster, and counts in both.
+// L2's policies, as createpolicy encodes them and as CUTLASS passes them. What is read once should leave first.
+enum class Eviction : uint64_t { kNormal = 0x1000000000000000, kFirst = 0x12f0000000000000 };
+
+// Starts a copy to shared memory, whose bytes count at `landed`. With several kBlocks, it goes to the same
+// place in each from `first_rank` on, and counts in each.
 template <int kBlocks = 1, int kRank>
 __device__ __forceinline__ void cp_async_bulk_tensor_load(uint32_t to, Mbarrier landed, const TensorMap &map,
-                                                          Coordinates<kRank> box) {
+                                                          Coordinates<kRank> box,
+                                                          Eviction eviction = Eviction::kNormal, int first_rank = 0) {
   const auto &at = box.at;
+  const uint16_t ranks = ((1 << kBlocks) - 1) << first_rank;
 #define KERNWRIGHT_BULK(rank, corner)                                                                       \
   KERNWRIGHT_EITHER("cp.async.bulk.tensor." rank ".shared::cluster.global.mbarrier::complete_tx::bytes",    \
                     " [%0], [%2, " corner "], [%1]")
 #define KERNWRIGHT_EITHER(name, operands)                                                                   \
   do {                                                                                                      \
-    if constexpr (kBlocks == 1) asm volatile(name operands ";" KERNWRIGHT_OPERANDS);                        \
-    else asm volatile(name ".multicast::cluster" operands ", %3;" KERNWRIGHT_OPERANDS);                     \
+    if constexpr (kBlocks == 1) asm volatile(name ".L2::cache_hint" operands ", %9;" KERNWRIGHT_OPERANDS);  \
+    else asm volatile(name ".multicast::cluster.L2::cache_hint" operands ", %3, %9;" KERNWRIGHT_OPERANDS);  \
   } while (false)
 #define KERNWRIGHT_OPERANDS                                                                                 \
-  :: "r"(to), "r"(landed.address), "l"(&map), "h"(uint16_t(3)), "r"(at[0]), "r"(at[1]), "r"(at[2 % kRank]), \
-     "r"(at[3 % kRank]), "r"(at[4 % kRank]) : "memory"
+  :: "r"(to), "r"(landed.address), "l"(&map), "h"(ranks), "r"(at[0]), "r"(at[1]), "r"(at[2 % kRank]),       \
+     "r"(at[3 % kRank]), "r"(at[4 % kRank]), "l"(uint64_t(eviction)) : "memory"
   if constexpr (kRank == 2) KERNWRIGHT_BULK("2d", "{%4, %5}");
   else if constexpr (kRank == 3) KERNWRIGHT_BULK("3d", "{%4, %5, %6}");
   else if constexpr (kRank == 4) KERNWRIGHT_BULK("4d", "{%4, %5, %6, %7}");
@@ -769,14 +799,16 @@ struct TmaTile {
 
   // box(outer, k) gives coordinates. Each of the kSharers blocks loads its share of every box for them all.
   template <typename Box>
-  __device__ static __forceinline__ void load(uint32_t tile, Mbarrier landed, const TensorMap &map, Box box,
-                                              int rank = 0) {
+  __device__ static __forceinline__ void load(uint32_t tile, Mbarrier landed, const TensorMap &map, Box box, int rank,
+                                              bool is_read_once) {
     constexpr int kLines = kKMajor ? kOuter : kBoxSide;
-    const int line = rank * (kLines / kSharers);
+    const int sharer = rank % kSharers, line = sharer * (kLines / kSharers);
+    const Eviction eviction = is_read_once ? Eviction::kFirst : Eviction::kNormal;
     #pragma unroll
     for (int outer = 0; outer < kOuter; outer += kLines) {
       const uint32_t to = tile + (outer + line) * kLineBytes;
-      cp_async_bulk_tensor_load<kSharers>(to, landed, map, kKMajor ? box(line, 0) : box(outer, line));
+      cp_async_bulk_tensor_load<kSharers>(to, landed, map, kKMajor ? box(line, 0) : box(outer, line), eviction,
+                                          rank - sharer);
     }
   }
 };
@@ -860,9 +892,15 @@ __device__ __forceinline__ Bits<kCount * sizeof(T)> packed(const T *vector) {
 }
 
 // A warp stores four 8x8 matrices of 16-bit elements. Lane 8 * i + r gives the address of row r of matrix i.
+template <bool kTransposed>
 __device__ __forceinline__ void stmatrix_x4(uint32_t to, const uint32_t (&from)[4]) {
-  asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};"
-               :: "r"(to), "r"(from[0]), "r"(from[1]), "r"(from[2]), "r"(from[3]) : "memory");
+  if constexpr (kTransposed) {
+    asm volatile("stmatrix.sync.aligned.m8n8.x4.trans.shared.b16 [%0], {%1, %2, %3, %4};"
+                 :: "r"(to), "r"(from[0]), "r"(from[1]), "r"(from[2]), "r"(from[3]) : "memory");
+  } else {
+    asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};"
+                 :: "r"(to), "r"(from[0]), "r"(from[1]), "r"(from[2]), "r"(from[3]) : "memory");
+  }
 }
 
 // A lane's pairs in 16x16 outputs, as wgmma leaves them: an upper and a lower one on the left, then on the right.
@@ -871,18 +909,22 @@ template <typename T>
 using Patch = Vector<Vector<T, 2>, kPatchVectors>;
 
 // Each of kWarps warps has kCount buffers, for chunks of 16 rows that TMA swizzles. A lane moves a patch at a time,
-// from its `first` pair of the chunk on.
-template <typename T, int kColumns, int kCount, int kWarps>
+// from its `first` pair of the chunk on. With kTransposed, each column is a line of the buffer, and otherwise each row.
+template <typename T, int kColumns, int kCount, int kWarps, bool kTransposed>
 struct TmaBuffers {
-  static constexpr int kRowBytes = kColumns * sizeof(T), kChunkBytes = 16 * kRowBytes;
+  static_assert(sizeof(T) == 2 || !kTransposed, "ldmatrix and stmatrix transpose only 16-bit elements");
+  static constexpr int kLineBytes = (kTransposed ? 16 : kColumns) * sizeof(T), kChunkBytes = 16 * kColumns * sizeof(T);
   uint32_t start, end, own;
 
   __device__ __forceinline__ TmaBuffers(uint32_t room, int warp, int lane)
       : start(room + warp * kCount * kChunkBytes), end(room + kWarps * kCount * kChunkBytes),
-        own(sizeof(T) == 2 ? offset(lane % 16, lane / 16 * 8) : offset(lane / 4, lane % 4 * 2)) {}
+        own(kTransposed      ? offset(lane / 8 % 2 * 8, lane / 16 * 8 + lane % 8)
+            : sizeof(T) == 2 ? offset(lane % 16, lane / 16 * 8)
+                             : offset(lane / 4, lane % 4 * 2)) {}
 
   __device__ static constexpr uint32_t offset(uint32_t row, uint32_t column) {
-    return (row * kRowBytes + column * sizeof(T)) ^ (row * kRowBytes / 128 % (kRowBytes / 16) * 16);
+    const uint32_t line = (kTransposed ? column : row) * kLineBytes, along = (kTransposed ? row : column) * sizeof(T);
+    return (line + along) ^ (line / 128 % (kLineBytes / 16) * 16);
   }
 
   __device__ __forceinline__ uint32_t address(int chunk) const { return start + chunk % kCount * kChunkBytes; }
@@ -895,7 +937,7 @@ struct TmaBuffers {
     Patch<T> patch;
     if constexpr (sizeof(T) == 2) {
       uint32_t words[4];
-      ldmatrix_x4<false>(words, place(chunk, first));
+      ldmatrix_x4<kTransposed>(words, place(chunk, first));
       memcpy(&patch, words, 16);
     } else {
       #pragma unroll
@@ -909,7 +951,7 @@ struct TmaBuffers {
 
   __device__ __forceinline__ void write(int chunk, int first, const Patch<T> &patch) const {
     if constexpr (sizeof(T) == 2) {
-      stmatrix_x4(place(chunk, first), packed<kPatchVectors>(patch.at).word);
+      stmatrix_x4<kTransposed>(place(chunk, first), packed<kPatchVectors>(patch.at).word);
     } else {
       #pragma unroll
       for (int u = 0; u < kPatchVectors; ++u) st_shared(place(chunk, first + u), packed<1>(&patch.at[u]));
@@ -1238,7 +1280,7 @@ struct Tuned_64x128 {
   static constexpr int kBlockRows = 64;
   static constexpr int kBlockColumns = 128;
   static constexpr int kTileK = 32;
-  static constexpr int kVecSize = 8;  // Neighbouring columns that a lane stores together.
+  static constexpr int kVecSize = 8;  // Neighbouring outputs that a lane stores together.
   static constexpr int kChunkRows = 8;  // A lane's rows that the epilogue takes at once.
   static constexpr int kChunkColumns = 32;  // A warp's columns that the epilogue takes at once.
   static constexpr int kWarpRows = 64;
@@ -1381,11 +1423,14 @@ struct Sm90Tuned_64x256 {
   static constexpr int kSwizzleRows = 8;  // Tile rows in a swizzle group.
   static constexpr int kThreads = 384;
   static constexpr bool kPingPong = true;  // Or else the consumers cooperate, with half of each tile each.
-  static constexpr int kCluster = 2;  // Blocks with neighbouring rows, which share their loads of B.
+  static constexpr int kCluster = 2;
+  static constexpr int kClusterRows = 2;  // Blocks with neighbouring rows, which share their loads of B.
+  static constexpr int kClusterColumns = 1;  // Likewise with columns, and A.
   static constexpr int kTileRows = 64;  // One block's, of its cluster's kBlockRows.
+  static constexpr int kTileColumns = 256;  // Likewise, of kBlockColumns.
   static constexpr int kBlockColumns = 256;
   static constexpr int kTileK = 64;
-  static constexpr int kVecSize = 2;  // Neighbouring columns that a lane stores together.
+  static constexpr int kVecSize = 2;  // Neighbouring outputs that a lane stores together.
   static constexpr int kChunkRows = 2;  // A lane's rows that the epilogue takes at once.
   static constexpr int kChunkColumns = 64;  // A warp's columns that the epilogue takes at once.
   static constexpr int kBuffers = 4;  // A warp's, for each tensor of the epilogue that TMA moves.
@@ -1405,19 +1450,21 @@ linear_gelu_sm90_wgmma(const Args args, const int tiles, const __grid_constant__
     const __grid_constant__ TensorMap w_tma, const __grid_constant__ TensorMap y_tma) {
   require<Config::kIsInImage>();
   [[maybe_unused]] constexpr int kThreads = Config::kThreads, kCluster = Config::kCluster,
-      kTileRows = Config::kTileRows, kBlockRows = Config::kBlockRows, kBlockColumns = Config::kBlockColumns,
+      kClusterRows = Config::kClusterRows, kClusterColumns = Config::kClusterColumns, kTileRows = Config::kTileRows,
+      kTileColumns = Config::kTileColumns, kBlockRows = Config::kBlockRows, kBlockColumns = Config::kBlockColumns,
       kTileK = Config::kTileK, kVecSize = Config::kVecSize, kChunkRows = Config::kChunkRows,
       kChunkColumns = Config::kChunkColumns, kBuffers = Config::kBuffers, kEpilogueBytes = Config::kEpilogueBytes,
       kStages = Config::kStages, kStageBytes = Config::kStageBytes;
   [[maybe_unused]] constexpr bool kPingPong = Config::kPingPong;
   using Roles = WarpRoles<kPingPong>;
   constexpr int kGroupRows = kPingPong ? kTileRows : kTileRows / 2;  // A consumer's.
-  using Mma = Wgmma<kGroupRows, kBlockColumns>;
-  using Pipeline = TmaPipeline<kStages, kStageBytes, kCluster>;
+  using Place = ClusterPlace<kClusterRows, kClusterColumns, 1>;
+  using Mma = Wgmma<kGroupRows, kTileColumns>;
+  using Pipeline = TmaPipeline<kStages, kStageBytes, Place::kSharers>;
   using Layout = typename Mma::Layout;
   using Chunk = EpilogueChunk<Layout, kChunkRows, kChunkColumns>;
-  using x_tile = TmaTile<true, kTileRows>;
-  using w_tile = TmaTile<true, kBlockColumns, kCluster>;
+  using x_tile = TmaTile<true, kTileRows, kClusterColumns>;
+  using w_tile = TmaTile<true, kTileColumns, kClusterRows>;
   static_assert(kStageBytes == x_tile::kBytes + w_tile::kBytes);
 
   const PersistentScheduler<kCluster> scheduler;
@@ -1435,16 +1482,18 @@ linear_gelu_sm90_wgmma(const Args args, const int tiles, const __grid_constant__
 
   const int lane = threadIdx.x % 32;
   const uint32_t stages = warp_uniform(aligned_shared_memory()), epilogue_room = stages + kStages * kStageBytes;
-  const Pipeline pipeline({epilogue_room + kEpilogueBytes}, lane);
+  const Place place;
+  const Pipeline pipeline({epilogue_room + kEpilogueBytes}, lane, place.rank);
   if (threadIdx.x == 0) {
     prefetch_tensormap(x_tma);
     prefetch_tensormap(w_tma);
     prefetch_tensormap(y_tma);
     pipeline.init(Roles::kTileWarps);
   }
-  publish_barriers<kCluster>();
+  publish_barriers<Place::kSharers>();
 
-  const int warp = warp_uniform(threadIdx.x / 32), rank_row = scheduler.rank * kTileRows;
+  const int warp = warp_uniform(threadIdx.x / 32);
+  const int rank_row = place.row * kTileRows, rank_column = place.column * kTileColumns;
   // TMA fills whatever lies past an edge with zeros.
   const int iterations = ceil_div(768, kTileK);
   typename Pipeline::State state;
@@ -1458,9 +1507,11 @@ linear_gelu_sm90_wgmma(const Args args, const int tiles, const __grid_constant__
         const uint32_t stage = stages + state.stage * kStageBytes;
         const Mbarrier landed = pipeline.producer_acquire(state);
         const auto x_box = [&](int row, int k) { return Coordinates<2>{first_k + k, int(first_row + rank_row + row)}; };
-        x_tile::load(stage, landed, x_tma, x_box);
-        const auto w_box = [&](int column, int k) { return Coordinates<2>{first_k + k, first_column + column}; };
-        w_tile::load(stage + x_tile::kBytes, landed, w_tma, w_box, scheduler.rank);
+        x_tile::load(stage, landed, x_tma, x_box, place.rank, 3072 <= kBlockColumns);
+        const auto w_box = [&](int column, int k) {
+          return Coordinates<2>{first_k + k, first_column + rank_column + column};
+        };
+        w_tile::load(stage + x_tile::kBytes, landed, w_tma, w_box, place.rank, args.M <= kBlockRows);
       }
     });
     pipeline.producer_tail(state);
@@ -1473,15 +1524,16 @@ linear_gelu_sm90_wgmma(const Args args, const int tiles, const __grid_constant__
   const int group_row = rank_row + first_part * Mma::kPartRows;
   const int warp_row = group_row + warp % Roles::kGroupWarps * Mma::kWarpRows;
   const MatrixAddress first_stage = MatrixAddress::of(stages);
-  const Layout layout = Layout::of(warp_row, 0, lane);
-  const TmaBuffers<__nv_bfloat16, kChunkColumns, kBuffers, Roles::kConsumerWarps> y_buffers(epilogue_room, warp, lane);
+  const Layout layout = Layout::of(warp_row, rank_column, lane);
+  const TmaBuffers<__nv_bfloat16, kChunkColumns, kBuffers, Roles::kConsumerWarps, false> y_buffers(epilogue_room, warp,
+      lane);
   state.skip(turn * iterations);
   for_tiles(turn, Roles::kTurns, [&](auto block, auto first_row, auto rows, auto first_column) {
     const auto inside = predicated([&](int row, int column) { return row < rows; });
     const auto bias_start = kept(&args.bias[first_column + layout.own_column]);
     const auto bias_at = [&](int row, int column) { return &bias_start[column - layout.own_column]; };
     const auto y_box = [&](Chunk chunk) {
-      return Coordinates<2>{first_column + chunk.column(), int(first_row + warp_row + chunk.row())};
+      return Coordinates<2>{first_column + rank_column + chunk.column(), int(first_row + warp_row + chunk.row())};
     };
     EpilogueOperand<Layout, Access<__nv_bfloat16, 2>, kVecSize, false, true> bias_held;
     bias_held.load(bias_at, inside, layout);
@@ -1545,7 +1597,7 @@ linear_gelu_sm90_wgmma(const Args args, const int tiles, const __grid_constant__
       }
       fence_proxy_async();
       __syncwarp();  // Every lane has finished with this chunk's buffers, and has said so to TMA.
-      if (elect_sync() & inside(warp_row + chunk.row(), chunk.column())) {
+      if (elect_sync() & inside(warp_row + chunk.row(), rank_column + chunk.column())) {
         cp_async_bulk_tensor_store(y_buffers.address(number), y_tma, y_box(chunk));
       }
       cp_async_bulk_commit_group();
@@ -1560,21 +1612,21 @@ static cudaError_t launch_linear_gelu_sm90_wgmma(const Args &args, cudaStream_t 
   if (const cudaError_t error = allow_shared(kernel, Config::kSharedBytes)) return error;
   const int64_t tiles = ceil_div(args.M, Config::kBlockRows) * Config::kColumnBlocks;
   if (tiles == 0) return cudaSuccess;
-  int sms;
-  if (const cudaError_t error = count_sms(sms)) return error;
   TensorMap x_tma = {}, w_tma = {}, y_tma = {};
   if (const cudaError_t error = encode_tensor_map(x_tma, args.x,
-      {{768, 1, Config::kTileK}, {args.M, 768, Config::kTileRows}})) {
+      {{768, 1, Config::kTileK}, {args.M, 768, Config::kTileRows / Config::kClusterColumns}})) {
     return error;
   }
   if (const cudaError_t error = encode_tensor_map(w_tma, args.w,
-      {{768, 1, Config::kTileK}, {3072, 768, Config::kBlockColumns / Config::kCluster}})) {
+      {{768, 1, Config::kTileK}, {3072, 768, Config::kTileColumns / Config::kClusterRows}})) {
     return error;
   }
   if (const cudaError_t error = encode_tensor_map(y_tma, args.y,
       {{3072, 1, Config::kChunkColumns}, {args.M, 3072, 16}})) {
     return error;
   }
+  int sms;
+  if (const cudaError_t error = count_sms(sms)) return error;
   const int blocks = lesser(tiles, greater(sms / Config::kCluster, 1)) * Config::kCluster;
   return launch_clusters<Config::kCluster>(kernel, blocks, Config::kThreads, Config::kSharedBytes, stream,
       args, int(tiles), x_tma, w_tma, y_tma);
@@ -1640,7 +1692,7 @@ struct Tuned_128x256 {
   static constexpr int kBlockRows = 128;
   static constexpr int kBlockColumns = 256;
   static constexpr int kTileK = 32;
-  static constexpr int kVecSize = 8;  // Neighbouring columns that a lane stores together.
+  static constexpr int kVecSize = 8;  // Neighbouring outputs that a lane stores together.
   static constexpr int kChunkRows = 8;  // A lane's rows that the epilogue takes at once.
   static constexpr int kChunkColumns = 32;  // A warp's columns that the epilogue takes at once.
   static constexpr int kWarpRows = 64;
@@ -1793,11 +1845,14 @@ struct Sm90Tuned_128x192 {
   static constexpr int kSwizzleRows = 8;  // Tile rows in a swizzle group.
   static constexpr int kThreads = 384;
   static constexpr bool kPingPong = false;  // Or else the consumers cooperate, with half of each tile each.
-  static constexpr int kCluster = 2;  // Blocks with neighbouring rows, which share their loads of B.
+  static constexpr int kCluster = 2;
+  static constexpr int kClusterRows = 2;  // Blocks with neighbouring rows, which share their loads of B.
+  static constexpr int kClusterColumns = 1;  // Likewise with columns, and A.
   static constexpr int kTileRows = 128;  // One block's, of its cluster's kBlockRows.
+  static constexpr int kTileColumns = 192;  // Likewise, of kBlockColumns.
   static constexpr int kBlockColumns = 192;
   static constexpr int kTileK = 64;
-  static constexpr int kVecSize = 2;  // Neighbouring columns that a lane stores together.
+  static constexpr int kVecSize = 2;  // Neighbouring outputs that a lane stores together.
   static constexpr int kChunkRows = 2;  // A lane's rows that the epilogue takes at once.
   static constexpr int kChunkColumns = 64;  // A warp's columns that the epilogue takes at once.
   static constexpr int kBuffers = 2;  // A warp's, for each tensor of the epilogue that TMA moves.
@@ -1818,19 +1873,21 @@ linear_residual_sm90_wgmma(const Args args, const int tiles, const __grid_consta
     const __grid_constant__ TensorMap y_tma) {
   require<Config::kIsInImage>();
   [[maybe_unused]] constexpr int kThreads = Config::kThreads, kCluster = Config::kCluster,
-      kTileRows = Config::kTileRows, kBlockRows = Config::kBlockRows, kBlockColumns = Config::kBlockColumns,
+      kClusterRows = Config::kClusterRows, kClusterColumns = Config::kClusterColumns, kTileRows = Config::kTileRows,
+      kTileColumns = Config::kTileColumns, kBlockRows = Config::kBlockRows, kBlockColumns = Config::kBlockColumns,
       kTileK = Config::kTileK, kVecSize = Config::kVecSize, kChunkRows = Config::kChunkRows,
       kChunkColumns = Config::kChunkColumns, kBuffers = Config::kBuffers, kEpilogueBytes = Config::kEpilogueBytes,
       kStages = Config::kStages, kStageBytes = Config::kStageBytes;
   [[maybe_unused]] constexpr bool kPingPong = Config::kPingPong;
   using Roles = WarpRoles<kPingPong>;
   constexpr int kGroupRows = kPingPong ? kTileRows : kTileRows / 2;  // A consumer's.
-  using Mma = Wgmma<kGroupRows, kBlockColumns>;
-  using Pipeline = TmaPipeline<kStages, kStageBytes, kCluster>;
+  using Place = ClusterPlace<kClusterRows, kClusterColumns, 1>;
+  using Mma = Wgmma<kGroupRows, kTileColumns>;
+  using Pipeline = TmaPipeline<kStages, kStageBytes, Place::kSharers>;
   using Layout = typename Mma::Layout;
   using Chunk = EpilogueChunk<Layout, kChunkRows, kChunkColumns>;
-  using x_tile = TmaTile<true, kTileRows>;
-  using w_tile = TmaTile<true, kBlockColumns, kCluster>;
+  using x_tile = TmaTile<true, kTileRows, kClusterColumns>;
+  using w_tile = TmaTile<true, kTileColumns, kClusterRows>;
   static_assert(kStageBytes == x_tile::kBytes + w_tile::kBytes);
 
   const PersistentScheduler<kCluster> scheduler;
@@ -1848,7 +1905,8 @@ linear_residual_sm90_wgmma(const Args args, const int tiles, const __grid_consta
 
   const int lane = threadIdx.x % 32;
   const uint32_t stages = warp_uniform(aligned_shared_memory()), epilogue_room = stages + kStages * kStageBytes;
-  const Pipeline pipeline({epilogue_room + kEpilogueBytes}, lane);
+  const Place place;
+  const Pipeline pipeline({epilogue_room + kEpilogueBytes}, lane, place.rank);
   if (threadIdx.x == 0) {
     prefetch_tensormap(x_tma);
     prefetch_tensormap(w_tma);
@@ -1857,9 +1915,10 @@ linear_residual_sm90_wgmma(const Args args, const int tiles, const __grid_consta
     pipeline.init(Roles::kTileWarps);
     for (int buffer = 0; buffer < Roles::kConsumerWarps * kBuffers; ++buffer) pipeline.end()[buffer].init(1);
   }
-  publish_barriers<kCluster>();
+  publish_barriers<Place::kSharers>();
 
-  const int warp = warp_uniform(threadIdx.x / 32), rank_row = scheduler.rank * kTileRows;
+  const int warp = warp_uniform(threadIdx.x / 32);
+  const int rank_row = place.row * kTileRows, rank_column = place.column * kTileColumns;
   // TMA fills whatever lies past an edge with zeros.
   const int iterations = ceil_div(3072, kTileK);
   typename Pipeline::State state;
@@ -1873,9 +1932,11 @@ linear_residual_sm90_wgmma(const Args args, const int tiles, const __grid_consta
         const uint32_t stage = stages + state.stage * kStageBytes;
         const Mbarrier landed = pipeline.producer_acquire(state);
         const auto x_box = [&](int row, int k) { return Coordinates<2>{first_k + k, int(first_row + rank_row + row)}; };
-        x_tile::load(stage, landed, x_tma, x_box);
-        const auto w_box = [&](int column, int k) { return Coordinates<2>{first_k + k, first_column + column}; };
-        w_tile::load(stage + x_tile::kBytes, landed, w_tma, w_box, scheduler.rank);
+        x_tile::load(stage, landed, x_tma, x_box, place.rank, 768 <= kBlockColumns);
+        const auto w_box = [&](int column, int k) {
+          return Coordinates<2>{first_k + k, first_column + rank_column + column};
+        };
+        w_tile::load(stage + x_tile::kBytes, landed, w_tma, w_box, place.rank, args.M <= kBlockRows);
       }
     });
     pipeline.producer_tail(state);
@@ -1888,11 +1949,11 @@ linear_residual_sm90_wgmma(const Args args, const int tiles, const __grid_consta
   const int group_row = rank_row + first_part * Mma::kPartRows;
   const int warp_row = group_row + warp % Roles::kGroupWarps * Mma::kWarpRows;
   const MatrixAddress first_stage = MatrixAddress::of(stages);
-  const Layout layout = Layout::of(warp_row, 0, lane);
-  const TmaBuffers<__nv_bfloat16, kChunkColumns, kBuffers, Roles::kConsumerWarps> residual_buffers(epilogue_room, warp,
-      lane);
-  const TmaBuffers<__nv_bfloat16, kChunkColumns, kBuffers, Roles::kConsumerWarps> y_buffers(residual_buffers.end, warp,
-      lane);
+  const Layout layout = Layout::of(warp_row, rank_column, lane);
+  const TmaBuffers<__nv_bfloat16, kChunkColumns, kBuffers, Roles::kConsumerWarps, false> residual_buffers(epilogue_room,
+      warp, lane);
+  const TmaBuffers<__nv_bfloat16, kChunkColumns, kBuffers, Roles::kConsumerWarps, false> y_buffers(residual_buffers.end,
+      warp, lane);
   ChunkArrivals<kBuffers> arrivals = {pipeline.end()[warp * kBuffers]};
   state.skip(turn * iterations);
   for_tiles(turn, Roles::kTurns, [&](auto block, auto first_row, auto rows, auto first_column) {
@@ -1905,10 +1966,10 @@ linear_residual_sm90_wgmma(const Args args, const int tiles, const __grid_consta
       return &residual_start[(row - layout.own_row) * 768 + column - layout.own_column];
     };
     const auto residual_box = [&](Chunk chunk) {
-      return Coordinates<2>{first_column + chunk.column(), int(first_row + warp_row + chunk.row())};
+      return Coordinates<2>{first_column + rank_column + chunk.column(), int(first_row + warp_row + chunk.row())};
     };
     const auto y_box = [&](Chunk chunk) {
-      return Coordinates<2>{first_column + chunk.column(), int(first_row + warp_row + chunk.row())};
+      return Coordinates<2>{first_column + rank_column + chunk.column(), int(first_row + warp_row + chunk.row())};
     };
     EpilogueOperand<Layout, Access<__nv_bfloat16, 2>, kVecSize, false, true> bias_held;
     bias_held.load(bias_at, inside, layout);
@@ -1950,7 +2011,7 @@ linear_residual_sm90_wgmma(const Args args, const int tiles, const __grid_consta
       if (block + scheduler.step < tiles) Roles::pass_turn(consumer);
       state.skip(iterations);  // Those of the other's tile.
     }
-    prefetch_lines<kGroupRows, kBlockColumns, Roles::kGroupThreads>(residual_at, inside, group_row);
+    prefetch_lines<kGroupRows, kTileColumns, Roles::kGroupThreads>(residual_at, inside, group_row, rank_column);
     wgmma_wait_group<0>();  // The epilogue can read the accumulators.
     fence_operands(acc);
     pipeline.consumer_release(spent, iterations > 0);
@@ -1986,7 +2047,7 @@ linear_residual_sm90_wgmma(const Args args, const int tiles, const __grid_consta
       }
       fence_proxy_async();
       __syncwarp();  // Every lane has finished with this chunk's buffers, and has said so to TMA.
-      if (elect_sync() & inside(warp_row + chunk.row(), chunk.column())) {
+      if (elect_sync() & inside(warp_row + chunk.row(), rank_column + chunk.column())) {
         cp_async_bulk_tensor_store(y_buffers.address(number), y_tma, y_box(chunk));
       }
       cp_async_bulk_commit_group();
@@ -2002,15 +2063,13 @@ static cudaError_t launch_linear_residual_sm90_wgmma(const Args &args, cudaStrea
   if (const cudaError_t error = allow_shared(kernel, Config::kSharedBytes)) return error;
   const int64_t tiles = ceil_div(args.M, Config::kBlockRows) * Config::kColumnBlocks;
   if (tiles == 0) return cudaSuccess;
-  int sms;
-  if (const cudaError_t error = count_sms(sms)) return error;
   TensorMap x_tma = {}, w_tma = {}, residual_tma = {}, y_tma = {};
   if (const cudaError_t error = encode_tensor_map(x_tma, args.x,
-      {{3072, 1, Config::kTileK}, {args.M, 3072, Config::kTileRows}})) {
+      {{3072, 1, Config::kTileK}, {args.M, 3072, Config::kTileRows / Config::kClusterColumns}})) {
     return error;
   }
   if (const cudaError_t error = encode_tensor_map(w_tma, args.w,
-      {{3072, 1, Config::kTileK}, {768, 3072, Config::kBlockColumns / Config::kCluster}})) {
+      {{3072, 1, Config::kTileK}, {768, 3072, Config::kTileColumns / Config::kClusterRows}})) {
     return error;
   }
   if (const cudaError_t error = encode_tensor_map(residual_tma, args.residual,
@@ -2021,6 +2080,8 @@ static cudaError_t launch_linear_residual_sm90_wgmma(const Args &args, cudaStrea
       {{768, 1, Config::kChunkColumns}, {args.M, 768, 16}})) {
     return error;
   }
+  int sms;
+  if (const cudaError_t error = count_sms(sms)) return error;
   const int blocks = lesser(tiles, greater(sms / Config::kCluster, 1)) * Config::kCluster;
   return launch_clusters<Config::kCluster>(kernel, blocks, Config::kThreads, Config::kSharedBytes, stream,
       args, int(tiles), x_tma, w_tma, residual_tma, y_tma);

@@ -164,14 +164,6 @@ __device__ __forceinline__ void st_shared(uint32_t to, Bits<kBytes> bits) {
   }
 }
 
-// NumPy's // of integers: it rounds down, and is 0 for a divisor of 0.
-template <typename A, typename B>
-__host__ __device__ __forceinline__ auto floor_divide(A a, B b) {
-  using T = decltype(a + b);
-  if (b == 0 || b == -1) return T(uint64_t(a) * uint64_t(b));
-  return T(a / b - (a % b != 0 && (a < 0) != (b < 0)));
-}
-
 // NumPy's % of integers: it has the divisor's sign, and is 0 for a divisor of 0.
 template <typename A, typename B>
 __host__ __device__ __forceinline__ auto floor_remainder(A a, B b) {

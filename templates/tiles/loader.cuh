@@ -1,12 +1,13 @@
 //--- prefetch_lines
 // kThreads threads ask L2 for a tile whose rows are contiguous, a line at a time.
 template <int kRows, int kColumns, int kThreads, typename At, typename Inside>
-__device__ __forceinline__ void prefetch_lines(At at, Inside inside, int top = 0) {
+__device__ __forceinline__ void prefetch_lines(At at, Inside inside, int top = 0, int left = 0) {
   constexpr int kLine = 128 / sizeof(*at(0, 0));
   constexpr int kRowLines = (kColumns + kLine - 1) / kLine;
   #pragma unroll
   for (int first = 0; first < kRows * kRowLines; first += kThreads) {
-    const int line = first + threadIdx.x % kThreads, row = top + line / kRowLines, column = line % kRowLines * kLine;
+    const int line = first + threadIdx.x % kThreads, row = top + line / kRowLines;
+    const int column = left + line % kRowLines * kLine;
     if (line < kRows * kRowLines && inside(row, column)) {
       asm volatile("prefetch.global.L2 [%0];" :: "l"(at(row, column)));
     }

@@ -81,22 +81,23 @@ struct PipelineState {
 
 //--- TmaPipeline: PipelineState, Mbarrier
 // Stages that a producer has TMA fill and consumers read. Each has two barriers: `full` counts its bytes, and `empty`
-// the warps that have finished with it, in every block of the cluster, as any block's loads may write to it.
-template <int kStages, int kStageBytes, int kCluster>
+// the warps that have finished with it, in each of the kSharers blocks whose loads write to it.
+template <int kStages, int kStageBytes, int kSharers>
 struct TmaPipeline {
   using State = PipelineState<kStages>;
   Mbarrier full, empty, released;  // The last is `empty` in the block that this lane reports to.
   int lane;
 
-  __device__ __forceinline__ TmaPipeline(Mbarrier first, int lane)
-      : full(first), empty(first[kStages]), released(kCluster > 1 ? empty.mapa(lane % kCluster) : empty), lane(lane) {}
+  __device__ __forceinline__ TmaPipeline(Mbarrier first, int lane, int rank)
+      : full(first), empty(first[kStages]),
+        released(kSharers > 1 ? empty.mapa(rank - rank % kSharers + lane % kSharers) : empty), lane(lane) {}
 
   __device__ __forceinline__ Mbarrier end() const { return empty[kStages]; }
 
   __device__ __forceinline__ void init(int reading_warps) const {
     for (int stage = 0; stage < kStages; ++stage) {
       full[stage].init(1);
-      empty[stage].init(reading_warps * kCluster);
+      empty[stage].init(reading_warps * kSharers);
     }
   }
 
@@ -109,7 +110,7 @@ struct TmaPipeline {
 
   // Other blocks' consumers arrive on this one's barriers, so it must stay until they all have.
   __device__ __forceinline__ void producer_tail(State state) const {
-    if constexpr (kCluster > 1) {
+    if constexpr (kSharers > 1) {
       #pragma unroll 1
       for (int left = kStages; left > 0; --left, state.advance()) empty[state.stage].wait(state.parity ^ 1);
     }
@@ -118,7 +119,7 @@ struct TmaPipeline {
   __device__ __forceinline__ void consumer_wait(State state) const { full[state.stage].wait(state.parity); }
 
   __device__ __forceinline__ void consumer_release(uint32_t stage, bool wanted = true) const {
-    released[stage].arrive_if(lane < kCluster && wanted);
+    released[stage].arrive_if(lane < kSharers && wanted);
   }
 };
 
@@ -146,5 +147,10 @@ struct WarpRoles {
 
   __device__ static __forceinline__ void pass_turn(int own) {
     asm volatile("bar.arrive %0, %1;" :: "r"(2 - own), "n"(2 * kGroupThreads) : "memory");
+  }
+
+  // The warps that share a block's only tile meet.
+  __device__ static __forceinline__ void sync_tile_warps() {
+    asm volatile("bar.sync 1, %0;" :: "n"(32 * kTileWarps) : "memory");
   }
 };

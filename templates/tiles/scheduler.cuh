@@ -22,5 +22,18 @@ __host__ __device__ constexpr int tiles_per_block(int64_t tiles, int most, int l
 // A launch has a cluster for every kCluster SMs. Each takes tile `first`, and then every `step`th.
 template <int kCluster>
 struct PersistentScheduler {
-  int first = blockIdx.x / kCluster, step = gridDim.x / kCluster, rank = blockIdx.x % kCluster;
+  int first = blockIdx.x / kCluster, step = gridDim.x / kCluster;
+};
+
+//--- ClusterPlace
+// Neighbouring ranks have neighbouring tiles, along one side, and share the loads of the other side's operand.
+// Each of the kSplits sets of those sharers has its own part of K.
+template <int kRows, int kColumns, int kSplits_>
+struct ClusterPlace {
+  static_assert(kRows == 1 || kColumns == 1);
+  static constexpr int kSharers = kRows * kColumns, kSplits = kSplits_;
+  int rank = blockIdx.x % (kSharers * kSplits), row = rank % kRows, column = rank % kColumns, split = rank / kSharers;
+
+  // The block that has the same tile, and another part of K.
+  __device__ __forceinline__ int rank_of(int other_split) const { return other_split * kSharers + rank % kSharers; }
 };

@@ -52,24 +52,30 @@ __device__ __forceinline__ void prefetch_tensormap(const TensorMap &map) {
 template <int kRank>
 struct Coordinates { int at[kRank]; };  // Of a box's corner.
 
-//--- cp_async_bulk_tensor_load: Mbarrier, TensorMap, Coordinates
-// Starts a copy to shared memory, whose bytes count at `landed`. With kBlocks of 2, it goes to the same
-// place in both blocks of the cluster, and counts in both.
+//--- Eviction
+// L2's policies, as createpolicy encodes them and as CUTLASS passes them. What is read once should leave first.
+enum class Eviction : uint64_t { kNormal = 0x1000000000000000, kFirst = 0x12f0000000000000 };
+
+//--- cp_async_bulk_tensor_load: Mbarrier, TensorMap, Coordinates, Eviction
+// Starts a copy to shared memory, whose bytes count at `landed`. With several kBlocks, it goes to the same
+// place in each from `first_rank` on, and counts in each.
 template <int kBlocks = 1, int kRank>
 __device__ __forceinline__ void cp_async_bulk_tensor_load(uint32_t to, Mbarrier landed, const TensorMap &map,
-                                                          Coordinates<kRank> box) {
+                                                          Coordinates<kRank> box,
+                                                          Eviction eviction = Eviction::kNormal, int first_rank = 0) {
   const auto &at = box.at;
+  const uint16_t ranks = ((1 << kBlocks) - 1) << first_rank;
 #define KERNWRIGHT_BULK(rank, corner)                                                                       \
   KERNWRIGHT_EITHER("cp.async.bulk.tensor." rank ".shared::cluster.global.mbarrier::complete_tx::bytes",    \
                     " [%0], [%2, " corner "], [%1]")
 #define KERNWRIGHT_EITHER(name, operands)                                                                   \
   do {                                                                                                      \
-    if constexpr (kBlocks == 1) asm volatile(name operands ";" KERNWRIGHT_OPERANDS);                        \
-    else asm volatile(name ".multicast::cluster" operands ", %3;" KERNWRIGHT_OPERANDS);                     \
+    if constexpr (kBlocks == 1) asm volatile(name ".L2::cache_hint" operands ", %9;" KERNWRIGHT_OPERANDS);  \
+    else asm volatile(name ".multicast::cluster.L2::cache_hint" operands ", %3, %9;" KERNWRIGHT_OPERANDS);  \
   } while (false)
 #define KERNWRIGHT_OPERANDS                                                                                 \
-  :: "r"(to), "r"(landed.address), "l"(&map), "h"(uint16_t(3)), "r"(at[0]), "r"(at[1]), "r"(at[2 % kRank]), \
-     "r"(at[3 % kRank]), "r"(at[4 % kRank]) : "memory"
+  :: "r"(to), "r"(landed.address), "l"(&map), "h"(ranks), "r"(at[0]), "r"(at[1]), "r"(at[2 % kRank]),       \
+     "r"(at[3 % kRank]), "r"(at[4 % kRank]), "l"(uint64_t(eviction)) : "memory"
   if constexpr (kRank == 2) KERNWRIGHT_BULK("2d", "{%4, %5}");
   else if constexpr (kRank == 3) KERNWRIGHT_BULK("3d", "{%4, %5, %6}");
   else if constexpr (kRank == 4) KERNWRIGHT_BULK("4d", "{%4, %5, %6, %7}");
@@ -79,7 +85,7 @@ __device__ __forceinline__ void cp_async_bulk_tensor_load(uint32_t to, Mbarrier 
 #undef KERNWRIGHT_OPERANDS
 }
 
-//--- TmaTile: Mbarrier, TensorMap, cp_async_bulk_tensor_load
+//--- TmaTile: Mbarrier, TensorMap, Eviction, cp_async_bulk_tensor_load
 // A k-tile of kOuter rows of A or columns of B, in swizzled lines. If it is K-major, each of those is a line. Otherwise
 // each 64 of them are a box with a line for each position along K, which wgmma transposes as it reads.
 template <bool kKMajor_, int kOuter, int kSharers = 1>
@@ -89,14 +95,16 @@ struct TmaTile {
 
   // box(outer, k) gives coordinates. Each of the kSharers blocks loads its share of every box for them all.
   template <typename Box>
-  __device__ static __forceinline__ void load(uint32_t tile, Mbarrier landed, const TensorMap &map, Box box,
-                                              int rank = 0) {
+  __device__ static __forceinline__ void load(uint32_t tile, Mbarrier landed, const TensorMap &map, Box box, int rank,
+                                              bool is_read_once) {
     constexpr int kLines = kKMajor ? kOuter : kBoxSide;
-    const int line = rank * (kLines / kSharers);
+    const int sharer = rank % kSharers, line = sharer * (kLines / kSharers);
+    const Eviction eviction = is_read_once ? Eviction::kFirst : Eviction::kNormal;
     #pragma unroll
     for (int outer = 0; outer < kOuter; outer += kLines) {
       const uint32_t to = tile + (outer + line) * kLineBytes;
-      cp_async_bulk_tensor_load<kSharers>(to, landed, map, kKMajor ? box(line, 0) : box(outer, line));
+      cp_async_bulk_tensor_load<kSharers>(to, landed, map, kKMajor ? box(line, 0) : box(outer, line), eviction,
+                                          rank - sharer);
     }
   }
 };
@@ -130,9 +138,15 @@ __device__ __forceinline__ void cp_async_bulk_wait_group_read() {
 
 //--- stmatrix_x4
 // A warp stores four 8x8 matrices of 16-bit elements. Lane 8 * i + r gives the address of row r of matrix i.
+template <bool kTransposed>
 __device__ __forceinline__ void stmatrix_x4(uint32_t to, const uint32_t (&from)[4]) {
-  asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};"
-               :: "r"(to), "r"(from[0]), "r"(from[1]), "r"(from[2]), "r"(from[3]) : "memory");
+  if constexpr (kTransposed) {
+    asm volatile("stmatrix.sync.aligned.m8n8.x4.trans.shared.b16 [%0], {%1, %2, %3, %4};"
+                 :: "r"(to), "r"(from[0]), "r"(from[1]), "r"(from[2]), "r"(from[3]) : "memory");
+  } else {
+    asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};"
+                 :: "r"(to), "r"(from[0]), "r"(from[1]), "r"(from[2]), "r"(from[3]) : "memory");
+  }
 }
 
 //--- TmaBuffers: Vector, Swizzled, Bits, ld_shared, ldmatrix_x4, st_shared, packed, stmatrix_x4, <cstring>
@@ -142,18 +156,22 @@ template <typename T>
 using Patch = Vector<Vector<T, 2>, kPatchVectors>;
 
 // Each of kWarps warps has kCount buffers, for chunks of 16 rows that TMA swizzles. A lane moves a patch at a time,
-// from its `first` pair of the chunk on.
-template <typename T, int kColumns, int kCount, int kWarps>
+// from its `first` pair of the chunk on. With kTransposed, each column is a line of the buffer, and otherwise each row.
+template <typename T, int kColumns, int kCount, int kWarps, bool kTransposed>
 struct TmaBuffers {
-  static constexpr int kRowBytes = kColumns * sizeof(T), kChunkBytes = 16 * kRowBytes;
+  static_assert(sizeof(T) == 2 || !kTransposed, "ldmatrix and stmatrix transpose only 16-bit elements");
+  static constexpr int kLineBytes = (kTransposed ? 16 : kColumns) * sizeof(T), kChunkBytes = 16 * kColumns * sizeof(T);
   uint32_t start, end, own;
 
   __device__ __forceinline__ TmaBuffers(uint32_t room, int warp, int lane)
       : start(room + warp * kCount * kChunkBytes), end(room + kWarps * kCount * kChunkBytes),
-        own(sizeof(T) == 2 ? offset(lane % 16, lane / 16 * 8) : offset(lane / 4, lane % 4 * 2)) {}
+        own(kTransposed      ? offset(lane / 8 % 2 * 8, lane / 16 * 8 + lane % 8)
+            : sizeof(T) == 2 ? offset(lane % 16, lane / 16 * 8)
+                             : offset(lane / 4, lane % 4 * 2)) {}
 
   __device__ static constexpr uint32_t offset(uint32_t row, uint32_t column) {
-    return (row * kRowBytes + column * sizeof(T)) ^ (row * kRowBytes / 128 % (kRowBytes / 16) * 16);
+    const uint32_t line = (kTransposed ? column : row) * kLineBytes, along = (kTransposed ? row : column) * sizeof(T);
+    return (line + along) ^ (line / 128 % (kLineBytes / 16) * 16);
   }
 
   __device__ __forceinline__ uint32_t address(int chunk) const { return start + chunk % kCount * kChunkBytes; }
@@ -166,7 +184,7 @@ struct TmaBuffers {
     Patch<T> patch;
     if constexpr (sizeof(T) == 2) {
       uint32_t words[4];
-      ldmatrix_x4<false>(words, place(chunk, first));
+      ldmatrix_x4<kTransposed>(words, place(chunk, first));
       memcpy(&patch, words, 16);
     } else {
       #pragma unroll
@@ -180,7 +198,7 @@ struct TmaBuffers {
 
   __device__ __forceinline__ void write(int chunk, int first, const Patch<T> &patch) const {
     if constexpr (sizeof(T) == 2) {
-      stmatrix_x4(place(chunk, first), packed<kPatchVectors>(patch.at).word);
+      stmatrix_x4<kTransposed>(place(chunk, first), packed<kPatchVectors>(patch.at).word);
     } else {
       #pragma unroll
       for (int u = 0; u < kPatchVectors; ++u) st_shared(place(chunk, first + u), packed<1>(&patch.at[u]));

@@ -36,7 +36,7 @@ FAULTS = {
     "the peer's bytes uncounted": ("expect_tx(kStageBytes^)", " - ON * 192 * 128 / 2", "wrong byte count"),
     "the producer's parity": ("1^);  // Every consumer", " - ON", "deadlock"),
     "a state reset for each tile": ("^uint32_t spent = 0;", "if (ON) state = {};", "deadlock"),
-    "the peer's consumers uncounted": ("empty.mapa(^", "ON ? blockIdx.x % kCluster : ", "in flight at reuse"),
+    "the peer's consumers uncounted": ("empty.mapa(^", "ON ? rank : ", "in flight at reuse"),
     "no producer tail": ("^pipeline.producer_tail(", "if (!ON) ", "block left early"),
     "no cluster barrier": ("^publish_barriers<", "if (ON) __syncthreads(); else ", "uninitialised mbarrier"),
     "no wait for the epilogue's operand": ("^arrivals.wait(", "if (!ON) ", "read before its wait"),

@@ -57,7 +57,7 @@ BUILT = Built(
       inputs: {a: "f16[70, 69]", b: "f16[101, 69]", c: "f16[70, 101]"}
       outputs: {y: "f16[70, 101]"}
       compute: y[m, n] = sum(a[m, k] * b[n, k]) - c[m, n]
-      schedule: {cluster: 1}
+      schedule: {tile: [64, 64, 64], cluster: 1}
     swapped:
       inputs: {x: "f16[5, 136]", w: "f16[200, 136]", bias: "f16[200]"}
       outputs: {y: "f16[5, 200]"}

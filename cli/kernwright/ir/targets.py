@@ -28,6 +28,7 @@ class Target:
     is_exclusive: bool = (
         False  # Whether its own plan uses instructions that are on no other chip, not even a later one.
     )
+    gpcs: tuple[int, ...] = ()  # The SMs of each that clusters of over two blocks can use, where that is known.
 
     @property
     def name(self) -> str:
@@ -47,6 +48,14 @@ class Target:
         by_shared_memory = self.sm_shared_bytes // (shared_bytes + _SYSTEM_SHARED_BYTES)
         return min(self.blocks_per_sm, self.threads_per_sm // threads, by_shared_memory)
 
+    def resident_clusters(self, blocks: int) -> int:
+        """On the card, with one block on each SM. A cluster lives in one GPC, and any TPC holds a pair."""
+        return sum(sms // blocks for sms in (self.gpcs if self.gpcs and blocks > 2 else [self.sms]))
+
+
+# They differ from card to card. These give what cudaOccupancyMaxActiveClusters is reported to on a chip with 132 SMs:
+# 39, 30, 17 and 15 clusters of 3, 4, 6 and 8. cuBLAS too launches 15 of 8 (NVIDIA/cutlass#1921).
+_H100_GPCS = (18, 18, 16, 16, 16, 16, 16, 8)
 
 TARGETS = {
     target.name: target
@@ -54,11 +63,12 @@ TARGETS = {
         Target(80, "A100", 108, 163 * 1024, 2048, 32, 2039, 1.41, 312, 19.5, 19.5),
         Target(86, "A10", 72, 99 * 1024, 1536, 16, 600, 1.7, 125, 31.2, 0.5),
         Target(89, "L40S", 142, 99 * 1024, 1536, 24, 864, 2.52, 362, 91.6, 1.4),
-        Target(90, "H100", 132, 227 * 1024, 2048, 32, 3350, 1.83, 989, 67, 67, has_wgmma=True, is_exclusive=True),
+        Target(90, "H100", 132, 227 * 1024, 2048, 32, 3350, 1.83, 989, 67, 67, has_wgmma=True, is_exclusive=True,
+               gpcs=_H100_GPCS),
         Target(100, "B200", 148, 227 * 1024, 2048, 32, 8000, 1.86, 2250, 75, 37),
         Target(120, "RTX 5090", 170, 99 * 1024, 1536, 24, 1792, 2.41, 209, 105, 1.6),
     )
-}
+}  # fmt: skip
 HOPPER = TARGETS["sm_90"]
 DEFAULT_TARGETS = (TARGETS["sm_80"], HOPPER)
 

@@ -5,7 +5,7 @@ The descriptions are what an editor shows.
 
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Discriminator, Field, Tag, WithJsonSchema
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Discriminator, Field, Tag, WithJsonSchema
 
 from kernwright.ir.targets import TARGETS
 from kernwright.spec.document import scalar_value
@@ -45,6 +45,11 @@ Unquoted = Annotated[Any, BeforeValidator(_unquoted)]
 _BY_FORM = Discriminator(lambda value: "(mapping)" if isinstance(value, dict) else "(other)")
 _MAPPING, _OTHER = Tag("(mapping)"), Tag("(other)")
 Tile = Annotated[Annotated[list[Positive], _OTHER] | Annotated[dict[str, Positive], _MAPPING], _BY_FORM]
+_BY_LENGTH = Discriminator(lambda value: "(list)" if isinstance(value, list) else "(other)")
+_Sides = Annotated[list[Positive], Field(min_length=1), Tag("(list)")]
+Cluster = Annotated[
+    Annotated[Positive, _OTHER] | _Sides, _BY_LENGTH, AfterValidator(lambda value: 1 if value == [1, 1] else value)
+]
 Tree = Annotated[Annotated[str, _OTHER] | Annotated[dict[str, Any], _MAPPING], _BY_FORM]
 
 
@@ -85,7 +90,7 @@ class ScheduleModel(Model):
     threads: Positive | None = Field(None, description="Threads in a block of a transpose or a pipeline.")
     warps: Positive | None = Field(None, description="Warps in a block of a gemm.")
     split_k: Positive | None = Field(None, description="The parts into which a gemm's sum is split.")
-    cluster: Positive | None = Field(None, description="Blocks in a cluster of a gemm.")
+    cluster: Cluster | None = Field(None, description="A gemm's blocks that share loads: a count, or [m, n].")
     register_tile: dict[str, Positive] | None = Field(None, description="For loops: a thread's share of each index.")
     order: list[str] | None = Field(None, description="For loops: their variables, the outermost first.")
     separate: bool | None = Field(None, description="For loops: whether full tiles have code apart from partial ones.")

@@ -39,5 +39,5 @@ def by_tma(layouts: Sequence[Layout], shape: Shape, most: Extents) -> Loads:
     l2 = 0.0
     for each in layouts:
         side, extent = each.own(shape.rows, shape.columns), each.own(most.rows, most.columns)
-        l2 += LINE_BYTES * (side + min(side, extent)) / 2 / each.own(1, shape.cluster)
+        l2 += LINE_BYTES * (side + min(side, extent)) / 2 / each.sharers(shape)
     return Loads(l2)

@@ -65,24 +65,23 @@ class Search(ABC):
 
     def _choices(self, shape: Shape) -> Iterator[Choice]:
         sizes, target = self._sizes, self._request.target
-        whole = sizes.batch * -(-sizes.rows // (shape.rows * shape.cluster)) * -(-sizes.columns // shape.columns)
-        iterations = -(-sizes.k // shape.k)
-        for splits in self._splits(whole, iterations, self._slots(shape)):
+        whole, iterations = shape.tiles(sizes), -(-sizes.k // (shape.k * shape.cluster_splits))
+        for splits in self._splits(shape, whole, iterations):
             tiles = whole * splits
-            grid = Grid(tiles, splits, -(-iterations // splits), -(-tiles // (target.sms // shape.cluster)))
+            grid = Grid(tiles, splits, -(-iterations // splits), -(-tiles // target.resident_clusters(shape.cluster)))
             if design := self._design(shape, grid):
                 time = design.costs.microseconds(tiles, grid.iterations, self._memory_bytes)
                 if splits > 1:
                     time = with_reduction(time, splits * sizes.outputs * self._partial_bytes, target)
                 yield Choice(time, shape, design.stages, splits, design.route, design.costs)
 
-    def _splits(self, tiles: int, iterations: int, slots: int) -> list[int]:
-        """The counts worth ranking: those that come nearest to filling the slots a half, one or two times."""
+    def _splits(self, shape: Shape, tiles: int, iterations: int) -> list[int]:
+        """For two launches: the counts that come nearest to filling the slots a half, one or two times."""
         if (pinned := self._request.pinned("split_k")) is not None:
             if pinned > _MOST_SPLITS:
                 raise self._request.refuse("split_k", f"at most {_MOST_SPLITS} blocks share a sum", _MOST_SPLITS)
             return [pinned]
-        if not self._request.may_split or tiles >= slots:
+        if not self._request.may_split or tiles >= (slots := self._slots(shape)):
             return [1]
         most = max(min(iterations // _LEAST_ITERATIONS, _MOST_SPLITS), 1)
         return sorted({min(max(halves * slots // (2 * tiles), 1), most) for halves in (0, 1, 2, 4)})

@@ -28,7 +28,22 @@ class Shape(NamedTuple):
     warps_down: int
     warps_across: int = 1
     slices: int = 1
-    cluster: int = 1  # Blocks with neighbouring rows, which share their loads of B.
+    cluster_rows: int = 1  # A cluster's blocks with neighbouring rows, which share their loads of B;
+    cluster_columns: int = 1  # those with neighbouring columns, which share A;
+    cluster_splits: int = 1  # and those that share K.
+
+    @property
+    def sharers(self) -> int:
+        return self.cluster_rows * self.cluster_columns
+
+    @property
+    def cluster(self) -> int:
+        return self.sharers * self.cluster_splits
+
+    def tiles(self, sizes: Extents) -> int:
+        """Those that clusters take."""
+        down, across = self.rows * self.cluster_rows, self.columns * self.cluster_columns
+        return sizes.batch * -(-sizes.rows // down) * -(-sizes.columns // across)
 
     @property
     def tile(self) -> list[int]:
@@ -69,3 +84,7 @@ class Layout(NamedTuple):
 
     def own(self, of_a: int, of_b: int) -> int:
         return of_a if self.outer.role == "row" else of_b
+
+    def sharers(self, shape: Shape) -> int:
+        """The blocks of a cluster that take the same tile of it."""
+        return self.own(shape.cluster_columns, shape.cluster_rows)

@@ -31,11 +31,6 @@ class TensorMap(NamedTuple):
     multiples: tuple[tuple[Poly, int], ...]  # What must hold for no box to straddle the end of an inner dimension.
 
     @property
-    def row_bytes(self) -> int:
-        """Those of a row of the box in shared memory, which is also the span of its swizzle."""
-        return self.dimensions[0].box * self.element.dtype.bytes
-
-    @property
     def _width(self) -> int:
         return VECTOR_BYTES // self.element.dtype.bytes
 

@@ -10,7 +10,6 @@ from kernwright.kernels.gemm.hopper_search import k_tile
 from kernwright.kernels.gemm.portable import PortablePlanner
 from kernwright.plan.request import Request
 from kernwright.plan.steps import Pins, Variant
-from kernwright.tiles.mmas import WGMMA_ROWS
 
 __all__ = ["candidates", "code", "hopper_code", "plan"]
 
@@ -70,6 +69,4 @@ def _hopper_planners(request: Request, contraction: Contraction) -> list[HopperP
     is_wanted = _has_wgmma(request) and "unroll" not in request.pins
     if not is_wanted or request.pinned("stages") == 1 or not hopper.can_take(request, contraction):
         return []
-    is_short = request.pinned("tile", [contraction.typical.rows])[0] < WGMMA_ROWS
-    planners = (HopperPlanner(request, contraction, is_swapped) for is_swapped in (False, True)[: 1 + is_short])
-    return [planner for planner in planners if planner.choices]
+    return list(hopper.planners(request, contraction))

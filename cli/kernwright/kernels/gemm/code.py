@@ -62,6 +62,11 @@ class GemmCode(VariantCode):
         """The array that holds them, and their first column there unless that is 0."""
         return accumulators.name, ""
 
+    @staticmethod
+    def leaf(accumulators: Accumulators, text: str) -> str:
+        """One of them, spelt `text`, as the product's value."""
+        return f"int64_t({text})" if accumulators.node.dtype is I64 else text
+
     def epilogue_arithmetic(self) -> list[str]:
         """For element e of a lane's vector j in its row i."""
         leaves: dict[Expr, str] = {}
@@ -69,7 +74,7 @@ class GemmCode(VariantCode):
             array, first = self.place(each)
             own = f"{array}[i][{first}{' + ' * bool(first)}j * kVecSize + e]"
             text = f"{each.name}_vector.at[e]" if self.variant.route.staged else own
-            leaves[each.node] = f"int64_t({text})" if each.node.dtype is I64 else text
+            leaves[each.node] = self.leaf(each, text)
         at = self.positions(row="first_row + row", column="first_column + column + e")
         return self.arithmetic(at, Group("none", ()), leaves)
 

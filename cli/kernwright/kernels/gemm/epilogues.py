@@ -77,22 +77,26 @@ def hopper_routes(request: Request, contraction: Contraction, is_split: bool) ->
     """Those with the fewest, largest transfers first."""
     work, widths = contraction.work, (64, 32, 16)
     transfers = Transfers(work, request.kernel, contraction.groups, request.assumptions)
-    narrow = [] if is_split else cramped(transfers, work, contraction.columns, 2, least_bytes=8)
-    if not narrow:
-        yield Route(16)
-        return
+    by_rows, by_columns = (
+        [] if is_split else cramped(transfers, work, group, 2, least_bytes=8)
+        for group in (contraction.columns, contraction.rows)
+    )
+    narrow, is_transposed = by_rows or by_columns, not by_rows
 
     def bulk(element: Read, columns: int, is_stored: bool) -> TensorMap | None:
-        size = element.dtype.bytes
-        if size > _WIDEST_BULK_BYTES or size * columns < _LEAST_ROW_BYTES:
+        size, sides = element.dtype.bytes, [(contraction.columns, columns), (contraction.rows, MMA_ROWS)]
+        sides = sides[::-1] if is_transposed else sides
+        if size > _WIDEST_BULK_BYTES or size * sides[0][1] < _LEAST_ROW_BYTES:
             return None
-        box = {contraction.columns: columns, contraction.rows: MMA_ROWS}
-        return find_map(request, work, contraction.groups, element, box, is_stored)
+        return find_map(request, work, contraction.groups, element, dict(sides), is_stored)
 
-    for columns in widths:
+    for columns in widths if narrow else ():
         stores = [bulk(element, columns, True) for element, _ in work.stores if element in narrow]
-        loads = [bulk(element, columns, False) for element in work.plain_reads if element in narrow]
+        loads = [bulk(element, columns, False) for element in work.elementwise_reads if element in narrow]
         if all(stores) and all(loads):
-            for buffers in (4, 2):
-                yield Route(columns, buffers, tuple(filter(None, stores)), tuple(filter(None, loads)))
-    yield from (Route(columns, staged=len(contraction.products)) for columns in widths)
+            moved = tuple(filter(None, stores)), tuple(filter(None, loads))
+            yield from (Route(columns, buffers, *moved, is_transposed=is_transposed) for buffers in (4, 2))
+    if by_rows:
+        yield from (Route(columns, staged=len(contraction.products)) for columns in widths)
+    else:
+        yield from (Route(16), Route(8))

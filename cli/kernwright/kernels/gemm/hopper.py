@@ -1,5 +1,6 @@
 """Hopper's kernel: persistent blocks in which one thread feeds a pipeline by TMA, and two warpgroups run wgmma."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from math import inf
 
@@ -9,6 +10,7 @@ from kernwright.kernels.gemm.contraction import Contraction
 from kernwright.kernels.gemm.epilogues import prefetched, rows_at_once, staged_vec_size
 from kernwright.kernels.gemm.hopper_costs import PING_PONG_WARPS
 from kernwright.kernels.gemm.hopper_search import CONSUMER_WARPS, HopperSearch, bytes_after_stages, operand_map
+from kernwright.kernels.gemm.hopper_shapes import swaps
 from kernwright.kernels.gemm.variant import GemmVariant, Planner
 from kernwright.plan.request import Request
 from kernwright.plan.transfer import Access, Transfers
@@ -19,6 +21,8 @@ from kernwright.tiles.shapes import Layout, Shape
 from kernwright.tiles.tensor_maps import TensorMap
 
 _THREADS = 3 * 128
+_MOST_DECODE_ROWS = 48
+_SUMMED_VEC_SIZE = 4  # Partial sums in one access to shared memory.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,14 +32,11 @@ class HopperVariant(GemmVariant):
 
     maps: tuple[TensorMap, ...]  # One for each operand.
     joins_products: bool
+    epilogue_bytes: int  # Of shared memory, between the stages and the barriers.
 
     @property
     def is_ping_pong(self) -> bool:
         return self.shape.warps == PING_PONG_WARPS
-
-    @property
-    def epilogue_bytes(self) -> int:
-        return self.route.shared_bytes(CONSUMER_WARPS)
 
     @property
     def bulk(self) -> list[tuple[Access, TensorMap]]:
@@ -49,12 +50,19 @@ class HopperVariant(GemmVariant):
         return lines + [str(access) for access in self.epilogue.accesses if access not in boxes]
 
 
+@dataclass(frozen=True, kw_only=True)
+class ClusterSplitVariant(HopperVariant):
+    """A cluster has one tile, and its blocks share K. So their stages are free for adding up the partial sums."""
+
+    is_persistent = False
+
+
 def can_take(request: Request, contraction: Contraction) -> bool:
     return contraction.mma.name in ("f16", "bf16", "fp8", "tf32", "tf32x3") or contraction.fits_32_bits(request)
 
 
 class HopperPlanner(Planner):
-    """With `is_swapped`, the few rows of the output become wgmma's columns, which can be as few as 16."""
+    """With `is_swapped`, the rows of the output become wgmma's columns, which can be as few as 8."""
 
     most_candidates = 12
 
@@ -91,20 +99,24 @@ class HopperPlanner(Planner):
         transfers = Transfers(split.work, request.kernel, tiling.groups, request.assumptions)
         staged = {a: transfers.unaligned(a.element, VECTOR_BYTES // a.wanted.bytes) for a in self._mma.layouts}
         vec_size = staged_vec_size(transfers, split.work, columns.group, route) if route.staged else 2
-        epilogue = transfers.epilogue(columns.group, vec_size)
+        along = rows if route.summed and route.is_transposed else columns
+        epilogue = transfers.epilogue(along.group, _SUMMED_VEC_SIZE if route.summed else vec_size)
         loads, stores = ({each.element: each for each in found} for found in (route.loads, route.stores))
-        early = () if route.staged else self._early([a for a in epilogue.loads if a.element not in loads], shape, route)
+        direct = [each for each in epilogue.loads if each.element not in loads]
+        early = () if route.staged or route.summed else self._early(direct, shape, route)
         staged_rows = rows_at_once(
             epilogue, rows.group, route.staged_rows(vec_size), search.spare_registers(shape) // 2
         )
-        return HopperVariant(
+        overflow = max(route.summed_bytes(shape) - stages * search.stage_bytes(shape), 0)
+        return (ClusterSplitVariant if route.summed else HopperVariant)(
             **self._common_fields(split, tiling, staged, {}),
             threads=_THREADS,
             blocks_per_sm=1,
             cluster=shape.cluster,
             stages=stages,
             stage_bytes=search.stage_bytes(shape),
-            result_bytes=bytes_after_stages(route),
+            result_bytes=bytes_after_stages(route) + overflow,
+            epilogue_bytes=route.shared_bytes(CONSUMER_WARPS) + overflow,
             unroll=True,
             epilogue=epilogue,
             accumulator_dtype=dtype,
@@ -143,10 +155,27 @@ class HopperPlanner(Planner):
         consumers = "ping-pong, so that epilogues overlap main loops" if is_ping_pong else "are cooperative"
         moved = " and ".join(each.element.tensor.name for each in route.loads + route.stores)
         epilogue = f"TMA moves {moved} in chunks of {route.columns} columns" if moved else "it is applied in registers"
+        epilogue = "TMA cannot address it, so it is staged for threads" if route.staged else epilogue
+        blocks = f"blocks are persistent, and their two warpgroups of consumers {consumers}"
+        if route.summed:
+            why = self._request.why("split_k", "there are too few tiles to fill the SMs")
+            blocks = f"{shape.cluster_splits} blocks of a cluster share each sum, with no workspace: {why}"
+            epilogue = "each block adds up some of the cluster's partial sums in order, and applies it to those"
+        shared = [each.element.tensor.name for each in self._mma.layouts if each.sharers(shape) > 1]
         return [
             self._tile_reason(f"by TMA and wgmma{', with the operands swapped' * self._is_swapped}"),
-            f"blocks are persistent, and their two warpgroups of consumers {consumers}",
-            *["clusters of 2 blocks share each load of B"] * (shape.cluster > 1),
+            blocks,
+            *[f"pairs of blocks in a cluster share each load of {' and '.join(dict.fromkeys(shared))}"] * bool(shared),
             self._request.explain_stages(stages, "as many as shared memory holds"),
-            f"the epilogue: {'TMA cannot address it, so it is staged for threads' if route.staged else epilogue}",
+            f"the epilogue: {epilogue}",
         ]
+
+
+def planners(request: Request, contraction: Contraction) -> Iterator[HopperPlanner]:
+    """Those that can obey the pins. A few rows are always swapped if they can be, so that no stage holds zeros."""
+    sizes = contraction.typical
+    for is_swapped in swaps(request, sizes):
+        if (planner := HopperPlanner(request, contraction, is_swapped)).choices:
+            yield planner
+            if sizes.rows <= min(_MOST_DECODE_ROWS, sizes.columns) and not planner.packs:
+                return

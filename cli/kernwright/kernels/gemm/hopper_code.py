@@ -4,7 +4,9 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from kernwright.emit.helpers import use
+from kernwright.emit.integers import Integers
 from kernwright.emit.variant_code import Site, code_for
+from kernwright.ir.expr import Expr
 from kernwright.ir.poly import ZERO
 from kernwright.kernels.gemm.code import GemmCode
 from kernwright.kernels.gemm.hopper import HopperVariant
@@ -31,6 +33,20 @@ class HopperCode(GemmCode):
         self.arrays = ["acc"] if variant.joins_products else [each.name for each in variant.accumulators]
         self.joined = len(variant.accumulators) // len(self.arrays)  # The products of one wgmma.
         self.may_be_empty = variant.ring_side.blocks.bounds(self.positions().bounds)[0] <= 0
+        self.sum_sides = (self.rows, self.columns)[:: -1 if variant.route.is_transposed else 1]  # Lines, and along one.
+
+    def is_read_once(self, operand: Operand) -> str:
+        """Whether one cluster's tile covers the other side."""
+        other = self.columns if operand.is_a else self.rows
+        return f"{self.text(other.group.extent)} <= {self.span_name(other)}"
+
+    def in_sum_vector(self) -> Integers:
+        """At element e of a vector that a cluster has added up."""
+        across, along = (side.group.role for side in self.sum_sides)
+        return self.positions(**{across: f"first_{across} + {across}", along: f"first_{along} + {along} + e"})
+
+    def sum_leaves(self) -> dict[Expr, str]:
+        return {each.node: self.leaf(each, f"{each.name}_vectors[u].at[e]") for each in self.variant.accumulators}
 
     def tile_variables(self) -> list[str]:
         """Those in which the tile scheduler leaves a tile's place."""
@@ -83,9 +99,10 @@ class HopperCode(GemmCode):
         operand = next((each for each in self.variant.operands if each.access == access), None)
         if not operand:
             return {"row": str(MMA_ROWS), "column": "Config::kChunkColumns"}
-        role, shared = operand.side.group.role, "" if operand.is_a else " / Config::kCluster"
+        role, other = operand.side.group.role, "Columns" if operand.is_a else "Rows"
+        shared = f" / Config::kCluster{other}"
         if operand.is_k_major:
-            return {"k": "Config::kTileK", role: f"Config::{'kTileRows' if operand.is_a else 'kBlockColumns'}{shared}"}
+            return {"k": "Config::kTileK", role: f"Config::kTile{role.title()}s{shared}"}
         return {role: "Config::kTileK", "k": f"Config::kTileK{shared}"}
 
 

@@ -12,12 +12,17 @@ from kernwright.tiles.shapes import Shape
 PING_PONG_WARPS = 4  # Each warpgroup has tiles of its own. In a cooperative kernel, all consumers share each.
 _LEAST_ITERATION_CYCLES = 250  # From a barrier's wait, through four wgmmas, to the next.
 _RAMP_CYCLES = 100  # What each main loop adds to its k-tiles.
-_SETUP_CYCLES = 300  # For each block of a cluster.
+_SETUP_CYCLES = 300  # Twice that in a cluster.
+_CLUSTER_BARRIER_CYCLES = 400
+_REMOTE_CYCLES = 200  # Of a load from another block's shared memory,
+_REMOTE_BYTES = 16  # and what an SM gets of those in a cycle.
+_CHUNK_BYTES = 128  # What a thread loads of them at once.
 
 
 class HopperCosts:
-    def __init__(self, contraction: Contraction, mma: WarpgroupMma, target: Target) -> None:
+    def __init__(self, contraction: Contraction, mma: WarpgroupMma, target: Target, is_swapped: bool) -> None:
         self._contraction, self._mma, self._target, self._card = contraction, mma, target, rates.of(target)
+        self._is_swapped = is_swapped
 
     def of(self, shape: Shape, grid: Grid, stages: int, route: Route, spare_registers: int) -> Costs:
         mma, card, target = self._mma, self._card, self._target
@@ -28,21 +33,34 @@ class HopperCosts:
         stall = mma.promotes * (100 + mma.accumulator_registers(shape)) * (1 if is_ping_pong else 0.1)
         iteration = max(together(units, 0.9), 1.2 * card.latency / (stages - 1)) + stall
         epilogue = self._epilogue(shape, route, grid.splits > 1, spare_registers)
-        tile, startup = _RAMP_CYCLES + epilogue, 2 * card.latency + _SETUP_CYCLES * shape.cluster
-        if is_ping_pong:  # One warpgroup's epilogue overlaps the other's main loop, but has one warp per scheduler.
+        tile, startup = _RAMP_CYCLES + epilogue, 2 * card.latency + _SETUP_CYCLES * min(shape.cluster, 2)
+        if route.summed:  # Blocks are not persistent, so each wave starts afresh.
+            tile, startup = tile + startup, 0
+        elif is_ping_pong:  # One warpgroup's epilogue overlaps the other's main loop, but has one warp per scheduler.
             first = _RAMP_CYCLES + 1.3 * epilogue
             paces = (_RAMP_CYCLES, iteration), (first / 2, iteration / 2), (epilogue, 0.0)
             startup += first + grid.iterations * iteration
             tile, iteration = max(paces, key=lambda pace: pace[0] + grid.iterations * pace[1])
             startup -= tile + grid.iterations * iteration
-        sms = Limit(target.sms // shape.cluster, tile, iteration)
+        sms = Limit(target.resident_clusters(shape.cluster), tile, iteration)
         return in_microseconds(target, startup, (sms, through_l2(target, 0, l2_bytes * shape.cluster)))
 
     def _epilogue(self, shape: Shape, route: Route, is_split: bool, spare_registers: int) -> float:
+        if route.summed:
+            return self._cluster_sums(shape, route)
         vector_bytes = 0 if is_split else self._contraction.vector_bytes
         each: float = 2 if is_split else self._contraction.epilogue_instructions + (3 if route.staged else 0)
         each += 0.4 * vector_bytes / parts(shape)  # All of a lane's rows share these loads.
+        each += 4 * (self._is_swapped and not route.buffers)  # Each element has a store of its own.
         chunks = parts(shape) * shape.columns // route.columns
         cycles = 400 + shape.rows * shape.columns * each / 128 + 40 * chunks * len(route.stores + route.loads)
         is_late = vector_bytes * shape.columns // 16 > spare_registers  # Each chunk waits for its own.
         return cycles + is_late * self._card.latency / 2 * shape.columns / route.columns
+
+    def _cluster_sums(self, shape: Shape, route: Route) -> float:
+        """A block writes a tile of partial sums, and reads as much again, most of it from the others."""
+        size, splits = route.summed_bytes(shape), shape.cluster_splits
+        moving = size / rates.SHARED_BYTES_PER_CYCLE + size * (1 - 1 / splits) / _REMOTE_BYTES
+        waiting = _CLUSTER_BARRIER_CYCLES + _REMOTE_CYCLES * -(-size // (_CHUNK_BYTES * shape.threads))
+        each = self._contraction.epilogue_instructions + splits
+        return 400 + moving + waiting + shape.rows * shape.columns / splits * each / 128

@@ -2,11 +2,17 @@
 
 from collections.abc import Iterator
 from functools import cache, partial
-from itertools import product
 
 from kernwright.kernels.gemm.contraction import Contraction
 from kernwright.kernels.gemm.epilogues import hopper_routes
 from kernwright.kernels.gemm.hopper_costs import HopperCosts
+from kernwright.kernels.gemm.hopper_shapes import (
+    LEAST_COLUMNS,
+    MOST_CLUSTER_BLOCKS,
+    cluster_pin,
+    cluster_splits,
+    unsplit,
+)
 from kernwright.plan.request import Request
 from kernwright.plan.steps import Pins
 from kernwright.plan.transfer import LINE_BYTES
@@ -23,7 +29,7 @@ CONSUMER_WARPS = 8
 _BARRIER_BYTES = 2048
 _FREE_REGISTERS = MOST_REGISTERS - 40  # A consumer's, less what addresses and the epilogue's arithmetic take.
 _HEAVY_EPILOGUE_REGISTERS = 32
-_MOST_STAGES = 12
+_MOST_STAGES = 16
 
 
 class HopperSearch(Search):
@@ -33,77 +39,80 @@ class HopperSearch(Search):
         super().__init__(request, contraction.typical, contraction.partial_bytes, contraction.memory_bytes)
         self._contraction, self._mma, self._is_swapped = contraction, mma, is_swapped
         self._routes = cache(lambda is_split: list(hopper_routes(request, contraction, is_split)))
+        self._summed = Route(LEAST_COLUMNS, summed=len(contraction.products), is_transposed=is_swapped)
         self._map = cache(partial(operand_map, request, contraction))
-        self._costs = HopperCosts(contraction, mma, request.target)
+        self._costs = HopperCosts(contraction, mma, request.target, is_swapped)
 
     def pins(self, choice: Choice) -> Pins:
         _, shape, stages, splits, *_ = choice
         tile = [shape.columns, shape.rows, shape.k] if self._is_swapped else shape.tile
-        return {"tile": tile, "warps": shape.warps, "cluster": shape.cluster, "stages": stages, "split_k": splits}
+        cluster, splits = cluster_pin(shape, self._is_swapped), splits * shape.cluster_splits
+        return {"tile": tile, "warps": shape.warps, "cluster": cluster, "stages": stages, "split_k": splits}
 
     def stage_bytes(self, shape: Shape) -> int:
         return loaders.stage_bytes(self._mma.layouts, *shape.tile)
 
     def maps(self, shape: Shape) -> list[TensorMap | None]:
-        return [self._map(a, a.own(shape.rows, shape.columns), a.own(1, shape.cluster)) for a in self._mma.layouts]
+        return [self._map(each, each.own(shape.rows, shape.columns), each.sharers(shape)) for each in self._mma.layouts]
 
     def spare_registers(self, shape: Shape) -> int:
         """For operands of the epilogue."""
         return max(_FREE_REGISTERS - self._mma.accumulator_registers(shape), 0)
 
     def _shapes(self) -> Iterator[Shape]:
-        request, k = self._request, k_tile(self._contraction)
-        if not (tile := request.pinned("tile")):
-            shapes = [each for each in self._worth_trying(k) if not self._is_swapped or each.columns < WGMMA_ROWS]
-        else:
-            rows, columns = tile[1::-1] if self._is_swapped else tile[:2]
-            is_mine = tile[2] == k and self._is_swapped == (tile[0] < WGMMA_ROWS)
-            shapes = [Shape(rows, columns, k, warps, cluster=n) for warps in (4, 8) for n in (1, 2) if is_mine]
-        for shape in shapes:
-            obeys = all(request.pinned(key, getattr(shape, key)) == getattr(shape, key) for key in ("warps", "cluster"))
-            if obeys and self._fits(shape):
+        request, sizes = self._request, self._sizes
+        for shape in filter(self._fits, unsplit(request, sizes, k_tile(self._contraction), self._is_swapped)):
+            counts = cluster_splits(request, sizes, shape) if self._can_sum(shape) else []
+            yield from (shape._replace(cluster_splits=count) for count in counts)
+            if not (counts and "split_k" in request.pins):
                 yield shape
 
-    def _worth_trying(self, k: int) -> Iterator[Shape]:
-        sizes, request = self._sizes, self._request
-        widths = [width for width in (16, 32, 48, 64, 96, 112, 128, 160, 192, 224, 256) if width < sizes.columns + 32]
-        for (rows, warps), cluster in product(((64, 4), (128, 4), (128, 8), (256, 8)), (1, 2)):
-            is_pinned = request.pinned("warps") == warps or request.pinned("cluster") == cluster > 1
-            if is_pinned or rows * cluster < max(2 * sizes.rows, WGMMA_ROWS + 1):
-                # Narrow tiles serve only where wide ones would leave SMs idle.
-                least = min(sizes.outputs / rows / request.target.sms / 4, sizes.columns / 2, 48)
-                yield from (Shape(rows, columns, k, warps, cluster=cluster) for columns in widths if columns >= least)
+    def _can_sum(self, shape: Shape) -> bool:
+        return self._summed.summed_bytes(shape) + _BARRIER_BYTES <= self._request.target.block_shared_bytes
+
+    def _splits(self, shape: Shape, tiles: int, iterations: int) -> list[int]:
+        """A second launch serves only for counts that no cluster can hold."""
+        if shape.cluster_splits > 1:
+            return [1]
+        in_cluster = MOST_CLUSTER_BLOCKS // shape.sharers if self._can_sum(shape) else 1
+        return [count for count in super()._splits(shape, tiles, iterations) if not 1 < count <= in_cluster]
+
+    def _rivals(self, shape: Shape) -> Shape:
+        return shape._replace(cluster_splits=1)
 
     def _fits(self, shape: Shape) -> bool:
         # A kernel that promotes has its second set of accumulators free for the epilogue.
         contraction = self._contraction
         is_heavy = not self._mma.promotes and (contraction.epilogue_instructions > 8 or contraction.vector_bytes > 0)
         return (
-            shape.rows % (MMA_ROWS * shape.warps) == shape.columns % 16 == 0
+            shape.rows % (MMA_ROWS * shape.warps) == shape.columns % (LEAST_COLUMNS * shape.cluster_rows) == 0
             and max(shape.rows, shape.columns) <= MOST_WGMMA_COLUMNS
             and self._mma.accumulator_registers(shape) <= _FREE_REGISTERS - _HEAVY_EPILOGUE_REGISTERS * is_heavy
             and all(self.maps(shape))
         )
 
     def _slots(self, shape: Shape) -> int:
-        return self._request.target.sms // shape.cluster
+        return self._request.target.resident_clusters(shape.cluster)
 
     def _design(self, shape: Shape, grid: Grid) -> Design | None:
         request, stage_bytes = self._request, self.stage_bytes(shape)
         is_general = not request.assumptions.is_hopeful and "tile" not in request.pins
         can_stage = not is_general or self.spare_registers(shape) >= SCALAR_ACCESS_REGISTERS
+        # Lanes store a transposed output an element at a time, which only few columns can afford.
+        can_scatter = not self._is_swapped or shape.columns < WGMMA_ROWS or "tile" in request.pins
         room = [
             (route, min((request.target.block_shared_bytes - bytes_after_stages(route)) // stage_bytes, 64))
-            for route in self._routes(grid.splits > 1)
+            for route in ([self._summed] if shape.cluster_splits > 1 else self._routes(grid.splits > 1))
             if shape.columns % route.columns == 0
             and (can_stage or not route.staged)
+            and (can_scatter or route.is_transposed)
             and route.buffers <= max(parts(shape) * shape.columns // route.columns, 2)
         ]
         if not (usable := [(route, most) for route, most in room if most >= request.pinned("stages", 2)]):
             return None
         # The pipeline comes first, up to the stages that hide a load or hold two short tiles.
         enough = request.pinned("stages", max(4, min(2 * -(-self._sizes.k // shape.k), 160 * 1024 // stage_bytes)))
-        route, most = max(usable, key=lambda each: (not each[0].staged, min(each[1], enough)))
+        route, most = max(usable, key=lambda each: (each[0].buffers > 0, min(each[1], enough)))
         stages = request.pinned("stages", min(most, _MOST_STAGES))
         return Design(stages, self._costs.of(shape, grid, stages, route, self.spare_registers(shape)), route)
 

@@ -63,7 +63,7 @@ class GemmVariant(Variant):
     @property
     def outputs_per_thread(self) -> float:
         """For a thread that has an epilogue."""
-        return self.shape.warp_rows * self.shape.warp_columns / 32
+        return self.shape.warp_rows * self.shape.warp_columns / 32 / self.shape.cluster_splits
 
     def effort(self, work: Work, sizes: Sizes) -> Effort:
         rows, columns = (side.span for side in self.tiling.sides[-2:])
@@ -94,10 +94,12 @@ class Planner:
         if in_32_bits := contraction.fits_32_bits(request):
             request.assumptions.cap(contraction.k.extent, contraction.longest_in_32_bits)
         split = splitting.split(request, contraction, splits)
-        rows, columns = Side(contraction.rows, shape.rows, shape.cluster), Side(contraction.columns, shape.columns)
+        rows = Side(contraction.rows, shape.rows, shape.cluster_rows)
+        columns = Side(contraction.columns, shape.columns, shape.cluster_columns)
         is_swizzled = contraction.typical.rows > _SWIZZLE_ROWS * rows.span or rows.group.extent.constant is None
         sides = (*split.sides, Side(contraction.batch, 1), rows, columns)
-        tiling = Tiling(sides, Side(contraction.k, shape.k), splits, _SWIZZLE_ROWS if is_swizzled else 1)
+        k = Side(contraction.k, shape.k * shape.cluster_splits)  # An iteration of a cluster.
+        tiling = Tiling(sides, k, splits, _SWIZZLE_ROWS if is_swizzled else 1)
         return I32 if in_32_bits else contraction.products[0].node.dtype, split, tiling
 
     def _tile_reason(self, how: str) -> str:
