@@ -4,12 +4,14 @@ import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass
 from fractions import Fraction
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Literal, Protocol
 
 import numpy as np
 
 from kernwright.checking.edge_values import EdgeValues, count_rows, rows_and_terms, summed_axes
+from kernwright.checking.index_data import STYLES, IndexData, Style
+from kernwright.checking.index_uses import index_uses
 from kernwright.checking.intervals import Interval
 from kernwright.checking.numbers import from_bits, numpy_dtype, stored, to_bits
 from kernwright.checking.reference import Coordinates, Reference, Source, grid
@@ -52,6 +54,7 @@ class Recipe:
     has_specials: bool = False  # Whether a few elements of each float tensor are NaN or infinite.
     has_zero_scalars: bool = False
     turn: int = 0  # Each gives other edges and constants.
+    indices: Style = "even"  # For the inputs that feed subscripts and bounds. This one stands for real use.
 
     def __str__(self) -> str:
         data = _KINDS[self.kind]
@@ -100,12 +103,28 @@ class Inputs:
             for each in reductions(statement.value)
             for node in reads(each)
         }
+        self._uses = index_uses(kernel, sizes)
         self.bits = {tensor.name: self._table(tensor) for tensor in kernel.tensors if tensor.is_input}
         self.scalars: dict[str, Any] = {e.name: self._scalar(e) for e in kernel.arguments if isinstance(e, Scalar)}
-        floats = sorted(float_inputs(kernel), key=lambda tensor: tensor.span_at(sizes))
+        floats = sorted(
+            (each for each in float_inputs(kernel) if not self._cuts_rows(each.name)),
+            key=lambda tensor: tensor.span_at(sizes),
+        )
         for tensor in (each for each in floats if recipe.has_specials and each.span_at(sizes)):
             self._scatter_specials(tensor, is_largest=tensor is floats[-1])
         self._take(supplied.arrays(kernel))
+
+    def __str__(self) -> str:
+        return str(self.recipe) + f", with {STYLES[self.recipe.indices]}" * bool(self._uses)
+
+    def _cuts_rows(self, name: str) -> bool:
+        """If so, a stray value would make a row of everything."""
+        return name in self._uses and self._uses[name].axis is not None
+
+    def _index_data(self, name: str, dtype: DType) -> IndexData:
+        recipe = self.recipe
+        generator = partial(seeded, recipe.kind, recipe.indices, recipe.turn, *self._sizes.values())
+        return IndexData(name, dtype, self._uses[name], recipe.indices, generator)
 
     def _take(self, arrays: Mapping[str, Array]) -> None:
         for each in (each for each in self._kernel.arguments if each.name in arrays):
@@ -123,6 +142,8 @@ class Inputs:
             value = EdgeValues(dtype, self._thresholds[scalar.name], seeded(scalar.name)).scalar(recipe.turn)
         elif recipe.kind == "edges" and recipe.turn % 3 and not dtype.is_float:
             value = np.array([dtype.highest if recipe.turn % 3 == 1 else dtype.lowest])
+        elif scalar.name in self._uses:
+            value = self._index_data(scalar.name, dtype).values(1)
         else:
             value = self._values(scalar.name, dtype, 1)
         return stored(dtype, value).item()
@@ -149,7 +170,9 @@ class Inputs:
     def reference(self, whole: bool, kernel: Kernel | None = None) -> Results:
         """For their own kernel, or for another with the same arguments."""
         keeps_bits = self.recipe.kind == "positions"
-        period = PERIOD if all(len(bits) <= PERIOD for bits in self.bits.values()) else None
+        spans = {tensor.name: tensor.span_at(self._sizes) for tensor in self._kernel.tensors}
+        repeats = all(PERIOD % len(bits) == 0 or spans[name] <= PERIOD for name, bits in self.bits.items())
+        period = PERIOD if repeats else None
         return Reference(kernel or self._kernel, self._sizes, self._sources(), self.scalars, whole, keeps_bits, period)
 
     def _sources(self) -> dict[str, Source]:
@@ -164,6 +187,8 @@ class Inputs:
 
     def _table(self, tensor: Tensor) -> Array:
         count, dtype = min(max(tensor.span_at(self._sizes), 1), PERIOD), tensor.dtype
+        if tensor.name in self._uses:
+            return self._index_table(tensor, count)
         if self.recipe.kind in ("edges", "constants"):
             return to_bits(dtype, self._edges(tensor, count))
         if self.recipe.kind != "positions":
@@ -174,6 +199,14 @@ class Inputs:
         # An odd factor keeps the codes' low bits distinct, and makes them cover NaNs and the like.
         codes = (np.arange(count, dtype=np.uint64) + zlib.crc32(tensor.name.encode())) * _ODD
         return (codes >> (self.recipe.digit * 8 * dtype.bytes % 64)).astype(f"u{dtype.bytes}")
+
+    def _index_table(self, tensor: Tensor, count: int) -> Array:
+        """The input may serve as a number too, so half of it keeps its edges and constants."""
+        bits = to_bits(tensor.dtype, self._index_data(tensor.name, tensor.dtype).table(tensor, self._sizes, count))
+        if self.recipe.kind not in ("edges", "constants") or self._cuts_rows(tensor.name):
+            return bits
+        is_index = seeded(tensor.name, self.recipe.turn).random(count) < 0.5
+        return np.where(is_index, np.resize(bits, count), to_bits(tensor.dtype, self._edges(tensor, count)))
 
     def _edges(self, tensor: Tensor, count: int) -> Array:
         recipe, sizes = self.recipe, self._sizes

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kernwright.checking.inputs import Recipe, offsets
+from kernwright.checking.inputs import Inputs, offsets
 from kernwright.checking.intervals import Interval
 from kernwright.checking.numbers import from_bits
 from kernwright.checking.reference import Coordinates
@@ -21,20 +21,20 @@ class Expected(NamedTuple):
     value: Interval
 
 
-def compare(expected: Expected, buffer: Buffer, sizes: Sizes, recipe: Recipe) -> Array:
+def compare(expected: Expected, buffer: Buffer, sizes: Sizes, inputs: Inputs) -> Array:
     """Raises unless these elements are right, and gives their offsets."""
     tensor, at, wanted = expected
     places = offsets(tensor, sizes, at)
     bits = buffer.gather(places, tensor.dtype.bytes)
-    got = bits if recipe.kind == "positions" else from_bits(tensor.dtype, bits)
+    got = bits if inputs.recipe.kind == "positions" else from_bits(tensor.dtype, bits)
     is_right = wanted.holds(got)
     if not is_right.all():
         first = np.unravel_index(np.argmin(is_right), is_right.shape)
         value, low, high, *where = (np.broadcast_to(x, is_right.shape)[first] for x in (got, *wanted, *at))
-        spell = "{:#x}".format if recipe.kind == "positions" else str
+        spell = "{:#x}".format if inputs.recipe.kind == "positions" else str
         allowed = spell(low) if low == high or low != low else f"{low} to {high}"
         raise LaunchError(
-            f"{tensor.name}[{', '.join(map(str, where))}] is {spell(value)}, not {allowed}, on {recipe};"
+            f"{tensor.name}[{', '.join(map(str, where))}] is {spell(value)}, not {allowed}, on {inputs};"
             f" {is_right.size - is_right.sum()} of {is_right.size} elements are wrong"
         )
     return places.ravel()

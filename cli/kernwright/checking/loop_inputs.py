@@ -55,7 +55,7 @@ def choose_inputs(
 ) -> Iterator[tuple[LoopInputs, float]]:
     """The passes of one case, each with the share of its results that can show an error."""
     options = [(False, False), *[(False, True)] * bool(_matrices(kernel)), (True, False)]  # Positive, and diagonals.
-    for start in [Recipe("exact"), Recipe("random")][: 1 + thorough]:
+    for start in [Recipe("exact", indices="varied"), Recipe("random", indices="wild")][: 1 + thorough]:
         recipes = [(replace(start, is_positive=is_positive), has_diagonals) for is_positive, has_diagonals in options]
         tried = []
         for recipe, has_diagonals in [*recipes, (Recipe("random", is_positive=True, scale=1 / 64), False)]:

@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 
 from kernwright.checking.edge_values import ROW_KINDS, count_rows, summed_axes
+from kernwright.checking.index_uses import index_uses
 from kernwright.checking.inputs import PERIOD, Inputs, Recipe, float_inputs, seeded
 from kernwright.checking.reference import is_plain_move
 from kernwright.checking.supplied import NOTHING, Supplied
@@ -34,12 +35,18 @@ def choose_recipes(
         digits = -(-min(max(largest.bit_length(), 1), PERIOD.bit_length()) // (8 * narrowest))
         yield from ((Recipe("positions", digit), True) for digit in range(digits))
         return
-    exact, random, most_telling = Recipe("exact"), Recipe("random"), partial(_most_telling, kernel, sizes, supplied)
-    yield most_telling([exact, replace(exact, is_positive=True), Recipe("constants")])
+    exact, random, most_telling = (
+        Recipe("exact", indices="varied"),
+        Recipe("random", indices="skewed"),
+        partial(_most_telling, kernel, sizes, supplied),
+    )
+    yield most_telling([exact, replace(exact, is_positive=True), replace(exact, kind="constants")])
     yield from (most_telling([each]) for each in _for_extremes(kernel, sizes, thorough))
     if thorough:
         scales = (1, 1 / 16, 16)
         yield most_telling([replace(random, is_positive=p, scale=s) for s in scales for p in (False, True)])
+    if thorough and index_uses(kernel, sizes):
+        yield replace(exact, indices="wild"), False
 
 
 def edge_recipes(kernel: Kernel, sizes: Sizes) -> list[Recipe]:
@@ -51,23 +58,29 @@ def edge_recipes(kernel: Kernel, sizes: Sizes) -> list[Recipe]:
     elements = max((each.span_at(sizes) for each in inputs), default=_ENOUGH_ELEMENTS)
     has_integer = any(isinstance(each, Scalar) and not each.dtype.is_float for each in kernel.arguments)
     count = min(max(-(-ROW_KINDS // rows), -(-_ENOUGH_ELEMENTS // elements), 1 + 2 * has_integer), _MOST_EDGE_PASSES)
-    return [] if is_plain_move(kernel) else [Recipe("edges", turn=turn) for turn in range(count)]
+    return [] if is_plain_move(kernel) else [Recipe("edges", turn=turn, indices="wild") for turn in range(count)]
 
 
 def search_recipes() -> Iterator[Recipe]:
     """Those to try on the reference alone, for branches that no pass has taken."""
     for turn in range(_SEARCHES):
-        yield from (Recipe("constants", turn=turn), Recipe("edges", turn=_MOST_EDGE_PASSES + turn))
+        yield from (
+            Recipe("constants", turn=turn, indices="varied"),
+            Recipe("edges", turn=_MOST_EDGE_PASSES + turn, indices="wild"),
+        )
 
 
-def special_recipes(kernel: Kernel) -> Iterator[Recipe]:
+def special_recipes(kernel: Kernel, sizes: Sizes) -> Iterator[Recipe]:
     """A plain move needs none, as its position codes include NaNs."""
     if not is_plain_move(kernel):
-        recipe = Recipe("exact", has_specials=bool(float_inputs(kernel)))
+        recipe = Recipe("exact", has_specials=bool(float_inputs(kernel)), indices="varied")
         if recipe.has_specials:
             yield recipe
         if any(isinstance(each, Scalar) for each in kernel.arguments):
             yield replace(recipe, has_zero_scalars=True)
+        if uses := index_uses(kernel, sizes):
+            yield Recipe("exact", indices="even")
+            yield from [replace(recipe, indices="empty")] * any(each.role != "subscript" for each in uses.values())
 
 
 def _for_extremes(kernel: Kernel, sizes: Sizes, thorough: bool) -> Iterator[Recipe]:
@@ -75,7 +88,7 @@ def _for_extremes(kernel: Kernel, sizes: Sizes, thorough: bool) -> Iterator[Reci
     for reducer, sign in ((MAX, 1), (MIN, -1)):
         own = [each for each in kernel.statements if any(n.reducer is reducer for n in reductions(each.value))]
         if own and thorough:
-            yield Recipe("exact", sign=-sign)
+            yield Recipe("exact", sign=-sign, indices="varied")
         if any(product(axis.extent for axis in each.axes).evaluate(sizes) < _PROBES for each in own):
             yield Recipe("exact", last=7 * sign)
 

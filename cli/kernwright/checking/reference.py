@@ -10,6 +10,7 @@ import numpy as np
 
 from kernwright.checking import intervals
 from kernwright.checking.intervals import Extreme, Interval, SumOfProducts
+from kernwright.checking.live_terms import live_reduction, with_lengths
 from kernwright.checking.numbers import stored, to_bits, wide_dtype
 from kernwright.checking.parts import Coordinates, Source, overlaid
 from kernwright.checking.periods import Periods
@@ -67,6 +68,7 @@ class Reference:
         self, kernel: Kernel, sizes: Sizes, inputs: Mapping[str, Source], scalars: Mapping[str, Any], whole: bool,
         keeps_bits: bool = True, period: int | None = None,
     ) -> None:  # fmt: skip
+        kernel, self._lengths = with_lengths(kernel)
         self._kernel = kernel
         self._sizes = sizes
         self._scalars = scalars
@@ -125,7 +127,7 @@ class Reference:
                         value = intervals.widened(value, *_QUICK_EXP_ERROR)
                 case _:
                     assert isinstance(node, Reduce)
-                    value = self._reduction(node, sources, indices)
+                    value = self._live(node, sources, indices) or self._reduction(node, sources, indices)
             values[node] = value
         return values[root]
 
@@ -172,6 +174,11 @@ class Reference:
         for values, moved in zip(at, clamped, strict=True):
             is_inside = is_inside & (values == moved)
         return _each_end(source(clamped), lambda end: np.where(is_inside, end, fill))
+
+    def _live(self, node: Reduce, sources: Mapping[str, Source], indices: dict[str, Array]) -> Interval | None:
+        if not (length := self._lengths.get(node)):
+            return None
+        return live_reduction(node, length, self._sizes, indices, lambda value, at: self.evaluate(value, sources, at))
 
     def _reduction(self, node: Reduce, sources: Mapping[str, Source], indices: dict[str, Array]) -> Interval:
         extents = [axis.extent.evaluate(self._sizes) for axis in node.axes]

@@ -143,7 +143,9 @@ class Trial:
             recipes = choose_recipes(kernel, sizes, case.thorough, case.supplied)
             passes = [(self._inputs(recipe), is_telling) for recipe, is_telling in recipes]
         first, *_ = (self._pass(inputs, sample) for inputs, _ in passes)
-        specials = [self._pass(self._inputs(each), sample) for each in special_recipes(kernel) if case.has_specials]
+        specials = [
+            self._pass(self._inputs(each), sample) for each in special_recipes(kernel, sizes) if case.has_specials
+        ]
         edges = [self._pass(self._inputs(each), sample) for each in edge_recipes(kernel, sizes) if case.has_edges]
         self._take_branches([first, *edges, *specials] if case.has_specials else [first], sample)
         return any(is_telling for _, is_telling in passes)
@@ -206,15 +208,15 @@ class Trial:
                     regions = [tuple(each[is_final] for each in at)] * bool(is_final.any())
                     unfinished = [offsets(tensor, self._case.sizes, at)] * bool(len(is_final))
                 expected = [Expected(tensor, at, reference.at(tensor.name, at)) for at in regions]
-                self._judge(tensor, buffer, expected, inputs.recipe, unfinished)
+                self._judge(tensor, buffer, expected, inputs, unfinished)
                 found += expected
         return inputs, found
 
     def _judge(
-        self, tensor: Tensor, buffer: Buffer, expected: list[Expected], recipe: Recipe, unfinished: list[Array]
+        self, tensor: Tensor, buffer: Buffer, expected: list[Expected], inputs: Inputs, unfinished: list[Array]
     ) -> None:
         """`unfinished` are offsets at which anything may have been left."""
-        compared = [compare(each, buffer, self._case.sizes, recipe) for each in expected]
+        compared = [compare(each, buffer, self._case.sizes, inputs) for each in expected]
         self._elements += (count := sum(map(len, compared)))
         if self._is_whole and count == tensor.span_at(self._case.sizes):
             return
