@@ -12,9 +12,22 @@ from kernwright.emit.text import ATOM, PRODUCT, Text
 from kernwright.ir.bounds import limits, magnitude, overflows, reach
 from kernwright.ir.c_names import unused
 from kernwright.ir.dtypes import BF16, BOOL, F16, F32, F64, I64, U64, DType
-from kernwright.ir.expr import Argument, Call, Cast, Const, Expr, Indexed, MultiplyAdd, Named, Position, Read
+from kernwright.ir.expr import (
+    Argument,
+    Call,
+    Cast,
+    Const,
+    Expr,
+    Indexed,
+    MultiplyAdd,
+    Named,
+    Position,
+    Read,
+    position,
+    walk,
+)
 from kernwright.ir.functions import OPERATIONS, Typing
-from kernwright.ir.poly import Atom, Bounds, Poly
+from kernwright.ir.poly import DATA, Bounds, Poly
 
 _LONGEST_INLINE = 72
 _UNARY, _LOOSEST = ATOM - 1, 1
@@ -99,10 +112,16 @@ class Arithmetic:
         for subscript, extent in zip(element.subscripts, element.tensor.shape, strict=True):
             at = self._locate(scope.named(subscript))
             (low, high), (least, _) = at.bounds(scope.bounds), extent.bounds(scope.bounds)
-            is_remainder = any(at == Poly.of(Atom("%", each.left, extent)) for each in at.atoms()) and least > 0
-            if not (is_remainder or (low >= 0 and high < least)):
+            # A lane may be before a tile's start too, where the bounds of its positions do not hold.
+            whole = position(subscript)
+            parts = walk(whole, *whole.operands, into_reductions=False, into_data=False)
+            has_positions = any(isinstance(each, Position) and self._moves(each) for each in parts)
+            if has_positions or low < 0 or high >= least:
                 tests.append(f"{use('is_below')}({scope.text(at)}, {scope.text(extent)})")
         return scope.pointer(element.tensor, self._locate(scope.named(element.offset))), " & ".join(tests) or "true"
+
+    def _moves(self, node: Position) -> bool:
+        return not self._integers.are_sizes(node.own_names - {DATA})
 
     def _scope(self, node: Indexed) -> Integers:
         """One that has the node's data: their bounds, and their texts once those are known."""

@@ -84,6 +84,9 @@ class Integers:
         inner._symbols, inner.bounds, inner._vectors = dict(self._symbols), dict(self.bounds), {}
         return inner
 
+    def are_sizes(self, names: frozenset[str]) -> bool:
+        return names <= self._sizes
+
     def member(self, name: str) -> str:
         return f"args.{self._members[name]}"
 

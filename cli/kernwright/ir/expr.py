@@ -331,9 +331,8 @@ def as_text(node: Expr, levels: int = 4, is_operand: bool = False) -> str:
             return str(node)
         case Cast(_, value) | Named(_, value):
             return as_text(value, levels, is_operand)
-    if not levels:
+    if not levels or not isinstance(node, Call | Reduce):
         return "..."
-    assert isinstance(node, Call | Reduce)
     name = node.function if isinstance(node, Call) else node.reducer.name
     is_operator = name in OPERATORS
     parts = [as_text(each, levels - 1, is_operator) for each in node.operands]

@@ -6,7 +6,6 @@ from functools import partial
 from importlib import import_module
 from typing import Any
 
-from kernwright.ir.expr import gathers
 from kernwright.ir.kernel import Kernel
 from kernwright.ir.products import is_product
 from kernwright.kernels import loops
@@ -68,7 +67,7 @@ def choose(work: Work, kernel: Kernel) -> Family:
     wanted = kernel.kind.value if kernel.kind else None
     if work.reductions and all(goes_to_gemm(node, work.axes, kernel) for node in work.reductions):
         return _GEMM
-    if work.reductions or gathers(*work.values):
+    if work.reductions:
         return _PIPELINE
     tiles = [schedule.pins["tile"].value for schedule in kernel.schedules if "tile" in schedule.pins]
     source = _lazy("transpose.source_of")(work, kernel)

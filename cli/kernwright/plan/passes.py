@@ -65,7 +65,9 @@ def largest_read(values: list[Reduce], axes: tuple[Axis, ...], sizes: Sizes) -> 
         reach = prod(max(axis.extent.evaluate(sizes), 1) for axis in free_axes(node, axes))
         return int(reach * node.dtype.bytes)
 
-    return max(reads(*values), key=size, default=None)
+    # One that only data move lies in no order.
+    nodes = (node for node in reads(*values) if not node.data or any(axis.name in node.own_names for axis in axes))
+    return max(nodes, key=size, default=None)
 
 
 def as_passes(work: Work, kernel: Kernel, repeating: bool = False) -> Passes | None:

@@ -11,6 +11,7 @@ from kernwright.ir.kernel import Kernel
 from kernwright.ir.poly import DATA, ONE, ZERO, Monomial, Poly, product
 from kernwright.ir.tensor import VECTOR_BYTES
 from kernwright.plan.edges import mask
+from kernwright.plan.gathers import is_row, loaded
 from kernwright.plan.guards import Assumptions
 from kernwright.plan.tiling import Group, flatten
 from kernwright.plan.work import Work
@@ -119,7 +120,8 @@ class Transfers:
         """The step's elementwise part. Reads in `elsewhere` are the family's own business."""
         skipped = set(elsewhere)
         stores = tuple((self.access(element, along, vec_size), value) for element, value in self._work.stores)
-        loads = [self.access(node, along, vec_size) for node in self._work.plain_reads if node not in skipped]
+        nodes = loaded(self._work.values, lambda node: node in skipped or is_row(node, along.axes))
+        loads = [self.access(node, along, vec_size) for node in nodes if node not in skipped]
         return Epilogue(vec_size, tuple(loads), stores)
 
     def _innermost(self, element: Read, along: Group) -> tuple[Poly | None, list[Poly]]:

@@ -44,7 +44,7 @@ class Work:
 
     @property
     def plain_reads(self) -> list[Read]:
-        """Those that a kernel loads before its arithmetic. A gathered one is a part of that."""
+        """Those that are not gathered."""
         return [node for node in self.elementwise_reads if not node.data]
 
     def spans(self, node: Read) -> bool:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from kernwright.ir.expr import Read
 from kernwright.kernels.elementwise.maps import MOST_LOAD_REGISTERS, with_loads
+from kernwright.plan.gathers import is_row
 from kernwright.plan.request import Request, power_of_two_above
 from kernwright.plan.steps import Variant
 from kernwright.plan.tiling import Group, Side, Tiling
@@ -49,8 +50,9 @@ class _Cut:
         def size(node: Read) -> int:
             return node.dtype.bytes * (vec_size if free_axes(node, elements.axes[-1:]) else 1)
 
-        moving = [node for node in work.plain_reads if free_axes(node, (lines if moves_down else elements).axes)]
-        fixed = [node for node in work.plain_reads if node not in moving and free_axes(node, work.axes)]
+        nodes = [node for node in work.elementwise_reads if not node.data or is_row(node, elements.axes)]
+        moving = [node for node in nodes if free_axes(node, (lines if moves_down else elements).axes)]
+        fixed = [node for node in nodes if node not in moving and free_axes(node, work.axes)]
         self._fixed_bytes, self._moving_bytes = sum(map(size, fixed)), sum(map(size, moving))
         self._vectors = min(power_of_two_above(-(-BYTES_IN_FLIGHT // max(self._moving_bytes, 8))), 8)
         gathered = [node for node in moving if size(node) > node.dtype.bytes and width_of(node, elements) == 1]

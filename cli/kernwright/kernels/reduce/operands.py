@@ -2,12 +2,13 @@
 
 from collections.abc import Iterable
 
-from kernwright.ir.expr import Expr, Read, reads
+from kernwright.ir.expr import Expr, Read
 from kernwright.ir.poly import ONE
 from kernwright.ir.tensor import VECTOR_BYTES
 from kernwright.kernels.reduce.shapes import Job, Shape
 from kernwright.kernels.reduce.variant import Pass, joined_by_rescaling
 from kernwright.plan.edges import mask
+from kernwright.plan.gathers import is_row, loaded
 from kernwright.plan.passes import Passes, largest_read
 from kernwright.plan.request import Request, power_of_two_above
 from kernwright.plan.tiling import Group, Tiling
@@ -31,7 +32,7 @@ class Operands:
         self._along = self.terms if self.along_terms else self.results
         self._transfers = Transfers(work, request.kernel, [self.results, self.terms], request.assumptions)
 
-        nodes = [node for node in reads(*work.values) if reduction.varies_by_term(node) and not node.data]
+        nodes = [node for node in self._loaded(work.values, into_reductions=True) if reduction.varies_by_term(node)]
         self.streamed = [node for node in nodes if free_axes(node, reduction.results)] or nodes
         self.shared = [node for node in nodes if node not in self.streamed]
         stored = [element for element, _ in work.stores if reduction.varies_by_term(element)]
@@ -70,11 +71,19 @@ class Operands:
         suits = request.typical(self.terms.extent) >= _LEAST_SKEWED_VECTORS * vec_size and all(
             node.offset == large[0].offset
             and node.offset.stride(self.terms.axes[0].name) == ONE
-            and not mask(node, ranges)
+            and not (node.data or mask(node, ranges))
             and request.assumptions.can_grant(node.tensor, min(vec_size, VECTOR_BYTES // node.dtype.bytes), [])
             for node in large
         )
         return vec_size if suits else 0
+
+    def _loaded(self, values: Iterable[Expr], into_reductions: bool = False) -> list[Read]:
+        """Of the gathered reads, only the rows among the terms are operands."""
+
+        def is_loaded(node: Read) -> bool:
+            return is_row(node, self._along.axes) and self.reduction.varies_by_term(node)
+
+        return loaded(values, is_loaded, into_reductions)
 
     def is_uniform(self, node: Read) -> bool:
         return not free_axes(node, self._along.axes[-1:])
@@ -113,7 +122,7 @@ class Operands:
             return transfers.access(node, self.results, self.result_vec_size)
 
         def loads(values: Iterable[Expr]) -> tuple[Access, ...]:
-            return tuple(accesses[node] for node in reads(*values, into_reductions=False) if node in accesses)
+            return tuple(accesses[node] for node in self._loaded(values) if node in accesses)
 
         accesses = {node: by_term(node) for node in self.streamed + self.shared}
         passes = [Pass(loads(node.value for node in level), tuple(level)) for level in reduction.levels]
@@ -124,7 +133,7 @@ class Operands:
             passes.append(Pass(loads(value for _, value in swept), stores=stores))
         epilogue = Epilogue(
             self.result_vec_size,
-            tuple(by_result(node) for node in reads(*work.values) if node not in accesses and not node.data),
+            tuple(by_result(node) for node in self._loaded(work.values, into_reductions=True) if node not in accesses),
             tuple((by_result(store.element), store.value) for store in work.stores if store not in swept),
         )
         return accesses, tuple(passes), epilogue

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from math import lcm, prod
 
-from kernwright.ir.expr import Expr, Read, gathers, reads, rewrite, walk
+from kernwright.ir.expr import Expr, Read, reads, rewrite, walk
 from kernwright.ir.poly import Poly
 from kernwright.ir.targets import PORTABLE_SHARED_BYTES, SM_REGISTERS
 from kernwright.ir.tensor import VECTOR_BYTES
@@ -49,8 +49,6 @@ def candidates(request: Request) -> Iterator[Pins]:
 
 
 def _first_that_fits(request: Request) -> "_Planner | None":
-    if gathers(*request.work.values):
-        return None
     return next((planner for planner in map(_Planner, streams(request)) if planner.fit_registers()), None)
 
 
@@ -248,9 +246,13 @@ class _Planner:
             corner = taps.corner(source, filter(None, self._roles))
             staged.append(replace(transfers.unaligned(corner, self._width(source)), mask=()))
         ranges = self._work.ranges(request.kernel)
-        values = [rewrite(v, lambda n: with_edges(n, ranges) if isinstance(n, Read) else n) for v in self._values]
+
+        def with_its_edges(node: Expr) -> Expr:
+            return with_edges(node, ranges) if isinstance(node, Read) and not node.data else node
+
+        values = [rewrite(value, with_its_edges) for value in self._values]
         stores = [transfers.access(element, self._elements, self._vec_size) for element, _ in self._work.stores]
-        loads = [transfers.access(node, self._elements, self._vec_size) for node in reads(*values)]
+        loads = [transfers.access(node, self._elements, self._vec_size) for node in reads(*values) if not node.data]
         if self._lead:
             stores, loads = ([replace(each, is_cut=True) for each in accesses] for accesses in (stores, loads))
         is_merged = len(self._contiguous) > 1

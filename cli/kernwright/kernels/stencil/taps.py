@@ -4,11 +4,11 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from kernwright.ir.expr import Axis, Expr, MultiplyAdd, Named, Position, Read, read, reads, walk
+from kernwright.ir.expr import Axis, Expr, Indexed, MultiplyAdd, Named, Read, read, reads, walk
 from kernwright.ir.poly import ONE, ZERO, Poly
 from kernwright.ir.tensor import Sizes, Tensor
 from kernwright.plan.request import Request
-from kernwright.plan.work import Work, free_axes
+from kernwright.plan.work import Work
 
 _MOST_STRIDE = 4
 _MOST_SPREAD = 16  # Between the taps of one source; eight times as much along the contiguous axis.
@@ -85,7 +85,7 @@ def find_sources(work: Work, sizes: Sizes) -> list[Source]:
     most[work.axes[-1]] = min(8 * _MOST_SPREAD, max(work.axes[-1].extent.evaluate(sizes) // 2, 4))
     sources: list[Source] = []
     for node in reads(*work.values):
-        if not (slides := _slides(node, work.axes)):
+        if node.data or not (slides := _slides(node, work.axes)):
             continue
         for number, source in enumerate(sources):
             joined = replace(source, taps=(*source.taps, node))
@@ -144,10 +144,10 @@ def retimed(work: Work, sources: list[Source], roles: Roles) -> list[Expr]:
             plane = (source.shift(node, streamed) - source.ends(streamed)[1] - 1) % source.stride(streamed)
             row, column = (source.shift(node, axis) - source.ends(axis)[0] for axis in (line, element))
             timed[node] = Tap(node.dtype, owners[node], plane, row, column), source.lag(node, streamed)
-        elif isinstance(node, Read | Position):
-            timed[node] = node, 0 if streamed and free_axes(node, (streamed,)) else None
         else:
-            lag = min((own for _, own in map(timed.__getitem__, node.operands) if own is not None), default=None)
+            lags = [own for _, own in map(timed.__getitem__, node.operands) if own is not None]
+            is_moving = isinstance(node, Indexed) and streamed and streamed.name in node.own_names
+            lag = 0 if is_moving else min(lags, default=None)
             operands = [at_lag(each, lag) for each in node.operands]
             if isinstance(node, MultiplyAdd):  # Its factors are carried, as a carried product would be rounded.
                 operands[node.side] = node.product.with_operands(tuple(at_lag(x, lag) for x in node.product.operands))

@@ -56,8 +56,10 @@ def with_channels_merged(work: Work) -> Work | None:
 
     def viewed(node: Read) -> Read | None:
         tensor = node.tensor
-        if not free_axes(node, (pixel, channel)):
+        if node.own_names.isdisjoint([pixel.name, channel.name]):
             return node
+        if node.data:
+            return None
         is_dense = tensor.strides[-2:] == (channel.extent, ONE) and tensor.shape[-1] == channel.extent
         shift = (node.subscripts[-2] - merged).constant if is_dense else None
         others = read(tensor, (*node.subscripts[:-2], ZERO, ZERO)) if is_dense else node

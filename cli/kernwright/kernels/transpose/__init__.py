@@ -7,7 +7,7 @@ where the two sides' contiguous runs are aligned and lie along different axes. T
 from collections.abc import Callable
 from dataclasses import replace
 
-from kernwright.ir.expr import Read
+from kernwright.ir.expr import Read, gathers
 from kernwright.ir.kernel import Kernel
 from kernwright.ir.poly import product
 from kernwright.ir.targets import PORTABLE_SHARED_BYTES
@@ -36,6 +36,8 @@ def source_of(work: Work, kernel: Kernel) -> Read | None:
         elements = product(axis.extent for axis in free_axes(node, work.axes)).evaluate(kernel.typical_sizes[-1])
         if work.spans(node) or elements * node.dtype.bytes > _CACHED_BYTES:
             return node
+    if gathers(*work.values):
+        return None
     used = {axis for node in work.elementwise_reads for axis in free_axes(node, work.axes)}
     found = [node for node in work.elementwise_reads if set(free_axes(node, work.axes)) == used]
     return found[0] if len(found) == 1 and used else None
@@ -51,6 +53,12 @@ def plan(request: Request, plan_map: Callable[[Request], Variant]) -> Variant:
     assert source
     tile, threads = request.pinned("tile"), request.pinned("threads", 1)
     needs_permute = threads != power_of_two_above(threads)
+    if source.data and tile != UNTILED:  # Segments are found before any load.
+        if not needs_permute and patches.suits(request, at_any_width=True):
+            return patches.plan(request)
+        if tile:
+            raise request.refuse("tile", "gathered rows are transposed in patches, and these do not suit", UNTILED)
+        return untiled("its gathered rows are too short for patches")
     if tile == UNTILED or (not tile and not needs_permute and _streams_well(request, source)):
         return untiled("both sides are already contiguous")
     if not needs_permute and patches.suits(request):
@@ -69,7 +77,11 @@ def candidates(request: Request) -> list[Pins]:
     """Schedules that are worth timing, the likeliest first."""
     source = source_of(request.work, request.kernel)
     assert source
-    tiles = [] if patches.suits(request) else [layout.lengths for layout in PermutePlanner(request, source).ranked()]
+    tiles = (
+        []
+        if source.data or patches.suits(request)
+        else [layout.lengths for layout in PermutePlanner(request, source).ranked()]
+    )
     if not tiles and patches.suits(request, at_any_width=True):
         tiles = patches.ranked_tiles(request)
     found = [list(tile) for tile in tiles[:_MOST_CANDIDATES]]

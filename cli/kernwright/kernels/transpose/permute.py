@@ -134,7 +134,7 @@ class PermutePlanner:
             return find_segments(access, sides, assumptions, is_read, may_be_written)
 
         results = tuple(segments(element, False) for element, _ in work.stores)
-        return Layout(lengths, sides, tuple(segments(node, True) for node in work.elementwise_reads), results)
+        return Layout(lengths, sides, tuple(segments(node, True) for node in work.plain_reads), results)
 
     def _is_worthwhile(self, layout: Layout) -> bool:
         copied = [tile for tile in layout.tiles if tile.access.element is self._source or not tile.is_read]
