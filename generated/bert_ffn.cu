@@ -12,10 +12,27 @@
 #include <type_traits>
 
 namespace kernwright::linear_gelu_module {
-
 constexpr int kTargets[] = {__CUDA_ARCH_LIST__};
 static_assert(kTargets[sizeof(kTargets) / sizeof(int) - 1] >= 800,
               "these kernels need sm_80 or later: compile with -arch=sm_80, or set CMAKE_CUDA_ARCHITECTURES");
+
+// From sm_90 a kernel may start before the last has ended, and so waits before it touches global memory. A grid of
+// at most few_blocks leaves SMs idle, so it lets the next one start too. Before sm_80, a kernel only traps.
+__device__ __forceinline__ void wait_for_previous_kernel(unsigned few_blocks = 128) {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+  if (gridDim.x <= few_blocks) asm volatile("griddepcontrol.launch_dependents;");
+#elif __CUDA_ARCH__ < 800
+  __trap(), __builtin_unreachable();
+#endif
+}
+
+// Once every block has come here or exited, the next kernel may start. Its own wait still lasts until this one ends.
+__device__ __forceinline__ void launch_dependents() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
 
 // The image that is being compiled. Only sm_90a has Hopper's own instructions, so plain sm_90 counts as 89.
 #if !defined(__CUDA_ARCH__)
@@ -57,14 +74,11 @@ static cudaError_t find_image(int &image) {
   return cudaSuccess;
 }
 
-template <typename A, typename B>
-__host__ __device__ constexpr auto lesser(A a, B b) { return a < b ? a : b; }
+template <typename A, typename B> __host__ __device__ constexpr auto lesser(A a, B b) { return a < b ? a : b; }
 
-template <typename A, typename B>
-__host__ __device__ constexpr auto greater(A a, B b) { return a < b ? b : a; }
+template <typename A, typename B> __host__ __device__ constexpr auto greater(A a, B b) { return a < b ? b : a; }
 
-template <typename A, typename B>
-__host__ __device__ constexpr auto ceil_div(A a, B b) { return (a + b - 1) / b; }
+template <typename A, typename B> __host__ __device__ constexpr auto ceil_div(A a, B b) { return (a + b - 1) / b; }
 
 __device__ __forceinline__ float quick_exp2(float x) {
   asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
@@ -116,12 +130,10 @@ struct EpilogueChunk {
   __device__ constexpr int column() const { return j(0) * Layout::kVectorStep; }
 };
 
-template <typename T, int kCount>
-struct Vector { T at[kCount]; };  // Neighbouring elements, in registers.
+template <typename T, int kCount> struct Vector { T at[kCount]; };  // Neighbouring elements, in registers.
 
 // The bits of one memory access. The accesses are spelt in PTX, or the compiler may split them.
-template <int kBytes>
-struct Bits { uint32_t word[(kBytes + 3) / 4]; };
+template <int kBytes> struct Bits { uint32_t word[(kBytes + 3) / 4]; };
 
 template <int kBytes>
 __device__ __forceinline__ Bits<kBytes> ld_global(const void *from) {
@@ -141,10 +153,7 @@ __device__ __forceinline__ Bits<kBytes> ld_global(const void *from) {
 // A tensor is seen as a matrix: at(across, along) is an element's address, and inside(across, along) says whether it
 // exists. One access moves kWidth aligned elements along it. Only with kCut can an edge fall among those.
 template <typename T, int kWidth_, bool kCut_ = false>
-struct Access {
-  using Element = T;
-  static constexpr int kWidth = kWidth_, kBytes = kWidth * sizeof(T), kCut = kCut_;
-};
+struct Access { using Element = T; static constexpr int kWidth = kWidth_, kBytes = kWidth * sizeof(T), kCut = kCut_; };
 
 template <typename A, int kCount, typename At, typename Inside, typename T = typename A::Element>
 __device__ __forceinline__ Vector<T, kCount> load_vector(At at, Inside inside, int across, int along) {
@@ -1138,9 +1147,7 @@ static Span dense(const void *pointer, double bytes, std::initializer_list<int64
   return {reinterpret_cast<uintptr_t>(pointer), bytes};
 }
 
-static bool is_misplaced(Span span, uintptr_t alignment) {
-  return span.bytes > 0 && (span.start == 0 || span.start % alignment != 0);
-}
+static bool is_misplaced(Span a, uintptr_t alignment) { return a.bytes > 0 && (!a.start || a.start % alignment != 0); }
 
 static bool overlap(Span a, Span b) {
   return a.bytes > 0 && b.bytes > 0 && (a.start < b.start ? b.start - a.start < a.bytes : a.start - b.start < b.bytes);
@@ -1152,25 +1159,21 @@ static cudaError_t count_sms(int &count) {
   return cudaDeviceGetAttribute(&count, cudaDevAttrMultiProcessorCount, device);
 }
 
-template <typename... Parameters>
+template <int kCluster = 1, typename... Parameters>
 static cudaError_t launch_grid(void (*kernel)(Parameters...), int64_t blocks, int threads, size_t shared_bytes,
                                cudaStream_t stream, const Parameters &...parameters) {
-  if (blocks > INT32_MAX) return cudaErrorInvalidConfiguration;
-  const cudaLaunchConfig_t config = {dim3(unsigned(blocks)), dim3(threads), shared_bytes, stream, nullptr, 0};
-  return blocks == 0 ? cudaSuccess : cudaLaunchKernelEx(&config, kernel, parameters...);
-}
-
-template <int kCluster, typename... Parameters>
-static cudaError_t launch_clusters(void (*kernel)(Parameters...), int64_t blocks, int threads, size_t shared_bytes,
-                                   cudaStream_t stream, const Parameters &...parameters) {
-  if (blocks > INT32_MAX) return cudaErrorInvalidConfiguration;
-  if (blocks == 0) return cudaSuccess;
-  cudaLaunchAttribute cluster = {};
-  cluster.id = cudaLaunchAttributeClusterDimension;
-  cluster.val.clusterDim = {kCluster, 1, 1};
-  const cudaLaunchConfig_t config = {dim3(unsigned(blocks)), dim3(threads), shared_bytes, stream, &cluster,
-      kCluster > 1};
-  return cudaLaunchKernelEx(&config, kernel, parameters...);
+  if (blocks == 0 || blocks > INT32_MAX) return blocks ? cudaErrorInvalidConfiguration : cudaSuccess;
+  thread_local cudaFuncAttributes image;
+  thread_local int device, image_device = -1;
+  cudaError_t error = cudaGetDevice(&device);
+  if (!error && device != image_device) error = cudaFuncGetAttributes(&image, kernel);
+  image_device = error ? -1 : device;
+  cudaLaunchAttribute attributes[2] = {{cudaLaunchAttributeProgrammaticStreamSerialization, {}, {}},
+                                       {cudaLaunchAttributeClusterDimension, {}, {}}};
+  attributes[0].val.programmaticStreamSerializationAllowed = image.ptxVersion >= 90;  // An older one does not wait.
+  attributes[1].val.clusterDim = {kCluster, 1, 1};
+  const cudaLaunchConfig_t config = {dim3(blocks), dim3(threads), shared_bytes, stream, attributes, 1 + (kCluster > 1)};
+  return error ? error : cudaLaunchKernelEx(&config, kernel, parameters...);
 }
 
 // Over 48 KiB needs an allowance. That belongs to the current device, so it is asked for on every launch.
@@ -1302,6 +1305,7 @@ struct Tuned_64x128 {
 template <typename Config>
 static __global__ __launch_bounds__(Config::kThreads, Config::kBlocksPerSm) void linear_gelu_mma(const Args args) {
   require<Config::kIsInImage>();
+  wait_for_previous_kernel(0);  // The next may start only after the main loop, which it would compete with.
   [[maybe_unused]] constexpr int kThreads = Config::kThreads, kBlockRows = Config::kBlockRows,
       kBlockColumns = Config::kBlockColumns, kTileK = Config::kTileK, kVecSize = Config::kVecSize,
       kChunkRows = Config::kChunkRows, kChunkColumns = Config::kChunkColumns, kWarpRows = Config::kWarpRows,
@@ -1393,6 +1397,7 @@ static __global__ __launch_bounds__(Config::kThreads, Config::kBlocksPerSm) void
     }
   }
   ring.drain();
+  launch_dependents();
 
   #pragma unroll
   for (int number = 0; number < Chunk::kCount; ++number) {
@@ -1491,6 +1496,7 @@ linear_gelu_sm90_wgmma(const Args args, const int tiles, const __grid_constant__
     pipeline.init(Roles::kTileWarps);
   }
   publish_barriers<Place::kSharers>();
+  wait_for_previous_kernel(0);  // Nothing above touches global memory. The next may start after the last main loop.
 
   const int warp = warp_uniform(threadIdx.x / 32);
   const int rank_row = place.row * kTileRows, rank_column = place.column * kTileColumns;
@@ -1570,6 +1576,7 @@ linear_gelu_sm90_wgmma(const Args args, const int tiles, const __grid_constant__
     wgmma_wait_group<0>();  // The epilogue can read the accumulators.
     fence_operands(acc);
     pipeline.consumer_release(spent, iterations > 0);
+    if (block + Roles::kTurns * scheduler.step >= tiles) launch_dependents();
 
     #pragma unroll
     for (int number = 0; number < Chunk::kCount; ++number) {
@@ -1628,7 +1635,7 @@ static cudaError_t launch_linear_gelu_sm90_wgmma(const Args &args, cudaStream_t 
   int sms;
   if (const cudaError_t error = count_sms(sms)) return error;
   const int blocks = lesser(tiles, greater(sms / Config::kCluster, 1)) * Config::kCluster;
-  return launch_clusters<Config::kCluster>(kernel, blocks, Config::kThreads, Config::kSharedBytes, stream,
+  return launch_grid<Config::kCluster>(kernel, blocks, Config::kThreads, Config::kSharedBytes, stream,
       args, int(tiles), x_tma, w_tma, y_tma);
 }
 
@@ -1714,6 +1721,7 @@ struct Tuned_128x256 {
 template <typename Config>
 static __global__ __launch_bounds__(Config::kThreads, Config::kBlocksPerSm) void linear_residual_mma(const Args args) {
   require<Config::kIsInImage>();
+  wait_for_previous_kernel(0);  // The next may start only after the main loop, which it would compete with.
   [[maybe_unused]] constexpr int kThreads = Config::kThreads, kBlockRows = Config::kBlockRows,
       kBlockColumns = Config::kBlockColumns, kTileK = Config::kTileK, kVecSize = Config::kVecSize,
       kChunkRows = Config::kChunkRows, kChunkColumns = Config::kChunkColumns, kWarpRows = Config::kWarpRows,
@@ -1811,6 +1819,7 @@ static __global__ __launch_bounds__(Config::kThreads, Config::kBlocksPerSm) void
     }
   }
   ring.drain();
+  launch_dependents();
 
   #pragma unroll
   for (int number = 0; number < Chunk::kCount; ++number) {
@@ -1916,6 +1925,7 @@ linear_residual_sm90_wgmma(const Args args, const int tiles, const __grid_consta
     for (int buffer = 0; buffer < Roles::kConsumerWarps * kBuffers; ++buffer) pipeline.end()[buffer].init(1);
   }
   publish_barriers<Place::kSharers>();
+  wait_for_previous_kernel(0);  // Nothing above touches global memory. The next may start after the last main loop.
 
   const int warp = warp_uniform(threadIdx.x / 32);
   const int rank_row = place.row * kTileRows, rank_column = place.column * kTileColumns;
@@ -2015,6 +2025,7 @@ linear_residual_sm90_wgmma(const Args args, const int tiles, const __grid_consta
     wgmma_wait_group<0>();  // The epilogue can read the accumulators.
     fence_operands(acc);
     pipeline.consumer_release(spent, iterations > 0);
+    if (block + Roles::kTurns * scheduler.step >= tiles) launch_dependents();
 
     #pragma unroll
     for (int number = 0; number < Chunk::kCount; ++number) {
@@ -2083,7 +2094,7 @@ static cudaError_t launch_linear_residual_sm90_wgmma(const Args &args, cudaStrea
   int sms;
   if (const cudaError_t error = count_sms(sms)) return error;
   const int blocks = lesser(tiles, greater(sms / Config::kCluster, 1)) * Config::kCluster;
-  return launch_clusters<Config::kCluster>(kernel, blocks, Config::kThreads, Config::kSharedBytes, stream,
+  return launch_grid<Config::kCluster>(kernel, blocks, Config::kThreads, Config::kSharedBytes, stream,
       args, int(tiles), x_tma, w_tma, residual_tma, y_tma);
 }
 
@@ -2124,7 +2135,6 @@ static cudaError_t launch(const Args &args, cudaStream_t stream) {
 }
 
 }  // namespace linear_residual_impl
-
 }  // namespace kernwright::linear_gelu_module
 
 extern "C" int linear_gelu(const void *x, const void *w, const void *bias, void *y, int64_t M, void *,
@@ -2132,13 +2142,11 @@ extern "C" int linear_gelu(const void *x, const void *w, const void *bias, void 
   return kernwright::linear_gelu_module::linear_gelu_impl::launch({(const __nv_bfloat16 *)x, (const __nv_bfloat16 *)w,
       (const __nv_bfloat16 *)bias, (__nv_bfloat16 *)y, M}, stream);
 }
-
 extern "C" const char *linear_gelu_refusal(const void *x, const void *w, const void *bias, void *y, int64_t M, void *,
     struct CUstream_st *) {
   return kernwright::linear_gelu_module::linear_gelu_impl::refusal({(const __nv_bfloat16 *)x, (const __nv_bfloat16 *)w,
       (const __nv_bfloat16 *)bias, (__nv_bfloat16 *)y, M});
 }
-
 extern "C" size_t linear_gelu_workspace_bytes(int64_t) { return 0; }
 
 extern "C" int linear_residual(const void *x, const void *w, const void *bias, const void *residual, void *y, int64_t M,
@@ -2147,11 +2155,9 @@ extern "C" int linear_residual(const void *x, const void *w, const void *bias, c
       (const __nv_bfloat16 *)w, (const __nv_bfloat16 *)bias, (const __nv_bfloat16 *)residual, (__nv_bfloat16 *)y, M},
       stream);
 }
-
 extern "C" const char *linear_residual_refusal(const void *x, const void *w, const void *bias, const void *residual,
     void *y, int64_t M, void *, struct CUstream_st *) {
   return kernwright::linear_gelu_module::linear_residual_impl::refusal({(const __nv_bfloat16 *)x,
       (const __nv_bfloat16 *)w, (const __nv_bfloat16 *)bias, (const __nv_bfloat16 *)residual, (__nv_bfloat16 *)y, M});
 }
-
 extern "C" size_t linear_residual_workspace_bytes(int64_t) { return 0; }

@@ -11,16 +11,30 @@
 #include <type_traits>
 
 namespace kernwright::min_plus_product_module {
-
 constexpr int kTargets[] = {__CUDA_ARCH_LIST__};
 static_assert(kTargets[sizeof(kTargets) / sizeof(int) - 1] >= 800,
               "these kernels need sm_80 or later: compile with -arch=sm_80, or set CMAKE_CUDA_ARCHITECTURES");
 
-__device__ __forceinline__ void require_sm80() {
-#if __CUDA_ARCH__ < 800
-  __trap();
-  __builtin_unreachable();
+// From sm_90 a kernel may start before the last has ended, and so waits before it touches global memory. A grid of
+// at most few_blocks leaves SMs idle, so it lets the next one start too. Before sm_80, a kernel only traps.
+__device__ __forceinline__ void wait_for_previous_kernel(unsigned few_blocks = 128) {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+  if (gridDim.x <= few_blocks) asm volatile("griddepcontrol.launch_dependents;");
+#elif __CUDA_ARCH__ < 800
+  __trap(), __builtin_unreachable();
 #endif
+}
+
+// Hides where a pointer came from. Given `__restrict__`, the compiler would take its data for constant since before
+// the wait, and load it by ld.global.nc, which it may move above the wait.
+template <typename T>
+__device__ __forceinline__ T *after_wait(T *pointer) {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("" : "+l"(pointer) :: "memory");
+  __builtin_assume(__isGlobal(pointer));
+#endif
+  return pointer;
 }
 
 // Divides by a number that is known only at launch, with a multiplication whose estimate is at most one
@@ -45,11 +59,9 @@ class Divisor {
   uint64_t inverse_;
 };
 
-template <typename A, typename B>
-__host__ __device__ constexpr auto lesser(A a, B b) { return a < b ? a : b; }
+template <typename A, typename B> __host__ __device__ constexpr auto lesser(A a, B b) { return a < b ? a : b; }
 
-template <typename A, typename B>
-__host__ __device__ constexpr auto greater(A a, B b) { return a < b ? b : a; }
+template <typename A, typename B> __host__ __device__ constexpr auto greater(A a, B b) { return a < b ? b : a; }
 
 // As in NumPy, NaN wins.
 template <typename T>
@@ -102,12 +114,10 @@ struct SharedTile : Swizzled<> {
   }
 };
 
-template <typename T, int kCount>
-struct Vector { T at[kCount]; };  // Neighbouring elements, in registers.
+template <typename T, int kCount> struct Vector { T at[kCount]; };  // Neighbouring elements, in registers.
 
 // The bits of one memory access. The accesses are spelt in PTX, or the compiler may split them.
-template <int kBytes>
-struct Bits { uint32_t word[(kBytes + 3) / 4]; };
+template <int kBytes> struct Bits { uint32_t word[(kBytes + 3) / 4]; };
 
 template <int kBytes>
 __device__ __forceinline__ Bits<kBytes> ld_shared(uint32_t from) {
@@ -277,10 +287,7 @@ class Ring {
 // A tensor is seen as a matrix: at(across, along) is an element's address, and inside(across, along) says whether it
 // exists. One access moves kWidth aligned elements along it. Only with kCut can an edge fall among those.
 template <typename T, int kWidth_, bool kCut_ = false>
-struct Access {
-  using Element = T;
-  static constexpr int kWidth = kWidth_, kBytes = kWidth * sizeof(T), kCut = kCut_;
-};
+struct Access { using Element = T; static constexpr int kWidth = kWidth_, kBytes = kWidth * sizeof(T), kCut = kCut_; };
 
 // The `inside` of an interior tile, with which every guard compiles away.
 struct Everywhere { __device__ constexpr bool operator()(int, int) const { return true; } };
@@ -293,20 +300,27 @@ static Span dense(const void *pointer, double bytes, std::initializer_list<int64
   return {reinterpret_cast<uintptr_t>(pointer), bytes};
 }
 
-static bool is_misplaced(Span span, uintptr_t alignment) {
-  return span.bytes > 0 && (span.start == 0 || span.start % alignment != 0);
-}
+static bool is_misplaced(Span a, uintptr_t alignment) { return a.bytes > 0 && (!a.start || a.start % alignment != 0); }
 
 static bool overlap(Span a, Span b) {
   return a.bytes > 0 && b.bytes > 0 && (a.start < b.start ? b.start - a.start < a.bytes : a.start - b.start < b.bytes);
 }
 
-template <typename... Parameters>
+template <int kCluster = 1, typename... Parameters>
 static cudaError_t launch_grid(void (*kernel)(Parameters...), int64_t blocks, int threads, size_t shared_bytes,
                                cudaStream_t stream, const Parameters &...parameters) {
-  if (blocks > INT32_MAX) return cudaErrorInvalidConfiguration;
-  const cudaLaunchConfig_t config = {dim3(unsigned(blocks)), dim3(threads), shared_bytes, stream, nullptr, 0};
-  return blocks == 0 ? cudaSuccess : cudaLaunchKernelEx(&config, kernel, parameters...);
+  if (blocks == 0 || blocks > INT32_MAX) return blocks ? cudaErrorInvalidConfiguration : cudaSuccess;
+  thread_local cudaFuncAttributes image;
+  thread_local int device, image_device = -1;
+  cudaError_t error = cudaGetDevice(&device);
+  if (!error && device != image_device) error = cudaFuncGetAttributes(&image, kernel);
+  image_device = error ? -1 : device;
+  cudaLaunchAttribute attributes[2] = {{cudaLaunchAttributeProgrammaticStreamSerialization, {}, {}},
+                                       {cudaLaunchAttributeClusterDimension, {}, {}}};
+  attributes[0].val.programmaticStreamSerializationAllowed = image.ptxVersion >= 90;  // An older one does not wait.
+  attributes[1].val.clusterDim = {kCluster, 1, 1};
+  const cudaLaunchConfig_t config = {dim3(blocks), dim3(threads), shared_bytes, stream, attributes, 1 + (kCluster > 1)};
+  return error ? error : cudaLaunchKernelEx(&config, kernel, parameters...);
 }
 
 // Over 48 KiB needs an allowance. That belongs to the current device, so it is asked for on every launch.
@@ -349,7 +363,7 @@ struct Tuned_128x128 {
 template <typename Config>
 static __global__ __launch_bounds__(Config::kThreads, Config::kBlocksPerSm) void
 min_plus_product_nest(const Args args, const Divisor by_N, float *__restrict__ shorter_data) {
-  require_sm80();
+  wait_for_previous_kernel();
   [[maybe_unused]] constexpr int kThreads = Config::kThreads, kStages = Config::kStages,
       kStageBytes = Config::kStageBytes;
   [[maybe_unused]] constexpr bool kUnroll = Config::kUnroll;
@@ -363,6 +377,7 @@ min_plus_product_nest(const Args args, const Divisor by_N, float *__restrict__ s
   const int thread = threadIdx.x;
   __builtin_assume(thread >= 0 && thread < kThreads);
 
+  shorter_data = after_wait(shorter_data);
   const int i_block = block / by_N;
   const int j_block = block % by_N;
   const int i_thread = thread / 16;
@@ -643,9 +658,10 @@ struct Step1Tuned {
 template <typename Config>
 static __global__ __launch_bounds__(Config::kThreads, Config::kBlocksPerSm) void
 cholesky_step1_nest(const Args args, double *__restrict__ a_data) {
-  require_sm80();
+  wait_for_previous_kernel();
   [[maybe_unused]] constexpr int kThreads = Config::kThreads;
 
+  a_data = after_wait(a_data);
   // S4: a[i, i] = sqrt(a[i, i])
   a_data[args.N * args.k + args.k] = sqrt(a_data[args.N * args.k + args.k]);
 }
@@ -665,13 +681,14 @@ struct Step2Tuned {
 template <typename Config>
 static __global__ __launch_bounds__(Config::kThreads, Config::kBlocksPerSm) void
 cholesky_step2_nest(const Args args, double *__restrict__ a_data) {
-  require_sm80();
+  wait_for_previous_kernel();
   [[maybe_unused]] constexpr int kThreads = Config::kThreads;
   const int block = blockIdx.x;
   __builtin_assume(block >= 0);
   const int thread = threadIdx.x;
   __builtin_assume(thread >= 0 && thread < kThreads);
 
+  a_data = after_wait(a_data);
   const int i_block = (args.k + 1) / 32 + block;
   const int i_thread = thread;
   if (int64_t(i_block * 32) + 32 <= args.N && args.k < i_block * 32) {
@@ -708,13 +725,14 @@ struct Step3Tuned {
 template <typename Config>
 static __global__ __launch_bounds__(Config::kThreads, Config::kBlocksPerSm) void
 cholesky_step3_nest(const Args args, const Divisor by_N_k, double *__restrict__ a_data) {
-  require_sm80();
+  wait_for_previous_kernel();
   [[maybe_unused]] constexpr int kThreads = Config::kThreads;
   const int block = blockIdx.x;
   __builtin_assume(block >= 0);
   const int thread = threadIdx.x;
   __builtin_assume(thread >= 0 && thread < kThreads);
 
+  a_data = after_wait(a_data);
   const int64_t i = block / by_N_k + args.k + 2;
   const int j_block = (args.k + 1) / 1024 + block % by_N_k;
   if (j_block * 1024 < i) {
@@ -775,28 +793,23 @@ static cudaError_t launch(Args args, cudaStream_t stream) {
 }
 
 }  // namespace cholesky_impl
-
 }  // namespace kernwright::min_plus_product_module
 
 extern "C" int min_plus_product(const void *distances, void *shorter, int64_t N, void *, struct CUstream_st *stream) {
   return kernwright::min_plus_product_module::min_plus_product_impl::launch({(const float *)distances, (float *)shorter,
       N}, stream);
 }
-
 extern "C" const char *min_plus_product_refusal(const void *distances, void *shorter, int64_t N, void *,
     struct CUstream_st *) {
   return kernwright::min_plus_product_module::min_plus_product_impl::refusal({(const float *)distances,
       (float *)shorter, N});
 }
-
 extern "C" size_t min_plus_product_workspace_bytes(int64_t) { return 0; }
 
 extern "C" int cholesky(void *a, int64_t N, void *, struct CUstream_st *stream) {
   return kernwright::min_plus_product_module::cholesky_impl::launch({(double *)a, N}, stream);
 }
-
 extern "C" const char *cholesky_refusal(void *a, int64_t N, void *, struct CUstream_st *) {
   return kernwright::min_plus_product_module::cholesky_impl::refusal({(double *)a, N});
 }
-
 extern "C" size_t cholesky_workspace_bytes(int64_t) { return 0; }

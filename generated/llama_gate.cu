@@ -11,23 +11,24 @@
 #include <initializer_list>
 
 namespace kernwright::swiglu_module {
-
 constexpr int kTargets[] = {__CUDA_ARCH_LIST__};
 static_assert(kTargets[sizeof(kTargets) / sizeof(int) - 1] >= 800,
               "these kernels need sm_80 or later: compile with -arch=sm_80, or set CMAKE_CUDA_ARCHITECTURES");
 
-__device__ __forceinline__ void require_sm80() {
-#if __CUDA_ARCH__ < 800
-  __trap();
-  __builtin_unreachable();
+// From sm_90 a kernel may start before the last has ended, and so waits before it touches global memory. A grid of
+// at most few_blocks leaves SMs idle, so it lets the next one start too. Before sm_80, a kernel only traps.
+__device__ __forceinline__ void wait_for_previous_kernel(unsigned few_blocks = 128) {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+  if (gridDim.x <= few_blocks) asm volatile("griddepcontrol.launch_dependents;");
+#elif __CUDA_ARCH__ < 800
+  __trap(), __builtin_unreachable();
 #endif
 }
 
-template <typename A, typename B>
-__host__ __device__ constexpr auto lesser(A a, B b) { return a < b ? a : b; }
+template <typename A, typename B> __host__ __device__ constexpr auto lesser(A a, B b) { return a < b ? a : b; }
 
-template <typename A, typename B>
-__host__ __device__ constexpr auto ceil_div(A a, B b) { return (a + b - 1) / b; }
+template <typename A, typename B> __host__ __device__ constexpr auto ceil_div(A a, B b) { return (a + b - 1) / b; }
 
 // Rounded, whatever -fmad says: the only multiply-adds are those that are written as fma.
 template <typename T>
@@ -85,12 +86,10 @@ struct SharedTile : Swizzled<> {
   }
 };
 
-template <typename T, int kCount>
-struct Vector { T at[kCount]; };  // Neighbouring elements, in registers.
+template <typename T, int kCount> struct Vector { T at[kCount]; };  // Neighbouring elements, in registers.
 
 // The bits of one memory access. The accesses are spelt in PTX, or the compiler may split them.
-template <int kBytes>
-struct Bits { uint32_t word[(kBytes + 3) / 4]; };
+template <int kBytes> struct Bits { uint32_t word[(kBytes + 3) / 4]; };
 
 template <int kBytes>
 __device__ __forceinline__ Bits<kBytes> ld_shared(uint32_t from) {
@@ -260,10 +259,7 @@ class Ring {
 // A tensor is seen as a matrix: at(across, along) is an element's address, and inside(across, along) says whether it
 // exists. One access moves kWidth aligned elements along it. Only with kCut can an edge fall among those.
 template <typename T, int kWidth_, bool kCut_ = false>
-struct Access {
-  using Element = T;
-  static constexpr int kWidth = kWidth_, kBytes = kWidth * sizeof(T), kCut = kCut_;
-};
+struct Access { using Element = T; static constexpr int kWidth = kWidth_, kBytes = kWidth * sizeof(T), kCut = kCut_; };
 
 // The `inside` of an interior tile, with which every guard compiles away.
 struct Everywhere { __device__ constexpr bool operator()(int, int) const { return true; } };
@@ -303,20 +299,27 @@ static Span dense(const void *pointer, double bytes, std::initializer_list<int64
   return {reinterpret_cast<uintptr_t>(pointer), bytes};
 }
 
-static bool is_misplaced(Span span, uintptr_t alignment) {
-  return span.bytes > 0 && (span.start == 0 || span.start % alignment != 0);
-}
+static bool is_misplaced(Span a, uintptr_t alignment) { return a.bytes > 0 && (!a.start || a.start % alignment != 0); }
 
 static bool overlap(Span a, Span b) {
   return a.bytes > 0 && b.bytes > 0 && (a.start < b.start ? b.start - a.start < a.bytes : a.start - b.start < b.bytes);
 }
 
-template <typename... Parameters>
+template <int kCluster = 1, typename... Parameters>
 static cudaError_t launch_grid(void (*kernel)(Parameters...), int64_t blocks, int threads, size_t shared_bytes,
                                cudaStream_t stream, const Parameters &...parameters) {
-  if (blocks > INT32_MAX) return cudaErrorInvalidConfiguration;
-  const cudaLaunchConfig_t config = {dim3(unsigned(blocks)), dim3(threads), shared_bytes, stream, nullptr, 0};
-  return blocks == 0 ? cudaSuccess : cudaLaunchKernelEx(&config, kernel, parameters...);
+  if (blocks == 0 || blocks > INT32_MAX) return blocks ? cudaErrorInvalidConfiguration : cudaSuccess;
+  thread_local cudaFuncAttributes image;
+  thread_local int device, image_device = -1;
+  cudaError_t error = cudaGetDevice(&device);
+  if (!error && device != image_device) error = cudaFuncGetAttributes(&image, kernel);
+  image_device = error ? -1 : device;
+  cudaLaunchAttribute attributes[2] = {{cudaLaunchAttributeProgrammaticStreamSerialization, {}, {}},
+                                       {cudaLaunchAttributeClusterDimension, {}, {}}};
+  attributes[0].val.programmaticStreamSerializationAllowed = image.ptxVersion >= 90;  // An older one does not wait.
+  attributes[1].val.clusterDim = {kCluster, 1, 1};
+  const cudaLaunchConfig_t config = {dim3(blocks), dim3(threads), shared_bytes, stream, attributes, 1 + (kCluster > 1)};
+  return error ? error : cudaLaunchKernelEx(&config, kernel, parameters...);
 }
 
 // Over 48 KiB needs an allowance. That belongs to the current device, so it is asked for on every launch.
@@ -356,7 +359,7 @@ struct Tuned_2048 {
 // An elementwise map over m*n, in vectors. A block streams its tiles of gate and up through a ring.
 template <typename Config>
 static __global__ __launch_bounds__(Config::kThreads) void swiglu_map(const Args args) {
-  require_sm80();
+  wait_for_previous_kernel();
   [[maybe_unused]] constexpr int kThreads = Config::kThreads, kVecSize = Config::kVecSize,
       kThreadVectors = Config::kThreadVectors, kBlockElements = Config::kBlockElements, kStages = Config::kStages,
       kStageBytes = Config::kStageBytes;
@@ -446,18 +449,15 @@ static cudaError_t launch(const Args &args, cudaStream_t stream) {
 }
 
 }  // namespace swiglu_impl
-
 }  // namespace kernwright::swiglu_module
 
 extern "C" int swiglu(const void *gate, const void *up, void *y, int64_t M, void *, struct CUstream_st *stream) {
   return kernwright::swiglu_module::swiglu_impl::launch({(const __nv_bfloat16 *)gate, (const __nv_bfloat16 *)up,
       (__nv_bfloat16 *)y, M}, stream);
 }
-
 extern "C" const char *swiglu_refusal(const void *gate, const void *up, void *y, int64_t M, void *,
     struct CUstream_st *) {
   return kernwright::swiglu_module::swiglu_impl::refusal({(const __nv_bfloat16 *)gate, (const __nv_bfloat16 *)up,
       (__nv_bfloat16 *)y, M});
 }
-
 extern "C" size_t swiglu_workspace_bytes(int64_t) { return 0; }

@@ -12,15 +12,18 @@
 #include <type_traits>
 
 namespace kernwright::add_rmsnorm_module {
-
 constexpr int kTargets[] = {__CUDA_ARCH_LIST__};
 static_assert(kTargets[sizeof(kTargets) / sizeof(int) - 1] >= 800,
               "these kernels need sm_80 or later: compile with -arch=sm_80, or set CMAKE_CUDA_ARCHITECTURES");
 
-__device__ __forceinline__ void require_sm80() {
-#if __CUDA_ARCH__ < 800
-  __trap();
-  __builtin_unreachable();
+// From sm_90 a kernel may start before the last has ended, and so waits before it touches global memory. A grid of
+// at most few_blocks leaves SMs idle, so it lets the next one start too. Before sm_80, a kernel only traps.
+__device__ __forceinline__ void wait_for_previous_kernel(unsigned few_blocks = 128) {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+  if (gridDim.x <= few_blocks) asm volatile("griddepcontrol.launch_dependents;");
+#elif __CUDA_ARCH__ < 800
+  __trap(), __builtin_unreachable();
 #endif
 }
 
@@ -46,14 +49,11 @@ class Divisor {
   uint64_t inverse_;
 };
 
-template <typename A, typename B>
-__host__ __device__ constexpr auto lesser(A a, B b) { return a < b ? a : b; }
+template <typename A, typename B> __host__ __device__ constexpr auto lesser(A a, B b) { return a < b ? a : b; }
 
-template <typename A, typename B>
-__host__ __device__ constexpr auto greater(A a, B b) { return a < b ? b : a; }
+template <typename A, typename B> __host__ __device__ constexpr auto greater(A a, B b) { return a < b ? b : a; }
 
-template <typename A, typename B>
-__host__ __device__ constexpr auto ceil_div(A a, B b) { return (a + b - 1) / b; }
+template <typename A, typename B> __host__ __device__ constexpr auto ceil_div(A a, B b) { return (a + b - 1) / b; }
 
 // Rounded, whatever -fmad says: the only multiply-adds are those that are written as fma.
 template <typename T>
@@ -115,8 +115,7 @@ struct Wanted {
 };
 
 // The bits of one memory access. The accesses are spelt in PTX, or the compiler may split them.
-template <int kBytes>
-struct Bits { uint32_t word[(kBytes + 3) / 4]; };
+template <int kBytes> struct Bits { uint32_t word[(kBytes + 3) / 4]; };
 
 template <int kBytes>
 __device__ __forceinline__ Bits<kBytes> ld_global(const void *from) {
@@ -315,8 +314,7 @@ class HaloTile {
   }
 };
 
-template <typename T, int kCount>
-struct Vector { T at[kCount]; };  // Neighbouring elements, in registers.
+template <typename T, int kCount> struct Vector { T at[kCount]; };  // Neighbouring elements, in registers.
 
 template <int kBytes>
 __device__ __forceinline__ Bits<kBytes> ld_shared(uint32_t from) {
@@ -547,10 +545,7 @@ __host__ __device__ constexpr int tiles_per_block(int64_t tiles, int most, int l
 // A tensor is seen as a matrix: at(across, along) is an element's address, and inside(across, along) says whether it
 // exists. One access moves kWidth aligned elements along it. Only with kCut can an edge fall among those.
 template <typename T, int kWidth_, bool kCut_ = false>
-struct Access {
-  using Element = T;
-  static constexpr int kWidth = kWidth_, kBytes = kWidth * sizeof(T), kCut = kCut_;
-};
+struct Access { using Element = T; static constexpr int kWidth = kWidth_, kBytes = kWidth * sizeof(T), kCut = kCut_; };
 
 template <typename A, int kCount, typename At, typename Inside, typename T = typename A::Element>
 __device__ __forceinline__ Vector<T, kCount> load_vector(At at, Inside inside, int across, int along) {
@@ -679,20 +674,27 @@ static Span dense(const void *pointer, double bytes, std::initializer_list<int64
   return {reinterpret_cast<uintptr_t>(pointer), bytes};
 }
 
-static bool is_misplaced(Span span, uintptr_t alignment) {
-  return span.bytes > 0 && (span.start == 0 || span.start % alignment != 0);
-}
+static bool is_misplaced(Span a, uintptr_t alignment) { return a.bytes > 0 && (!a.start || a.start % alignment != 0); }
 
 static bool overlap(Span a, Span b) {
   return a.bytes > 0 && b.bytes > 0 && (a.start < b.start ? b.start - a.start < a.bytes : a.start - b.start < b.bytes);
 }
 
-template <typename... Parameters>
+template <int kCluster = 1, typename... Parameters>
 static cudaError_t launch_grid(void (*kernel)(Parameters...), int64_t blocks, int threads, size_t shared_bytes,
                                cudaStream_t stream, const Parameters &...parameters) {
-  if (blocks > INT32_MAX) return cudaErrorInvalidConfiguration;
-  const cudaLaunchConfig_t config = {dim3(unsigned(blocks)), dim3(threads), shared_bytes, stream, nullptr, 0};
-  return blocks == 0 ? cudaSuccess : cudaLaunchKernelEx(&config, kernel, parameters...);
+  if (blocks == 0 || blocks > INT32_MAX) return blocks ? cudaErrorInvalidConfiguration : cudaSuccess;
+  thread_local cudaFuncAttributes image;
+  thread_local int device, image_device = -1;
+  cudaError_t error = cudaGetDevice(&device);
+  if (!error && device != image_device) error = cudaFuncGetAttributes(&image, kernel);
+  image_device = error ? -1 : device;
+  cudaLaunchAttribute attributes[2] = {{cudaLaunchAttributeProgrammaticStreamSerialization, {}, {}},
+                                       {cudaLaunchAttributeClusterDimension, {}, {}}};
+  attributes[0].val.programmaticStreamSerializationAllowed = image.ptxVersion >= 90;  // An older one does not wait.
+  attributes[1].val.clusterDim = {kCluster, 1, 1};
+  const cudaLaunchConfig_t config = {dim3(blocks), dim3(threads), shared_bytes, stream, attributes, 1 + (kCluster > 1)};
+  return error ? error : cudaLaunchKernelEx(&config, kernel, parameters...);
 }
 
 // Over 48 KiB needs an allowance. That belongs to the current device, so it is asked for on every launch.
@@ -743,7 +745,7 @@ struct Tuned {
 // vectors. Tiles of results pass through a ring, with all their terms.
 template <typename Config>
 static __global__ __launch_bounds__(Config::kThreads, Config::kBlocksPerSm) void add_rmsnorm_reduce(const Args args) {
-  require_sm80();
+  wait_for_previous_kernel();
   [[maybe_unused]] constexpr int kThreads = Config::kThreads, kVecSize = Config::kVecSize,
       kRowThreads = Config::kRowThreads, kThreadVectors = Config::kThreadVectors, kStages = Config::kStages,
       kStageBytes = Config::kStageBytes;
@@ -930,7 +932,7 @@ struct Tuned_4x2048 {
 template <typename Config>
 static __global__ __launch_bounds__(Config::kThreads, Config::kBlocksPerSm) void
 causal_conv_stencil(const Args args, const Divisor by_B, const Divisor by_B2) {
-  require_sm80();
+  wait_for_previous_kernel();
   [[maybe_unused]] constexpr int kThreads = Config::kThreads, kVecSize = Config::kVecSize,
       kTileElements = Config::kTileElements, kBlockElements = Config::kBlockElements,
       kIterationSteps = Config::kIterationSteps, kWarmUp = Config::kWarmUp, kStages = Config::kStages,
@@ -1051,7 +1053,6 @@ static cudaError_t launch(const Args &args, cudaStream_t stream) {
 }
 
 }  // namespace causal_conv_impl
-
 }  // namespace kernwright::add_rmsnorm_module
 
 extern "C" int add_rmsnorm(const void *x, void *residual, const void *weight, float eps, void *y, int64_t M, void *,
@@ -1059,13 +1060,11 @@ extern "C" int add_rmsnorm(const void *x, void *residual, const void *weight, fl
   return kernwright::add_rmsnorm_module::add_rmsnorm_impl::launch({(const __nv_bfloat16 *)x, (__nv_bfloat16 *)residual,
       (const __nv_bfloat16 *)weight, eps, (__nv_bfloat16 *)y, M}, stream);
 }
-
 extern "C" const char *add_rmsnorm_refusal(const void *x, void *residual, const void *weight, float eps, void *y,
     int64_t M, void *, struct CUstream_st *) {
   return kernwright::add_rmsnorm_module::add_rmsnorm_impl::refusal({(const __nv_bfloat16 *)x, (__nv_bfloat16 *)residual,
       (const __nv_bfloat16 *)weight, eps, (__nv_bfloat16 *)y, M});
 }
-
 extern "C" size_t add_rmsnorm_workspace_bytes(int64_t) { return 0; }
 
 extern "C" int causal_conv(const void *x, const void *w, void *y, int64_t B, int64_t L, void *,
@@ -1073,11 +1072,9 @@ extern "C" int causal_conv(const void *x, const void *w, void *y, int64_t B, int
   return kernwright::add_rmsnorm_module::causal_conv_impl::launch({(const __nv_bfloat16 *)x, (const __nv_bfloat16 *)w,
       (__nv_bfloat16 *)y, B, L}, stream);
 }
-
 extern "C" const char *causal_conv_refusal(const void *x, const void *w, void *y, int64_t B, int64_t L, void *,
     struct CUstream_st *) {
   return kernwright::add_rmsnorm_module::causal_conv_impl::refusal({(const __nv_bfloat16 *)x, (const __nv_bfloat16 *)w,
       (__nv_bfloat16 *)y, B, L});
 }
-
 extern "C" size_t causal_conv_workspace_bytes(int64_t, int64_t) { return 0; }

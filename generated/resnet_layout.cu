@@ -12,20 +12,22 @@
 #include <type_traits>
 
 namespace kernwright::nchw_to_nhwc_module {
-
 constexpr int kTargets[] = {__CUDA_ARCH_LIST__};
 static_assert(kTargets[sizeof(kTargets) / sizeof(int) - 1] >= 800,
               "these kernels need sm_80 or later: compile with -arch=sm_80, or set CMAKE_CUDA_ARCHITECTURES");
 
-__device__ __forceinline__ void require_sm80() {
-#if __CUDA_ARCH__ < 800
-  __trap();
-  __builtin_unreachable();
+// From sm_90 a kernel may start before the last has ended, and so waits before it touches global memory. A grid of
+// at most few_blocks leaves SMs idle, so it lets the next one start too. Before sm_80, a kernel only traps.
+__device__ __forceinline__ void wait_for_previous_kernel(unsigned few_blocks = 128) {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+  if (gridDim.x <= few_blocks) asm volatile("griddepcontrol.launch_dependents;");
+#elif __CUDA_ARCH__ < 800
+  __trap(), __builtin_unreachable();
 #endif
 }
 
-template <typename A, typename B>
-__host__ __device__ constexpr auto lesser(A a, B b) { return a < b ? a : b; }
+template <typename A, typename B> __host__ __device__ constexpr auto lesser(A a, B b) { return a < b ? a : b; }
 
 // For layouts that permute only the chunks within a line, by XOR.
 template <int kLineBytes = 128>
@@ -125,8 +127,7 @@ __device__ __forceinline__ void start_copies(uint32_t tile, At at, Inside inside
 }
 
 // The bits of one memory access. The accesses are spelt in PTX, or the compiler may split them.
-template <int kBytes>
-struct Bits { uint32_t word[(kBytes + 3) / 4]; };
+template <int kBytes> struct Bits { uint32_t word[(kBytes + 3) / 4]; };
 
 // The address, in the shared window, of the block's dynamic shared memory.
 __device__ __forceinline__ uint32_t shared_memory() {
@@ -273,8 +274,7 @@ __device__ __forceinline__ int shift_of(Segment segment) {
   return Tile::kShifted ? reinterpret_cast<uintptr_t>(segment.start) % 16 : 0;
 }
 
-template <typename A, typename B>
-__host__ __device__ constexpr auto greater(A a, B b) { return a < b ? b : a; }
+template <typename A, typename B> __host__ __device__ constexpr auto greater(A a, B b) { return a < b ? b : a; }
 
 template <int kBytes>
 __device__ __forceinline__ Bits<kBytes> ld_global(const void *from) {
@@ -325,8 +325,7 @@ __device__ __forceinline__ void load_segments(uint32_t tile, Locate locate, int 
   });
 }
 
-template <typename T, int kCount>
-struct Vector { T at[kCount]; };  // Neighbouring elements, in registers.
+template <typename T, int kCount> struct Vector { T at[kCount]; };  // Neighbouring elements, in registers.
 
 template <int kBytes>
 __device__ __forceinline__ Bits<kBytes> ld_shared(uint32_t from) {
@@ -478,10 +477,7 @@ __device__ __forceinline__ void store_segments(uint32_t tile, Locate locate, int
 // A tensor is seen as a matrix: at(across, along) is an element's address, and inside(across, along) says whether it
 // exists. One access moves kWidth aligned elements along it. Only with kCut can an edge fall among those.
 template <typename T, int kWidth_, bool kCut_ = false>
-struct Access {
-  using Element = T;
-  static constexpr int kWidth = kWidth_, kBytes = kWidth * sizeof(T), kCut = kCut_;
-};
+struct Access { using Element = T; static constexpr int kWidth = kWidth_, kBytes = kWidth * sizeof(T), kCut = kCut_; };
 
 // The `inside` of an interior tile, with which every guard compiles away.
 struct Everywhere { __device__ constexpr bool operator()(int, int) const { return true; } };
@@ -596,20 +592,27 @@ static Span dense(const void *pointer, double bytes, std::initializer_list<int64
   return {reinterpret_cast<uintptr_t>(pointer), bytes};
 }
 
-static bool is_misplaced(Span span, uintptr_t alignment) {
-  return span.bytes > 0 && (span.start == 0 || span.start % alignment != 0);
-}
+static bool is_misplaced(Span a, uintptr_t alignment) { return a.bytes > 0 && (!a.start || a.start % alignment != 0); }
 
 static bool overlap(Span a, Span b) {
   return a.bytes > 0 && b.bytes > 0 && (a.start < b.start ? b.start - a.start < a.bytes : a.start - b.start < b.bytes);
 }
 
-template <typename... Parameters>
+template <int kCluster = 1, typename... Parameters>
 static cudaError_t launch_grid(void (*kernel)(Parameters...), int64_t blocks, int threads, size_t shared_bytes,
                                cudaStream_t stream, const Parameters &...parameters) {
-  if (blocks > INT32_MAX) return cudaErrorInvalidConfiguration;
-  const cudaLaunchConfig_t config = {dim3(unsigned(blocks)), dim3(threads), shared_bytes, stream, nullptr, 0};
-  return blocks == 0 ? cudaSuccess : cudaLaunchKernelEx(&config, kernel, parameters...);
+  if (blocks == 0 || blocks > INT32_MAX) return blocks ? cudaErrorInvalidConfiguration : cudaSuccess;
+  thread_local cudaFuncAttributes image;
+  thread_local int device, image_device = -1;
+  cudaError_t error = cudaGetDevice(&device);
+  if (!error && device != image_device) error = cudaFuncGetAttributes(&image, kernel);
+  image_device = error ? -1 : device;
+  cudaLaunchAttribute attributes[2] = {{cudaLaunchAttributeProgrammaticStreamSerialization, {}, {}},
+                                       {cudaLaunchAttributeClusterDimension, {}, {}}};
+  attributes[0].val.programmaticStreamSerializationAllowed = image.ptxVersion >= 90;  // An older one does not wait.
+  attributes[1].val.clusterDim = {kCluster, 1, 1};
+  const cudaLaunchConfig_t config = {dim3(blocks), dim3(threads), shared_bytes, stream, attributes, 1 + (kCluster > 1)};
+  return error ? error : cudaLaunchKernelEx(&config, kernel, parameters...);
 }
 
 // Over 48 KiB needs an allowance. That belongs to the current device, so it is asked for on every launch.
@@ -652,7 +655,7 @@ struct Tuned_64x128 {
 // registers, and stores it column by column.
 template <typename Config>
 static __global__ __launch_bounds__(Config::kThreads) void nchw_to_nhwc_patches(const Args args) {
-  require_sm80();
+  wait_for_previous_kernel();
   [[maybe_unused]] constexpr int kThreads = Config::kThreads, kBlockRows = Config::kBlockRows,
       kBlockColumns = Config::kBlockColumns, kTileColumns = Config::kTileColumns, kVecSize = Config::kVecSize,
       kPatchColumns = Config::kPatchColumns, kStages = Config::kStages, kStageBytes = Config::kStageBytes;
@@ -771,7 +774,7 @@ struct Tuned_64x128 {
 // registers, and stores it column by column.
 template <typename Config>
 static __global__ __launch_bounds__(Config::kThreads) void nhwc_to_nchw_patches(const Args args) {
-  require_sm80();
+  wait_for_previous_kernel();
   [[maybe_unused]] constexpr int kThreads = Config::kThreads, kBlockRows = Config::kBlockRows,
       kBlockColumns = Config::kBlockColumns, kTileColumns = Config::kTileColumns, kVecSize = Config::kVecSize,
       kPatchColumns = Config::kPatchColumns, kStages = Config::kStages, kStageBytes = Config::kStageBytes;
@@ -906,7 +909,7 @@ struct Tuned_3x3872 {
 template <typename Config>
 static __global__ __launch_bounds__(Config::kThreads, Config::kBlocksPerSm) void
 image_to_planes_permute(const Args args) {
-  require_sm80();
+  wait_for_previous_kernel();
   [[maybe_unused]] constexpr int kThreads = Config::kThreads, kBlockCPositions = Config::kBlockCPositions,
       kBlockRows = Config::kBlockRows, kWorkers = Config::kWorkers, kVecSize = Config::kVecSize,
       kSteps = Config::kSteps, kHeld = Config::kHeld, kStages = Config::kStages, kStageBytes = Config::kStageBytes;
@@ -1030,27 +1033,22 @@ static cudaError_t launch(const Args &args, cudaStream_t stream) {
 }
 
 }  // namespace image_to_planes_impl
-
 }  // namespace kernwright::nchw_to_nhwc_module
 
 extern "C" int nchw_to_nhwc(const void *x, void *y, int64_t B, void *, struct CUstream_st *stream) {
   return kernwright::nchw_to_nhwc_module::nchw_to_nhwc_impl::launch({(const __half *)x, (__half *)y, B}, stream);
 }
-
 extern "C" const char *nchw_to_nhwc_refusal(const void *x, void *y, int64_t B, void *, struct CUstream_st *) {
   return kernwright::nchw_to_nhwc_module::nchw_to_nhwc_impl::refusal({(const __half *)x, (__half *)y, B});
 }
-
 extern "C" size_t nchw_to_nhwc_workspace_bytes(int64_t) { return 0; }
 
 extern "C" int nhwc_to_nchw(const void *x, void *y, int64_t B, void *, struct CUstream_st *stream) {
   return kernwright::nchw_to_nhwc_module::nhwc_to_nchw_impl::launch({(const __half *)x, (__half *)y, B}, stream);
 }
-
 extern "C" const char *nhwc_to_nchw_refusal(const void *x, void *y, int64_t B, void *, struct CUstream_st *) {
   return kernwright::nchw_to_nhwc_module::nhwc_to_nchw_impl::refusal({(const __half *)x, (__half *)y, B});
 }
-
 extern "C" size_t nhwc_to_nchw_workspace_bytes(int64_t) { return 0; }
 
 extern "C" int image_to_planes(const void *image, const void *scale, const void *shift, void *planes, int64_t B, void *,
@@ -1058,11 +1056,9 @@ extern "C" int image_to_planes(const void *image, const void *scale, const void 
   return kernwright::nchw_to_nhwc_module::image_to_planes_impl::launch({(const uint8_t *)image, (const float *)scale,
       (const float *)shift, (__half *)planes, B}, stream);
 }
-
 extern "C" const char *image_to_planes_refusal(const void *image, const void *scale, const void *shift, void *planes,
     int64_t B, void *, struct CUstream_st *) {
   return kernwright::nchw_to_nhwc_module::image_to_planes_impl::refusal({(const uint8_t *)image, (const float *)scale,
       (const float *)shift, (__half *)planes, B});
 }
-
 extern "C" size_t image_to_planes_workspace_bytes(int64_t) { return 0; }

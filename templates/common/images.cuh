@@ -18,14 +18,6 @@ __device__ __forceinline__ void require() {
   }
 }
 
-//--- require_sm80
-__device__ __forceinline__ void require_sm80() {
-#if __CUDA_ARCH__ < 800
-  __trap();
-  __builtin_unreachable();
-#endif
-}
-
 //--- find_image: kImage
 // Never launched. Its launch bound tells the host which image the driver has loaded, which the device's
 // own number does not.

@@ -22,16 +22,13 @@ class Divisor {
 };
 
 //--- lesser
-template <typename A, typename B>
-__host__ __device__ constexpr auto lesser(A a, B b) { return a < b ? a : b; }
+template <typename A, typename B> __host__ __device__ constexpr auto lesser(A a, B b) { return a < b ? a : b; }
 
 //--- greater
-template <typename A, typename B>
-__host__ __device__ constexpr auto greater(A a, B b) { return a < b ? b : a; }
+template <typename A, typename B> __host__ __device__ constexpr auto greater(A a, B b) { return a < b ? b : a; }
 
 //--- ceil_div
-template <typename A, typename B>
-__host__ __device__ constexpr auto ceil_div(A a, B b) { return (a + b - 1) / b; }
+template <typename A, typename B> __host__ __device__ constexpr auto ceil_div(A a, B b) { return (a + b - 1) / b; }
 
 //--- where: <type_traits>
 // This, `both` and `either` have no branch. On many unrolled copies of ?: or &&, nvcc can take many minutes.

@@ -1,7 +1,6 @@
 //--- Bits
 // The bits of one memory access. The accesses are spelt in PTX, or the compiler may split them.
-template <int kBytes>
-struct Bits { uint32_t word[(kBytes + 3) / 4]; };
+template <int kBytes> struct Bits { uint32_t word[(kBytes + 3) / 4]; };
 
 //--- ld_global: Bits
 template <int kBytes>

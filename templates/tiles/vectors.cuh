@@ -1,15 +1,11 @@
 //--- Vector
-template <typename T, int kCount>
-struct Vector { T at[kCount]; };  // Neighbouring elements, in registers.
+template <typename T, int kCount> struct Vector { T at[kCount]; };  // Neighbouring elements, in registers.
 
 //--- Access
 // A tensor is seen as a matrix: at(across, along) is an element's address, and inside(across, along) says whether it
 // exists. One access moves kWidth aligned elements along it. Only with kCut can an edge fall among those.
 template <typename T, int kWidth_, bool kCut_ = false>
-struct Access {
-  using Element = T;
-  static constexpr int kWidth = kWidth_, kBytes = kWidth * sizeof(T), kCut = kCut_;
-};
+struct Access { using Element = T; static constexpr int kWidth = kWidth_, kBytes = kWidth * sizeof(T), kCut = kCut_; };
 
 //--- Everywhere
 // The `inside` of an interior tile, with which every guard compiles away.

@@ -119,7 +119,7 @@ FAULTS = {
     "a sum that is not carried": (BLUR, "carried1[e] = ", "carried0[e] = ", "are wrong"),
     "a relu that drops NaN": (SCALED, "max.NaN.f32", "max.f32", "not nan, on small integers with NaN"),
     "an unchosen arm that leaks": (SCALED, "condition ? a : b", "condition * a + !condition * b", "zero scalars"),
-    "a block too few": (HUGE, "dim3(unsigned(blocks))", "dim3(unsigned(blocks - 1))", "but its plan has"),
+    "a block too few": (HUGE, "dim3(blocks)", "dim3(blocks - 1)", "but its plan has"),
 }
 
 

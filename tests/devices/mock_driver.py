@@ -106,6 +106,8 @@ class Driver:
             self.launches[launch.kernel] += 1
             if "hang" in planted:
                 time.sleep(10**6)
+            if launch.is_dependent and not any("griddepcontrol.wait" in str(each) for each in program.entry.code):
+                raise KernelFault("a race", "the kernel starts early, and never waits")
             if "fault" in planted:
                 raise KernelFault("a fault", "it was planted")
             has_race = "race" in planted and self.launches[launch.kernel] % 20 == 0

@@ -4,8 +4,8 @@
 #include <pthread.h>
 
 static const struct {
-  int sms, marker_threads, shared_bytes;
-} chips[DEVICES] = {{108, 32, 163 * 1024}, {132, 128, 227 * 1024}};
+  int sms, marker_threads, shared_bytes, architecture;
+} chips[DEVICES] = {{108, 32, 163 * 1024, 80}, {132, 128, 227 * 1024, 90}};
 
 static __thread int current;
 static __thread Launches launches;
@@ -31,7 +31,7 @@ static int allowance(const void *kernel, int raised_to) {
 void use_device(int device) { current = device; }
 
 Launches take_launches(void) {
-  const Launches taken = launches, none = {0, 0, 0, NULL};
+  const Launches taken = launches, none = {0, 0, 0, 0, NULL};
   launches = none;
   return taken;
 }
@@ -49,6 +49,7 @@ cudaError_t __wrap_cudaDeviceGetAttribute(int *value, enum cudaDeviceAttr attrib
 cudaError_t __wrap_cudaFuncGetAttributes(struct cudaFuncAttributes *attributes, const void *kernel) {
   (void)kernel;
   attributes->maxThreadsPerBlock = chips[current].marker_threads;
+  attributes->ptxVersion = chips[current].architecture;
   return cudaSuccess;
 }
 
@@ -63,6 +64,11 @@ cudaError_t __wrap_cudaLaunchKernelExC(const cudaLaunchConfig_t *config, const v
   (void)parameters;
   if (config->gridDim.x == 0 || config->gridDim.x > 0x7fffffff) return cudaErrorInvalidConfiguration;
   if (config->dynamicSmemBytes > (size_t)allowance(kernel, 0)) return cudaErrorLaunchOutOfResources;
+  for (unsigned n = 0; n < config->numAttrs; ++n) {
+    if (config->attrs[n].id == cudaLaunchAttributeClusterDimension && current != H100) return cudaErrorNotSupported;
+    if (config->attrs[n].id != cudaLaunchAttributeProgrammaticStreamSerialization) continue;
+    launches.dependent += config->attrs[n].val.programmaticStreamSerializationAllowed;
+  }
   if (launches.count++ == 0) {
     launches.threads = config->blockDim.x;
     launches.shared_bytes = config->dynamicSmemBytes;

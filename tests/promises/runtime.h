@@ -5,7 +5,7 @@
 enum { A100, H100, DEVICES };
 
 typedef struct {
-  int count;
+  int count, dependent;
   unsigned threads;  // These are the first one's.
   size_t shared_bytes;
   void *stream;  // NULL if they were not all on one stream.

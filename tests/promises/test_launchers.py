@@ -180,7 +180,9 @@ def test_threads_that_change_devices_each_get_their_devices_kernel(module, run):
     (plan,) = (plan for plan in module.plans if plan.kernel.name == "product")
     variants = [plan.on(TARGETS[device]).launches({"N": 4096})[0][1] for device in DEVICES]
     assert 48 * 1024 < variants[0].shared_bytes < variants[1].shared_bytes
-    assert set(run("threads")) == {f"{n} 0 1 {each.threads} {each.shared_bytes} 1" for n, each in enumerate(variants)}
+    # Only the second device's launch is dependent.
+    expected = {f"{n} 0 1 {n} {each.threads} {each.shared_bytes} 1" for n, each in enumerate(variants)}
+    assert set(run("threads")) == expected
 
 
 def symbols(compiled, types):

@@ -20,7 +20,8 @@ static void *call(void *stream) {
     use_device(device);
     const int status = product(x, r, y, N, NULL, stream);
     const Launches made = take_launches();
-    printf("%d %d %d %u %zu %d\n", device, status, made.count, made.threads, made.shared_bytes, made.stream == stream);
+    printf("%d %d %d %d %u %zu %d\n", device, status, made.count, made.dependent, made.threads, made.shared_bytes,
+           made.stream == stream);
   }
   return NULL;
 }

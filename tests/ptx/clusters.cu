@@ -22,6 +22,7 @@ __device__ uint32_t total(Bits<kBytes> bits) {
 // Each thread reads a slot of every block. Both warps read the same ones.
 template <int kBytes>
 __global__ void pull(uint32_t *words, int blocks, Fault fault) {
+  wait_for_previous_kernel();
   const uint32_t slots = shared_memory();
   uint32_t &word = words[blockIdx.x * kThreads + threadIdx.x];
   for (int round = 0; round < kRounds; ++round) {
@@ -51,6 +52,7 @@ __global__ void pull(uint32_t *words, int blocks, Fault fault) {
 // Each thread writes a slot in every block, by st.async or by a plain store and an arrival.
 template <int kBytes, bool kIsAsync>
 __global__ void push(uint32_t *words, int blocks, Fault fault) {
+  wait_for_previous_kernel();
   const Mbarrier full = {shared_memory()}, empty = full[1];
   const uint32_t slots = shared_memory() + 16 + threadIdx.x * kBytes;
   uint32_t &word = words[blockIdx.x * kThreads + threadIdx.x];
@@ -91,7 +93,7 @@ const Kernel kKernels[] = {pull<1>, pull<4>, pull<16>, push<2, false>, push<16, 
 template <int kCluster>
 int launch_two(Kernel kernel, uint32_t *words, Fault fault) {
   constexpr int kSharedBytes = 16 + kCluster * kThreads * 16;
-  return launch_clusters<kCluster>(kernel, 2 * kCluster, kThreads, kSharedBytes, 0, words, kCluster, fault);
+  return launch_grid<kCluster>(kernel, 2 * kCluster, kThreads, kSharedBytes, 0, words, kCluster, fault);
 }
 
 extern "C" int launch(uint32_t *words, long number, long blocks, long fault) {

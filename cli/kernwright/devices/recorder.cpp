@@ -19,6 +19,7 @@ struct Request {
   dim3 grid, block, cluster;  // The cluster is zeros unless an attribute sets it.
   size_t shared_bytes;
   cudaStream_t stream;
+  int is_dependent;
 };
 
 namespace {
@@ -41,11 +42,16 @@ thread_local cudaError_t last_error;
 // Fails on an attribute that is not modelled.
 bool read_request(const cudaLaunchConfig_t &config, const void *function, Request &request) {
   request = {kernels().at(function), config.gridDim, config.blockDim, dim3(0, 0, 0), config.dynamicSmemBytes,
-             config.stream};
+             config.stream, 0};
   for (unsigned n = 0; n < config.numAttrs; ++n) {
-    if (config.attrs[n].id != cudaLaunchAttributeClusterDimension) return false;
-    const auto &cluster = config.attrs[n].val.clusterDim;
-    request.cluster = dim3(cluster.x, cluster.y, cluster.z);
+    const cudaLaunchAttributeValue &value = config.attrs[n].val;
+    if (config.attrs[n].id == cudaLaunchAttributeClusterDimension) {
+      request.cluster = dim3(value.clusterDim.x, value.clusterDim.y, value.clusterDim.z);
+    } else if (config.attrs[n].id == cudaLaunchAttributeProgrammaticStreamSerialization) {
+      request.is_dependent = value.programmaticStreamSerializationAllowed;
+    } else {
+      return false;
+    }
   }
   return true;
 }
@@ -57,7 +63,7 @@ extern "C" {
 int (*kernwright_on_launch)(const Request *request, void **parameters);
 int (*kernwright_on_occupancy)(const Request *request, int *clusters);
 decltype(&cuTensorMapEncodeTiled) kernwright_on_encode;
-int kernwright_most_shared_bytes, kernwright_sms;
+int kernwright_most_shared_bytes, kernwright_sms, kernwright_architecture;
 
 void kernwright_describe(const char *name, int most_threads) {
   for (auto &each : kernels()) {
@@ -77,10 +83,11 @@ cudaError_t cudaDeviceGetAttribute(int *value, cudaDeviceAttr attribute, int dev
   return cudaSuccess;
 }
 
-// Only the launch bound is known.
+// Only the launch bound and the image's virtual architecture are known.
 cudaError_t cudaFuncGetAttributes(cudaFuncAttributes *attributes, const void *function) {
   *attributes = {};
   attributes->maxThreadsPerBlock = kernels().at(function).most_threads;
+  attributes->ptxVersion = kernwright_architecture;
   return cudaSuccess;
 }
 

@@ -30,7 +30,7 @@ class _Kernel(ctypes.Structure):
 class _Request(ctypes.Structure):
     _fields_ = (
         ("kernel", _Kernel), ("grid", c_uint * 3), ("block", c_uint * 3), ("cluster", c_uint * 3),
-        ("shared_bytes", c_size_t), ("stream", c_size_t),
+        ("shared_bytes", c_size_t), ("stream", c_size_t), ("is_dependent", c_int),
     )  # fmt: skip
 
 
@@ -71,6 +71,7 @@ class Recording:
         for name in self._module.entry_names:
             self.library.kernwright_describe(name.encode(), self._module.most_threads(name))
         self._set("sms", target.sms)
+        self._set("architecture", self._module.architecture)
 
     def _set(self, name: str, value: int) -> None:
         c_int.in_dll(self.library, f"kernwright_{name}").value = value
@@ -130,9 +131,8 @@ class Recording:
         program = self.program(name)
         required = program.entry.cluster
         cluster: Any = asked if any(asked) else required or (1, 1, 1)
-        launch = Launch(
-            name, tuple(request.grid), tuple(request.block), request.shared_bytes, (), request.stream, cluster
-        )
+        grid, block, is_dependent = tuple(request.grid), tuple(request.block), bool(request.is_dependent)
+        launch = Launch(name, grid, block, request.shared_bytes, (), request.stream, cluster, is_dependent)
         if required and cluster != required:
             return launch, f"a cluster cannot be {cluster}: the kernel requires {required}"
         return launch, _refusal(launch, program, request.kernel, self._target)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from math import prod
 from typing import Any, TypeVar
 
@@ -29,6 +29,7 @@ class Launch:
     parameters: tuple[bytes, ...]
     stream: int = 0
     cluster: tuple[int, int, int] = (1, 1, 1)
+    is_dependent: bool = False  # Whether it may start before the previous kernel has ended.
 
     @property
     def blocks(self) -> int:
@@ -61,6 +62,7 @@ class Frame:
     static_shared_bytes: int = 0
     local_bytes: int = 0
     lent_registers: int = 0  # Those that a wgmma may have.
+    tables: set[int] = field(default_factory=set)  # The addresses of the module's own variables in global memory.
     has_warpgroups: bool = False
     has_agents: bool = False  # Whether more orders its threads than __syncthreads, __syncwarp and cp.async's waits.
 
@@ -75,6 +77,7 @@ class Observer:
     def waited(self, lanes: Array, pending: int) -> None: ...
     def warps_met(self, lanes: Array) -> None: ...
     def blocks_met(self, lanes: Array) -> None: ...
+    def waited_for_grid(self, lanes: Array) -> None: ...
     def exited(self, lanes: Array, instruction: Instruction) -> None: ...
 
     def initialised(self, signal: Signal) -> None: ...

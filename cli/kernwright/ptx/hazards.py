@@ -12,6 +12,7 @@ from kernwright.ptx.clocks import Clocks, History
 from kernwright.ptx.cluster_hazards import ClusterHazards
 from kernwright.ptx.events import CHUNK, Access, Barrier, ProxyAccess, Queue, Signal
 from kernwright.ptx.global_hazards import GlobalHazards
+from kernwright.ptx.launch_hazards import LaunchHazards
 from kernwright.ptx.memory import Array
 from kernwright.ptx.proxy_hazards import ProxyHazards
 from kernwright.ptx.shared_hazards import SharedHazards
@@ -31,6 +32,7 @@ class Hazards(Observer):
         self._clocks = Clocks(batch, self._history, self._agents)
         self._global.start(batch, self._clocks)
         self._shared = SharedHazards(batch, self._clocks)
+        self._launch = LaunchHazards(batch, self._clocks) if batch.launch.is_dependent else None
         if batch.frame.has_agents:
             self._proxy = ProxyHazards(batch, self._clocks, self._shared)
             self._barriers = BarrierHazards(batch, self._clocks)
@@ -40,6 +42,8 @@ class Hazards(Observer):
     def accessed(self, access: Access) -> None:
         self._history.tick(access.instruction)
         if access.allocation:
+            if self._launch:
+                self._launch.access(access, access.allocation)
             if access.allocation.writable:
                 self._global.access(access, access.allocation)
         elif self._batch.frame.has_agents:
@@ -62,9 +66,15 @@ class Hazards(Observer):
     def blocks_met(self, lanes: Array) -> None:
         self._clocks.meet_in_blocks(lanes)
 
+    def waited_for_grid(self, lanes: Array) -> None:
+        if self._launch:
+            self._launch.wait(lanes)
+
     def exited(self, lanes: Array, instruction: Instruction) -> None:
         batch = self._batch
         self._shared.exit(lanes)
+        if self._launch:
+            self._launch.exit(lanes, instruction)
         for block in np.unique(batch.block_of[lanes]) if batch.frame.has_agents else ():
             known = self._known_at_exit[block]
             np.maximum(known, self._clocks.release(np.flatnonzero(lanes & (batch.block_of == block)))[0], out=known)

@@ -75,6 +75,8 @@ class Module:
                 self.entry_names.append(found[3])
         self._declarations = _MODULE_VARIABLE.findall("\n".join([*outside, text[at:]]))
         self._entries: dict[str, Entry] = {}
+        target = re.search(r"\.target\s+sm_(\d{1,4})", text)
+        self.architecture = int(target[1]) if target else 0
 
     def most_threads(self, name: str) -> int:
         return self._functions[name].most_threads

@@ -84,6 +84,7 @@ class Program:
         for variable in (each for each in used if each.space == "global"):
             contents = np.frombuffer(variable.initial.ljust(variable.size, b"\0"), np.uint8)
             self._symbols.addresses[variable] = memory.allocate(variable.name, len(contents), contents).address
+            self.frame.tables.add(self._symbols.addresses[variable])
 
     def _decode(self) -> list[Block]:
         blocks, labels, jumps = [Block()], {}, {}

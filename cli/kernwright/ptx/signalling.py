@@ -1,4 +1,4 @@
-"""Instructions that order threads: mbarriers, named and cluster barriers, and fences."""
+"""Instructions that order threads: mbarriers, named and cluster barriers, fences, and the wait for a kernel."""
 
 from collections.abc import Callable, Iterator
 
@@ -226,6 +226,17 @@ def _fence(d: Decoder) -> Operation:
     return run
 
 
+def _grid_dependency(d: Decoder) -> Operation:
+    """Launches run one after another here, so only observers have anything to do."""
+    waits = d.need("wait", "launch_dependents") == "wait"
+
+    def run(batch: Batch) -> None:
+        for observer in batch.observers if waits else ():
+            observer.waited_for_grid(batch.lanes())
+
+    return run
+
+
 def _map_address(d: Decoder) -> Operation:
     window = 0 if d.take("shared::cluster") else WINDOWS["shared"]
     kind = d.type("u64") if window else d.type("u32", "u64")
@@ -237,5 +248,11 @@ def _map_address(d: Decoder) -> Operation:
     return d.map(mapped, kind, kind, U32)
 
 
-INSTRUCTIONS: dict[str, Decode] = {"mbarrier": _memory_barrier, "fence": _fence, "membar": _fence, "mapa": _map_address}
+INSTRUCTIONS: dict[str, Decode] = {
+    "mbarrier": _memory_barrier,
+    "fence": _fence,
+    "membar": _fence,
+    "mapa": _map_address,
+    "griddepcontrol": _grid_dependency,
+}
 BARRIERS: dict[str, Decode] = {"bar": _barrier, "barrier": _barrier}

@@ -197,6 +197,9 @@ class LoopCode(VariantCode):
             if not isinstance(tensor, Local):
                 yield tensor, f"{'const ' * (tensor.is_input and not tensor.is_output)}{tensor.dtype.cuda} *"
 
+    def pointer_names(self) -> list[str]:
+        return [self._top.pointer(tensor) for tensor, _ in self._pointers()]
+
     def parameters(self) -> list[str]:
         kinds = dict(self._pointers())
         shared = {each for pair in self.variant.overlapping if kinds.keys() >= {*pair} for each in pair}
