@@ -16,6 +16,7 @@ from kernwright.toolchain.nvcc import find_tools, pip_command
 
 INSTALL = pip_command("nvidia-cuda-cuobjdump", "nvidia-cuda-nvdisasm")
 _INSTRUCTION = re.compile(r"/\*([0-9a-f]{4,})\*/\s+(?:@\S+\s+)?([A-Z0-9_]+)([^;]*);")
+_STORES = {"STG", "UTMASTG"}
 
 
 @dataclass(frozen=True)
@@ -85,13 +86,14 @@ def _parse(listing: str) -> Sass:
     products = [number for number, opcode in enumerate(opcodes) if opcode in multipliers]
     if not products:
         return Sass(opcodes, (), ())
-    # A kernel that sets its registers is persistent, and has a loop over tiles around any over the depth.
+    # A kernel that sets its registers may be persistent. Its loop over tiles stores, and is around any over K.
     end, outer = len(opcodes) - opcodes[::-1].index("EXIT"), None
     loop = min(loops, key=len, default=range(products[0], products[-1] + 1))
     if "USETMAXREG" in opcodes:
         around = [each for each in loops if each.start < loop.start and loop.stop < each.stop <= end]
-        outer = min(around, key=len, default=loop)
-        loop = loop if around else range(products[0], products[-1] + 1)
+        outer = min(around, key=len, default=None)
+        if not outer and not _STORES.isdisjoint(opcodes[loop.start : loop.stop]):
+            outer, loop = loop, range(products[0], products[-1] + 1)
     epilogue = (
         opcodes[outer.start : loop.start] + opcodes[loop.stop : outer.stop] if outer else opcodes[loop.stop : end]
     )
