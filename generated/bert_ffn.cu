@@ -426,6 +426,11 @@ struct LaneLayout {
   __device__ static constexpr int down(int i) { return i / kSetRows * kSetStep + i % kSetRows * kRowStep; }
   __device__ __forceinline__ int row(int i) const { return own_row + down(i); }
   __device__ __forceinline__ int column(int j) const { return own_column + j * kVectorStep; }
+
+  __device__ __forceinline__ int number_of(int row) const {  // The i of one of the lane's rows.
+    const int below = row - own_row;
+    return below / kSetStep * kSetRows + (kSetRows > 1 ? below % kSetStep / greater(kRowStep, 1) : 0);
+  }
 };
 
 // A warp's tile on tensor cores. A lane has one row in every eight, and two columns in every eight; or kVecSize

@@ -198,6 +198,8 @@ __device__ __forceinline__ To round_to(From x) {
     return To(nearest);
   } else if constexpr (std::is_same_v<From, float> && (sizeof(To) < 4 || std::is_same_v<To, int32_t>)) {
     return saturate<To>(__float2int_rn(x));  // Of CUDA's conversions, only those from float to 32 bits or fewer give 0.
+  } else if constexpr (std::is_same_v<From, float> && std::is_same_v<To, int64_t>) {
+    return x != x ? 0 : __float2ll_rn(x);
   } else if constexpr (std::is_same_v<To, uint64_t>) {
     return x != x ? 0 : __double2ull_rn(x);
   } else {

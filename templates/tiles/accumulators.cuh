@@ -1,4 +1,4 @@
-//--- LaneLayout
+//--- LaneLayout: greater
 // The outputs of a tile that one lane has: kRows rows, and in each kColumns columns, in vectors that kLanesAcross lanes
 // take in turn. Its rows come in sets of kSetRows. Each MMA has such a layout, and the epilogue is written against it.
 template <int kRows_, int kColumns_, int kVecSize_, int kLanesAcross, int kSetRows, int kRowStep, int kSetStep>
@@ -14,6 +14,11 @@ struct LaneLayout {
   __device__ static constexpr int down(int i) { return i / kSetRows * kSetStep + i % kSetRows * kRowStep; }
   __device__ __forceinline__ int row(int i) const { return own_row + down(i); }
   __device__ __forceinline__ int column(int j) const { return own_column + j * kVectorStep; }
+
+  __device__ __forceinline__ int number_of(int row) const {  // The i of one of the lane's rows.
+    const int below = row - own_row;
+    return below / kSetStep * kSetRows + (kSetRows > 1 ? below % kSetStep / greater(kRowStep, 1) : 0);
+  }
 };
 
 //--- EpilogueChunk

@@ -6,21 +6,34 @@ __device__ __forceinline__ bool is_below(A subscript, B extent) {
   else return uint64_t(subscript) < uint64_t(extent);
 }
 
-//--- gather: <cstring>
-// One element, or zero if it is not inside. No thread of the launch may write it, so this is a pure function to the
-// compiler, which can then merge equal loads and move them ahead of stores.
+//--- gather: ld_global_if, <cstring>
+// One element, or zero if it is not inside.
 template <typename T>
 __device__ __forceinline__ T gather(const T *from, bool inside) {
+  const auto bits = ld_global_if<sizeof(T)>(inside, from);
   T value;
-  if constexpr (sizeof(T) == 8) {
-    uint64_t bits = 0;
-    asm("{ .reg .pred p; setp.ne.b32 p, %2, 0; @p ld.global.b64 %0, [%1]; }" : "+l"(bits) : "l"(from), "r"(int(inside)));
-    memcpy(&value, &bits, sizeof(T));
-  } else {
-    uint32_t bits = 0;
-    asm("{ .reg .pred p; setp.ne.b32 p, %2, 0; @p ld.global.u%3 %0, [%1]; }"
-        : "+r"(bits) : "l"(from), "r"(int(inside)), "n"(sizeof(T) * 8));
-    memcpy(&value, &bits, sizeof(T));
-  }
+  memcpy(&value, &bits, sizeof(T));
   return value;
 }
+
+//--- Remembered
+// A subscript that is read from memory, and the positions for which it was. A thread's vectors in one row so share one
+// load. In unrolled code the comparisons are made at compile time.
+template <typename T, int kPositions>
+struct Remembered {
+  bool is_held = false;
+  int64_t held_for[kPositions] = {};
+  T value = 0;
+
+  template <typename Load>
+  __device__ __forceinline__ T at(const int64_t (&positions)[kPositions], Load load) {
+    #pragma unroll
+    for (int n = 0; n < kPositions; ++n) {
+      is_held &= held_for[n] == positions[n];
+      held_for[n] = positions[n];
+    }
+    if (!is_held) value = load();
+    is_held = true;
+    return value;
+  }
+};

@@ -28,6 +28,7 @@ from kernwright.ir.expr import (
 )
 from kernwright.ir.functions import OPERATIONS, Typing
 from kernwright.ir.poly import DATA, Bounds, Poly
+from kernwright.plan.edges import is_clamped
 
 _LONGEST_INLINE = 72
 _UNARY, _LOOSEST = ATOM - 1, 1
@@ -116,7 +117,9 @@ class Arithmetic:
             whole = position(subscript)
             parts = walk(whole, *whole.operands, into_reductions=False, into_data=False)
             has_positions = any(isinstance(each, Position) and self._moves(each) for each in parts)
-            if has_positions or low < 0 or high >= least:
+            if is_clamped(subscript, extent):
+                tests += [f"({scope.text(extent)} > 0)"] * (least < 1)
+            elif has_positions or low < 0 or high >= least:
                 tests.append(f"{use('is_below')}({scope.text(at)}, {scope.text(extent)})")
         return scope.pointer(element.tensor, self._locate(scope.named(element.offset))), " & ".join(tests) or "true"
 
@@ -183,7 +186,8 @@ class Arithmetic:
                 scope = self._scope(node)
                 return Text(f"{self._integer}({scope.text(self._locate(scope.named(value)))})")
             case Read():
-                return Text(f"{use('gather')}({', '.join(self.place(node))})")
+                address, test = self.place(node)
+                return Text(address[1:] if test == "true" else f"{use('gather')}({address}, {test})")
             case Named(_, value):
                 return self._texts[value]
             case Cast(dtype, value):

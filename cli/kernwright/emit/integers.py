@@ -1,13 +1,13 @@
 """Index arithmetic as C++: 32-bit where the sizes prove that safe, and 64-bit elsewhere."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from copy import copy
 from typing import NamedTuple
 
 from kernwright.emit.helpers import use
 from kernwright.emit.text import ATOM, PRODUCT, SUM, Text
 from kernwright.ir.c_names import unused
-from kernwright.ir.poly import Atom, Bounds, Datum, Factor, Monomial, Poly, join_signed
+from kernwright.ir.poly import ZERO, Atom, Bounds, Datum, Factor, Monomial, Poly, join_signed
 from kernwright.ir.tensor import Tensor
 from kernwright.plan.edges import sides
 from kernwright.plan.transfer import Access
@@ -84,7 +84,7 @@ class Integers:
         inner._symbols, inner.bounds, inner._vectors = dict(self._symbols), dict(self.bounds), {}
         return inner
 
-    def are_sizes(self, names: frozenset[str]) -> bool:
+    def are_sizes(self, names: Set[str]) -> bool:
         return names <= self._sizes
 
     def member(self, name: str) -> str:
@@ -105,7 +105,18 @@ class Integers:
         return f"&{self.member(tensor.name)}[{scope.text(offset)}]"
 
     def mask(self, access: Access) -> str:
-        return " && ".join(" >= ".join(self.text(self.named(side)) for side in sides(each)) for each in access.mask)
+        if not self._data:
+            return " && ".join(f"{self.text(margin)} >= 0" for margin in access.mask)
+        tests, margins = [], list(access.mask)  # With no branch, so that each datum is loaded once.
+        while margins:
+            margin = margins.pop(0)
+            value, limit = map(self.named, sides(margin))
+            if margins and margin.data and limit == ZERO and self.are_sizes((last := margin + margins[0]).names):
+                tests.append(f"{use('is_below')}({self.text(value)}, {self.text(last + 1)})")
+                del margins[0]
+            else:
+                tests.append(f"({self.text(value)} >= {self.text(limit)})")
+        return " & ".join(tests)
 
     def reach(self, value: Poly) -> int:
         """How large any partial sum of the value's terms can be."""

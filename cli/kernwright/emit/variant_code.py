@@ -106,7 +106,7 @@ class VariantCode:
 
     def speller(self, scope: Integers, leaves: Leaves, hastened: Collection[Expr] = ()) -> Arithmetic:
         groups, is_quick = self.variant.tiling.groups, self._kernel.has_narrow_outputs
-        return Arithmetic(leaves, scope, lambda value: flatten(value, groups), is_quick, hastened if is_quick else ())
+        return Arithmetic(leaves, scope, lambda value: flatten(value, groups), is_quick, hastened)
 
     def results(self, stores: Iterable[tuple[Access, Expr]]) -> list[tuple[str, Expr]]:
         """Element e of each output's vector, and its value."""

@@ -103,6 +103,12 @@ def _brought_inside(subscript: Poly, extent: Poly, outside: str, ranges: Ranges)
     return subscript if ranges.stays_below(subscript, extent) else folded(subscript, extent, outside)
 
 
+def is_clamped(subscript: Poly, extent: Poly) -> bool:
+    """Whether it is brought inside at both ends, whatever its indices and data are."""
+    inner = (atom.left for atom in subscript.atoms() if (atom.operator, atom.right) == ("min", extent - 1))
+    return any(subscript == apply("max", apply("min", each, extent - 1), ZERO) for each in inner)
+
+
 def _clamped(subscript: Poly, extent: Poly, ranges: Ranges) -> Poly:
     last = extent - 1
     below = subscript if ranges.never_negative(last - subscript) else apply("min", subscript, last)

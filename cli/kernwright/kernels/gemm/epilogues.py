@@ -62,7 +62,8 @@ def staged_vec_size(transfers: Transfers, work: Work, columns: Group, route: Rou
 
 def prefetched(loads: Iterable[Access], columns: Group) -> tuple[Access, ...]:
     """Those whose rows are whole lines of memory, which L2 can be asked for."""
-    return tuple(access for access in loads if not access.mask and access.offset.stride(columns.symbol) == ONE)
+    plain = (access for access in loads if not (access.mask or access.offset.data))
+    return tuple(access for access in plain if access.offset.stride(columns.symbol) == ONE)
 
 
 def rows_at_once(epilogue: Epilogue, rows: Group, most: int, registers: int) -> int:

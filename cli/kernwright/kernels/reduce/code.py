@@ -11,7 +11,7 @@ from kernwright.emit.text import ATOM, SUM, Text
 from kernwright.emit.variant_code import Site, VariantCode, code_for
 from kernwright.ir.c_names import unused
 from kernwright.ir.dtypes import BF16, F16, F32, I64
-from kernwright.ir.expr import Call, Cast, Expr, Reduce, reads, reductions, walk
+from kernwright.ir.expr import Call, Cast, Expr, Reduce, gathers, reads, reductions, walk
 from kernwright.ir.poly import ZERO
 from kernwright.ir.products import is_product
 from kernwright.kernels.reduce.variant import Pass, ReductionVariant
@@ -172,12 +172,16 @@ class ReductionCode(VariantCode):
         pending = [part for node in current.reductions for part in _parts(node)]
         pending += [value for _, value in current.stores]
         for node in reversed(list(walk(*pending, into_reductions=False))):
-            if node in pending and not isinstance(node, Reduce) and reductions(node):
+            if node in pending and not isinstance(node, Reduce) and (reductions(node) or self._gathers(node)):
                 if self._reduction.varies_by_term(node):
                     pending += node.inputs
                 elif not self.rounds_in_pairs(node):
                     found[node] = None
         return list(reversed(found))
+
+    def _gathers(self, value: Expr) -> bool:
+        """Whether it needs a load that no vector of terms brings."""
+        return any(not self._reduction.varies_by_term(node) for node in gathers(value))
 
     def knowing(self, current: Pass) -> list[str]:
         earlier = [node for node in self._known_by(current) if node not in self.known[current]]
@@ -206,7 +210,10 @@ class ReductionCode(VariantCode):
     def rescaled_terms_of(self, current: Pass) -> Terms:
         """Those of a sum that is relative to the largest term so far."""
         (total,) = current.rescaled
-        statements, texts = self._speller(others={current.largest: f"base[{self.own}]"}).values([total.value])
+        # Each power's error is at most (2 + 1.3 |x|) ulps, and its weight exp(x): less than the sum's own roundings.
+        powers = [node for node in walk(total.value, into_reductions=False) if node in self._powers()][-1:]
+        others: Leaves = {current.largest: f"base[{self.own}]"}
+        statements, texts = self._speller(self._known_by(current), others=others, powers=powers).values([total.value])
         return Terms(statements, {self.names[total]: texts})
 
     def storing(self, current: Pass) -> list[str]:
@@ -226,12 +233,20 @@ class ReductionCode(VariantCode):
 
     def _hastened(self) -> list[Expr]:
         """The calls that a kernel with narrow outputs makes in a quicker form, as it would be bound by them."""
-        last = self.variant.passes[-1]
-        calls = (node for node in walk(*self._reduction.work.values) if isinstance(node, Call) and node.dtype is F32)
-        powers = [node for node in calls if node.function == "exp" and reductions(node)]
-        return [*powers, *(value.operands[0] for _, value in last.stores if self._divides_quickly(value))]
+        quotients = (value.operands[0] for _, value in self.variant.passes[-1].stores if self._divides_quickly(value))
+        return [*self._powers(), *quotients] if self._kernel.has_narrow_outputs else []
 
-    def _speller(self, known: Iterable[Expr] = (), by_result: bool = False, others: Leaves | None = None) -> Arithmetic:
+    def _powers(self) -> list[Expr]:
+        calls = (node for node in walk(*self._reduction.work.values) if isinstance(node, Call) and node.dtype is F32)
+        return [node for node in calls if node.function == "exp" and reductions(node)]
+
+    def _speller(
+        self,
+        known: Iterable[Expr] = (),
+        by_result: bool = False,
+        others: Leaves | None = None,
+        powers: Iterable[Expr] = (),
+    ) -> Arithmetic:
         variant, own = self.variant, "e" if by_result else self.own
         leaves: dict[Expr, str | InVector] = {node: f"{self.names[node]}[{own}]" for node in known}
         for node in self._reduction.work.reductions:
@@ -241,7 +256,7 @@ class ReductionCode(VariantCode):
             leaves[access.element] = f"{access.name}_in.at[{'0' if access.is_uniform else own}]"
         for access in (access for each in variant.passes for access in each.loads):
             leaves[access.element] = InVector(self.vector(access), "0" if access.is_uniform else "e")
-        return self.speller(self.at(of_element=True), {**leaves, **(others or {})}, self._hastened())
+        return self.speller(self.at(of_element=True), {**leaves, **(others or {})}, [*self._hastened(), *powers])
 
 
 code_for.register(ReductionVariant, ReductionCode)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from math import lcm, prod
 
-from kernwright.ir.expr import Expr, Read, reads, rewrite, walk
+from kernwright.ir.expr import Expr, Read, rewrite, walk
 from kernwright.ir.poly import Poly
 from kernwright.ir.targets import PORTABLE_SHARED_BYTES, SM_REGISTERS
 from kernwright.ir.tensor import VECTOR_BYTES
@@ -13,6 +13,7 @@ from kernwright.kernels.stencil.streaming import LEAST_ROW_TILE, LEAST_STREAM, S
 from kernwright.kernels.stencil.taps import Earlier, Source, Tap
 from kernwright.kernels.stencil.variant import HaloTile, Shape, StencilVariant
 from kernwright.plan.edges import with_edges
+from kernwright.plan.gathers import is_row, loaded
 from kernwright.plan.request import Request
 from kernwright.plan.steps import Pins
 from kernwright.plan.tiling import Group, Side, Tiling
@@ -106,6 +107,10 @@ class _Planner:
         has_long_edges = wraps or self._lead or len(self._contiguous) > 1 or self._vec_size == VECTOR_BYTES
         is_light = registers <= FEW_REGISTERS + _SPARE_REGISTERS and not has_long_edges
         return blocks_per_sm(threads, FEW_REGISTERS if is_light else registers + _SPARE_REGISTERS)
+
+    def _is_row(self, node: Read) -> bool:
+        is_streamed = any(isinstance(each, Tap | Earlier) for each in walk(node))
+        return not (is_streamed or self._lead) and is_row(node, self._elements.axes)
 
     def _multiples(self, source: Source) -> list[Poly]:
         number = source.dimension(self._roles[2])
@@ -252,7 +257,7 @@ class _Planner:
 
         values = [rewrite(value, with_its_edges) for value in self._values]
         stores = [transfers.access(element, self._elements, self._vec_size) for element, _ in self._work.stores]
-        loads = [transfers.access(node, self._elements, self._vec_size) for node in reads(*values) if not node.data]
+        loads = [transfers.access(node, self._elements, self._vec_size) for node in loaded(values, self._is_row)]
         if self._lead:
             stores, loads = ([replace(each, is_cut=True) for each in accesses] for accesses in (stores, loads))
         is_merged = len(self._contiguous) > 1
