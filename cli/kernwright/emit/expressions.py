@@ -27,7 +27,7 @@ from kernwright.ir.expr import (
     walk,
 )
 from kernwright.ir.functions import OPERATIONS, Typing
-from kernwright.ir.poly import DATA, Bounds, Poly
+from kernwright.ir.poly import Bounds, Poly
 from kernwright.plan.edges import is_clamped
 
 _LONGEST_INLINE = 72
@@ -124,7 +124,7 @@ class Arithmetic:
         return scope.pointer(element.tensor, self._locate(scope.named(element.offset))), " & ".join(tests) or "true"
 
     def _moves(self, node: Position) -> bool:
-        return not self._integers.are_sizes(node.own_names - {DATA})
+        return not self._integers.are_sizes(node.own_names)
 
     def _scope(self, node: Indexed) -> Integers:
         """One that has the node's data: their bounds, and their texts once those are known."""

@@ -40,6 +40,7 @@ class Integers:
         self.divisors: dict[Poly, str] = {}
         self._vectors: dict[str | None, int] = {}
         self._data: dict[Datum, str] = {}
+        self._pointers: Mapping[str, str] = {}
 
     def define(self, name: str, text: Text, bounds: Bounds) -> None:
         self._symbols[name] = Integer(text, not fits_int(bounds))
@@ -61,6 +62,12 @@ class Integers:
         inner._vectors, inner._data = self._vectors, {datum: f"@datum{n}" for n, datum in enumerate(data)}
         for datum, name in inner._data.items():
             inner.define(name, *data[datum])
+        return inner
+
+    def with_pointers(self, pointers: Mapping[str, str]) -> "Integers":
+        """A scope in which these tensors are variables, and not members of `args`."""
+        inner = copy(self)
+        inner._pointers = pointers
         return inner
 
     def named(self, value: Poly) -> Poly:
@@ -102,7 +109,7 @@ class Integers:
             scope = self.nested()
             for name in (term[0] for term, _ in offset.terms if term and term[0] in self._data.values()):
                 scope._symbols[str(name)] = Integer(Text(f"uint64_t({self._symbols[str(name)].text.code})"), True)
-        return f"&{self.member(tensor.name)}[{scope.text(offset)}]"
+        return f"&{self._pointers.get(tensor.name) or self.member(tensor.name)}[{scope.text(offset)}]"
 
     def mask(self, access: Access) -> str:
         if not self._data:

@@ -105,7 +105,7 @@ class Indexed(Expr):
     @cached_property
     def own_names(self) -> frozenset[str]:
         """Those outside its data."""
-        return frozenset().union(*(poly.map_data(lambda datum: Poly.of(DATA)).names for poly in self.polys))
+        return frozenset().union(*(poly.map_data(lambda datum: Poly.of(DATA)).names for poly in self.polys)) - {DATA}
 
     @cached_property
     def operands(self) -> tuple[Expr, ...]:

@@ -11,8 +11,8 @@ from kernwright.ir.kernel import Requirement
 from kernwright.ir.loops import Assignment, Nested, Program, Touch
 from kernwright.ir.poly import ONE, ZERO, Poly, apply
 from kernwright.ir.polyhedra import INPUT, SET, Names
-from kernwright.ir.ranges import is_affine
-from kernwright.ir.tensor import Size, folded, for_reading_outside
+from kernwright.ir.ranges import data_ends, is_affine
+from kernwright.ir.tensor import Size, folded, for_gathering, for_reading_outside
 
 
 class Instances:
@@ -51,14 +51,15 @@ class Instances:
             tensor, free = touch.element.tensor, [*statement.indices, *(axis.name for axis in touch.axes)]
             subscripts, conditions = [], []
             for number, (subscript, extent) in enumerate(zip(touch.element.subscripts, tensor.shape, strict=True)):
-                if tensor.outside == "clamp":
+                outside = None if subscript.data else tensor.outside  # Data may be anywhere.
+                if outside == "clamp":
                     subscript = apply("max", apply("min", subscript, extent - 1), ZERO)
-                elif isinstance(tensor.outside, str) and not self._stays_inside(statement, touch, subscript, extent):
-                    subscript = folded(subscript, extent, tensor.outside)
-                if not is_affine(subscript, free):
+                elif isinstance(outside, str) and not self._stays_inside(statement, touch, subscript, extent):
+                    subscript = folded(subscript, extent, outside)
+                if is_unknown := not is_affine(subscript, free):
                     free.append(f"@any{number}")
                     subscript = Poly.of(free[-1])
-                conditions += [subscript, extent - 1 - subscript] if tensor.outside is not None else []
+                conditions += [subscript, extent - 1 - subscript] if is_unknown or tensor.outside is not None else []
                 subscripts.append(subscript)
             self._touched[key] = self._reached(statement, touch, subscripts, conditions, free)
         return self._touched[key]
@@ -118,7 +119,10 @@ class Instances:
         facts = self.names.known.plus([*statement.conditions, *_axis_conditions(touch)])
         for subscript, extent in zip(element.subscripts, tensor.shape, strict=True):
             if touch.is_write or tensor.outside is None:
-                sides = [(-subscript, ZERO, True), (subscript, extent - 1, False)]
+                low, high = data_ends(subscript)
+                sides = [(-low, ZERO, True), (high, extent - 1, False)]
+                if subscript.data:
+                    breach, fix = f"{element} may read outside {tensor.name}", for_gathering(tensor, subscript, extent)
             elif isinstance(tensor.outside, str):
                 sides = [(ONE, extent, False)]
                 fix = f"an empty tensor has nothing for `{tensor.outside}` to give: make `outside` a number"

@@ -104,6 +104,13 @@ class Ranges:
         return ZERO, self.extreme("min", high, last) if low.bounds(self._sizes)[0] >= 0 else last
 
 
+def data_ends(subscript: Poly) -> tuple[Poly, Poly]:
+    """Its least and greatest as its data vary, each of which is a term. Its indices are left in both."""
+    scales = {monomial[0]: scale for monomial, scale in subscript.terms if monomial}
+    low = subscript.map_data(lambda datum: datum.low if scales[datum] > 0 else datum.high)
+    return low, subscript.map_data(lambda datum: datum.high if scales[datum] > 0 else datum.low)
+
+
 def _without_remainder(factor: Factor) -> Poly:
     if isinstance(factor, Atom) and factor.operator == "%" and factor.right.constant:
         return factor.left - factor.left // factor.right * factor.right

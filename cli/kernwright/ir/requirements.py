@@ -6,7 +6,7 @@ from kernwright.ir.expr import Axis, Expr, reads, reductions
 from kernwright.ir.kernel import Kernel, Requirement, Statement
 from kernwright.ir.poly import ONE, ZERO, Poly
 from kernwright.ir.ranges import Ranges
-from kernwright.ir.tensor import MOST_TENSOR_BYTES, Sizes, Tensor, for_reading_outside
+from kernwright.ir.tensor import MOST_TENSOR_BYTES, Sizes, for_gathering, for_reading_outside
 from kernwright.place import Place
 
 
@@ -81,19 +81,12 @@ def _reads_inside(kernel: Kernel, statement: Statement, axes: tuple[Axis, ...], 
                 low, high = ranges.ends(subscript)
                 fix = f"narrow the indices with `ranges`, or {for_reading_outside(tensor)}"
                 if subscript.data:
-                    breach, fix = f"{node} may read outside {tensor.name}", _fix_for_data(tensor, subscript, extent)
+                    breach, fix = f"{node} may read outside {tensor.name}", for_gathering(tensor, subscript, extent)
                 yield Requirement(Poly.of(0), low, breach, fix, statement.place, extents)
                 yield Requirement(high, extent - 1, breach, fix, statement.place, extents)
             elif isinstance(tensor.outside, str):
                 fix = f"an empty tensor has nothing for `{tensor.outside}` to give: make `outside` a number"
                 yield Requirement(Poly.of(1), extent, breach, fix, statement.place, extents)
-
-
-def _fix_for_data(tensor: Tensor, subscript: Poly, extent: Poly) -> str:
-    clamp = f"write the subscript as `clamp({subscript}, 0, {extent - 1})`"
-    if tensor.is_temporary:
-        return f"{for_reading_outside(tensor)}; or {clamp}"
-    return f'say what a read outside gives, as `{tensor.name}: {{type: "{tensor}", outside: 0}}`; or {clamp}'
 
 
 def overlaps_itself(shape: Sequence[int], strides: Sequence[int]) -> bool:

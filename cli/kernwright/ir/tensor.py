@@ -104,3 +104,11 @@ def for_reading_outside(tensor: Tensor) -> str:
     if tensor.is_temporary:
         return f'declare `temporaries: {{{tensor.name}: {{type: "{tensor}", outside: 0}}}}`'
     return f"give {tensor.name} an `outside`"
+
+
+def for_gathering(tensor: Tensor, subscript: Poly, extent: Poly) -> str:
+    """The fixes for a subscript whose data may take it outside."""
+    clamp = f"write the subscript as `clamp({subscript}, 0, {extent - 1})`"
+    if tensor.is_temporary:
+        return f"{for_reading_outside(tensor)}; or {clamp}"
+    return f'say what a read outside gives, as `{tensor.name}: {{type: "{tensor}", outside: 0}}`; or {clamp}'

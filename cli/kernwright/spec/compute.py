@@ -25,7 +25,7 @@ from kernwright.spec.integers import Integers, Span, from_zero
 from kernwright.spec.left import Left, for_unequal_extents, for_unwritten, left_name
 from kernwright.spec.multiply_adds import consistent_rounding
 from kernwright.spec.scope import Scope, check_name
-from kernwright.spec.subscripts import ROUNDINGS, as_subscript, is_arithmetic, is_regular
+from kernwright.spec.subscripts import ROUNDINGS, Subscripts, is_arithmetic
 from kernwright.spec.syntax import Element, Source, brief, subscripts
 from kernwright.spec.temporaries import Temporaries, idle_twins
 
@@ -89,7 +89,7 @@ class StatementReader:
         self, source: Source, scope: Scope, ranges: Mapping[str, Poly], written: set[str], temporaries: Temporaries,
         loops: Mapping[str, LoopVariable] | None = None,
     ) -> None:  # fmt: skip
-        self._loops = loops or {}
+        self._loops, self._is_among_loops = loops or {}, loops is not None
         self._temporaries = temporaries
         self._source = source
         self._scope = scope
@@ -246,17 +246,17 @@ class StatementReader:
         return element
 
     def _subscript(self, node: ast.expr, inside: bool) -> Poly:
-        indices = {*self._extents, *self._loops}
+        forms = Subscripts({*self._extents, *self._loops}, self._math.integers, must_be_affine=self._is_among_loops)
         if is_arithmetic(node, self._scope.values):
             plain = self._source.integer(node, lambda name: self._index(name, inside))
-            if self._source.is_shorthand or is_regular(plain, indices, self._math.integers):
+            if self._source.is_shorthand or forms.is_regular(plain):
                 return plain
         with self._rounding_to_integers(True):
             value = self._operand(node, inside)
         if value.dtype.is_float:
             fix = f"round it, as `floor({brief(node)})`; or, to divide integers, use //"
             raise self._source.error(node, f"the subscript `{brief(node)}` is {value.dtype}, not an integer", fix)
-        return as_subscript(self._math.convert(I64, value), indices, self._math.integers)
+        return forms.of(self._math.convert(I64, value))
 
     @contextmanager
     def _rounding_to_integers(self, does: bool) -> Iterator[None]:

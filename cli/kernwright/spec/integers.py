@@ -29,7 +29,10 @@ class Integers:
         self._spans = spans
         self._held = held
         self._names = dict(sizes)
-        stops = {name: stop for name, (start, stop) in spans.items() if start == ZERO and stop.names <= sizes.keys()}
+        stops: dict[str, Poly] = {}  # For each index that is never negative, a limit in terms of sizes.
+        for name, (start, stop) in spans.items():
+            if (start.names | stop.names) <= {*sizes, *stops} and (outer := Ranges(stops, sizes)).never_negative(start):
+                stops = {**stops, name: outer.ends(stop)[1]}
         self._ranges, self._steady = Ranges(stops, sizes), {*sizes, *stops, DATA}
         self._ends: dict[Expr, Ends] = {}
         for name, (start, stop) in spans.items():

@@ -40,7 +40,6 @@ def read_program(
     written = {element.tensor.name for each in program.statements.values() for element, _ in each.action.stores}
     check_outputs_are_written(source, scope, written, faults)
     formula = tuple(line for node in nodes for line in ast.unparse(node).split("\n"))
-    _check_subscripts(program, scope, faults)
     if faults:
         return None, formula
     sizes = tuple(scope.sizes.values())
@@ -50,14 +49,6 @@ def read_program(
         return found
 
     return bounded(analysed, source.place_of(0), is_intricate(program)), formula
-
-
-def _check_subscripts(program: Program, scope: Scope, faults: Faults) -> None:
-    for statement in program.statements.values():
-        for element, place in scope.elements.get(statement.action.place, ()):
-            if not all(is_affine(each, each.names - scope.sizes.keys()) for each in element.subscripts):
-                fix = "multiply and divide indices only by integers or fixed sizes, or use a kernel without `for`"
-                faults.add(place, f"a subscript of {element} is not affine, as those among loops must be", fix)
 
 
 def _temporaries(source: Source, scope: Scope, ranges: Mapping[str, Poly]) -> Temporaries:
@@ -217,6 +208,9 @@ class _AssignmentReader(StatementReader):
         self._find_extents(left, None, node.value)
         self._choose_types(target.name, target, node.value)
         element = self._element(target, left, inside=False)
+        if element.data:
+            fix = "multiply and divide indices only by integers or fixed sizes; or scatter in a kernel without `for`"
+            raise self._source.error(left, f"`{brief(left)}` is not affine, as what a loop assigns must be", fix)
         if isinstance(node, ast.Assign):
             value = self._value(node.value, inside=False)
         else:

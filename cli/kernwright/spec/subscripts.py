@@ -27,39 +27,52 @@ def is_arithmetic(node: ast.expr, values: Collection[str]) -> bool:
     return isinstance(node, ast.Slice) or all(map(suits, ast.walk(node)))
 
 
-def is_regular(value: Poly, indices: Collection[str], integers: Integers) -> bool:
-    """Whether `Ranges` can bound it: a term has one factor that moves, and sizes for its coefficient and divisors."""
-    moving = {*indices, DATA}
-    for monomial, _ in value.terms:
-        own = [factor for factor in monomial if not Poly.of(factor).names.isdisjoint(moving)]
-        if not own:
-            continue
-        if len(own) > 1 or not all(integers.is_never_negative(Poly.of(each)) for each in monomial if each != own[0]):
-            return False
-        if isinstance(atom := own[0], Atom):
-            has_steady_divisor = atom.operator in ("min", "max") or atom.right.names.isdisjoint(moving)
-            if atom.operator == "*" or not has_steady_divisor:
+class Subscripts:
+    """Those of one statement. Among loops, isl must take all that is not a datum."""
+
+    def __init__(self, indices: Collection[str], integers: Integers, must_be_affine: bool) -> None:
+        self._moving = {*indices, DATA}
+        self._integers = integers
+        self._must_be_affine = must_be_affine
+
+    def is_regular(self, value: Poly) -> bool:
+        """Whether `Ranges` can bound it: each term has one factor that moves, times and divided by sizes."""
+        for monomial, _ in value.terms:
+            if not (own := [factor for factor in monomial if self._moves(Poly.of(factor))]):
+                continue
+            sizes = [Poly.of(each) for each in monomial if each != own[0]]
+            if (
+                len(own) > 1
+                or (sizes and self._must_be_affine)
+                or not all(map(self._integers.is_never_negative, sizes))
+            ):
                 return False
-            if not all(is_regular(side, indices, integers) for side in (atom.left, atom.right)):
+            if isinstance(own[0], Atom) and not self._is_regular_atom(own[0]):
                 return False
-    return True
+        return True
 
+    def _is_regular_atom(self, atom: Atom) -> bool:
+        is_steady = bool(atom.right.constant) if self._must_be_affine else not self._moves(atom.right)
+        is_known = atom.operator in ("min", "max") or (atom.operator != "*" and is_steady)
+        return is_known and self.is_regular(atom.left) and self.is_regular(atom.right)
 
-def as_subscript(value: Expr, indices: Collection[str], integers: Integers) -> Poly:
-    """What could overflow stays whole, as one datum, so that a polynomial's value is always that of i64 arithmetic."""
-    found: dict[Expr, Poly] = {}
-    for node in (each for each in walk(value, into_reductions=False, into_data=False) if each.dtype is I64):
-        poly = _polynomial(node, [found[each] for each in node.operands if each in found])
-        if poly is None or not (_is_in_range(poly, integers) and is_regular(poly, indices, integers)):
-            poly = Poly.of(Datum(node, *integers.ends(node)))
-        found[node] = poly
-    return found[value]
+    def _moves(self, value: Poly) -> bool:
+        return not value.names.isdisjoint(self._moving)
 
+    def of(self, value: Expr) -> Poly:
+        """What could overflow stays whole, as one datum, so that a polynomial's value is that of i64 arithmetic."""
+        found: dict[Expr, Poly] = {}
+        for node in (each for each in walk(value, into_reductions=False, into_data=False) if each.dtype is I64):
+            poly = _polynomial(node, [found[each] for each in node.operands if each in found])
+            if poly is None or not (self._is_in_range(poly) and self.is_regular(poly)):
+                poly = Poly.of(Datum(node, *self._integers.ends(node)))
+            found[node] = poly
+        return found[value]
 
-def _is_in_range(value: Poly, integers: Integers) -> bool:
-    """Products of indices and sizes count as such: the launcher tests their ends."""
-    is_modest = not value.data and all(abs(c) < 2**31 and len(monomial) <= _MOST_DEGREE for monomial, c in value.terms)
-    return value.weight <= _MOST_WEIGHT and (is_modest or integers.fits(value))
+    def _is_in_range(self, value: Poly) -> bool:
+        """Products of indices and sizes count as such: the launcher tests their ends."""
+        is_modest = all(abs(scale) < 2**31 and len(monomial) <= _MOST_DEGREE for monomial, scale in value.terms)
+        return value.weight <= _MOST_WEIGHT and ((is_modest and not value.data) or self._integers.fits(value))
 
 
 def _polynomial(node: Expr, operands: list[Poly]) -> Poly | None:

@@ -124,7 +124,8 @@ class LoopScope:
     def assignment(self, statement: Assign) -> tuple[list[Variable], list[str]]:
         """The loads that come first, as all do where there are several stores; and the arithmetic."""
         loads, leaves, masks = [], dict[Expr, str](), dict(statement.masks)
-        for number, node in enumerate(reads(*(value for _, value in statement.stores)), 1):
+        nodes = reads(*(value for _, value in statement.stores))
+        for number, node in enumerate((node for node in nodes if not node.data), 1):
             leaves[node] = self.element(node)
             if node in masks:
                 leaves[node] = f"{self.all_of(masks[node])} ? {leaves[node]} : {node.dtype.cuda}()"
@@ -132,7 +133,10 @@ class LoopScope:
                 name = self.variable(f"@{node.tensor.name}_read{number}")
                 loads.append(Variable(node.dtype.cuda, name, leaves[node]))
                 leaves[node] = name
-        speller = Arithmetic(leaves, self.integers, lambda value: value, self._is_quick)
+        integers = self.integers.with_pointers(
+            {each.tensor.name: self.pointer(each.tensor) for each in nodes if each.data}
+        )
+        speller = Arithmetic(leaves, integers, lambda value: value, self._is_quick)
         return loads, speller.statements([(self.element(target), value) for target, value in statement.stores])
 
     def offset(self, fetch: Fetch) -> str:

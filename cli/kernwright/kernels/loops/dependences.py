@@ -177,5 +177,5 @@ def _touched(statement: Nested, indices: list[int], sizes: Sizes) -> dict[str, b
     return {
         f"{touch.element.tensor.name}{[each.evaluate(values) for each in touch.element.subscripts]}": touch.is_write
         for touch in statement.touches
-        if not touch.axes and not touch.element.tensor.name.startswith("@")
+        if not (touch.axes or touch.element.data or touch.element.tensor.name.startswith("@"))
     }

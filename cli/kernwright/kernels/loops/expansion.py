@@ -10,7 +10,7 @@ from itertools import count, groupby
 
 from kernwright.fusion.inlining import fuse
 from kernwright.ir.c_names import unused
-from kernwright.ir.expr import Axis, Expr, Position, Read, Reduce, accumulated, read, rewrite, walk
+from kernwright.ir.expr import Axis, Expr, Indexed, Read, Reduce, accumulated, read, rewrite, walk
 from kernwright.ir.kernel import Kernel, Statement
 from kernwright.ir.loops import Assignment, Loop, Node, Program, Whole
 from kernwright.ir.poly import ONE, ZERO, Poly
@@ -180,8 +180,8 @@ def _free_names(value: Expr) -> frozenset[str]:
     for node in walk(value, into_reductions=False):
         if isinstance(node, Reduce):
             found |= _free_names(node.value) - dict(node.axes).keys()
-        for each in node.subscripts if isinstance(node, Read) else [node.value] if isinstance(node, Position) else ():
-            found |= each.names
+        if isinstance(node, Indexed):
+            found |= node.own_names
     return frozenset(found)
 
 

@@ -102,7 +102,7 @@ class Mapper:
             each
             for name in statements
             for each in self._reads(name)
-            if each.tensor not in self._written and not isinstance(each.tensor.outside, str)
+            if each.tensor not in self._written and not (each.data or isinstance(each.tensor.outside, str))
             if not any(atom.left.names & {*self._nest.statements[name].indices} for atom in each.offset.atoms())
             if any(index in subscript.names for subscript in each.subscripts)
         ]

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from math import gcd
 
 from kernwright.ir.expr import Expr, Read, reads, reindex, rewrite
-from kernwright.ir.poly import Atom, Bounds, Factor, Poly, apply
+from kernwright.ir.poly import Atom, Bounds, Datum, Factor, Poly, apply
 from kernwright.ir.polyhedra import Facts
 from kernwright.ir.tensor import Tensor
 from kernwright.kernels.loops.counters import Leaf
@@ -58,7 +58,7 @@ class Scope:
         def inside(factor: Factor) -> Poly:
             if isinstance(factor, Atom):
                 return apply(factor.operator, self.spell(factor.left), self.spell(factor.right))
-            return Poly.of(factor)
+            return Poly.of(factor.reindexed(self.spell) if isinstance(factor, Datum) else factor)
 
         for index, meaning in self.indices.items():
             lead, unit = next(((m, c) for m, c in meaning.terms if m), ((), 0))
@@ -67,7 +67,7 @@ class Scope:
             is_shorter = len(shorter.terms) < len(value.terms) + (len(meaning.terms) == 1)  # Or as short, and plainer.
             if is_shorter and shorter.names.isdisjoint(meaning.names - value.names):
                 value = shorter
-        return value.map_factors(inside) if any(value.atoms()) else value
+        return value.map_factors(inside) if value.data or any(value.atoms()) else value
 
     def test(self, condition: Iterable[Iterable[Poly]]) -> Condition:
         return tuple(tuple(_in_lowest_terms(self.spell(each)) for each in part) for part in condition)

@@ -47,7 +47,7 @@ class _Known(Ranges):
         self._facts = facts
 
     def never_negative(self, value: Poly) -> bool:
-        return self._facts.imply(value)
+        return not value.data and self._facts.imply(value)
 
 
 class Walk:
@@ -82,7 +82,7 @@ class Walk:
             edges = None if name in self._nest.works else ranges  # Fusion has seen to the edges of its own.
             stores[name] = tuple(_located(store, leaf, edges) for store in leaf.statement.action.stores)
             for node in reads(*(value for _, value in stores[name])):
-                if margins := mask(node, ranges):
+                if not node.data and (margins := mask(node, ranges)):
                     masks[node] = tuple(dict.fromkeys([*masks.get(node, ()), *margins]))
         return Scope(facts, frozenset([*self._nest.kernel.size_bounds, *given]), stores, masks)
 
@@ -200,7 +200,7 @@ class Walk:
             for leaf in self._counters.under(tree):
                 for node in reads(*(value for _, value in scope.stores[leaf.statement.name])):
                     is_moving = any(self._counters.of[band] in each.names for each in node.subscripts)
-                    if is_moving and node.tensor not in self._written and not isinstance(node.tensor, Local):
+                    if is_moving and not (node.data or node.tensor in self._written or isinstance(node.tensor, Local)):
                         own, other = self._boxes(leaf, scope.known), candidates.get(node, {})
                         candidates[node] = other | {
                             c: box if other.get(c, box) == box else None for c, box in own.items()
