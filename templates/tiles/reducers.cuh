@@ -86,3 +86,30 @@ __device__ __forceinline__ void rescale(Partial<Reducer, kCount> &total, const T
   #pragma unroll
   for (int e = 0; e < kCount; ++e) total.at[e] = mul(total.at[e], exp(own.at[e] - all.at[e]));
 }
+
+//--- is_minus_infinity
+template <typename T>
+__device__ __forceinline__ bool is_minus_infinity(T x) { return x == -T(INFINITY); }
+
+//--- ordered: lesser, where
+// An integer whose order is argmax's: the two zeros are equal, and so are all NaNs, which come above infinity.
+__device__ __forceinline__ int ordered(float x) {
+  const int size = lesser(__float_as_int(x) & INT32_MAX, __float_as_int(INFINITY) + 1);
+  return where(x < 0, -size, size);
+}
+
+//--- with_place: ordered, <type_traits>
+// A term of 32 bits above the complement of its place. So the largest of these is the first of the largest terms.
+template <typename T>
+__device__ __forceinline__ int64_t with_place(T term, int place) {
+  int key;
+  if constexpr (std::is_integral_v<T>) key = term;
+  else key = ordered(term);
+  int64_t both;
+  asm("mov.b64 %0, {%1, %2};" : "=l"(both) : "r"(~place), "r"(key));
+  return both;
+}
+
+//--- place_in
+// The place that `with_place` was given; or -1 for the identity of a maximum.
+__device__ __forceinline__ int64_t place_in(int64_t both) { return int(~both); }

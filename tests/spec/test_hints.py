@@ -84,7 +84,7 @@ def test_so_are_the_other_hints():
         np.testing.assert_allclose(got, meant(a, b), 1e-6, err_msg=slip)
 
 
-@pytest.mark.parametrize("name", ["argmax", "cumsum", "erfc", "erfcf", "asinh", "selu", "sinc", "signbit", "lround"])
+@pytest.mark.parametrize("name", ["nanmax", "cummax", "erfc", "erfcf", "asinh", "selu", "sinc", "signbit", "lround"])
 def test_another_function_is_not_taken_for_one_of_ours(name):
     (found,) = diagnostics(plan_text, yaml.dump({"kernels": {"k": kernel("f32", [f"{name}(x)"])}}))
     assert "did you mean" not in found.fix

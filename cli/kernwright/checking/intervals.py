@@ -188,7 +188,7 @@ class SumOfProducts:
         if not self._dtype.is_float and a.low is a.high and b.low is b.high:
             self._sum = self._sum + _contract(a.low, b.low, count)
             return
-        (a_middle, a_radius), (b_middle, b_radius) = map(_centred, (a, b))
+        (a_middle, a_radius), (b_middle, b_radius) = map(centred, (a, b))
         a_size, b_size = np.abs(a_middle), np.abs(b_middle)
         if count:
             self._first = self._first if self._count else a_size[..., 0] * b_size[..., 0]
@@ -225,7 +225,7 @@ class SumOfProducts:
         if is_exact.all():
             return Interval.exactly(self._sum)
         standing_out = np.fmax(np.maximum(self._first, self._last) - 16 * self._magnitude / max(self._count, 1), 0)
-        error = _sum_error(dtype, self._count, self._magnitude, size + standing_out)
+        error = sum_error(dtype, self._count, self._magnitude, size + standing_out)
         error = error + self._mma.term_error * self._magnitude + self._mma.sum_error * size
         error = error + self._count * 2.0**dtype.min_exponent * (self._magnitude > 0)  # Each term may underflow.
         error = np.where(is_exact | ~np.isfinite(self._sum), 0, error + self._spread)
@@ -258,7 +258,7 @@ def widened(value: Interval, relative: Array | float, absolute: Array | float = 
     return Interval(value.low - low, value.high + high)
 
 
-def _sum_error(dtype: DType, count: int, magnitude: Array, size: Array) -> Array:
+def sum_error(dtype: DType, count: Array | int, magnitude: Array, size: Array) -> Array:
     """Rounding errors that cancel grow as sqrt(K). Those of truncation, or of equal terms, add up.
 
     Partial sums are half of `size` on average. A large term that comes first is in them all, and so counts twice.
@@ -274,12 +274,12 @@ def with_first_term(value: Interval, total: Interval, term: Interval, count: int
     is_exact = is_exact & (term.low == np.rint(term.high)) & (np.abs(value.low) < 2**23)
     if is_exact.all():
         return value
-    error = np.where(is_exact | ~np.isfinite(size), 0, _sum_error(F32, count, size, 2 * size))
+    error = np.where(is_exact | ~np.isfinite(size), 0, sum_error(F32, count, size, 2 * size))
     value = Interval(stored(F32, value.low - error, np.floor), stored(F32, value.high + error, np.ceil))
     return value.forgetting(np.isfinite(size) & (size > F32.highest / 4), F32)  # A partial sum may overflow.
 
 
-def _centred(value: Interval) -> tuple[Array, Array]:
+def centred(value: Interval) -> tuple[Array, Array]:
     if value.low is value.high:
         return value.low.astype(float, copy=False), np.zeros((1,) * value.low.ndim)
     low, high = value.low / 2, value.high / 2  # Their sum or difference could overflow.

@@ -12,6 +12,7 @@ from kernwright.checking import intervals
 from kernwright.checking.intervals import Extreme, Interval, SumOfProducts
 from kernwright.checking.live_terms import live_reduction, with_lengths
 from kernwright.checking.numbers import stored, to_bits, wide_dtype
+from kernwright.checking.ordered import Terms, ordered_reduction
 from kernwright.checking.parts import Coordinates, Source, overlaid
 from kernwright.checking.periods import Periods
 from kernwright.ir.dtypes import F32
@@ -30,6 +31,7 @@ from kernwright.ir.expr import (
     walk,
 )
 from kernwright.ir.kernel import Kernel, Statement
+from kernwright.ir.ordered import index_of, term_of
 from kernwright.ir.poly import Poly
 from kernwright.ir.products import Mma, is_product, mma_of
 from kernwright.ir.tensor import Sizes
@@ -125,6 +127,8 @@ class Reference:
                     value = self._with_addend(node, values, value)
                     if function == "exp" and dtype is F32 and self._is_hastened:
                         value = intervals.widened(value, *_QUICK_EXP_ERROR)
+                case Reduce(reducer=reducer) if reducer.gives_place or reducer.is_indexed:
+                    value = self._ordered(node, sources, indices)
                 case _:
                     assert isinstance(node, Reduce)
                     value = self._live(node, sources, indices) or self._reduction(node, sources, indices)
@@ -179,6 +183,16 @@ class Reference:
         if not (length := self._lengths.get(node)):
             return None
         return live_reduction(node, length, self._sizes, indices, lambda value, at: self.evaluate(value, sources, at))
+
+    def _ordered(self, node: Reduce, sources: Mapping[str, Source], indices: dict[str, Array]) -> Interval:
+        term, ((name, extent),) = term_of(node), node.axes
+        count = period = extent.evaluate(self._sizes)
+        if self._period and count > self._period and self._periods.repeats(term, name):
+            period = self._period
+        terms = Terms(lambda rows, places: self.evaluate(term, sources, {**rows, name: places}), count, period)
+        outer = {index: values for index, values in indices.items() if index in free_names(term) - {name}}
+        index = self._integers(index_of(node) if node.reducer.is_indexed else Poly.of(0), indices)
+        return ordered_reduction(node, terms, outer, index)
 
     def _reduction(self, node: Reduce, sources: Mapping[str, Source], indices: dict[str, Array]) -> Interval:
         extents = [axis.extent.evaluate(self._sizes) for axis in node.axes]

@@ -13,10 +13,11 @@ from kernwright.fusion.repeats import has_few_terms, is_read_once, why_not_reduc
 from kernwright.ir.dtypes import BOOL, U8
 from kernwright.ir.expr import Axis, Const, Expr, Named, Read, Reduce, bare, cast, read, reductions, rewrite, walk
 from kernwright.ir.kernel import Kernel, Statement
+from kernwright.ir.ordered import as_extremes
 from kernwright.ir.poly import ONE, ZERO, Poly
 from kernwright.ir.products import factors
 from kernwright.ir.ranges import Ranges
-from kernwright.ir.substitution import replaced, substituted
+from kernwright.ir.substitution import everywhere, replaced, substituted
 from kernwright.ir.tensor import temporary
 from kernwright.place import Place
 from kernwright.plan.edges import with_edges
@@ -121,6 +122,8 @@ class _Fusion:
         """`value` in terms of memory."""
 
         def inline(node: Expr) -> Expr:
+            if (plain := as_extremes(node, self._kernel.size_bounds)) is not node:
+                return self._inline(plain, axes, place)
             if isinstance(node, Reduce):
                 is_gemm = is_matrix_product(node, axes, self._kernel)
                 return (self._inline_product if is_gemm else self._inline_terms)(node, axes, place)
@@ -144,7 +147,7 @@ class _Fusion:
                 enough = (node for node in inlined if fits(replaced(value, {node: Const(node.dtype, 0)})))
                 raise _MustKeep(self._reducing[next(enough, inlined[0]).name][-1], reason)
             node = min(marked(value), key=lambda each: len(free_axes(each, axes)))
-            value = replaced(value, {node: keep(node.reducer.name, free_axes(node, axes), node, reason, place)})
+            value = everywhere(value, node, keep(node.reducer.name, free_axes(node, axes), node, reason, place))
         if len(nodes := products(value)) < 2:
             return value
         joined = together(nodes, axes, self._most_products)

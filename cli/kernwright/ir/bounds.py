@@ -18,6 +18,7 @@ _MONOTONE: dict[str, Callable[..., int]] = {
     "max": max,
     "relu": lambda a: max(a, 0),
     "sign": lambda a: (a > 0) - (a < 0),
+    "term for": lambda term, index: term,
     "clamp": lambda a, low, high: min(max(a, low), high),
 }
 
@@ -54,6 +55,8 @@ def of_call(function: str, *operands: Bounds) -> Bounds | None:
     match function, operands:
         case "where", (_, a, b):
             return _joined(a, b)
+        case "place in", _:
+            return -1, 2**31 - 1
         case "abs", (a,):
             return 0, magnitude(a)
         case "//", (a, (least, most)):

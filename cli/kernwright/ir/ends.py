@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from kernwright.ir.dtypes import I64
 from kernwright.ir.expr import Call, Cast, Expr, Position, Reduce
+from kernwright.ir.ordered import index_of
 from kernwright.ir.poly import ONE, ZERO, Poly
 from kernwright.ir.ranges import Ranges
 
@@ -28,8 +29,11 @@ def ends_of(node: Expr, operands: Sequence[Ends | None], ranges: Ranges) -> Ends
 
 
 def _of_reduction(node: Reduce, ranges: Ranges) -> Ends | None:
-    """A reducer that gives a term's place belongs here. Where its low end is -1, a launch needs an `outside`."""
-    return None
+    """A place is -1 only where there are too few terms for its rank."""
+    if not node.reducer.gives_place:
+        return None
+    last, rank = node.axes[0].extent - 1, ranges.ends(index_of(node))[1] if node.reducer.is_indexed else ZERO
+    return ranges.extreme("max", ranges.extreme("min", last - rank, ZERO), -ONE), last
 
 
 def _of_cast(node: Cast, value: Ends, ranges: Ranges) -> Ends | None:

@@ -70,6 +70,17 @@ def _high_part(np: Any, x: Any) -> Any:
     return np.where(np.isfinite(x), nearest, np.copysign(1, x))
 
 
+def ordered(np: Any, x: Any) -> Any:
+    """Integers of the same width, in the order in which `argmax` takes these floats: with one zero, and NaN on top."""
+    size = np.abs(np.where(x != x, np.inf, x)).view(f"i{x.itemsize}") + (x != x)
+    return np.where(x < 0, -size, size)
+
+
+def _with_place(np: Any, term: Any, place: Any) -> Any:
+    key = ordered(np, term.astype(np.float32)) if term.dtype.kind == "f" else term
+    return key.astype(np.int64) << 32 | ~place & 0xFFFFFFFF
+
+
 _NUMBER, _FLOAT, _BITS, _COMPARISON, _LOGIC, _CHOICE = Typing
 
 OPERATORS = {
@@ -95,6 +106,10 @@ OPERATORS = {
     "or": Function(2, _LOGIC, lambda np, a, b: np.logical_or(a, b), "either"),
     "rounded *": Function(2, _FLOAT, lambda np, a, b: a * b, "mul"),
     "high part": Function(1, _FLOAT, _high_part, "high_part"),
+    "is -inf": Function(1, _LOGIC, lambda np, x: x == -np.inf, "is_minus_infinity"),
+    "with place": Function(2, _NUMBER, _with_place, "with_place"),
+    "place in": Function(1, _NUMBER, lambda np, both: (~both).astype(np.int32), "place_in"),
+    "term for": Function(2, _NUMBER, lambda np, term, index: term, ""),
     "//": Function(2, _NUMBER, lambda np, a, b: a // b, "float_floor_divide", integer="floor_divide"),
     "%": Function(2, _NUMBER, lambda np, a, b: a % b, "float_remainder", integer="floor_remainder"),
     "**": Function(2, _FLOAT, _power, "pow", ulps=4, integer="integer_power"),

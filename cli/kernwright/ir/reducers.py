@@ -2,10 +2,11 @@
 
 A reducer keeps a state, which starts as its identity, and into which it combines terms or other states in any order.
 A reduction names the state that it needs, and finishes it. So a `mean` and a `sum` of the same terms share one state.
+`ir/ordered.py` says how those that heed the order of their terms stand in an expression.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import inf
 from typing import Any, NamedTuple
 
@@ -22,6 +23,8 @@ class Reducer:
     cuda: str  # A struct in `tiles/reducers.cuh`.
     cuda_pairs: str = ""  # Combines two pairs of 16-bit floats, where that rounds nothing.
     selects: bool = False  # Whether the state is one of the terms.
+    gives_place: bool = False  # Whether it is the place of a term, or -1.
+    is_indexed: bool = False  # Whether there is a result for each value of a further index: a place, or a rank.
 
     def __repr__(self) -> str:
         return self.name
@@ -29,10 +32,12 @@ class Reducer:
     def bounds(self, term: Bounds, count: Bounds) -> Bounds:
         """Those of a state of integers, before it wraps round."""
         fewest, most = (max(end, 0) for end in count)
+        if self.gives_place:
+            return 0 if fewest and not self.is_indexed else -1, most - 1
         if self.selects:
             ends = [*term] if fewest else [*term, int(self.identity(I64))]
         else:
-            ends = [end * times for end in term for times in (fewest, most)]
+            ends = [end * times for end in term for times in (min(fewest, 1) if self.is_indexed else fewest, most)]
         return min(ends), max(ends)
 
 
@@ -45,6 +50,10 @@ MIN = Reducer(
     "min", lambda dtype: inf if dtype.is_float else dtype.highest, "min", lambda np: np.minimum, "Min",
     "__hmin2_nan", selects=True,
 )  # fmt: skip
+CUMSUM = replace(SUM, name="cumsum", is_indexed=True)
+ARGMAX = Reducer("argmax", lambda dtype: -1, MAX.combine, MAX.numpy, MAX.cuda, gives_place=True)
+ARGMIN = Reducer("argmin", lambda dtype: -1, MIN.combine, MIN.numpy, MIN.cuda, gives_place=True)
+ARGTOPK = replace(ARGMAX, name="argtopk", is_indexed=True)
 
 BY_COMBINE = {reducer.combine: reducer for reducer in (SUM, MAX, MIN)}
 

@@ -12,6 +12,11 @@ def replaced(value: Expr, nodes: Mapping[Any, Expr]) -> Expr:
     return rewrite(value, lambda node: nodes.get(node, node), into_reductions=False) if nodes else value
 
 
+def everywhere(value: Expr, old: Expr, new: Expr) -> Expr:
+    """With `new` in place of `old`, inside reductions too."""
+    return rewrite(value, lambda node: new if node is old else node)
+
+
 def substituted_element(element: Read, values: Mapping[str, Poly]) -> Read:
     return element.with_polys(lambda subscript: subscript.substitute(values))
 

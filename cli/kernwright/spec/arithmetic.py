@@ -88,6 +88,10 @@ class Arithmetic:
         result: Expr = finish(self.call, state, position(product(axis.extent for axis in axes)))
         return self.call(">", result, self.number(0)) if reducer.selects and value.dtype is BOOL else result
 
+    def widened(self, value: Expr, to_float: bool = False) -> Expr:
+        """At the precision at which it is computed with."""
+        return self.convert(self._float(value) if to_float or value.dtype.is_float else I64, value)
+
     def cast(self, dtype: DType, value: Expr) -> Expr:
         """One that the spec writes."""
         result = rounded(value) if value.dtype is dtype else self.stored(dtype, value)

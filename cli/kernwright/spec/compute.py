@@ -24,6 +24,7 @@ from kernwright.spec.declarations import check_rank
 from kernwright.spec.integers import Integers, Span, from_zero
 from kernwright.spec.left import Left, for_unequal_extents, for_unwritten, left_name
 from kernwright.spec.multiply_adds import consistent_rounding
+from kernwright.spec.ordered import FORMS, FormReader
 from kernwright.spec.scope import Scope, check_name
 from kernwright.spec.subscripts import ROUNDINGS, Subscripts, is_arithmetic
 from kernwright.spec.syntax import Element, Source, brief, subscripts
@@ -36,7 +37,7 @@ OPERATORS: dict[type, str] = {
     ast.BitAnd: "&", ast.BitOr: "|", ast.BitXor: "^", ast.Invert: "invert", ast.LShift: "<<", ast.RShift: ">>",
 }  # fmt: skip
 _CONSTANTS = {"inf": math.inf, "pi": math.pi}
-_CALLABLE = dict.fromkeys([*FUNCTIONS, *REDUCTIONS, *DTYPES])
+_CALLABLE = dict.fromkeys([*FUNCTIONS, *REDUCTIONS, *FORMS, *DTYPES])
 
 
 def read_statements(
@@ -53,7 +54,7 @@ def read_statements(
         with faults.gather():
             statement, *twin = StatementReader(source, scope, ranges, written, temporaries).read(node)
             scope.values[left] = statement.target
-            statements += [statement, *twin]
+            statements += [*temporaries.take_hoisted(statement.place), statement, *twin]
             twins |= {len(statements) - 1} if twin else set()
         written.add(left)
         if left not in scope.values:
@@ -117,7 +118,9 @@ class StatementReader:
             self._elements.append((element, self._source.place(left.element)))
             is_whole = element.subscripts == bare(axes) and target.shape == tuple(extent for _, extent in axes)
             value = self._math.stored(target.dtype, value)
-            return [Statement(target, axes, value, place, None if is_whole else element.subscripts)]
+            statement = Statement(target, axes, value, place, None if is_whole else element.subscripts)
+            self._temporaries.heed_declared(statement, self._math)
+            return [statement]
         check_rank(name.id, len(axes), self._source.place(name))
         value = self._math.temporary(value)
         self._temporaries.heed(name.id, value, self._math, is_whole=True)
@@ -307,6 +310,13 @@ class StatementReader:
             raise self._source.error(node, "u64 is only moved or cast", slips.instead_of_u64(brief(node)))
         return value
 
+    def _sound_operand(self, node: ast.expr, inside: bool) -> Expr:
+        """Its faults end the reading of what holds it, where they would only lead to more."""
+        before, value = len(self._faults), self._operand(node, inside)
+        if len(self._faults) > before:
+            raise SpecError
+        return value
+
     def _operation(self, node: ast.expr, name: str, operands: list[ast.expr], inside: bool) -> Expr:
         values = [self._operand(each, inside) for each in operands]
         for operand, value in zip(operands, values, strict=True):
@@ -363,6 +373,9 @@ class StatementReader:
         name = function.id
         if name in REDUCTIONS and len(arguments) == 1:
             return self._reduction(function, arguments[0], inside)
+        if name in FORMS and name not in self._scope.dtypes:
+            setting = self._left, self._extents, self._math, self._temporaries, self._sound_operand
+            return FormReader(self._source, function, *setting).read(arguments, inside)
         self._check_function(function)
         dtype = self._scope.dtype(name)
         arity = FUNCTIONS[name].arity if name in FUNCTIONS else 1

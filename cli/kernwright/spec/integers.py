@@ -82,6 +82,8 @@ class Integers:
 
     def _true_bounds(self, node: Expr) -> Bounds:
         """Before it wraps round."""
+        if isinstance(node, Reduce) and node.reducer.gives_place:
+            return node.reducer.bounds((0, 0), node.axes[0].extent.bounds(self._names))
         if any(each.dtype.is_float for each in node.operands):
             return limits(node.dtype)
         operands = [self.bounds(each) for each in node.operands]

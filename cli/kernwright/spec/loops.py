@@ -172,7 +172,11 @@ class _ProgramReader:
         name = f"S{self._count}"
         if isinstance(node, ast.Assign) and self._is_whole(left, loops):
             statements = zip(self._declared(StatementReader(*setting), node, left), (name, name + _TWIN), strict=False)
-            return [statement.among_loops(own, ast.unparse(node)) for statement, own in statements]
+            parts = [
+                (each, f"{name}_{each.target.name}")
+                for each in self._temporaries.take_hoisted(self._source.place(node))
+            ]
+            return [statement.among_loops(own, ast.unparse(node)) for statement, own in (*parts, *statements)]
         assert isinstance(node, ast.Assign | ast.AugAssign)
         return [_AssignmentReader(*setting).assignment(name, node, left)]
 

@@ -155,7 +155,7 @@ _FOR_FUNCTION = {
     "all": "reduce truth values with `min`, as `min(x[m, k] != 0)`",
     "clip": "use `clamp`",
     "select": _WHERE,
-    "softmax": "write `e[m, n] = exp(x[m, n] - max(x[m, j]))`, then `y[m, n] = e[m, n] / sum(e[m, j])`",
+    **dict.fromkeys(["topk", "top_k", "argsort"], "write `best[m, c] = argtopk(x[m, n], c)`, then `x[m, best[m, c]]`"),
 }
 # These are no slips of the finger, however like one of ours they look.
 _OTHER_FUNCTIONS = re.compile(

@@ -6,6 +6,7 @@ inside an assignment. The running value of each such reduction is a tensor that 
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import count, groupby
 
 from kernwright.fusion.inlining import fuse
@@ -13,6 +14,7 @@ from kernwright.ir.c_names import unused
 from kernwright.ir.expr import Axis, Expr, Indexed, Read, Reduce, accumulated, read, rewrite, walk
 from kernwright.ir.kernel import Kernel, Statement
 from kernwright.ir.loops import Assignment, Loop, Node, Program, Whole
+from kernwright.ir.ordered import as_extremes
 from kernwright.ir.poly import ONE, ZERO, Poly
 from kernwright.ir.ranges import Ranges
 from kernwright.ir.substitution import replaced, substituted
@@ -43,7 +45,7 @@ class Expansion:
     """`takes` says whether a fused step is this family's."""
 
     def __init__(self, kernel: Kernel, takes: Callable[[Work], bool]) -> None:
-        wholes = (each.among_loops(f"S{n}", kernel.formula[n - 1]) for n, each in enumerate(kernel.statements, 1))
+        wholes = (each.among_loops(f"S{n}", _text_of(each, kernel)) for n, each in enumerate(kernel.statements, 1))
         self._source = kernel.program or Program(tuple(wholes))
         self._takes = takes
         self._summed: dict[str, int] = {}
@@ -70,7 +72,9 @@ class Expansion:
                     inner = with_counter(kernel, loop.index, loop.start, loop.stop)
                     yield replace(loop, body=tuple(self._body(loop.body, inner, [*indices, loop.index])))
                 case [Assignment() as assignment]:
-                    yield from self._lowered(assignment, (), indices)
+                    plain = partial(as_extremes, sizes=kernel.size_bounds)
+                    stores = tuple((element, rewrite(value, plain)) for element, value in assignment.stores)
+                    yield from self._lowered(replace(assignment, stores=stores), (), indices)
                 case wholes:
                     yield from self._fused([each for each in wholes if isinstance(each, Whole)], kernel, indices)
 
@@ -162,6 +166,11 @@ class Expansion:
             yield Assignment(self._name(f"{name}_start"), ((total, node.identity),), "", origin.place)
             update = Assignment(name, ((total, step),), origin.text, origin.place, is_update=True)
             yield from _in_loops([Axis(names[index], extent) for index, extent in node.axes], [*body, update])
+
+
+def _text_of(statement: Statement, kernel: Kernel) -> str:
+    """That of the spec's statement, which may have become several."""
+    return kernel.formula[len({each.place for each in kernel.statements if each.place < statement.place})]
 
 
 def _in_loops(axes: Sequence[Axis], body: Iterable[Node]) -> tuple[Node, ...]:
