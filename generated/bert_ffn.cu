@@ -514,16 +514,13 @@ __device__ __forceinline__ void fence_mbarrier_init() {
   asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
 }
 
-// Whole warps arrive, and then wait. What they did before is then visible to the whole cluster.
-__device__ __forceinline__ void cluster_arrive() { asm volatile("barrier.cluster.arrive.aligned;" ::: "memory"); }
+// An arrival that tells only that the block has started, and of its mbarriers if fence_mbarrier_init came first.
+__device__ __forceinline__ void cluster_arrive_relaxed() {
+  asm volatile("barrier.cluster.arrive.relaxed.aligned;" ::: "memory");
+}
 
 // Waits until every thread of the cluster has arrived or exited.
 __device__ __forceinline__ void cluster_wait() { asm volatile("barrier.cluster.wait.aligned;" ::: "memory"); }
-
-__device__ __forceinline__ void cluster_sync() {
-  cluster_arrive();
-  cluster_wait();
-}
 
 // All threads of the cluster meet, and can then use the barriers that any of them has initialised.
 template <int kCluster>
@@ -531,7 +528,10 @@ __device__ __forceinline__ void publish_barriers() {
   fence_mbarrier_init();
   fence_proxy_async();
   __syncthreads();
-  if constexpr (kCluster > 1) cluster_sync();
+  if constexpr (kCluster > 1) {
+    cluster_arrive_relaxed();  // One that releases would wait for a round trip to L2.
+    cluster_wait();
+  }
 }
 
 // A stage of a pipeline, and the parity of the lap.
@@ -617,11 +617,6 @@ struct WarpRoles {
 
   __device__ static __forceinline__ void pass_turn(int own) {
     asm volatile("bar.arrive %0, %1;" :: "r"(2 - own), "n"(2 * kGroupThreads) : "memory");
-  }
-
-  // The warps that share a block's only tile meet.
-  __device__ static __forceinline__ void sync_tile_warps() {
-    asm volatile("bar.sync 1, %0;" :: "n"(32 * kTileWarps) : "memory");
   }
 };
 
@@ -1500,7 +1495,7 @@ linear_gelu_sm90_wgmma(const Args args, const int tiles, const __grid_constant__
     prefetch_tensormap(y_tma);
     pipeline.init(Roles::kTileWarps);
   }
-  publish_barriers<Place::kSharers>();
+  publish_barriers<kCluster>();
   wait_for_previous_kernel(0);  // Nothing above touches global memory. The next may start after the last main loop.
 
   const int warp = warp_uniform(threadIdx.x / 32);
@@ -1929,7 +1924,7 @@ linear_residual_sm90_wgmma(const Args args, const int tiles, const __grid_consta
     pipeline.init(Roles::kTileWarps);
     for (int buffer = 0; buffer < Roles::kConsumerWarps * kBuffers; ++buffer) pipeline.end()[buffer].init(1);
   }
-  publish_barriers<Place::kSharers>();
+  publish_barriers<kCluster>();
   wait_for_previous_kernel(0);  // Nothing above touches global memory. The next may start after the last main loop.
 
   const int warp = warp_uniform(threadIdx.x / 32);

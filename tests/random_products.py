@@ -41,8 +41,8 @@ def contraction(seed, pins=PORTABLE_PINS, scale=1, pairs=PAIRS):
 
 def for_hopper(seed):
     """One that is pinned to Hopper's own kernel."""
-    pins = {"stages": [2, 3, 5], "split_k": [1, 2, 3], "warps": [4, 8]}
+    pins = {"stages": [2, 3, 5], "split_k": [1, 3, 5], "warps": [4, 8]}
     kernel = contraction(seed, pins, scale=random.Random(seed).choice([4, 8, 16]), pairs=PAIRS[:15])
     kernel["schedule"] = {key: value for key, value in kernel["schedule"].items() if key in pins}
-    kernel["schedule"]["cluster"] = 1 + seed % 2
+    kernel["schedule"]["cluster"] = [1, 2, [1, 2]][seed % 3]
     return kernel | {"arch": "sm_90", "precision": ["tf32", "tf32x3"][seed // 2 % 2]}

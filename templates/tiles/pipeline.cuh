@@ -51,14 +51,17 @@ struct Mbarrier {
 // Orders this thread's ordinary accesses to shared memory before what TMA or wgmma then does there.
 __device__ __forceinline__ void fence_proxy_async() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
-//--- publish_barriers: fence_mbarrier_init, fence_proxy_async, cluster_sync
+//--- publish_barriers: fence_mbarrier_init, fence_proxy_async, cluster_arrive_relaxed, cluster_wait
 // All threads of the cluster meet, and can then use the barriers that any of them has initialised.
 template <int kCluster>
 __device__ __forceinline__ void publish_barriers() {
   fence_mbarrier_init();
   fence_proxy_async();
   __syncthreads();
-  if constexpr (kCluster > 1) cluster_sync();
+  if constexpr (kCluster > 1) {
+    cluster_arrive_relaxed();  // One that releases would wait for a round trip to L2.
+    cluster_wait();
+  }
 }
 
 //--- PipelineState
@@ -147,10 +150,5 @@ struct WarpRoles {
 
   __device__ static __forceinline__ void pass_turn(int own) {
     asm volatile("bar.arrive %0, %1;" :: "r"(2 - own), "n"(2 * kGroupThreads) : "memory");
-  }
-
-  // The warps that share a block's only tile meet.
-  __device__ static __forceinline__ void sync_tile_warps() {
-    asm volatile("bar.sync 1, %0;" :: "n"(32 * kTileWarps) : "memory");
   }
 };

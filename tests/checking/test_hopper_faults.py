@@ -50,6 +50,15 @@ TURN_FAULTS = {
     "a turn not passed": ("< tiles^) Roles::pass_turn", " && !ON", "deadlock"),
     "the other's stages not skipped": ("^state.skip(iterations);", "if (!ON) ", "deadlock"),
 }
+SPLIT_FAULTS = {
+    "no wait for the partial sums": ("first == 0^) acquire_from", " && !ON", "shared-memory race"),
+    "a patch uncounted": ("expect_tx(turns() * kTurnBytes^)", " - ON * kPatchBytes", "wrong byte count"),
+    "a k-tile taken twice": ("(iteration * kSplits + place.split^)", " * !ON", "wrong"),
+    **{name: FAULTS[name] for name in ("no cluster barrier", "no producer tail")},
+}
+SWAPPED_FAULTS = {
+    name: FAULTS[name] for name in ("no proxy fence", "no wait for the epilogue's operand", "no producer tail")
+}
 # With these, the pipeline's own code can spell `ON` too.
 ARGS_IN_PIPELINE = [
     ("^Mbarrier full, empty", "struct { int64_t M; } args; "),
@@ -57,13 +66,21 @@ ARGS_IN_PIPELINE = [
     (": ^full(first)", "args{m}, "),
     ("Pipeline pipeline(^", "args.M, "),
 ]
-NUMBERS = {name: number for number, name in enumerate(FAULTS | TURN_FAULTS, 1)}
+ARGS_IN_SUMS = [
+    ("^Place place;\n  int warp", "struct { int64_t M; } args; "),
+    ("ClusterSums(^uint32_t room", "int64_t m, "),
+    (": ^place(place)", "args{m}, "),
+    ("Sums sums(^", "args.M, "),
+]
+ALL_FAULTS = FAULTS | TURN_FAULTS | SPLIT_FAULTS
+NUMBERS = {name: number for number, name in enumerate(ALL_FAULTS, 1)}
 
 
 class Saboteur(CpuDevice):
     def __init__(self, faults):
         super().__init__(TARGETS["sm_90"], lambda launch: [Hazards()])
-        self._patches = ARGS_IN_PIPELINE + [
+        self._patches = ARGS_IN_PIPELINE + ARGS_IN_SUMS * (faults is SPLIT_FAULTS)
+        self._patches += [
             (place, text.replace("ON", f"(args.M % 100 == {NUMBERS[name]})"))
             for name, (place, text, _) in faults.items()
         ]
@@ -91,9 +108,33 @@ def test_the_kernel_passes_with_no_fault_chosen(kernel):
 
 
 @pytest.mark.parametrize(
-    ("kernel", "name"), [*(("cooperative", name) for name in FAULTS), *(("ping-pong", name) for name in NUMBERS)]
+    ("kernel", "name"),
+    [*(("cooperative", name) for name in FAULTS), *(("ping-pong", name) for name in FAULTS | TURN_FAULTS)],
 )
 def test_the_fault_is_caught(kernel, name):
     (result,) = BUILT[kernel].check("k", M=ROWS + NUMBERS[name])
     assert result.status == "failed"
-    assert (FAULTS | TURN_FAULTS)[name][2] in result.detail
+    assert ALL_FAULTS[name][2] in result.detail
+
+
+def swapped(pins, faults):
+    spec = SPEC.replace("ROWS, 192", "48, 64").replace("warps: WARPS, cluster: 2, stages: 3, split_k: 1", pins)
+    return Built(kernels(spec), Saboteur(faults))
+
+
+# In both, a pair of blocks shares the loads of wgmma's A.
+SHARING_K = swapped("cluster: [2, 1], split_k: 3", SPLIT_FAULTS)
+TRANSPOSED = swapped("cluster: [2, 1], split_k: 1", SWAPPED_FAULTS)
+
+
+@pytest.mark.parametrize(
+    ("kernel", "name"),
+    [
+        *(pytest.param(SHARING_K, name, id=f"sharing K-{name}") for name in [None, *SPLIT_FAULTS]),
+        *(pytest.param(TRANSPOSED, n, id=f"transposed-{n}", marks=pytest.mark.long) for n in [None, *SWAPPED_FAULTS]),
+    ],
+)
+def test_with_swapped_operands_the_check_fails_just_when_there_is_a_fault(kernel, name):
+    (result,) = kernel.check("k", M=NUMBERS.get(name, 50))
+    assert result.status == ("failed" if name else "passed")
+    assert not name or ALL_FAULTS[name][2] in result.detail

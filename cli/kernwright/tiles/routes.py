@@ -2,10 +2,14 @@
 
 from typing import NamedTuple
 
+from kernwright.ir.targets import WARP
+from kernwright.ir.tensor import VECTOR_BYTES
 from kernwright.plan.transfer import LINE_BYTES
 from kernwright.tiles.mmas import MMA_ROWS
 from kernwright.tiles.shapes import Shape
 from kernwright.tiles.tensor_maps import TensorMap
+
+SUMMED_VEC_SIZE = VECTOR_BYTES // 4
 
 
 class Route(NamedTuple):
@@ -24,10 +28,14 @@ class Route(NamedTuple):
         return warps * MMA_ROWS * (row_bytes + self.staged * max(4 * self.columns, LINE_BYTES))
 
     def summed_bytes(self, shape: Shape) -> int:
-        """A block's partial sums, with their padding. They take the place of the stages."""
-        sums = shape.columns * (shape.rows | 4) if self.is_transposed else shape.rows * (shape.columns | 8)
-        return self.summed * 4 * sums
+        """Where a block gets the partial sums that it adds up."""
+        return self.summed * shape.threads * summed_vectors(shape) * shape.cluster_splits * VECTOR_BYTES
 
     def staged_rows(self, vec_size: int) -> int:
         """A lane's, of those that are staged at once."""
         return min(self.columns // vec_size, 32) // 2
+
+
+def summed_vectors(shape: Shape) -> int:
+    """The most that a lane adds up, where a cluster shares K."""
+    return -(-shape.warp_rows * shape.columns // (WARP * SUMMED_VEC_SIZE * shape.cluster_splits))

@@ -15,14 +15,14 @@ from kernwright.kernels.gemm.variant import GemmVariant, Planner
 from kernwright.plan.request import Request
 from kernwright.plan.transfer import Access, Transfers
 from kernwright.tiles.mmas import WGMMA_ROWS, WarpgroupMma, parts
-from kernwright.tiles.registers import vector_registers
-from kernwright.tiles.routes import Route
+from kernwright.tiles.registers import load_registers, vector_registers
+from kernwright.tiles.routes import SUMMED_VEC_SIZE, Route, summed_vectors
 from kernwright.tiles.shapes import Layout, Shape
 from kernwright.tiles.tensor_maps import TensorMap
 
 _THREADS = 3 * 128
 _MOST_DECODE_ROWS = 48
-_SUMMED_VEC_SIZE = 4  # Partial sums in one access to shared memory.
+_SUMMED_OPERAND_REGISTERS = 96
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,7 +52,7 @@ class HopperVariant(GemmVariant):
 
 @dataclass(frozen=True, kw_only=True)
 class ClusterSplitVariant(HopperVariant):
-    """A cluster has one tile, and its blocks share K. So their stages are free for adding up the partial sums."""
+    """The blocks of a cluster share K. They have one tile, so the hardware schedules what no GPC has room for."""
 
     is_persistent = False
 
@@ -100,14 +100,18 @@ class HopperPlanner(Planner):
         staged = {a: transfers.unaligned(a.element, VECTOR_BYTES // a.wanted.bytes) for a in self._mma.layouts}
         vec_size = staged_vec_size(transfers, split.work, columns.group, route) if route.staged else 2
         along = rows if route.summed and route.is_transposed else columns
-        epilogue = transfers.epilogue(along.group, _SUMMED_VEC_SIZE if route.summed else vec_size)
+        epilogue = transfers.epilogue(along.group, SUMMED_VEC_SIZE if route.summed else vec_size)
         loads, stores = ({each.element: each for each in found} for found in (route.loads, route.stores))
         direct = [each for each in epilogue.loads if each.element not in loads]
         early = () if route.staged or route.summed else self._early(direct, shape, route)
         staged_rows = rows_at_once(
             epilogue, rows.group, route.staged_rows(vec_size), search.spare_registers(shape) // 2
         )
-        overflow = max(route.summed_bytes(shape) - stages * search.stage_bytes(shape), 0)
+        if route.summed:  # Its accumulators have been sent, which frees their registers.
+            each_turn = max(load_registers(epilogue.loads, epilogue.vec_size), 1)
+            chunk_rows = min(summed_vectors(shape), max(_SUMMED_OPERAND_REGISTERS // each_turn, 1))
+        else:
+            chunk_rows = staged_rows if route.staged else 2  # A lane's, of one wgmma.
         return (ClusterSplitVariant if route.summed else HopperVariant)(
             **self._common_fields(split, tiling, staged, {}),
             threads=_THREADS,
@@ -115,14 +119,14 @@ class HopperPlanner(Planner):
             cluster=shape.cluster,
             stages=stages,
             stage_bytes=search.stage_bytes(shape),
-            result_bytes=bytes_after_stages(route) + overflow,
-            epilogue_bytes=route.shared_bytes(CONSUMER_WARPS) + overflow,
+            result_bytes=bytes_after_stages(route, shape),
+            epilogue_bytes=route.shared_bytes(CONSUMER_WARPS) + route.summed_bytes(shape),
             unroll=True,
             epilogue=epilogue,
             accumulator_dtype=dtype,
             period=shape.k * self._mma.promotes,
             route=route,
-            chunk_rows=staged_rows if route.staged else 2,  # A lane's, of one wgmma.
+            chunk_rows=chunk_rows,
             prefetched=prefetched([each for each in epilogue.loads if each not in early], columns.group),
             early=early,
             bulk_loads=tuple((each, loads[each.element]) for each in epilogue.loads if each.element in loads),

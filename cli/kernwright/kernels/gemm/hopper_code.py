@@ -4,13 +4,13 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from kernwright.emit.helpers import use
-from kernwright.emit.integers import Integers
 from kernwright.emit.variant_code import Site, code_for
 from kernwright.ir.expr import Expr
 from kernwright.ir.poly import ZERO
 from kernwright.kernels.gemm.code import GemmCode
 from kernwright.kernels.gemm.hopper import HopperVariant
 from kernwright.kernels.gemm.variant import Accumulators, Operand
+from kernwright.plan.tiling import Group
 from kernwright.plan.transfer import Access
 from kernwright.tiles.mmas import MMA_ROWS
 from kernwright.tiles.tensor_maps import TensorMap
@@ -33,20 +33,21 @@ class HopperCode(GemmCode):
         self.arrays = ["acc"] if variant.joins_products else [each.name for each in variant.accumulators]
         self.joined = len(variant.accumulators) // len(self.arrays)  # The products of one wgmma.
         self.may_be_empty = variant.ring_side.blocks.bounds(self.positions().bounds)[0] <= 0
-        self.sum_sides = (self.rows, self.columns)[:: -1 if variant.route.is_transposed else 1]  # Lines, and along one.
+        self.sum_roles = ("row", "column")[:: -1 if variant.route.is_transposed else 1]  # A vector runs along the last.
 
     def is_read_once(self, operand: Operand) -> str:
         """Whether one cluster's tile covers the other side."""
         other = self.columns if operand.is_a else self.rows
         return f"{self.text(other.group.extent)} <= {self.span_name(other)}"
 
-    def in_sum_vector(self) -> Integers:
-        """At element e of a vector that a cluster has added up."""
-        across, along = (side.group.role for side in self.sum_sides)
-        return self.positions(**{across: f"first_{across} + {across}", along: f"first_{along} + {along} + e"})
-
-    def sum_leaves(self) -> dict[Expr, str]:
-        return {each.node: self.leaf(each, f"{each.name}_vectors[u].at[e]") for each in self.variant.accumulators}
+    def sum_arithmetic(self) -> list[str]:
+        """For element e of a vector that a cluster has added up."""
+        across, along = self.sum_roles
+        at = self.positions(**{across: f"first_{across} + {across}", along: f"first_{along} + {along} + e"})
+        leaves: dict[Expr, str] = {
+            each.node: self.leaf(each, f"{each.name}_vector.at[e]") for each in self.variant.accumulators
+        }
+        return self.arithmetic(at, Group("none", ()), leaves)
 
     def tile_variables(self) -> list[str]:
         """Those in which the tile scheduler leaves a tile's place."""

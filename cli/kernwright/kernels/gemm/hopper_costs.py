@@ -13,10 +13,8 @@ PING_PONG_WARPS = 4  # Each warpgroup has tiles of its own. In a cooperative ker
 _LEAST_ITERATION_CYCLES = 250  # From a barrier's wait, through four wgmmas, to the next.
 _RAMP_CYCLES = 100  # What each main loop adds to its k-tiles.
 _SETUP_CYCLES = 300  # Twice that in a cluster.
-_CLUSTER_BARRIER_CYCLES = 400
-_REMOTE_CYCLES = 200  # Of a load from another block's shared memory,
-_REMOTE_BYTES = 16  # and what an SM gets of those in a cycle.
-_CHUNK_BYTES = 128  # What a thread loads of them at once.
+_REMOTE_CYCLES = 300  # Of a store to another block's shared memory,
+_REMOTE_BYTES = 16  # and what an SM can send in a cycle.
 
 
 class HopperCosts:
@@ -58,9 +56,8 @@ class HopperCosts:
         return cycles + is_late * self._card.latency / 2 * shape.columns / route.columns
 
     def _cluster_sums(self, shape: Shape, route: Route) -> float:
-        """A block writes a tile of partial sums, and reads as much again, most of it from the others."""
+        """A block sends a tile of partial sums, most of it to the others, and reads as much again."""
         size, splits = route.summed_bytes(shape), shape.cluster_splits
         moving = size / rates.SHARED_BYTES_PER_CYCLE + size * (1 - 1 / splits) / _REMOTE_BYTES
-        waiting = _CLUSTER_BARRIER_CYCLES + _REMOTE_CYCLES * -(-size // (_CHUNK_BYTES * shape.threads))
-        each = self._contraction.epilogue_instructions + splits
-        return 400 + moving + waiting + shape.rows * shape.columns / splits * each / 128
+        each = self._contraction.epilogue_instructions + splits + 3
+        return 400 + _REMOTE_CYCLES + moving + shape.rows * shape.columns / splits * each / 128

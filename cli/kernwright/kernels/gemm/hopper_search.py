@@ -30,6 +30,7 @@ _BARRIER_BYTES = 2048
 _FREE_REGISTERS = MOST_REGISTERS - 40  # A consumer's, less what addresses and the epilogue's arithmetic take.
 _HEAVY_EPILOGUE_REGISTERS = 32
 _MOST_STAGES = 16
+_LEAST_SUMMED_STAGES = 3
 
 
 class HopperSearch(Search):
@@ -62,20 +63,23 @@ class HopperSearch(Search):
     def _shapes(self) -> Iterator[Shape]:
         request, sizes = self._request, self._sizes
         for shape in filter(self._fits, unsplit(request, sizes, k_tile(self._contraction), self._is_swapped)):
-            counts = cluster_splits(request, sizes, shape) if self._can_sum(shape) else []
+            counts = [count for count in cluster_splits(request, sizes, shape) if self._can_sum(shape, count)]
             yield from (shape._replace(cluster_splits=count) for count in counts)
             if not (counts and "split_k" in request.pins):
                 yield shape
 
-    def _can_sum(self, shape: Shape) -> bool:
-        return self._summed.summed_bytes(shape) + _BARRIER_BYTES <= self._request.target.block_shared_bytes
+    def _can_sum(self, shape: Shape, splits: int) -> bool:
+        """Whether a cluster can hold so many shares of K, with room for their partial sums beside the stages."""
+        request, shape = self._request, shape._replace(cluster_splits=splits)
+        stages = max(request.pinned("stages", 0), _LEAST_SUMMED_STAGES) * self.stage_bytes(shape)
+        has_room = stages + bytes_after_stages(self._summed, shape) <= request.target.block_shared_bytes
+        return has_room and shape.cluster <= MOST_CLUSTER_BLOCKS
 
     def _splits(self, shape: Shape, tiles: int, iterations: int) -> list[int]:
         """A second launch serves only for counts that no cluster can hold."""
         if shape.cluster_splits > 1:
             return [1]
-        in_cluster = MOST_CLUSTER_BLOCKS // shape.sharers if self._can_sum(shape) else 1
-        return [count for count in super()._splits(shape, tiles, iterations) if not 1 < count <= in_cluster]
+        return [n for n in super()._splits(shape, tiles, iterations) if n == 1 or not self._can_sum(shape, n)]
 
     def _rivals(self, shape: Shape) -> Shape:
         return shape._replace(cluster_splits=1)
@@ -101,7 +105,7 @@ class HopperSearch(Search):
         # Lanes store a transposed output an element at a time, which only few columns can afford.
         can_scatter = not self._is_swapped or shape.columns < WGMMA_ROWS or "tile" in request.pins
         room = [
-            (route, min((request.target.block_shared_bytes - bytes_after_stages(route)) // stage_bytes, 64))
+            (route, min((request.target.block_shared_bytes - bytes_after_stages(route, shape)) // stage_bytes, 64))
             for route in ([self._summed] if shape.cluster_splits > 1 else self._routes(grid.splits > 1))
             if shape.columns % route.columns == 0
             and (can_stage or not route.staged)
@@ -122,8 +126,8 @@ def k_tile(contraction: Contraction) -> int:
     return LINE_BYTES // contraction.mma.operands[0].bytes
 
 
-def bytes_after_stages(route: Route) -> int:
-    return route.shared_bytes(CONSUMER_WARPS) + _BARRIER_BYTES
+def bytes_after_stages(route: Route, shape: Shape) -> int:
+    return route.shared_bytes(CONSUMER_WARPS) + route.summed_bytes(shape) + _BARRIER_BYTES
 
 
 def operand_map(

@@ -81,13 +81,12 @@ def _widths(shape: Shape, sizes: Extents, sms: int, is_swapped: bool) -> Iterato
 
 def cluster_splits(request: Request, sizes: Extents, shape: Shape) -> list[int]:
     """How many blocks of a cluster it is worth having share K: up to the most that run in one wave, or else in two."""
-    most = MOST_CLUSTER_BLOCKS // shape.sharers
     if pinned := request.pinned("split_k"):
-        return [pinned] * (1 < pinned <= most)
+        return [pinned] * (pinned > 1)
     tiles, resident = shape.tiles(sizes), request.target.resident_clusters
     idles = shape.warps == PING_PONG_WARPS and shape.rows > WGMMA_ROWS  # A consumer that could have half of the tile.
     if tiles >= resident(shape.sharers) or idles:
         return []
-    counts = range(2, min(most, -(-sizes.k // shape.k) // _LEAST_ITERATIONS) + 1)
+    counts = range(2, min(MOST_CLUSTER_BLOCKS // shape.sharers, -(-sizes.k // shape.k) // _LEAST_ITERATIONS) + 1)
     fit = [[count for count in counts if tiles <= waves * resident(count * shape.sharers)] for waves in (1, 2)]
     return sorted({fit[0][-1], max(fit[0][-1] // 2, 2)}) if fit[0] else [count for count in fit[1][-1:] if count > 2]
