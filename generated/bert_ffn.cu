@@ -16,6 +16,38 @@ constexpr int kTargets[] = {__CUDA_ARCH_LIST__};
 static_assert(kTargets[sizeof(kTargets) / sizeof(int) - 1] >= 800,
               "these kernels need sm_80 or later: compile with -arch=sm_80, or set CMAKE_CUDA_ARCHITECTURES");
 
+// A resource that takes `slots` tiles in each wave, with the microseconds of a tile and of each of its iterations.
+struct Resource { int slots; double tile, iteration; };
+
+// A launch's microseconds by Kernwright's cost model: a fixed time, and then that of the slowest resource on the chip
+// or of device memory, whichever is longer, with a part of the other.
+static double estimate(int64_t tiles, int64_t iterations, int64_t bytes, double fixed, double byte,
+                       std::initializer_list<Resource> resources) {
+  constexpr double kUnhidden = 0.1, kNever = 1e300;
+  if (tiles > INT32_MAX) return kNever;
+  double chip = 0;
+  for (const Resource &each : resources) {
+    const double time = double((tiles + each.slots - 1) / each.slots) * (each.tile + iterations * each.iteration);
+    if (time > chip) chip = time;
+  }
+  const double memory = bytes * byte;
+  return fixed + (chip > memory ? chip + kUnhidden * memory : memory + kUnhidden * chip);
+}
+
+// Keeps the first of the offered plans that have the least estimate.
+template <typename Args>
+struct Quickest {
+  using Launch = cudaError_t (*)(const Args &, cudaStream_t);
+  Launch launch = nullptr;
+  double least = 0;
+
+  void offer(Launch plan, double microseconds) {
+    if (launch && microseconds >= least) return;
+    launch = plan;
+    least = microseconds;
+  }
+};
+
 // From sm_90 a kernel may start before the last has ended, and so waits before it touches global memory. A grid of
 // at most few_blocks leaves SMs idle, so it lets the next one start too. Before sm_80, a kernel only traps.
 __device__ __forceinline__ void wait_for_previous_kernel(unsigned few_blocks = 128) {
@@ -73,6 +105,28 @@ static cudaError_t find_image(int &image) {
   image = known_image;
   return cudaSuccess;
 }
+
+// Divides by a number that is known only at launch, with a multiplication whose estimate is at most one
+// too low. Dividends are not negative.
+class Divisor {
+ public:
+  explicit Divisor(int64_t value) : value_(value), inverse_(UINT64_MAX / uint64_t(value > 0 ? value : 1)) {}
+
+  template <typename T>
+  __device__ friend T operator/(T dividend, const Divisor &by) {
+    const T estimate = sizeof(T) == 4 ? __umulhi(dividend, by.inverse_ >> 32) : __umul64hi(dividend, by.inverse_);
+    return estimate + (dividend - estimate * T(by.value_) >= by.value_);
+  }
+
+  template <typename T>
+  __device__ friend T operator%(T dividend, const Divisor &by) {
+    return dividend - dividend / by * T(by.value_);
+  }
+
+ private:
+  int64_t value_;
+  uint64_t inverse_;
+};
 
 template <typename A, typename B> __host__ __device__ constexpr auto lesser(A a, B b) { return a < b ? a : b; }
 
@@ -201,6 +255,241 @@ __device__ __forceinline__ void start_as(T (&acc)[kRows][kColumns], Operand &add
   }
 }
 
+template <typename T>
+__device__ __forceinline__ T *shared_array(uint32_t address) {
+  return static_cast<T *>(__cvta_shared_to_generic(address));
+}
+
+template <int kBytes>
+__device__ __forceinline__ void st_shared(uint32_t to, Bits<kBytes> bits) {
+  const uint32_t *const w = bits.word;
+  if constexpr (kBytes == 16) {
+    asm volatile("st.shared.v4.b32 [%0], {%1, %2, %3, %4};"
+                 :: "r"(to), "r"(w[0]), "r"(w[1]), "r"(w[2]), "r"(w[3]) : "memory");
+  } else if constexpr (kBytes == 8) {
+    asm volatile("st.shared.v2.b32 [%0], {%1, %2};" :: "r"(to), "r"(w[0]), "r"(w[1]) : "memory");
+  } else {
+    using Word = std::conditional_t<kBytes == 4, uint32_t, std::conditional_t<kBytes == 2, uint16_t, uint8_t>>;
+    *shared_array<Word>(to) = Word(w[0]);
+  }
+}
+
+// A vector's bits. For bytes, three permutations make a word; the compiler's own shifts and masks take six.
+template <int kCount, typename T>
+__device__ __forceinline__ Bits<kCount * sizeof(T)> packed(const T *vector) {
+  Bits<kCount * sizeof(T)> bits = {};
+  if constexpr (sizeof(T) == 1 && kCount >= 4) {
+    const uint8_t *const bytes = reinterpret_cast<const uint8_t *>(vector);
+    #pragma unroll
+    for (int e = 0; e < kCount; e += 4) {
+      asm("{ .reg .b32 t; prmt.b32 t, %3, %4, 0x40; prmt.b32 %0, %1, %2, 0x40; prmt.b32 %0, %0, t, 0x5410; }"
+          : "=r"(bits.word[e / 4])
+          : "r"(int(bytes[e])), "r"(int(bytes[e + 1])), "r"(int(bytes[e + 2])), "r"(int(bytes[e + 3])));
+    }
+  } else {
+    memcpy(&bits, vector, kCount * sizeof(T));
+  }
+  return bits;
+}
+
+template <int kBytes>
+__device__ __forceinline__ Bits<kBytes> ld_shared(uint32_t from) {
+  Bits<kBytes> bits;
+  uint32_t *const w = bits.word;
+  if constexpr (kBytes == 16) {
+    asm volatile("ld.shared.v4.b32 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(w[0]), "=r"(w[1]), "=r"(w[2]), "=r"(w[3]) : "r"(from) : "memory");
+  } else if constexpr (kBytes == 8) {
+    asm volatile("ld.shared.v2.b32 {%0, %1}, [%2];" : "=r"(w[0]), "=r"(w[1]) : "r"(from) : "memory");
+  } else {
+    asm volatile("ld.shared.u%2 %0, [%1];" : "=r"(w[0]) : "r"(from), "n"(kBytes * 8) : "memory");
+  }
+  return bits;
+}
+
+// Sliced-K: the block has kSlices sets of kLanes threads, which have summed different parts of K. The first set adds
+// the others' accumulators to its own, in order, through `room` in shared memory.
+template <int kSlices, int kLanes, typename T, int kRows, int kColumns>
+__device__ __forceinline__ void reduce_slices(T (&acc)[kRows][kColumns], uint32_t room) {
+  constexpr int kVecSize = 16 / sizeof(T), kVectors = kRows * kColumns / kVecSize;
+  const int slice = threadIdx.x / kLanes;
+  const uint32_t own = room + 16 * (threadIdx.x % kLanes);
+  const auto place = [&](int from, int v) { return own + 16 * kLanes * ((from - 1) * kVectors + v); };
+  const auto vector = [&](int v) { return &acc[v * kVecSize / kColumns][v * kVecSize % kColumns]; };
+  if (slice > 0) {
+    #pragma unroll
+    for (int v = 0; v < kVectors; ++v) st_shared(place(slice, v), packed<kVecSize>(vector(v)));
+  }
+  __syncthreads();  // The other sets have written.
+  if (slice > 0) return;
+  #pragma unroll
+  for (int i = 0; i < (kSlices - 1) * kVectors; ++i) {
+    const Bits<16> bits = ld_shared<16>(place(1 + i / kVectors, i % kVectors));
+    T theirs[kVecSize];
+    memcpy(theirs, &bits, 16);
+    #pragma unroll
+    for (int e = 0; e < kVecSize; ++e) vector(i % kVectors)[e] += theirs[e];
+  }
+}
+
+// The same place in the shared memory of any block of the cluster. That exists only from the cluster's first
+// barrier until the block exits.
+__device__ __forceinline__ uint32_t map_shared_rank(uint32_t address, int rank) {
+  uint32_t mapped;
+  asm("mapa.shared::cluster.u32 %0, %1, %2;" : "=r"(mapped) : "r"(address), "r"(rank));
+  return mapped;
+}
+
+// A phase ends when all have arrived and the bytes that were expected have landed.
+struct Mbarrier {
+  uint32_t address;
+
+  __device__ __forceinline__ Mbarrier operator[](int number) const { return {address + 8 * number}; }
+
+  __device__ __forceinline__ void init(int arrivals) const {
+    asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" :: "r"(address), "r"(arrivals) : "memory");
+  }
+
+  __device__ __forceinline__ void arrive_expect_tx(int bytes) const {
+    asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" :: "r"(address), "r"(bytes) : "memory");
+  }
+
+  __device__ __forceinline__ void arrive_if(bool wanted) const {
+    asm volatile("{ .reg .pred p; setp.ne.b32 p, %1, 0; @p mbarrier.arrive.shared::cluster.b64 _, [%0]; }"
+                 :: "r"(address), "r"(int(wanted)) : "memory");
+  }
+
+  // Waits for the phase of this parity to end. On a new barrier, one of parity 1 counts as having ended.
+  __device__ __forceinline__ void wait(uint32_t parity) const {
+    asm volatile("{ .reg .pred p; AGAIN: mbarrier.try_wait.parity.shared::cta.b64 p, [%0], %1; @!p bra AGAIN; }"
+                 :: "r"(address), "r"(parity) : "memory");
+  }
+
+  // The same barrier in any block of the cluster, on which one can only arrive.
+  __device__ __forceinline__ Mbarrier mapa(int rank) const { return {map_shared_rank(address, rank)}; }
+};
+
+// A wait on the block's own barrier, after which other blocks' stores are visible.
+__device__ __forceinline__ void acquire_from_cluster(Mbarrier barrier, uint32_t parity) {
+  asm volatile("{ .reg .pred p; AGAIN: mbarrier.try_wait.parity.acquire.cluster.shared::cta.b64 p, [%0], %1;"
+               " @!p bra AGAIN; }" :: "r"(barrier.address), "r"(parity) : "memory");
+}
+
+template <typename Index>
+struct Place {
+  Index plane, row, column;
+  __device__ Place(Index plane, Index row, Index column) : plane(plane), row(row), column(column) {}
+};
+
+// True in one lane of a warp, always the same one.
+__device__ __forceinline__ bool elect_sync() {
+  int is_chosen;
+  asm volatile("{ .reg .pred p; elect.sync _|p, 0xffffffff; selp.b32 %0, 1, 0, p; }" : "=r"(is_chosen));
+  return is_chosen;
+}
+
+// Starts a store to any block of a cluster of two or more. Its bytes count at `landed`, which is in that block too.
+template <int kBytes>
+__device__ __forceinline__ void st_async(uint32_t to, const Bits<kBytes> &bits, Mbarrier landed) {
+  const uint32_t *const w = bits.word;
+  if constexpr (kBytes == 16) {
+    asm volatile("st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.b32 [%0], {%2, %3, %4, %5}, [%1];"
+                 :: "r"(to), "r"(landed.address), "r"(w[0]), "r"(w[1]), "r"(w[2]), "r"(w[3]) : "memory");
+  } else if constexpr (kBytes == 8) {
+    asm volatile("st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v2.b32 [%0], {%2, %3}, [%1];"
+                 :: "r"(to), "r"(landed.address), "r"(w[0]), "r"(w[1]) : "memory");
+  } else {
+    static_assert(kBytes == 4);
+    asm volatile("st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.b32 [%0], %2, [%1];"
+                 :: "r"(to), "r"(landed.address), "r"(w[0]) : "memory");
+  }
+}
+
+// Of two lanes that differ in `bit`, the lower gives its `second` for the upper's `first`.
+template <typename T>
+__device__ __forceinline__ void swap_with_lane(T &first, T &second, int lane, int bit) {
+  const bool is_upper = lane & bit;
+  const T theirs = __shfl_xor_sync(0xffffffff, is_upper ? first : second, bit);
+  first = is_upper ? theirs : first;
+  second = is_upper ? second : theirs;
+}
+
+// Split-K in a cluster. A warp's accumulators are patches, of which a lane has 16 bytes each: 8 lines of 16 outputs
+// that are neighbours in memory. Lines are rows, or with kTransposed columns. The blocks own the patches in turn.
+// Each is sent to the same warp of its owner, which adds up the kSplits that it gets in the order of their ranks.
+template <typename Mma, typename T, int kProducts, bool kTransposed, int kWarps, typename Place>
+struct ClusterSums {
+  using Layout = typename Mma::Layout;
+  static constexpr int kSplits = Place::kSplits, kVecSize = 4, kLaneBytes = 16, kPatchBytes = 32 * kLaneBytes;
+  static constexpr int kDown = Layout::kRows / (kTransposed ? 2 : 1), kAcross = kTransposed ? 8 : 16;
+  static constexpr int kPatches = Layout::kRows * Layout::kColumns / kVecSize, kTurns = ceil_div(kPatches, kSplits);
+  static constexpr int kTurnBytes = kProducts * kSplits * kPatchBytes, kBytes = kWarps * kTurns * kTurnBytes;
+  Place place;
+  int warp, lane, first_patch;  // The last is the first that this block owns.
+  uint32_t inbox;
+  Mbarrier landed;
+
+  // Each warp has a barrier, from `barriers` on.
+  __device__ __forceinline__ ClusterSums(uint32_t room, Mbarrier barriers, Place place, int warp, int lane)
+      : place(place), warp(warp), lane(lane), first_patch((place.split + kSplits - warp % kSplits) % kSplits),
+        inbox(room + warp * kTurns * kTurnBytes + lane * kLaneBytes), landed(barriers[warp]) {
+    if (elect_sync()) landed.arrive_expect_tx(turns() * kTurnBytes);
+  }
+
+  __device__ __forceinline__ int turns() const { return ceil_div(kPatches - first_patch, kSplits); }
+
+  __device__ __forceinline__ uint32_t slot(int turn, int product, int split) const {
+    return inbox + turn * kTurnBytes + (product * kSplits + split) * kPatchBytes;
+  }
+
+  // The product's accumulators start at column `first` of the array.
+  template <typename Accumulators>
+  __device__ __forceinline__ void send(int product, const Accumulators &acc, int first = 0) const {
+    #pragma unroll
+    for (int patch = 0; patch < kPatches; ++patch) {
+      const int i = patch % kDown, j = patch / kDown, owner = place.rank_of((patch % kSplits + warp) % kSplits);
+      T own[kVecSize];
+      #pragma unroll
+      for (int e = 0; e < kVecSize; ++e) {
+        own[e] = kTransposed ? acc[2 * i + e / 2][first + 2 * j + e % 2] : acc[i][first + 4 * j + e];
+      }
+      const uint32_t to = map_shared_rank(slot(0, 0, place.split), owner) + (slot(patch / kSplits, product, 0) - inbox);
+      st_async(to, packed<kVecSize>(own), landed.mapa(owner));
+    }
+  }
+
+  // Where this lane's sum of a turn starts, in the warp's tile. Past the last turn, that is beyond the last column.
+  __device__ __forceinline__ int row(int turn) const {
+    const int i = (first_patch + turn * kSplits) % kDown;
+    return kTransposed ? i * Mma::kPartRows + lane / 8 % 2 * 8 + lane / 16 * 4 : Layout::down(i) + lane / 4;
+  }
+
+  __device__ __forceinline__ int column(int turn) const {
+    const int left = (first_patch + turn * kSplits) / kDown * kAcross;
+    return left + (kTransposed ? lane % 4 * 2 + lane / 4 % 2 : lane % 2 * 8 + lane / 2 % 2 * 4);
+  }
+
+  __device__ __forceinline__ Vector<T, kVecSize> sum(int product, int turn) const {
+    Vector<T, kVecSize> total, part;
+    #pragma unroll
+    for (int split = 0; split < kSplits; ++split) {
+      const Bits<kLaneBytes> bits = ld_shared<kLaneBytes>(slot(turn, product, split));
+      memcpy(&part, &bits, kLaneBytes);
+      #pragma unroll
+      for (int e = 0; e < kVecSize; ++e) total.at[e] = split == 0 ? part.at[e] : total.at[e] + part.at[e];
+    }
+    // Lanes trade what wgmma left them for four neighbours in a line.
+    T *const at = total.at;
+    swap_with_lane(at[0], at[2], lane, kTransposed ? 8 : 1);
+    swap_with_lane(at[1], at[3], lane, kTransposed ? 8 : 1);
+    if constexpr (kTransposed) {
+      swap_with_lane(at[0], at[1], lane, 4);
+      swap_with_lane(at[2], at[3], lane, 4);
+    }
+    return total;
+  }
+};
+
 // Hides where an address came from, so that the compiler keeps it and does not work it out again at each use.
 template <typename T>
 __device__ __forceinline__ T *kept(T *address) {
@@ -267,12 +556,6 @@ struct PermutedTile : Tile {
     const uint32_t pair = row % kVecSize / 2;
     return Tile::offset(row / (4 * kVecSize) * (4 * kVecSize) + pair * 8 + lane * 2 + row % 2, column);
   }
-};
-
-template <typename Index>
-struct Place {
-  Index plane, row, column;
-  __device__ Place(Index plane, Index row, Index column) : plane(plane), row(row), column(column) {}
 };
 
 // kThreads threads ask L2 for a tile whose rows are contiguous, a line at a time.
@@ -461,50 +744,6 @@ __device__ __forceinline__ uint32_t aligned_shared_memory() {
 
 // Tells the compiler that a whole warp has one value, which it then keeps in a uniform register.
 __device__ __forceinline__ uint32_t warp_uniform(uint32_t value) { return __shfl_sync(0xffffffff, value, 0); }
-
-// True in one lane of a warp, always the same one.
-__device__ __forceinline__ bool elect_sync() {
-  int is_chosen;
-  asm volatile("{ .reg .pred p; elect.sync _|p, 0xffffffff; selp.b32 %0, 1, 0, p; }" : "=r"(is_chosen));
-  return is_chosen;
-}
-
-// The same place in the shared memory of any block of the cluster. That exists only from the cluster's first
-// barrier until the block exits.
-__device__ __forceinline__ uint32_t map_shared_rank(uint32_t address, int rank) {
-  uint32_t mapped;
-  asm("mapa.shared::cluster.u32 %0, %1, %2;" : "=r"(mapped) : "r"(address), "r"(rank));
-  return mapped;
-}
-
-// A phase ends when all have arrived and the bytes that were expected have landed.
-struct Mbarrier {
-  uint32_t address;
-
-  __device__ __forceinline__ Mbarrier operator[](int number) const { return {address + 8 * number}; }
-
-  __device__ __forceinline__ void init(int arrivals) const {
-    asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" :: "r"(address), "r"(arrivals) : "memory");
-  }
-
-  __device__ __forceinline__ void arrive_expect_tx(int bytes) const {
-    asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" :: "r"(address), "r"(bytes) : "memory");
-  }
-
-  __device__ __forceinline__ void arrive_if(bool wanted) const {
-    asm volatile("{ .reg .pred p; setp.ne.b32 p, %1, 0; @p mbarrier.arrive.shared::cluster.b64 _, [%0]; }"
-                 :: "r"(address), "r"(int(wanted)) : "memory");
-  }
-
-  // Waits for the phase of this parity to end. On a new barrier, one of parity 1 counts as having ended.
-  __device__ __forceinline__ void wait(uint32_t parity) const {
-    asm volatile("{ .reg .pred p; AGAIN: mbarrier.try_wait.parity.shared::cta.b64 p, [%0], %1; @!p bra AGAIN; }"
-                 :: "r"(address), "r"(parity) : "memory");
-  }
-
-  // The same barrier in any block of the cluster, on which one can only arrive.
-  __device__ __forceinline__ Mbarrier mapa(int rank) const { return {map_shared_rank(address, rank)}; }
-};
 
 // Orders this thread's ordinary accesses to shared memory before what TMA or wgmma then does there.
 __device__ __forceinline__ void fence_proxy_async() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
@@ -848,58 +1087,6 @@ __device__ __forceinline__ void cp_async_bulk_wait_group_read() {
   asm volatile("cp.async.bulk.wait_group.read %0;" :: "n"(kPending) : "memory");
 }
 
-template <int kBytes>
-__device__ __forceinline__ Bits<kBytes> ld_shared(uint32_t from) {
-  Bits<kBytes> bits;
-  uint32_t *const w = bits.word;
-  if constexpr (kBytes == 16) {
-    asm volatile("ld.shared.v4.b32 {%0, %1, %2, %3}, [%4];"
-                 : "=r"(w[0]), "=r"(w[1]), "=r"(w[2]), "=r"(w[3]) : "r"(from) : "memory");
-  } else if constexpr (kBytes == 8) {
-    asm volatile("ld.shared.v2.b32 {%0, %1}, [%2];" : "=r"(w[0]), "=r"(w[1]) : "r"(from) : "memory");
-  } else {
-    asm volatile("ld.shared.u%2 %0, [%1];" : "=r"(w[0]) : "r"(from), "n"(kBytes * 8) : "memory");
-  }
-  return bits;
-}
-
-template <typename T>
-__device__ __forceinline__ T *shared_array(uint32_t address) {
-  return static_cast<T *>(__cvta_shared_to_generic(address));
-}
-
-template <int kBytes>
-__device__ __forceinline__ void st_shared(uint32_t to, Bits<kBytes> bits) {
-  const uint32_t *const w = bits.word;
-  if constexpr (kBytes == 16) {
-    asm volatile("st.shared.v4.b32 [%0], {%1, %2, %3, %4};"
-                 :: "r"(to), "r"(w[0]), "r"(w[1]), "r"(w[2]), "r"(w[3]) : "memory");
-  } else if constexpr (kBytes == 8) {
-    asm volatile("st.shared.v2.b32 [%0], {%1, %2};" :: "r"(to), "r"(w[0]), "r"(w[1]) : "memory");
-  } else {
-    using Word = std::conditional_t<kBytes == 4, uint32_t, std::conditional_t<kBytes == 2, uint16_t, uint8_t>>;
-    *shared_array<Word>(to) = Word(w[0]);
-  }
-}
-
-// A vector's bits. For bytes, three permutations make a word; the compiler's own shifts and masks take six.
-template <int kCount, typename T>
-__device__ __forceinline__ Bits<kCount * sizeof(T)> packed(const T *vector) {
-  Bits<kCount * sizeof(T)> bits = {};
-  if constexpr (sizeof(T) == 1 && kCount >= 4) {
-    const uint8_t *const bytes = reinterpret_cast<const uint8_t *>(vector);
-    #pragma unroll
-    for (int e = 0; e < kCount; e += 4) {
-      asm("{ .reg .b32 t; prmt.b32 t, %3, %4, 0x40; prmt.b32 %0, %1, %2, 0x40; prmt.b32 %0, %0, t, 0x5410; }"
-          : "=r"(bits.word[e / 4])
-          : "r"(int(bytes[e])), "r"(int(bytes[e + 1])), "r"(int(bytes[e + 2])), "r"(int(bytes[e + 3])));
-    }
-  } else {
-    memcpy(&bits, vector, kCount * sizeof(T));
-  }
-  return bits;
-}
-
 // A warp stores four 8x8 matrices of 16-bit elements. Lane 8 * i + r gives the address of row r of matrix i.
 template <bool kTransposed>
 __device__ __forceinline__ void stmatrix_x4(uint32_t to, const uint32_t (&from)[4]) {
@@ -1224,6 +1411,89 @@ __device__ __forceinline__ void wgmma_mma_async_bf16(float (&upper)[64], float (
       : "l"(a), "l"(b), "r"(int(adds)), "n"(int(!A::kKMajor)), "n"(int(!B::kKMajor)));
 }
 
+// A warpgroup starts to add the product of 64 rows of tile A and 48 columns of tile B to its accumulators; or,
+// unless it `adds`, to replace them. A lane has them in an upper and a lower row.
+template <typename A, typename B>
+__device__ __forceinline__ void wgmma_mma_async_bf16(float (&upper)[12], float (&lower)[12], uint64_t a, uint64_t b,
+    bool adds) {
+  asm volatile(
+      "{ .reg .pred p; setp.ne.b32 p, %26, 0; wgmma.mma_async.sync.aligned.m64n48k16.f32.bf16.bf16 {"
+      "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, "
+      "%16, %17, %18, %19, %20, %21, %22, %23}, "
+      "%24, %25, p, 1, 1, %27, %28; }"
+      : "+f"(upper[0]), "+f"(upper[1]), "+f"(lower[0]), "+f"(lower[1]), "+f"(upper[2]), "+f"(upper[3]), "+f"(lower[2]),
+          "+f"(lower[3]), "+f"(upper[4]), "+f"(upper[5]), "+f"(lower[4]), "+f"(lower[5]), "+f"(upper[6]),
+          "+f"(upper[7]), "+f"(lower[6]), "+f"(lower[7]), "+f"(upper[8]), "+f"(upper[9]), "+f"(lower[8]),
+          "+f"(lower[9]), "+f"(upper[10]), "+f"(upper[11]), "+f"(lower[10]), "+f"(lower[11])
+      : "l"(a), "l"(b), "r"(int(adds)), "n"(int(!A::kKMajor)), "n"(int(!B::kKMajor)));
+}
+
+// A warpgroup starts to add the product of 64 rows of tile A and 160 columns of tile B to its accumulators; or,
+// unless it `adds`, to replace them. A lane has them in an upper and a lower row.
+template <typename A, typename B>
+__device__ __forceinline__ void wgmma_mma_async_bf16(float (&upper)[40], float (&lower)[40], uint64_t a, uint64_t b,
+    bool adds) {
+  asm volatile(
+      "{ .reg .pred p; setp.ne.b32 p, %82, 0; wgmma.mma_async.sync.aligned.m64n160k16.f32.bf16.bf16 {"
+      "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, "
+      "%16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31, "
+      "%32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47, "
+      "%48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63, "
+      "%64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, %79}, "
+      "%80, %81, p, 1, 1, %83, %84; }"
+      : "+f"(upper[0]), "+f"(upper[1]), "+f"(lower[0]), "+f"(lower[1]), "+f"(upper[2]), "+f"(upper[3]), "+f"(lower[2]),
+          "+f"(lower[3]), "+f"(upper[4]), "+f"(upper[5]), "+f"(lower[4]), "+f"(lower[5]), "+f"(upper[6]),
+          "+f"(upper[7]), "+f"(lower[6]), "+f"(lower[7]), "+f"(upper[8]), "+f"(upper[9]), "+f"(lower[8]),
+          "+f"(lower[9]), "+f"(upper[10]), "+f"(upper[11]), "+f"(lower[10]), "+f"(lower[11]), "+f"(upper[12]),
+          "+f"(upper[13]), "+f"(lower[12]), "+f"(lower[13]), "+f"(upper[14]), "+f"(upper[15]), "+f"(lower[14]),
+          "+f"(lower[15]), "+f"(upper[16]), "+f"(upper[17]), "+f"(lower[16]), "+f"(lower[17]), "+f"(upper[18]),
+          "+f"(upper[19]), "+f"(lower[18]), "+f"(lower[19]), "+f"(upper[20]), "+f"(upper[21]), "+f"(lower[20]),
+          "+f"(lower[21]), "+f"(upper[22]), "+f"(upper[23]), "+f"(lower[22]), "+f"(lower[23]), "+f"(upper[24]),
+          "+f"(upper[25]), "+f"(lower[24]), "+f"(lower[25]), "+f"(upper[26]), "+f"(upper[27]), "+f"(lower[26]),
+          "+f"(lower[27]), "+f"(upper[28]), "+f"(upper[29]), "+f"(lower[28]), "+f"(lower[29]), "+f"(upper[30]),
+          "+f"(upper[31]), "+f"(lower[30]), "+f"(lower[31]), "+f"(upper[32]), "+f"(upper[33]), "+f"(lower[32]),
+          "+f"(lower[33]), "+f"(upper[34]), "+f"(upper[35]), "+f"(lower[34]), "+f"(lower[35]), "+f"(upper[36]),
+          "+f"(upper[37]), "+f"(lower[36]), "+f"(lower[37]), "+f"(upper[38]), "+f"(upper[39]), "+f"(lower[38]),
+          "+f"(lower[39])
+      : "l"(a), "l"(b), "r"(int(adds)), "n"(int(!A::kKMajor)), "n"(int(!B::kKMajor)));
+}
+
+// A warpgroup starts to add the product of 64 rows of tile A and 208 columns of tile B to its accumulators; or,
+// unless it `adds`, to replace them. A lane has them in an upper and a lower row.
+template <typename A, typename B>
+__device__ __forceinline__ void wgmma_mma_async_bf16(float (&upper)[52], float (&lower)[52], uint64_t a, uint64_t b,
+    bool adds) {
+  asm volatile(
+      "{ .reg .pred p; setp.ne.b32 p, %106, 0; wgmma.mma_async.sync.aligned.m64n208k16.f32.bf16.bf16 {"
+      "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, "
+      "%16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31, "
+      "%32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47, "
+      "%48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63, "
+      "%64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, %79, "
+      "%80, %81, %82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95, "
+      "%96, %97, %98, %99, %100, %101, %102, %103}, "
+      "%104, %105, p, 1, 1, %107, %108; }"
+      : "+f"(upper[0]), "+f"(upper[1]), "+f"(lower[0]), "+f"(lower[1]), "+f"(upper[2]), "+f"(upper[3]), "+f"(lower[2]),
+          "+f"(lower[3]), "+f"(upper[4]), "+f"(upper[5]), "+f"(lower[4]), "+f"(lower[5]), "+f"(upper[6]),
+          "+f"(upper[7]), "+f"(lower[6]), "+f"(lower[7]), "+f"(upper[8]), "+f"(upper[9]), "+f"(lower[8]),
+          "+f"(lower[9]), "+f"(upper[10]), "+f"(upper[11]), "+f"(lower[10]), "+f"(lower[11]), "+f"(upper[12]),
+          "+f"(upper[13]), "+f"(lower[12]), "+f"(lower[13]), "+f"(upper[14]), "+f"(upper[15]), "+f"(lower[14]),
+          "+f"(lower[15]), "+f"(upper[16]), "+f"(upper[17]), "+f"(lower[16]), "+f"(lower[17]), "+f"(upper[18]),
+          "+f"(upper[19]), "+f"(lower[18]), "+f"(lower[19]), "+f"(upper[20]), "+f"(upper[21]), "+f"(lower[20]),
+          "+f"(lower[21]), "+f"(upper[22]), "+f"(upper[23]), "+f"(lower[22]), "+f"(lower[23]), "+f"(upper[24]),
+          "+f"(upper[25]), "+f"(lower[24]), "+f"(lower[25]), "+f"(upper[26]), "+f"(upper[27]), "+f"(lower[26]),
+          "+f"(lower[27]), "+f"(upper[28]), "+f"(upper[29]), "+f"(lower[28]), "+f"(lower[29]), "+f"(upper[30]),
+          "+f"(upper[31]), "+f"(lower[30]), "+f"(lower[31]), "+f"(upper[32]), "+f"(upper[33]), "+f"(lower[32]),
+          "+f"(lower[33]), "+f"(upper[34]), "+f"(upper[35]), "+f"(lower[34]), "+f"(lower[35]), "+f"(upper[36]),
+          "+f"(upper[37]), "+f"(lower[36]), "+f"(lower[37]), "+f"(upper[38]), "+f"(upper[39]), "+f"(lower[38]),
+          "+f"(lower[39]), "+f"(upper[40]), "+f"(upper[41]), "+f"(lower[40]), "+f"(lower[41]), "+f"(upper[42]),
+          "+f"(upper[43]), "+f"(lower[42]), "+f"(lower[43]), "+f"(upper[44]), "+f"(upper[45]), "+f"(lower[44]),
+          "+f"(lower[45]), "+f"(upper[46]), "+f"(upper[47]), "+f"(lower[46]), "+f"(lower[47]), "+f"(upper[48]),
+          "+f"(upper[49]), "+f"(lower[48]), "+f"(lower[49]), "+f"(upper[50]), "+f"(upper[51]), "+f"(lower[50]),
+          "+f"(lower[51])
+      : "l"(a), "l"(b), "r"(int(adds)), "n"(int(!A::kKMajor)), "n"(int(!B::kKMajor)));
+}
+
 // A warpgroup starts to add the product of 64 rows of tile A and 192 columns of tile B to its accumulators; or,
 // unless it `adds`, to replace them. A lane has them in an upper and a lower row.
 template <typename A, typename B>
@@ -1254,6 +1524,65 @@ __device__ __forceinline__ void wgmma_mma_async_bf16(float (&upper)[48], float (
           "+f"(lower[39]), "+f"(upper[40]), "+f"(upper[41]), "+f"(lower[40]), "+f"(lower[41]), "+f"(upper[42]),
           "+f"(upper[43]), "+f"(lower[42]), "+f"(lower[43]), "+f"(upper[44]), "+f"(upper[45]), "+f"(lower[44]),
           "+f"(lower[45]), "+f"(upper[46]), "+f"(upper[47]), "+f"(lower[46]), "+f"(lower[47])
+      : "l"(a), "l"(b), "r"(int(adds)), "n"(int(!A::kKMajor)), "n"(int(!B::kKMajor)));
+}
+
+// A warpgroup starts to add the product of 64 rows of tile A and 8 columns of tile B to its accumulators; or,
+// unless it `adds`, to replace them. A lane has them in an upper and a lower row.
+template <typename A, typename B>
+__device__ __forceinline__ void wgmma_mma_async_bf16(float (&upper)[2], float (&lower)[2], uint64_t a, uint64_t b,
+    bool adds) {
+  asm volatile(
+      "{ .reg .pred p; setp.ne.b32 p, %6, 0; wgmma.mma_async.sync.aligned.m64n8k16.f32.bf16.bf16 {"
+      "%0, %1, %2, %3}, "
+      "%4, %5, p, 1, 1, %7, %8; }"
+      : "+f"(upper[0]), "+f"(upper[1]), "+f"(lower[0]), "+f"(lower[1])
+      : "l"(a), "l"(b), "r"(int(adds)), "n"(int(!A::kKMajor)), "n"(int(!B::kKMajor)));
+}
+
+// A warpgroup starts to add the product of 64 rows of tile A and 112 columns of tile B to its accumulators; or,
+// unless it `adds`, to replace them. A lane has them in an upper and a lower row.
+template <typename A, typename B>
+__device__ __forceinline__ void wgmma_mma_async_bf16(float (&upper)[28], float (&lower)[28], uint64_t a, uint64_t b,
+    bool adds) {
+  asm volatile(
+      "{ .reg .pred p; setp.ne.b32 p, %58, 0; wgmma.mma_async.sync.aligned.m64n112k16.f32.bf16.bf16 {"
+      "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, "
+      "%16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31, "
+      "%32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47, "
+      "%48, %49, %50, %51, %52, %53, %54, %55}, "
+      "%56, %57, p, 1, 1, %59, %60; }"
+      : "+f"(upper[0]), "+f"(upper[1]), "+f"(lower[0]), "+f"(lower[1]), "+f"(upper[2]), "+f"(upper[3]), "+f"(lower[2]),
+          "+f"(lower[3]), "+f"(upper[4]), "+f"(upper[5]), "+f"(lower[4]), "+f"(lower[5]), "+f"(upper[6]),
+          "+f"(upper[7]), "+f"(lower[6]), "+f"(lower[7]), "+f"(upper[8]), "+f"(upper[9]), "+f"(lower[8]),
+          "+f"(lower[9]), "+f"(upper[10]), "+f"(upper[11]), "+f"(lower[10]), "+f"(lower[11]), "+f"(upper[12]),
+          "+f"(upper[13]), "+f"(lower[12]), "+f"(lower[13]), "+f"(upper[14]), "+f"(upper[15]), "+f"(lower[14]),
+          "+f"(lower[15]), "+f"(upper[16]), "+f"(upper[17]), "+f"(lower[16]), "+f"(lower[17]), "+f"(upper[18]),
+          "+f"(upper[19]), "+f"(lower[18]), "+f"(lower[19]), "+f"(upper[20]), "+f"(upper[21]), "+f"(lower[20]),
+          "+f"(lower[21]), "+f"(upper[22]), "+f"(upper[23]), "+f"(lower[22]), "+f"(lower[23]), "+f"(upper[24]),
+          "+f"(upper[25]), "+f"(lower[24]), "+f"(lower[25]), "+f"(upper[26]), "+f"(upper[27]), "+f"(lower[26]),
+          "+f"(lower[27])
+      : "l"(a), "l"(b), "r"(int(adds)), "n"(int(!A::kKMajor)), "n"(int(!B::kKMajor)));
+}
+
+// A warpgroup starts to add the product of 64 rows of tile A and 80 columns of tile B to its accumulators; or,
+// unless it `adds`, to replace them. A lane has them in an upper and a lower row.
+template <typename A, typename B>
+__device__ __forceinline__ void wgmma_mma_async_bf16(float (&upper)[20], float (&lower)[20], uint64_t a, uint64_t b,
+    bool adds) {
+  asm volatile(
+      "{ .reg .pred p; setp.ne.b32 p, %42, 0; wgmma.mma_async.sync.aligned.m64n80k16.f32.bf16.bf16 {"
+      "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, "
+      "%16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31, "
+      "%32, %33, %34, %35, %36, %37, %38, %39}, "
+      "%40, %41, p, 1, 1, %43, %44; }"
+      : "+f"(upper[0]), "+f"(upper[1]), "+f"(lower[0]), "+f"(lower[1]), "+f"(upper[2]), "+f"(upper[3]), "+f"(lower[2]),
+          "+f"(lower[3]), "+f"(upper[4]), "+f"(upper[5]), "+f"(lower[4]), "+f"(lower[5]), "+f"(upper[6]),
+          "+f"(upper[7]), "+f"(lower[6]), "+f"(lower[7]), "+f"(upper[8]), "+f"(upper[9]), "+f"(lower[8]),
+          "+f"(lower[9]), "+f"(upper[10]), "+f"(upper[11]), "+f"(lower[10]), "+f"(lower[11]), "+f"(upper[12]),
+          "+f"(upper[13]), "+f"(lower[12]), "+f"(lower[13]), "+f"(upper[14]), "+f"(upper[15]), "+f"(lower[14]),
+          "+f"(lower[15]), "+f"(upper[16]), "+f"(upper[17]), "+f"(lower[16]), "+f"(lower[17]), "+f"(upper[18]),
+          "+f"(upper[19]), "+f"(lower[18]), "+f"(lower[19])
       : "l"(a), "l"(b), "r"(int(adds)), "n"(int(!A::kKMajor)), "n"(int(!B::kKMajor)));
 }
 
@@ -1298,6 +1627,50 @@ struct Tuned_64x128 {
   static constexpr int kColumnBlocks = 24;
   static constexpr int kSwizzleRows = 8;  // Tile rows in a swizzle group.
   static constexpr int kSharedBytes = 36864;
+};
+
+struct Plan3_64x64 {
+  static constexpr int kThreads = 128;
+  static constexpr int kBlockRows = 64;
+  static constexpr int kBlockColumns = 64;
+  static constexpr int kTileK = 64;
+  static constexpr int kVecSize = 8;  // Neighbouring outputs that a lane stores together.
+  static constexpr int kChunkRows = 4;  // A lane's rows that the epilogue takes at once.
+  static constexpr int kChunkColumns = 32;  // A warp's columns that the epilogue takes at once.
+  static constexpr int kWarpRows = 32;
+  static constexpr int kWarpColumns = 32;
+  static constexpr int kWarpK = 64;
+  static constexpr int kStepK = 16;  // That of one set of fragments.
+  static constexpr bool kUnroll = true;
+  static constexpr int kStages = 5;
+  static constexpr int kStageBytes = 16384;
+  static constexpr int kBlocksPerSm = 2;
+  static constexpr bool kIsInImage = kImage >= 80 && planned_for(kImage) != 90;
+  static constexpr int kColumnBlocks = 48;
+  static constexpr int kSwizzleRows = 8;  // Tile rows in a swizzle group.
+  static constexpr int kSharedBytes = 81920;
+};
+
+struct Plan4_32x128 {
+  static constexpr int kThreads = 64;
+  static constexpr int kBlockRows = 32;
+  static constexpr int kBlockColumns = 128;
+  static constexpr int kTileK = 64;
+  static constexpr int kVecSize = 8;  // Neighbouring outputs that a lane stores together.
+  static constexpr int kChunkRows = 4;  // A lane's rows that the epilogue takes at once.
+  static constexpr int kChunkColumns = 32;  // A warp's columns that the epilogue takes at once.
+  static constexpr int kWarpRows = 32;
+  static constexpr int kWarpColumns = 64;
+  static constexpr int kWarpK = 64;
+  static constexpr int kStepK = 16;  // That of one set of fragments.
+  static constexpr bool kUnroll = true;
+  static constexpr int kStages = 4;
+  static constexpr int kStageBytes = 20480;
+  static constexpr int kBlocksPerSm = 2;
+  static constexpr bool kIsInImage = kImage >= 80 && planned_for(kImage) != 90;
+  static constexpr int kColumnBlocks = 24;
+  static constexpr int kSwizzleRows = 8;  // Tile rows in a swizzle group.
+  static constexpr int kSharedBytes = 81920;
 };
 
 // Sums of x[m, k] * w[n, k], on tensor cores: rows m, columns n, K over k. cp.async fills a ring of k-tiles,
@@ -1422,6 +1795,181 @@ static cudaError_t launch_linear_gelu_mma(const Args &args, cudaStream_t stream)
       Config::kSharedBytes, stream, args);
 }
 
+struct Plan2_16x32 {
+  static constexpr int kThreads = 128;
+  static constexpr int kBlockRows = 16;
+  static constexpr int kBlockColumns = 32;
+  static constexpr int kTileK = 256;
+  static constexpr int kVecSize = 4;  // Neighbouring outputs that a lane stores together.
+  static constexpr int kChunkRows = 2;  // A lane's rows that the epilogue takes at once.
+  static constexpr int kChunkColumns = 16;  // A warp's columns that the epilogue takes at once.
+  static constexpr int kWarpRows = 16;
+  static constexpr int kWarpColumns = 16;
+  static constexpr int kWarpK = 128;
+  static constexpr int kStepK = 16;  // That of one set of fragments.
+  static constexpr bool kUnroll = true;
+  static constexpr int kStages = 4;
+  static constexpr int kStageBytes = 24576;
+  static constexpr int kBlocksPerSm = 2;
+  static constexpr bool kIsInImage = kImage >= 80 && planned_for(kImage) != 90;
+  static constexpr int kColumnBlocks = 96;
+  static constexpr int kSwizzleRows = 8;  // Tile rows in a swizzle group.
+  static constexpr int kSharedBytes = 98304;
+};
+
+struct Sm90Plan2_16x16 {
+  static constexpr int kThreads = 64;
+  static constexpr int kBlockRows = 16;
+  static constexpr int kBlockColumns = 16;
+  static constexpr int kTileK = 256;
+  static constexpr int kVecSize = 4;  // Neighbouring outputs that a lane stores together.
+  static constexpr int kChunkRows = 2;  // A lane's rows that the epilogue takes at once.
+  static constexpr int kChunkColumns = 16;  // A warp's columns that the epilogue takes at once.
+  static constexpr int kWarpRows = 16;
+  static constexpr int kWarpColumns = 16;
+  static constexpr int kWarpK = 128;
+  static constexpr int kStepK = 16;  // That of one set of fragments.
+  static constexpr bool kUnroll = true;
+  static constexpr int kStages = 4;
+  static constexpr int kStageBytes = 16384;
+  static constexpr int kBlocksPerSm = 3;
+  static constexpr bool kIsInImage = planned_for(kImage) == 90;
+  static constexpr int kColumnBlocks = 192;
+  static constexpr int kSwizzleRows = 8;  // Tile rows in a swizzle group.
+  static constexpr int kSharedBytes = 65536;
+};
+
+// Sums of x[m, k] * w[n, k], on tensor cores: rows m, columns n, K over k. cp.async fills a ring of k-tiles,
+// from which warps load their fragments.
+template <typename Config>
+static __global__ __launch_bounds__(Config::kThreads, Config::kBlocksPerSm) void
+linear_gelu_plan2_mma(const Args args) {
+  require<Config::kIsInImage>();
+  wait_for_previous_kernel(0);  // The next may start only after the main loop, which it would compete with.
+  [[maybe_unused]] constexpr int kThreads = Config::kThreads, kBlockRows = Config::kBlockRows,
+      kBlockColumns = Config::kBlockColumns, kTileK = Config::kTileK, kVecSize = Config::kVecSize,
+      kChunkRows = Config::kChunkRows, kChunkColumns = Config::kChunkColumns, kWarpRows = Config::kWarpRows,
+      kWarpColumns = Config::kWarpColumns, kWarpK = Config::kWarpK, kStepK = Config::kStepK, kStages = Config::kStages,
+      kStageBytes = Config::kStageBytes;
+  [[maybe_unused]] constexpr bool kUnroll = Config::kUnroll;
+  constexpr int kWarpsDown = kBlockRows / kWarpRows, kWarpsAcross = kBlockColumns / kWarpColumns,
+      kSlices = kTileK / kWarpK;
+  using Mma = WarpMma<mma_sync_bf16, kWarpRows, kWarpColumns, kVecSize>;
+  using Layout = typename Mma::Layout;
+  using Chunk = EpilogueChunk<Layout, kChunkRows, kChunkColumns>;
+  using x_tile = OperandTile<SharedTile<__nv_bfloat16, kBlockRows, kTileK>, true>;
+  using x_fragments = Fragments<x_tile, true, kWarpRows, kStepK>;
+  using w_tile = OperandTile<SharedTile<__nv_bfloat16, kBlockColumns, kTileK>, true>;
+  using w_fragments = Fragments<w_tile, false, kWarpColumns, kStepK>;
+  static_assert(kStageBytes == x_tile::kBytes + w_tile::kBytes);
+  static_assert(kThreads == 32 * kWarpsDown * kWarpsAcross * kSlices);
+
+  const int block = blockIdx.x;
+  __builtin_assume(block >= 0);
+  const auto tile = swizzled_order<Config::kSwizzleRows>(block, ceil_div(args.M, Config::kBlockRows),
+      Config::kColumnBlocks * Config::kSwizzleRows);
+  const int64_t first_row = int64_t(tile.row) * kBlockRows;
+  const int rows = lesser(args.M - first_row, kBlockRows);
+  const int first_column = tile.column * kBlockColumns;
+
+  const int warp = threadIdx.x / 32, lane = threadIdx.x % 32;
+  const int warp_row = warp % kWarpsDown * kWarpRows;
+  const int warp_column = warp / kWarpsDown % kWarpsAcross * kWarpColumns;
+  const int warp_k = warp / (kWarpsDown * kWarpsAcross) * kWarpK;
+  const int iterations = ceil_div(768, kTileK);
+
+  const Share<x_tile, Access<__nv_bfloat16, 8>, kThreads> x_share(0);
+  const auto x_start = kept(&args.x[(first_row + x_share.row) * 768 + x_share.column]);
+  const Share<PermutedTile<w_tile, kVecSize>, Access<__nv_bfloat16, 8>, kThreads> w_share(0);
+  const auto w_start = kept(&args.w[(first_column + w_share.row) * 768 + w_share.column]);
+  // Past the last k-tile, as past any edge, a fill writes zeros; so the main loop has no branch.
+  const auto fill = [&](int iteration, uint32_t stage) {
+    const int first_k = iteration * kTileK;
+    const auto x_exists = [&](int row, int k) { return (row < rows) & (iteration < iterations); };
+    const auto x_at = [&](int row, int k) {
+      return kept(&x_start[first_k]) + ((row - x_share.row) * 768 + k - x_share.column);
+    };
+    start_copies<x_tile, Access<__nv_bfloat16, 8>, kThreads, kUnroll>(stage, x_at, x_exists);
+    const auto w_exists = [&](int column, int k) { return iteration < iterations; };
+    const auto w_at = [&](int column, int k) {
+      return kept(&w_start[first_k]) + ((column - w_share.row) * 768 + k - w_share.column);
+    };
+    start_copies<PermutedTile<w_tile, kVecSize>, Access<__nv_bfloat16, 8>, kThreads, kUnroll>(stage + x_tile::kBytes,
+        w_at, w_exists);
+  };
+
+  const uint32_t x_own = x_fragments::own_offset(warp_row, warp_k, lane);
+  x_fragments x_next;
+  const uint32_t w_own = w_fragments::own_offset(warp_column, warp_k, lane);
+  w_fragments w_next;
+  const auto load_ahead = [&](uint32_t stage, int k) {
+    x_next.load(stage, x_own, k);
+    w_next.load(stage + x_tile::kBytes, w_own, k);
+  };
+
+  const Layout layout = Layout::of(warp_row, warp_column, lane);
+  const auto inside = predicated([&](int row, int column) { return row < rows; });
+  const auto bias_start = kept(&args.bias[first_column + layout.own_column]);
+  const auto bias_at = [&](int row, int column) { return &bias_start[column - layout.own_column]; };
+  const auto y_start = kept(&args.y[(first_row + layout.own_row) * 3072 + first_column + layout.own_column]);
+  const auto y_at = [&](int row, int column) {
+    return &y_start[(row - layout.own_row) * 3072 + column - layout.own_column];
+  };
+  EpilogueOperand<Layout, Access<__nv_bfloat16, 4>, kVecSize, false, true> bias_held;
+  prefetch_lines<1, kBlockColumns, kThreads>(bias_at, inside, 0);
+
+  float acc[Mma::Layout::kRows][Mma::Layout::kColumns] = {};
+  Ring<kStages, kStageBytes> ring;
+  ring.prologue(fill);
+  load_ahead(ring.stage(), 0);
+  #pragma unroll 1
+  for (int iteration = 0; iteration < iterations; ++iteration) {
+    // Each step loads the next one's fragments and multiplies its own. The last step's come from the next k-tile,
+    // so that even the wait for that has products to hide behind.
+    #pragma unroll
+    for (int k = 0; k < kWarpK; k += kStepK) {
+      const auto x_now = x_next;
+      const auto w_now = w_next;
+      if (k == 0) ring.refill(fill, iteration);
+      if (k + kStepK == kWarpK) ring.advance(fill, iteration);
+      load_ahead(ring.stage(), (k + kStepK) % kWarpK);
+      Mma::multiply(product(acc, x_now, w_now));
+    }
+  }
+  ring.drain();
+  launch_dependents();
+
+  __syncthreads();  // All have finished with the ring, whose memory the epilogue now takes.
+  [[maybe_unused]] constexpr int kSliceBytes = (kSlices - 1) * kBlockRows * kBlockColumns * sizeof(float);
+  reduce_slices<kSlices, kThreads / kSlices>(acc, shared_memory());
+  if (warp_k > 0) return;
+  #pragma unroll
+  for (int number = 0; number < Chunk::kCount; ++number) {
+    const Chunk chunk = {number};
+    bias_held.load(bias_at, inside, layout, chunk);
+    #pragma unroll
+    for (int u = 0; u < Chunk::kVectors; ++u) {
+      const int i = chunk.i(u), j = chunk.j(u);
+      [[maybe_unused]] const int row = layout.row(i), column = layout.column(j);
+      const auto bias_in = bias_held(i, j);
+      __nv_bfloat16 y_out[kVecSize];
+      #pragma unroll
+      for (int e = 0; e < kVecSize; ++e) {
+        y_out[e] = __float2bfloat16_rn(quick_gelu(acc[i][j * kVecSize + e] + __bfloat162float(bias_in.at[e])));
+      }
+      store_vector<Access<__nv_bfloat16, 4>, kVecSize>(y_out, y_at, inside, row, column);
+    }
+  }
+}
+
+template <typename Config>
+static cudaError_t launch_linear_gelu_plan2_mma(const Args &args, cudaStream_t stream) {
+  const auto kernel = linear_gelu_plan2_mma<Config>;
+  if (const cudaError_t error = allow_shared(kernel, Config::kSharedBytes)) return error;
+  return launch_grid(kernel, ceil_div(args.M, Config::kBlockRows) * Config::kColumnBlocks, Config::kThreads,
+      Config::kSharedBytes, stream, args);
+}
+
 struct Sm90Tuned_64x256 {
   static constexpr int kBlockRows = 128;
   static constexpr int kColumnBlocks = 12;
@@ -1445,6 +1993,31 @@ struct Sm90Tuned_64x256 {
   static constexpr int kBlocksPerSm = 1;
   static constexpr bool kIsInImage = planned_for(kImage) == 90;
   static constexpr int kSharedBytes = 231424;
+};
+
+struct Sm90Plan3_128x48 {
+  static constexpr int kBlockRows = 128;
+  static constexpr int kColumnBlocks = 32;
+  static constexpr int kSwizzleRows = 8;  // Tile rows in a swizzle group.
+  static constexpr int kThreads = 384;
+  static constexpr bool kPingPong = false;  // Or else the consumers cooperate, with half of each tile each.
+  static constexpr int kCluster = 2;
+  static constexpr int kClusterRows = 1;  // Blocks with neighbouring rows, which share their loads of B.
+  static constexpr int kClusterColumns = 2;  // Likewise with columns, and A.
+  static constexpr int kTileRows = 128;  // One block's, of its cluster's kBlockRows.
+  static constexpr int kTileColumns = 48;  // Likewise, of kBlockColumns.
+  static constexpr int kBlockColumns = 96;
+  static constexpr int kTileK = 64;
+  static constexpr int kVecSize = 2;  // Neighbouring outputs that a lane stores together.
+  static constexpr int kChunkRows = 2;  // A lane's rows that the epilogue takes at once.
+  static constexpr int kChunkColumns = 16;  // A warp's columns that the epilogue takes at once.
+  static constexpr int kBuffers = 2;  // A warp's, for each tensor of the epilogue that TMA moves.
+  static constexpr int kEpilogueBytes = 8192;
+  static constexpr int kStages = 9;
+  static constexpr int kStageBytes = 22528;
+  static constexpr int kBlocksPerSm = 1;
+  static constexpr bool kIsInImage = planned_for(kImage) == 90;
+  static constexpr int kSharedBytes = 212992;
 };
 
 // Sums of x[m, k] * w[n, k], on tensor cores: rows m, columns n, K over k. Blocks are persistent. One thread
@@ -1639,6 +2212,441 @@ static cudaError_t launch_linear_gelu_sm90_wgmma(const Args &args, cudaStream_t 
       args, int(tiles), x_tma, w_tma, y_tma);
 }
 
+struct Sm90Plan4_128x160 {
+  static constexpr int kRowBlocks = 24;
+  static constexpr int kBlockColumns = 160;
+  static constexpr int kSwizzleRows = 8;  // Tile rows in a swizzle group.
+  static constexpr int kThreads = 384;
+  static constexpr bool kPingPong = false;  // Or else the consumers cooperate, with half of each tile each.
+  static constexpr int kCluster = 1;
+  static constexpr int kClusterRows = 1;  // Blocks with neighbouring rows, which share their loads of B.
+  static constexpr int kClusterColumns = 1;  // Likewise with columns, and A.
+  static constexpr int kTileRows = 128;  // One block's, of its cluster's kBlockRows.
+  static constexpr int kTileColumns = 160;  // Likewise, of kBlockColumns.
+  static constexpr int kBlockRows = 128;
+  static constexpr int kTileK = 64;
+  static constexpr int kVecSize = 2;  // Neighbouring outputs that a lane stores together.
+  static constexpr int kChunkRows = 2;  // A lane's rows that the epilogue takes at once.
+  static constexpr int kChunkColumns = 32;  // A warp's columns that the epilogue takes at once.
+  static constexpr int kBuffers = 4;  // A warp's, for each tensor of the epilogue that TMA moves.
+  static constexpr int kEpilogueBytes = 32768;
+  static constexpr int kStages = 5;
+  static constexpr int kStageBytes = 36864;
+  static constexpr int kBlocksPerSm = 1;
+  static constexpr bool kIsInImage = planned_for(kImage) == 90;
+  static constexpr int kSharedBytes = 219136;
+};
+
+// Sums of w[n, k] * x[m, k], on tensor cores: rows n, columns m, K over k. Blocks are persistent. One thread
+// has TMA fill a pipeline of k-tiles, and two warpgroups run wgmma on it.
+template <typename Config>
+static __global__ __launch_bounds__(Config::kThreads, Config::kBlocksPerSm) void
+linear_gelu_sm90_plan4_wgmma(const Args args, const Divisor by_column_blocks, const int tiles,
+    const __grid_constant__ TensorMap w_tma, const __grid_constant__ TensorMap x_tma,
+    const __grid_constant__ TensorMap y_tma) {
+  require<Config::kIsInImage>();
+  [[maybe_unused]] constexpr int kThreads = Config::kThreads, kCluster = Config::kCluster,
+      kClusterRows = Config::kClusterRows, kClusterColumns = Config::kClusterColumns, kTileRows = Config::kTileRows,
+      kTileColumns = Config::kTileColumns, kBlockRows = Config::kBlockRows, kBlockColumns = Config::kBlockColumns,
+      kTileK = Config::kTileK, kVecSize = Config::kVecSize, kChunkRows = Config::kChunkRows,
+      kChunkColumns = Config::kChunkColumns, kBuffers = Config::kBuffers, kEpilogueBytes = Config::kEpilogueBytes,
+      kStages = Config::kStages, kStageBytes = Config::kStageBytes;
+  [[maybe_unused]] constexpr bool kPingPong = Config::kPingPong;
+  using Roles = WarpRoles<kPingPong>;
+  constexpr int kGroupRows = kPingPong ? kTileRows : kTileRows / 2;  // A consumer's.
+  using Place = ClusterPlace<kClusterRows, kClusterColumns, 1>;
+  using Mma = Wgmma<kGroupRows, kTileColumns>;
+  using Pipeline = TmaPipeline<kStages, kStageBytes, Place::kSharers>;
+  using Layout = typename Mma::Layout;
+  using Chunk = EpilogueChunk<Layout, kChunkRows, kChunkColumns>;
+  using w_tile = TmaTile<true, kTileRows, kClusterColumns>;
+  using x_tile = TmaTile<true, kTileColumns, kClusterRows>;
+  static_assert(kStageBytes == w_tile::kBytes + x_tile::kBytes);
+
+  const PersistentScheduler<kCluster> scheduler;
+  const auto for_tiles = [&](int turn, int turns, auto take) {  // Of the cluster's tiles, one in every `turns`.
+    for (int block = scheduler.first + turn * scheduler.step; block < tiles; block += turns * scheduler.step) {
+      __builtin_assume(block >= 0);
+      const auto tile = swizzled_order<Config::kSwizzleRows>(block, Config::kRowBlocks, by_column_blocks);
+      const int first_row = tile.row * kBlockRows;
+      const int64_t first_column = int64_t(tile.column) * kBlockColumns;
+      const int columns = lesser(args.M - first_column, kBlockColumns);
+      take(block, first_row, first_column, columns);
+    }
+  };
+
+  const int lane = threadIdx.x % 32;
+  const uint32_t stages = warp_uniform(aligned_shared_memory()), epilogue_room = stages + kStages * kStageBytes;
+  const Place place;
+  const Pipeline pipeline({epilogue_room + kEpilogueBytes}, lane, place.rank);
+  if (threadIdx.x == 0) {
+    prefetch_tensormap(w_tma);
+    prefetch_tensormap(x_tma);
+    prefetch_tensormap(y_tma);
+    pipeline.init(Roles::kTileWarps);
+  }
+  publish_barriers<kCluster>();
+  wait_for_previous_kernel(0);  // Nothing above touches global memory. The next may start after the last main loop.
+
+  const int warp = warp_uniform(threadIdx.x / 32);
+  const int rank_row = place.row * kTileRows, rank_column = place.column * kTileColumns;
+  // TMA fills whatever lies past an edge with zeros.
+  const int iterations = ceil_div(768, kTileK);
+  typename Pipeline::State state;
+  if (warp >= Roles::kConsumerWarps) {
+    Roles::become_producer();
+    if (warp != Roles::kConsumerWarps || !elect_sync()) return;
+    for_tiles(0, 1, [&](auto block, auto first_row, auto first_column, auto columns) {
+      #pragma unroll 1
+      for (int iteration = 0; iteration < iterations; ++iteration, state.advance()) {
+        const int first_k = iteration * kTileK;
+        const uint32_t stage = stages + state.stage * kStageBytes;
+        const Mbarrier landed = pipeline.producer_acquire(state);
+        const auto w_box = [&](int row, int k) { return Coordinates<2>{first_k + k, first_row + rank_row + row}; };
+        w_tile::load(stage, landed, w_tma, w_box, place.rank, args.M <= kBlockColumns);
+        const auto x_box = [&](int column, int k) {
+          return Coordinates<2>{first_k + k, int(first_column + rank_column + column)};
+        };
+        x_tile::load(stage + w_tile::kBytes, landed, x_tma, x_box, place.rank, 3072 <= kBlockRows);
+      }
+    });
+    pipeline.producer_tail(state);
+    return;
+  }
+
+  Roles::become_consumer();
+  const int consumer = warp / Roles::kGroupWarps, turn = kPingPong ? consumer : 0;
+  const int first_part = kPingPong ? 0 : consumer * Mma::kParts;
+  const int group_row = rank_row + first_part * Mma::kPartRows;
+  const int warp_row = group_row + warp % Roles::kGroupWarps * Mma::kWarpRows;
+  const MatrixAddress first_stage = MatrixAddress::of(stages);
+  const Layout layout = Layout::of(warp_row, rank_column, lane);
+  const TmaBuffers<__nv_bfloat16, kChunkColumns, kBuffers, Roles::kConsumerWarps, true> y_buffers(epilogue_room, warp,
+      lane);
+  state.skip(turn * iterations);
+  for_tiles(turn, Roles::kTurns, [&](auto block, auto first_row, auto first_column, auto columns) {
+    const auto inside = predicated([&](int row, int column) { return column < columns; });
+    const auto bias_start = kept(&args.bias[first_row + layout.own_row]);
+    const auto bias_at = [&](int row, int column) { return &bias_start[row - layout.own_row]; };
+    const auto y_box = [&](Chunk chunk) {
+      return Coordinates<2>{first_row + warp_row + chunk.row(), int(first_column + rank_column + chunk.column())};
+    };
+    EpilogueOperand<Layout, Access<__nv_bfloat16, 1>, 1, true, false> bias_held;
+    bias_held.load(bias_at, inside, layout);
+
+    float acc[Mma::Layout::kRows][Mma::Layout::kColumns];
+    zero_on_cuda_12(acc);
+    // Main loops alternate, or this one's waits could be a whole lap ahead of the pipeline.
+    if (kPingPong && block != scheduler.first) Roles::wait_for_turn(consumer);
+    uint32_t spent = 0;
+    #pragma unroll 1
+    for (int iteration = 0; iteration < iterations; ++iteration, state.advance()) {
+      const MatrixAddress stage = first_stage.plus(state.stage, kStageBytes);
+      pipeline.consumer_wait(state);
+      fence_operands(acc);
+      wgmma_fence();
+      #pragma unroll
+      for (int step = 0; step < Mma::kSteps; ++step) {
+        #pragma unroll
+        for (int part = 0; part < Mma::kParts; ++part) {
+          wgmma_mma_async_bf16<w_tile, x_tile>(acc[2 * part], acc[2 * part + 1],
+              descriptor<w_tile>(stage, first_part + part, step),
+              descriptor<x_tile>(stage + w_tile::kBytes, 0, step), iteration > 0 || step > 0);
+        }
+      }
+      wgmma_commit_group();
+      wgmma_wait_group<1>();  // Those of the k-tile before have finished, so its stage can be filled again.
+      pipeline.consumer_release(spent, iteration > 0);
+      spent = state.stage;
+    }
+    if constexpr (kPingPong) {
+      if (block + scheduler.step < tiles) Roles::pass_turn(consumer);
+      state.skip(iterations);  // Those of the other's tile.
+    }
+    wgmma_wait_group<0>();  // The epilogue can read the accumulators.
+    fence_operands(acc);
+    pipeline.consumer_release(spent, iterations > 0);
+    if (block + Roles::kTurns * scheduler.step >= tiles) launch_dependents();
+
+    #pragma unroll
+    for (int number = 0; number < Chunk::kCount; ++number) {
+      const Chunk chunk = {number};
+      // TMA has read what this chunk's buffers held before. Each tile starts again at the first.
+      if (number == 0) cp_async_bulk_wait_group_read<0>();
+      if (number >= kBuffers) cp_async_bulk_wait_group_read<kBuffers - 1>();
+      __syncwarp();
+      #pragma unroll
+      for (int first = 0; first < Chunk::kVectors; first += kPatchVectors) {
+        Patch<__nv_bfloat16> y_patch;
+        #pragma unroll
+        for (int u = 0; u < kPatchVectors; ++u) {
+          const int i = chunk.i(first + u), j = chunk.j(first + u);
+          [[maybe_unused]] const int row = layout.row(i), column = layout.column(j);
+          const auto bias_in = bias_held(i, j);
+          __nv_bfloat16 y_out[kVecSize];
+          #pragma unroll
+          for (int e = 0; e < kVecSize; ++e) {
+            y_out[e] = __float2bfloat16_rn(quick_gelu(acc[i][j * kVecSize + e] + __bfloat162float(bias_in.at[0])));
+          }
+          y_patch.at[u] = pair_of(y_out);
+        }
+        y_buffers.write(number, first, y_patch);
+      }
+      fence_proxy_async();
+      __syncwarp();  // Every lane has finished with this chunk's buffers, and has said so to TMA.
+      if (elect_sync() & inside(warp_row + chunk.row(), rank_column + chunk.column())) {
+        cp_async_bulk_tensor_store(y_buffers.address(number), y_tma, y_box(chunk));
+      }
+      cp_async_bulk_commit_group();
+    }
+  });
+  cp_async_bulk_wait_group_read<0>();  // TMA must have read this block's memory before it is given up.
+}
+
+template <typename Config>
+static cudaError_t launch_linear_gelu_sm90_plan4_wgmma(const Args &args, cudaStream_t stream) {
+  const auto kernel = linear_gelu_sm90_plan4_wgmma<Config>;
+  if (const cudaError_t error = allow_shared(kernel, Config::kSharedBytes)) return error;
+  const int64_t tiles = ceil_div(args.M, Config::kBlockColumns) * Config::kRowBlocks;
+  if (tiles == 0) return cudaSuccess;
+  TensorMap w_tma = {}, x_tma = {}, y_tma = {};
+  if (const cudaError_t error = encode_tensor_map(w_tma, args.w,
+      {{768, 1, Config::kTileK}, {3072, 768, Config::kTileRows / Config::kClusterColumns}})) {
+    return error;
+  }
+  if (const cudaError_t error = encode_tensor_map(x_tma, args.x,
+      {{768, 1, Config::kTileK}, {args.M, 768, Config::kTileColumns / Config::kClusterRows}})) {
+    return error;
+  }
+  if (const cudaError_t error = encode_tensor_map(y_tma, args.y,
+      {{3072, 1, 16}, {args.M, 3072, Config::kChunkColumns}})) {
+    return error;
+  }
+  int sms;
+  if (const cudaError_t error = count_sms(sms)) return error;
+  const int blocks = lesser(tiles, greater(sms / Config::kCluster, 1)) * Config::kCluster;
+  return launch_grid<Config::kCluster>(kernel, blocks, Config::kThreads, Config::kSharedBytes, stream,
+      args, Divisor(ceil_div(args.M, Config::kBlockColumns) * Config::kSwizzleRows), int(tiles), w_tma, x_tma, y_tma);
+}
+
+struct Sm90Plan5_64x208 {
+  static constexpr int kBlockRows = 128;
+  static constexpr int kColumnBlocks = 15;
+  static constexpr int kSwizzleRows = 8;  // Tile rows in a swizzle group.
+  static constexpr int kThreads = 384;
+  static constexpr bool kPingPong = true;  // Or else the consumers cooperate, with half of each tile each.
+  static constexpr int kCluster = 2;
+  static constexpr int kClusterRows = 2;  // Blocks with neighbouring rows, which share their loads of B.
+  static constexpr int kClusterColumns = 1;  // Likewise with columns, and A.
+  static constexpr int kTileRows = 64;  // One block's, of its cluster's kBlockRows.
+  static constexpr int kTileColumns = 208;  // Likewise, of kBlockColumns.
+  static constexpr int kBlockColumns = 208;
+  static constexpr int kTileK = 64;
+  static constexpr int kVecSize = 2;  // Neighbouring outputs that a lane stores together.
+  static constexpr int kChunkRows = 2;  // A lane's rows that the epilogue takes at once.
+  static constexpr int kChunkColumns = 16;  // A warp's columns that the epilogue takes at once.
+  static constexpr int kBuffers = 4;  // A warp's, for each tensor of the epilogue that TMA moves.
+  static constexpr int kEpilogueBytes = 16384;
+  static constexpr int kStages = 6;
+  static constexpr int kStageBytes = 34816;
+  static constexpr int kBlocksPerSm = 1;
+  static constexpr bool kIsInImage = planned_for(kImage) == 90;
+  static constexpr int kSharedBytes = 227328;
+};
+
+// Sums of x[m, k] * w[n, k], on tensor cores: rows m, columns n, K over k. Blocks are persistent. One thread
+// has TMA fill a pipeline of k-tiles, and two warpgroups run wgmma on it.
+template <typename Config>
+static __global__ __launch_bounds__(Config::kThreads, Config::kBlocksPerSm) void
+linear_gelu_sm90_plan5_wgmma(const Args args, const int tiles, const __grid_constant__ TensorMap x_tma,
+    const __grid_constant__ TensorMap w_tma, const __grid_constant__ TensorMap y_tma) {
+  require<Config::kIsInImage>();
+  [[maybe_unused]] constexpr int kThreads = Config::kThreads, kCluster = Config::kCluster,
+      kClusterRows = Config::kClusterRows, kClusterColumns = Config::kClusterColumns, kTileRows = Config::kTileRows,
+      kTileColumns = Config::kTileColumns, kBlockRows = Config::kBlockRows, kBlockColumns = Config::kBlockColumns,
+      kTileK = Config::kTileK, kVecSize = Config::kVecSize, kChunkRows = Config::kChunkRows,
+      kChunkColumns = Config::kChunkColumns, kBuffers = Config::kBuffers, kEpilogueBytes = Config::kEpilogueBytes,
+      kStages = Config::kStages, kStageBytes = Config::kStageBytes;
+  [[maybe_unused]] constexpr bool kPingPong = Config::kPingPong;
+  using Roles = WarpRoles<kPingPong>;
+  constexpr int kGroupRows = kPingPong ? kTileRows : kTileRows / 2;  // A consumer's.
+  using Place = ClusterPlace<kClusterRows, kClusterColumns, 1>;
+  using Mma = Wgmma<kGroupRows, kTileColumns>;
+  using Pipeline = TmaPipeline<kStages, kStageBytes, Place::kSharers>;
+  using Layout = typename Mma::Layout;
+  using Chunk = EpilogueChunk<Layout, kChunkRows, kChunkColumns>;
+  using x_tile = TmaTile<true, kTileRows, kClusterColumns>;
+  using w_tile = TmaTile<true, kTileColumns, kClusterRows>;
+  static_assert(kStageBytes == x_tile::kBytes + w_tile::kBytes);
+
+  const PersistentScheduler<kCluster> scheduler;
+  const auto for_tiles = [&](int turn, int turns, auto take) {  // Of the cluster's tiles, one in every `turns`.
+    for (int block = scheduler.first + turn * scheduler.step; block < tiles; block += turns * scheduler.step) {
+      __builtin_assume(block >= 0);
+      const auto tile = swizzled_order<Config::kSwizzleRows>(block, ceil_div(args.M, Config::kBlockRows),
+          Config::kColumnBlocks * Config::kSwizzleRows);
+      const int64_t first_row = int64_t(tile.row) * kBlockRows;
+      const int rows = lesser(args.M - first_row, kBlockRows);
+      const int first_column = tile.column * kBlockColumns;
+      const int columns = lesser(3072 - first_column, kBlockColumns);
+      take(block, first_row, rows, first_column, columns);
+    }
+  };
+
+  const int lane = threadIdx.x % 32;
+  const uint32_t stages = warp_uniform(aligned_shared_memory()), epilogue_room = stages + kStages * kStageBytes;
+  const Place place;
+  const Pipeline pipeline({epilogue_room + kEpilogueBytes}, lane, place.rank);
+  if (threadIdx.x == 0) {
+    prefetch_tensormap(x_tma);
+    prefetch_tensormap(w_tma);
+    prefetch_tensormap(y_tma);
+    pipeline.init(Roles::kTileWarps);
+  }
+  publish_barriers<kCluster>();
+  wait_for_previous_kernel(0);  // Nothing above touches global memory. The next may start after the last main loop.
+
+  const int warp = warp_uniform(threadIdx.x / 32);
+  const int rank_row = place.row * kTileRows, rank_column = place.column * kTileColumns;
+  // TMA fills whatever lies past an edge with zeros.
+  const int iterations = ceil_div(768, kTileK);
+  typename Pipeline::State state;
+  if (warp >= Roles::kConsumerWarps) {
+    Roles::become_producer();
+    if (warp != Roles::kConsumerWarps || !elect_sync()) return;
+    for_tiles(0, 1, [&](auto block, auto first_row, auto rows, auto first_column, auto columns) {
+      #pragma unroll 1
+      for (int iteration = 0; iteration < iterations; ++iteration, state.advance()) {
+        const int first_k = iteration * kTileK;
+        const uint32_t stage = stages + state.stage * kStageBytes;
+        const Mbarrier landed = pipeline.producer_acquire(state);
+        const auto x_box = [&](int row, int k) { return Coordinates<2>{first_k + k, int(first_row + rank_row + row)}; };
+        x_tile::load(stage, landed, x_tma, x_box, place.rank, 3072 <= kBlockColumns);
+        const auto w_box = [&](int column, int k) {
+          return Coordinates<2>{first_k + k, first_column + rank_column + column};
+        };
+        w_tile::load(stage + x_tile::kBytes, landed, w_tma, w_box, place.rank, args.M <= kBlockRows);
+      }
+    });
+    pipeline.producer_tail(state);
+    return;
+  }
+
+  Roles::become_consumer();
+  const int consumer = warp / Roles::kGroupWarps, turn = kPingPong ? consumer : 0;
+  const int first_part = kPingPong ? 0 : consumer * Mma::kParts;
+  const int group_row = rank_row + first_part * Mma::kPartRows;
+  const int warp_row = group_row + warp % Roles::kGroupWarps * Mma::kWarpRows;
+  const MatrixAddress first_stage = MatrixAddress::of(stages);
+  const Layout layout = Layout::of(warp_row, rank_column, lane);
+  const TmaBuffers<__nv_bfloat16, kChunkColumns, kBuffers, Roles::kConsumerWarps, false> y_buffers(epilogue_room, warp,
+      lane);
+  state.skip(turn * iterations);
+  for_tiles(turn, Roles::kTurns, [&](auto block, auto first_row, auto rows, auto first_column, auto columns) {
+    const auto inside = predicated([&](int row, int column) { return (row < rows) & (column < columns); });
+    const auto bias_start = kept(&args.bias[first_column + layout.own_column]);
+    const auto bias_at = [&](int row, int column) { return &bias_start[column - layout.own_column]; };
+    const auto y_box = [&](Chunk chunk) {
+      return Coordinates<2>{first_column + rank_column + chunk.column(), int(first_row + warp_row + chunk.row())};
+    };
+    EpilogueOperand<Layout, Access<__nv_bfloat16, 2>, kVecSize, false, true> bias_held;
+    bias_held.load(bias_at, inside, layout);
+
+    float acc[Mma::Layout::kRows][Mma::Layout::kColumns];
+    zero_on_cuda_12(acc);
+    // Main loops alternate, or this one's waits could be a whole lap ahead of the pipeline.
+    if (kPingPong && block != scheduler.first) Roles::wait_for_turn(consumer);
+    uint32_t spent = 0;
+    #pragma unroll 1
+    for (int iteration = 0; iteration < iterations; ++iteration, state.advance()) {
+      const MatrixAddress stage = first_stage.plus(state.stage, kStageBytes);
+      pipeline.consumer_wait(state);
+      fence_operands(acc);
+      wgmma_fence();
+      #pragma unroll
+      for (int step = 0; step < Mma::kSteps; ++step) {
+        #pragma unroll
+        for (int part = 0; part < Mma::kParts; ++part) {
+          wgmma_mma_async_bf16<x_tile, w_tile>(acc[2 * part], acc[2 * part + 1],
+              descriptor<x_tile>(stage, first_part + part, step),
+              descriptor<w_tile>(stage + x_tile::kBytes, 0, step), iteration > 0 || step > 0);
+        }
+      }
+      wgmma_commit_group();
+      wgmma_wait_group<1>();  // Those of the k-tile before have finished, so its stage can be filled again.
+      pipeline.consumer_release(spent, iteration > 0);
+      spent = state.stage;
+    }
+    if constexpr (kPingPong) {
+      if (block + scheduler.step < tiles) Roles::pass_turn(consumer);
+      state.skip(iterations);  // Those of the other's tile.
+    }
+    wgmma_wait_group<0>();  // The epilogue can read the accumulators.
+    fence_operands(acc);
+    pipeline.consumer_release(spent, iterations > 0);
+    if (block + Roles::kTurns * scheduler.step >= tiles) launch_dependents();
+
+    #pragma unroll
+    for (int number = 0; number < Chunk::kCount; ++number) {
+      const Chunk chunk = {number};
+      // TMA has read what this chunk's buffers held before. Each tile starts again at the first.
+      if (number == 0) cp_async_bulk_wait_group_read<0>();
+      if (number >= kBuffers) cp_async_bulk_wait_group_read<kBuffers - 1>();
+      __syncwarp();
+      #pragma unroll
+      for (int first = 0; first < Chunk::kVectors; first += kPatchVectors) {
+        Patch<__nv_bfloat16> y_patch;
+        #pragma unroll
+        for (int u = 0; u < kPatchVectors; ++u) {
+          const int i = chunk.i(first + u), j = chunk.j(first + u);
+          [[maybe_unused]] const int row = layout.row(i), column = layout.column(j);
+          const auto bias_in = bias_held(i, j);
+          __nv_bfloat16 y_out[kVecSize];
+          #pragma unroll
+          for (int e = 0; e < kVecSize; ++e) {
+            y_out[e] = __float2bfloat16_rn(quick_gelu(acc[i][j * kVecSize + e] + __bfloat162float(bias_in.at[e])));
+          }
+          y_patch.at[u] = pair_of(y_out);
+        }
+        y_buffers.write(number, first, y_patch);
+      }
+      fence_proxy_async();
+      __syncwarp();  // Every lane has finished with this chunk's buffers, and has said so to TMA.
+      if (elect_sync() & inside(warp_row + chunk.row(), rank_column + chunk.column())) {
+        cp_async_bulk_tensor_store(y_buffers.address(number), y_tma, y_box(chunk));
+      }
+      cp_async_bulk_commit_group();
+    }
+  });
+  cp_async_bulk_wait_group_read<0>();  // TMA must have read this block's memory before it is given up.
+}
+
+template <typename Config>
+static cudaError_t launch_linear_gelu_sm90_plan5_wgmma(const Args &args, cudaStream_t stream) {
+  const auto kernel = linear_gelu_sm90_plan5_wgmma<Config>;
+  if (const cudaError_t error = allow_shared(kernel, Config::kSharedBytes)) return error;
+  const int64_t tiles = ceil_div(args.M, Config::kBlockRows) * Config::kColumnBlocks;
+  if (tiles == 0) return cudaSuccess;
+  TensorMap x_tma = {}, w_tma = {}, y_tma = {};
+  if (const cudaError_t error = encode_tensor_map(x_tma, args.x,
+      {{768, 1, Config::kTileK}, {args.M, 768, Config::kTileRows / Config::kClusterColumns}})) {
+    return error;
+  }
+  if (const cudaError_t error = encode_tensor_map(w_tma, args.w,
+      {{768, 1, Config::kTileK}, {3072, 768, Config::kTileColumns / Config::kClusterRows}})) {
+    return error;
+  }
+  if (const cudaError_t error = encode_tensor_map(y_tma, args.y,
+      {{3072, 1, Config::kChunkColumns}, {args.M, 3072, 16}})) {
+    return error;
+  }
+  int sms;
+  if (const cudaError_t error = count_sms(sms)) return error;
+  const int blocks = lesser(tiles, greater(sms / Config::kCluster, 1)) * Config::kCluster;
+  return launch_grid<Config::kCluster>(kernel, blocks, Config::kThreads, Config::kSharedBytes, stream,
+      args, int(tiles), x_tma, w_tma, y_tma);
+}
+
 static const char *refusal(const Args &args) {
   if (args.M < 0 || args.M > 2147483647) return "M must be from 0 to 2147483647";
   if (args.M == 0) return nullptr;  // There is nothing to write.
@@ -1664,9 +2672,38 @@ static cudaError_t launch(const Args &args, cudaStream_t stream) {
   int image;
   if (const cudaError_t error = find_image(image)) return error;
   if (planned_for(image) == 90) {
-    return launch_linear_gelu_sm90_wgmma<Sm90Tuned_64x256>(args, stream);
+    Quickest<Args> plans;
+    plans.offer(launch_linear_gelu_sm90_wgmma<Sm90Tuned_64x256>,
+        estimate((args.M + 127) / 128 * 12, 12, args.M * 7680 + 4724736, 4.89, 3.32e-07,
+            {{66, 0.0546, 0.35}, {1, 0, 0.00442}}));
+    plans.offer(launch_linear_gelu_plan2_mma<Sm90Plan2_16x16>,
+        estimate((args.M + 15) / 16 * 192, 3, args.M * 7680 + 4724736, 2, 3.42e-07,
+            {{132, 0.295, 0.197}, {1, 0, 0.00147}, {396, 0.885, 0.24}}));
+    plans.offer(launch_linear_gelu_sm90_wgmma<Sm90Plan3_128x48>,
+        estimate((args.M + 127) / 128 * 32, 12, args.M * 7680 + 4724736, 3.42, 3.32e-07,
+            {{66, 0.648, 0.177}, {1, 0, 0.00258}}));
+    plans.offer(launch_linear_gelu_sm90_plan4_wgmma<Sm90Plan4_128x160>,
+        estimate((args.M + 159) / 160 * 24, 12, args.M * 7680 + 4724736, 3.26, 3.32e-07,
+            {{132, 1.34, 0.442}, {1, 0, 0.00332}}));
+    plans.offer(launch_linear_gelu_sm90_plan5_wgmma<Sm90Plan5_64x208>,
+        estimate((args.M + 127) / 128 * 15, 12, args.M * 7680 + 4724736, 4.95, 3.32e-07,
+            {{66, 0.0546, 0.289}, {1, 0, 0.00387}}));
+    return plans.launch(args, stream);
   }
-  return launch_linear_gelu_mma<Tuned_64x128>(args, stream);
+  Quickest<Args> plans;
+  plans.offer(launch_linear_gelu_mma<Tuned_64x128>,
+      estimate((args.M + 63) / 64 * 24, 24, args.M * 7680 + 4724736, 2.5, 7.66e-07,
+          {{108, 0.516, 0.259}, {1, 0, 0.00252}, {432, 2.06, 0.52}}));
+  plans.offer(launch_linear_gelu_plan2_mma<Plan2_16x32>,
+      estimate((args.M + 15) / 16 * 96, 3, args.M * 7680 + 4724736, 2.5, 6.32e-07,
+          {{108, 1.23, 0.463}, {1, 0, 0.00504}}));
+  plans.offer(launch_linear_gelu_mma<Plan3_64x64>,
+      estimate((args.M + 63) / 64 * 48, 12, args.M * 7680 + 4724736, 2.5, 6.9e-07,
+          {{108, 0.782, 0.355}, {1, 0, 0.00336}, {216, 1.56, 0.365}}));
+  plans.offer(launch_linear_gelu_mma<Plan4_32x128>,
+      estimate((args.M + 31) / 32 * 24, 12, args.M * 7680 + 4724736, 2.5, 6.9e-07,
+          {{108, 0.782, 0.39}, {1, 0, 0.0042}, {216, 1.56, 0.507}}));
+  return plans.launch(args, stream);
 }
 
 }  // namespace linear_gelu_impl
@@ -1843,6 +2880,374 @@ static __global__ __launch_bounds__(Config::kThreads, Config::kBlocksPerSm) void
 template <typename Config>
 static cudaError_t launch_linear_residual_mma(const Args &args, cudaStream_t stream) {
   const auto kernel = linear_residual_mma<Config>;
+  if (const cudaError_t error = allow_shared(kernel, Config::kSharedBytes)) return error;
+  return launch_grid(kernel, ceil_div(args.M, Config::kBlockRows) * Config::kColumnBlocks, Config::kThreads,
+      Config::kSharedBytes, stream, args);
+}
+
+struct Plan2_16x16 {
+  static constexpr int kThreads = 128;
+  static constexpr int kBlockRows = 16;
+  static constexpr int kBlockColumns = 16;
+  static constexpr int kTileK = 256;
+  static constexpr int kVecSize = 4;  // Neighbouring outputs that a lane stores together.
+  static constexpr int kChunkRows = 2;  // A lane's rows that the epilogue takes at once.
+  static constexpr int kChunkColumns = 16;  // A warp's columns that the epilogue takes at once.
+  static constexpr int kWarpRows = 16;
+  static constexpr int kWarpColumns = 16;
+  static constexpr int kWarpK = 64;
+  static constexpr int kStepK = 16;  // That of one set of fragments.
+  static constexpr bool kUnroll = true;
+  static constexpr int kStages = 5;
+  static constexpr int kStageBytes = 16384;
+  static constexpr int kBlocksPerSm = 2;
+  static constexpr bool kIsInImage = kImage >= 80 && planned_for(kImage) != 90;
+  static constexpr int kColumnBlocks = 48;
+  static constexpr int kSwizzleRows = 8;  // Tile rows in a swizzle group.
+  static constexpr int kSharedBytes = 81920;
+};
+
+struct Plan3_32x32 {
+  static constexpr int kThreads = 128;
+  static constexpr int kBlockRows = 32;
+  static constexpr int kBlockColumns = 32;
+  static constexpr int kTileK = 128;
+  static constexpr int kVecSize = 4;  // Neighbouring outputs that a lane stores together.
+  static constexpr int kChunkRows = 4;  // A lane's rows that the epilogue takes at once.
+  static constexpr int kChunkColumns = 16;  // A warp's columns that the epilogue takes at once.
+  static constexpr int kWarpRows = 32;
+  static constexpr int kWarpColumns = 16;
+  static constexpr int kWarpK = 64;
+  static constexpr int kStepK = 16;  // That of one set of fragments.
+  static constexpr bool kUnroll = true;
+  static constexpr int kStages = 5;
+  static constexpr int kStageBytes = 16384;
+  static constexpr int kBlocksPerSm = 2;
+  static constexpr bool kIsInImage = kImage >= 80 && planned_for(kImage) != 90;
+  static constexpr int kColumnBlocks = 24;
+  static constexpr int kSwizzleRows = 8;  // Tile rows in a swizzle group.
+  static constexpr int kSharedBytes = 81920;
+};
+
+// Sums of x[m, k] * w[n, k], on tensor cores: rows m, columns n, K over k. cp.async fills a ring of k-tiles,
+// from which warps load their fragments.
+template <typename Config>
+static __global__ __launch_bounds__(Config::kThreads, Config::kBlocksPerSm) void
+linear_residual_plan2_mma(const Args args) {
+  require<Config::kIsInImage>();
+  wait_for_previous_kernel(0);  // The next may start only after the main loop, which it would compete with.
+  [[maybe_unused]] constexpr int kThreads = Config::kThreads, kBlockRows = Config::kBlockRows,
+      kBlockColumns = Config::kBlockColumns, kTileK = Config::kTileK, kVecSize = Config::kVecSize,
+      kChunkRows = Config::kChunkRows, kChunkColumns = Config::kChunkColumns, kWarpRows = Config::kWarpRows,
+      kWarpColumns = Config::kWarpColumns, kWarpK = Config::kWarpK, kStepK = Config::kStepK, kStages = Config::kStages,
+      kStageBytes = Config::kStageBytes;
+  [[maybe_unused]] constexpr bool kUnroll = Config::kUnroll;
+  constexpr int kWarpsDown = kBlockRows / kWarpRows, kWarpsAcross = kBlockColumns / kWarpColumns,
+      kSlices = kTileK / kWarpK;
+  using Mma = WarpMma<mma_sync_bf16, kWarpRows, kWarpColumns, kVecSize>;
+  using Layout = typename Mma::Layout;
+  using Chunk = EpilogueChunk<Layout, kChunkRows, kChunkColumns>;
+  using x_tile = OperandTile<SharedTile<__nv_bfloat16, kBlockRows, kTileK>, true>;
+  using x_fragments = Fragments<x_tile, true, kWarpRows, kStepK>;
+  using w_tile = OperandTile<SharedTile<__nv_bfloat16, kBlockColumns, kTileK>, true>;
+  using w_fragments = Fragments<w_tile, false, kWarpColumns, kStepK>;
+  static_assert(kStageBytes == x_tile::kBytes + w_tile::kBytes);
+  static_assert(kThreads == 32 * kWarpsDown * kWarpsAcross * kSlices);
+
+  const int block = blockIdx.x;
+  __builtin_assume(block >= 0);
+  const auto tile = swizzled_order<Config::kSwizzleRows>(block, ceil_div(args.M, Config::kBlockRows),
+      Config::kColumnBlocks * Config::kSwizzleRows);
+  const int64_t first_row = int64_t(tile.row) * kBlockRows;
+  const int rows = lesser(args.M - first_row, kBlockRows);
+  const int first_column = tile.column * kBlockColumns;
+
+  const int warp = threadIdx.x / 32, lane = threadIdx.x % 32;
+  const int warp_row = warp % kWarpsDown * kWarpRows;
+  const int warp_column = warp / kWarpsDown % kWarpsAcross * kWarpColumns;
+  const int warp_k = warp / (kWarpsDown * kWarpsAcross) * kWarpK;
+  const int iterations = ceil_div(3072, kTileK);
+
+  const Share<x_tile, Access<__nv_bfloat16, 8>, kThreads> x_share(0);
+  const auto x_start = kept(&args.x[(first_row + x_share.row) * 3072 + x_share.column]);
+  const Share<PermutedTile<w_tile, kVecSize>, Access<__nv_bfloat16, 8>, kThreads> w_share(0);
+  const auto w_start = kept(&args.w[(first_column + w_share.row) * 3072 + w_share.column]);
+  // Past the last k-tile, as past any edge, a fill writes zeros; so the main loop has no branch.
+  const auto fill = [&](int iteration, uint32_t stage) {
+    const int first_k = iteration * kTileK;
+    const auto x_exists = [&](int row, int k) { return (row < rows) & (iteration < iterations); };
+    const auto x_at = [&](int row, int k) {
+      return kept(&x_start[first_k]) + ((row - x_share.row) * 3072 + k - x_share.column);
+    };
+    start_copies<x_tile, Access<__nv_bfloat16, 8>, kThreads, kUnroll>(stage, x_at, x_exists);
+    const auto w_exists = [&](int column, int k) { return iteration < iterations; };
+    const auto w_at = [&](int column, int k) {
+      return kept(&w_start[first_k]) + ((column - w_share.row) * 3072 + k - w_share.column);
+    };
+    start_copies<PermutedTile<w_tile, kVecSize>, Access<__nv_bfloat16, 8>, kThreads, kUnroll>(stage + x_tile::kBytes,
+        w_at, w_exists);
+  };
+
+  const uint32_t x_own = x_fragments::own_offset(warp_row, warp_k, lane);
+  x_fragments x_next;
+  const uint32_t w_own = w_fragments::own_offset(warp_column, warp_k, lane);
+  w_fragments w_next;
+  const auto load_ahead = [&](uint32_t stage, int k) {
+    x_next.load(stage, x_own, k);
+    w_next.load(stage + x_tile::kBytes, w_own, k);
+  };
+
+  const Layout layout = Layout::of(warp_row, warp_column, lane);
+  const auto inside = predicated([&](int row, int column) { return row < rows; });
+  const auto bias_start = kept(&args.bias[first_column + layout.own_column]);
+  const auto bias_at = [&](int row, int column) { return &bias_start[column - layout.own_column]; };
+  const auto residual_start = kept(&args.residual[(first_row + layout.own_row) * 768 + first_column +
+      layout.own_column]);
+  const auto residual_at = [&](int row, int column) {
+    return &residual_start[(row - layout.own_row) * 768 + column - layout.own_column];
+  };
+  const auto y_start = kept(&args.y[(first_row + layout.own_row) * 768 + first_column + layout.own_column]);
+  const auto y_at = [&](int row, int column) {
+    return &y_start[(row - layout.own_row) * 768 + column - layout.own_column];
+  };
+  EpilogueOperand<Layout, Access<__nv_bfloat16, 4>, kVecSize, false, true> bias_held;
+  EpilogueOperand<Layout, Access<__nv_bfloat16, 4>, kVecSize, true, true> residual_held;
+
+  float acc[Mma::Layout::kRows][Mma::Layout::kColumns] = {};
+  Ring<kStages, kStageBytes> ring;
+  ring.prologue(fill);
+  load_ahead(ring.stage(), 0);
+  #pragma unroll 1
+  for (int iteration = 0; iteration < iterations; ++iteration) {
+    // Each step loads the next one's fragments and multiplies its own. The last step's come from the next k-tile,
+    // so that even the wait for that has products to hide behind.
+    #pragma unroll
+    for (int k = 0; k < kWarpK; k += kStepK) {
+      const auto x_now = x_next;
+      const auto w_now = w_next;
+      if (k == 0) ring.refill(fill, iteration);
+      if (k + kStepK == kWarpK) ring.advance(fill, iteration);
+      load_ahead(ring.stage(), (k + kStepK) % kWarpK);
+      Mma::multiply(product(acc, x_now, w_now));
+    }
+  }
+  ring.drain();
+  launch_dependents();
+
+  __syncthreads();  // All have finished with the ring, whose memory the epilogue now takes.
+  [[maybe_unused]] constexpr int kSliceBytes = (kSlices - 1) * kBlockRows * kBlockColumns * sizeof(float);
+  reduce_slices<kSlices, kThreads / kSlices>(acc, shared_memory());
+  if (warp_k > 0) return;
+  #pragma unroll
+  for (int number = 0; number < Chunk::kCount; ++number) {
+    const Chunk chunk = {number};
+    bias_held.load(bias_at, inside, layout, chunk);
+    residual_held.load(residual_at, inside, layout, chunk);
+    #pragma unroll
+    for (int u = 0; u < Chunk::kVectors; ++u) {
+      const int i = chunk.i(u), j = chunk.j(u);
+      [[maybe_unused]] const int row = layout.row(i), column = layout.column(j);
+      const auto bias_in = bias_held(i, j);
+      const auto residual_in = residual_held(i, j);
+      __nv_bfloat16 y_out[kVecSize];
+      #pragma unroll
+      for (int e = 0; e < kVecSize; ++e) {
+        const float sum_value = acc[i][j * kVecSize + e] + __bfloat162float(bias_in.at[e]) +
+            __bfloat162float(residual_in.at[e]);
+        y_out[e] = __float2bfloat16_rn(sum_value);
+      }
+      store_vector<Access<__nv_bfloat16, 4>, kVecSize>(y_out, y_at, inside, row, column);
+    }
+  }
+}
+
+template <typename Config>
+static cudaError_t launch_linear_residual_plan2_mma(const Args &args, cudaStream_t stream) {
+  const auto kernel = linear_residual_plan2_mma<Config>;
+  if (const cudaError_t error = allow_shared(kernel, Config::kSharedBytes)) return error;
+  return launch_grid(kernel, ceil_div(args.M, Config::kBlockRows) * Config::kColumnBlocks, Config::kThreads,
+      Config::kSharedBytes, stream, args);
+}
+
+struct Plan4_32x64 {
+  static constexpr int kThreads = 128;
+  static constexpr int kBlockRows = 32;
+  static constexpr int kBlockColumns = 64;
+  static constexpr int kTileK = 128;
+  static constexpr int kVecSize = 8;  // Neighbouring outputs that a lane stores together.
+  static constexpr int kChunkRows = 4;  // A lane's rows that the epilogue takes at once.
+  static constexpr int kChunkColumns = 32;  // A warp's columns that the epilogue takes at once.
+  static constexpr int kWarpRows = 32;
+  static constexpr int kWarpColumns = 32;
+  static constexpr int kWarpK = 64;
+  static constexpr int kStepK = 16;  // That of one set of fragments.
+  static constexpr bool kUnroll = true;
+  static constexpr int kStages = 4;
+  static constexpr int kStageBytes = 24576;
+  static constexpr int kBlocksPerSm = 2;
+  static constexpr bool kIsInImage = kImage >= 80 && planned_for(kImage) != 90;
+  static constexpr int kColumnBlocks = 12;
+  static constexpr int kSwizzleRows = 8;  // Tile rows in a swizzle group.
+  static constexpr int kSharedBytes = 98304;
+};
+
+struct Plan5_64x128 {
+  static constexpr int kThreads = 128;
+  static constexpr int kBlockRows = 64;
+  static constexpr int kBlockColumns = 128;
+  static constexpr int kTileK = 64;
+  static constexpr int kVecSize = 8;  // Neighbouring outputs that a lane stores together.
+  static constexpr int kChunkRows = 8;  // A lane's rows that the epilogue takes at once.
+  static constexpr int kChunkColumns = 32;  // A warp's columns that the epilogue takes at once.
+  static constexpr int kWarpRows = 64;
+  static constexpr int kWarpColumns = 64;
+  static constexpr int kWarpK = 32;
+  static constexpr int kStepK = 16;  // That of one set of fragments.
+  static constexpr bool kUnroll = true;
+  static constexpr int kStages = 4;
+  static constexpr int kStageBytes = 24576;
+  static constexpr int kBlocksPerSm = 2;
+  static constexpr bool kIsInImage = kImage >= 80 && planned_for(kImage) != 90;
+  static constexpr int kColumnBlocks = 6;
+  static constexpr int kSwizzleRows = 8;  // Tile rows in a swizzle group.
+  static constexpr int kSharedBytes = 98304;
+};
+
+// Sums of x[m, k] * w[n, k], on tensor cores: rows m, columns n, K over k. cp.async fills a ring of k-tiles,
+// from which warps load their fragments.
+template <typename Config>
+static __global__ __launch_bounds__(Config::kThreads, Config::kBlocksPerSm) void
+linear_residual_plan4_mma(const Args args) {
+  require<Config::kIsInImage>();
+  wait_for_previous_kernel(0);  // The next may start only after the main loop, which it would compete with.
+  [[maybe_unused]] constexpr int kThreads = Config::kThreads, kBlockRows = Config::kBlockRows,
+      kBlockColumns = Config::kBlockColumns, kTileK = Config::kTileK, kVecSize = Config::kVecSize,
+      kChunkRows = Config::kChunkRows, kChunkColumns = Config::kChunkColumns, kWarpRows = Config::kWarpRows,
+      kWarpColumns = Config::kWarpColumns, kWarpK = Config::kWarpK, kStepK = Config::kStepK, kStages = Config::kStages,
+      kStageBytes = Config::kStageBytes;
+  [[maybe_unused]] constexpr bool kUnroll = Config::kUnroll;
+  constexpr int kWarpsDown = kBlockRows / kWarpRows, kWarpsAcross = kBlockColumns / kWarpColumns,
+      kSlices = kTileK / kWarpK;
+  using Mma = WarpMma<mma_sync_bf16, kWarpRows, kWarpColumns, kVecSize>;
+  using Layout = typename Mma::Layout;
+  using Chunk = EpilogueChunk<Layout, kChunkRows, kChunkColumns>;
+  using x_tile = OperandTile<SharedTile<__nv_bfloat16, kBlockRows, kTileK>, true>;
+  using x_fragments = Fragments<x_tile, true, kWarpRows, kStepK>;
+  using w_tile = OperandTile<SharedTile<__nv_bfloat16, kBlockColumns, kTileK>, true>;
+  using w_fragments = Fragments<w_tile, false, kWarpColumns, kStepK>;
+  static_assert(kStageBytes == x_tile::kBytes + w_tile::kBytes);
+  static_assert(kThreads == 32 * kWarpsDown * kWarpsAcross * kSlices);
+
+  const int block = blockIdx.x;
+  __builtin_assume(block >= 0);
+  const auto tile = swizzled_order<Config::kSwizzleRows>(block, ceil_div(args.M, Config::kBlockRows),
+      Config::kColumnBlocks * Config::kSwizzleRows);
+  const int64_t first_row = int64_t(tile.row) * kBlockRows;
+  const int rows = lesser(args.M - first_row, kBlockRows);
+  const int first_column = tile.column * kBlockColumns;
+
+  const int warp = threadIdx.x / 32, lane = threadIdx.x % 32;
+  const int warp_row = warp % kWarpsDown * kWarpRows;
+  const int warp_column = warp / kWarpsDown % kWarpsAcross * kWarpColumns;
+  const int warp_k = warp / (kWarpsDown * kWarpsAcross) * kWarpK;
+  const int iterations = ceil_div(3072, kTileK);
+
+  const Share<x_tile, Access<__nv_bfloat16, 8>, kThreads> x_share(0);
+  const auto x_start = kept(&args.x[(first_row + x_share.row) * 3072 + x_share.column]);
+  const Share<PermutedTile<w_tile, kVecSize>, Access<__nv_bfloat16, 8>, kThreads> w_share(0);
+  const auto w_start = kept(&args.w[(first_column + w_share.row) * 3072 + w_share.column]);
+  // Past the last k-tile, as past any edge, a fill writes zeros; so the main loop has no branch.
+  const auto fill = [&](int iteration, uint32_t stage) {
+    const int first_k = iteration * kTileK;
+    const auto x_exists = [&](int row, int k) { return (row < rows) & (iteration < iterations); };
+    const auto x_at = [&](int row, int k) {
+      return kept(&x_start[first_k]) + ((row - x_share.row) * 3072 + k - x_share.column);
+    };
+    start_copies<x_tile, Access<__nv_bfloat16, 8>, kThreads, kUnroll>(stage, x_at, x_exists);
+    const auto w_exists = [&](int column, int k) { return iteration < iterations; };
+    const auto w_at = [&](int column, int k) {
+      return kept(&w_start[first_k]) + ((column - w_share.row) * 3072 + k - w_share.column);
+    };
+    start_copies<PermutedTile<w_tile, kVecSize>, Access<__nv_bfloat16, 8>, kThreads, kUnroll>(stage + x_tile::kBytes,
+        w_at, w_exists);
+  };
+
+  const uint32_t x_own = x_fragments::own_offset(warp_row, warp_k, lane);
+  x_fragments x_next;
+  const uint32_t w_own = w_fragments::own_offset(warp_column, warp_k, lane);
+  w_fragments w_next;
+  const auto load_ahead = [&](uint32_t stage, int k) {
+    x_next.load(stage, x_own, k);
+    w_next.load(stage + x_tile::kBytes, w_own, k);
+  };
+
+  const Layout layout = Layout::of(warp_row, warp_column, lane);
+  const auto inside = predicated([&](int row, int column) { return row < rows; });
+  const auto bias_start = kept(&args.bias[first_column + layout.own_column]);
+  const auto bias_at = [&](int row, int column) { return &bias_start[column - layout.own_column]; };
+  const auto residual_start = kept(&args.residual[(first_row + layout.own_row) * 768 + first_column +
+      layout.own_column]);
+  const auto residual_at = [&](int row, int column) {
+    return &residual_start[(row - layout.own_row) * 768 + column - layout.own_column];
+  };
+  const auto y_start = kept(&args.y[(first_row + layout.own_row) * 768 + first_column + layout.own_column]);
+  const auto y_at = [&](int row, int column) {
+    return &y_start[(row - layout.own_row) * 768 + column - layout.own_column];
+  };
+  EpilogueOperand<Layout, Access<__nv_bfloat16, 8>, kVecSize, false, true> bias_held;
+  EpilogueOperand<Layout, Access<__nv_bfloat16, 8>, kVecSize, true, true> residual_held;
+
+  float acc[Mma::Layout::kRows][Mma::Layout::kColumns] = {};
+  Ring<kStages, kStageBytes> ring;
+  ring.prologue(fill);
+  load_ahead(ring.stage(), 0);
+  #pragma unroll 1
+  for (int iteration = 0; iteration < iterations; ++iteration) {
+    // Each step loads the next one's fragments and multiplies its own. The last step's come from the next k-tile,
+    // so that even the wait for that has products to hide behind.
+    #pragma unroll
+    for (int k = 0; k < kWarpK; k += kStepK) {
+      const auto x_now = x_next;
+      const auto w_now = w_next;
+      if (k == 0) ring.refill(fill, iteration);
+      if (k + kStepK == kWarpK) ring.advance(fill, iteration);
+      load_ahead(ring.stage(), (k + kStepK) % kWarpK);
+      Mma::multiply(product(acc, x_now, w_now));
+    }
+  }
+  ring.drain();
+  launch_dependents();
+
+  __syncthreads();  // All have finished with the ring, whose memory the epilogue now takes.
+  [[maybe_unused]] constexpr int kSliceBytes = (kSlices - 1) * kBlockRows * kBlockColumns * sizeof(float);
+  reduce_slices<kSlices, kThreads / kSlices>(acc, shared_memory());
+  if (warp_k > 0) return;
+  #pragma unroll
+  for (int number = 0; number < Chunk::kCount; ++number) {
+    const Chunk chunk = {number};
+    bias_held.load(bias_at, inside, layout, chunk);
+    residual_held.load(residual_at, inside, layout, chunk);
+    #pragma unroll
+    for (int u = 0; u < Chunk::kVectors; ++u) {
+      const int i = chunk.i(u), j = chunk.j(u);
+      [[maybe_unused]] const int row = layout.row(i), column = layout.column(j);
+      const auto bias_in = bias_held(i, j);
+      const auto residual_in = residual_held(i, j);
+      __nv_bfloat16 y_out[kVecSize];
+      #pragma unroll
+      for (int e = 0; e < kVecSize; ++e) {
+        const float sum_value = acc[i][j * kVecSize + e] + __bfloat162float(bias_in.at[e]) +
+            __bfloat162float(residual_in.at[e]);
+        y_out[e] = __float2bfloat16_rn(sum_value);
+      }
+      store_vector<Access<__nv_bfloat16, 8>, kVecSize>(y_out, y_at, inside, row, column);
+    }
+  }
+}
+
+template <typename Config>
+static cudaError_t launch_linear_residual_plan4_mma(const Args &args, cudaStream_t stream) {
+  const auto kernel = linear_residual_plan4_mma<Config>;
   if (const cudaError_t error = allow_shared(kernel, Config::kSharedBytes)) return error;
   return launch_grid(kernel, ceil_div(args.M, Config::kBlockRows) * Config::kColumnBlocks, Config::kThreads,
       Config::kSharedBytes, stream, args);
@@ -2098,6 +3503,829 @@ static cudaError_t launch_linear_residual_sm90_wgmma(const Args &args, cudaStrea
       args, int(tiles), x_tma, w_tma, residual_tma, y_tma);
 }
 
+struct Sm90Plan2_64x8 {
+  static constexpr int kRowBlocks = 12;
+  static constexpr int kBlockColumns = 8;
+  static constexpr int kSwizzleRows = 8;  // Tile rows in a swizzle group.
+  static constexpr int kThreads = 384;
+  static constexpr bool kPingPong = true;  // Or else the consumers cooperate, with half of each tile each.
+  static constexpr int kCluster = 8;
+  static constexpr int kClusterRows = 1;  // Blocks with neighbouring rows, which share their loads of B.
+  static constexpr int kClusterColumns = 1;  // Likewise with columns, and A.
+  static constexpr int kSplits = 8;  // Blocks of a cluster that share each sum, and take its k-tiles in turn.
+  static constexpr int kChunkTurns = 1;  // A lane's vectors for which the epilogue loads its operands at once.
+  static constexpr int kTileRows = 64;  // One block's, of its cluster's kBlockRows.
+  static constexpr int kTileColumns = 8;  // Likewise, of kBlockColumns.
+  static constexpr int kBlockRows = 64;
+  static constexpr int kTileK = 64;
+  static constexpr int kVecSize = 4;  // Neighbouring outputs that a lane stores together.
+  static constexpr int kEpilogueBytes = 16384;
+  static constexpr int kStages = 16;
+  static constexpr int kStageBytes = 9216;
+  static constexpr int kBlocksPerSm = 1;
+  static constexpr bool kIsInImage = planned_for(kImage) == 90;
+  static constexpr int kSharedBytes = 165888;
+};
+
+// Sums of w[n, k] * x[m, k], on tensor cores: rows n, columns m, K over k. The blocks of a cluster share K.
+// One thread has TMA fill a pipeline of k-tiles, and two warpgroups run wgmma on it.
+template <typename Config>
+static __global__ __launch_bounds__(Config::kThreads, Config::kBlocksPerSm) void
+linear_residual_sm90_plan2_wgmma(const Args args, const Divisor by_column_blocks,
+    const __grid_constant__ TensorMap w_tma, const __grid_constant__ TensorMap x_tma) {
+  require<Config::kIsInImage>();
+  [[maybe_unused]] constexpr int kThreads = Config::kThreads, kCluster = Config::kCluster,
+      kClusterRows = Config::kClusterRows, kClusterColumns = Config::kClusterColumns, kSplits = Config::kSplits,
+      kChunkTurns = Config::kChunkTurns, kTileRows = Config::kTileRows, kTileColumns = Config::kTileColumns,
+      kBlockRows = Config::kBlockRows, kBlockColumns = Config::kBlockColumns, kTileK = Config::kTileK,
+      kVecSize = Config::kVecSize, kEpilogueBytes = Config::kEpilogueBytes, kStages = Config::kStages,
+      kStageBytes = Config::kStageBytes;
+  [[maybe_unused]] constexpr bool kPingPong = Config::kPingPong;
+  using Roles = WarpRoles<kPingPong>;
+  constexpr int kGroupRows = kPingPong ? kTileRows : kTileRows / 2;  // A consumer's.
+  using Place = ClusterPlace<kClusterRows, kClusterColumns, kSplits>;
+  using Mma = Wgmma<kGroupRows, kTileColumns>;
+  using Pipeline = TmaPipeline<kStages, kStageBytes, Place::kSharers>;
+  using Sums = ClusterSums<Mma, float, 1, true, Roles::kTileWarps, Place>;
+  static_assert(kVecSize == Sums::kVecSize && kEpilogueBytes == Sums::kBytes);
+  using w_tile = TmaTile<true, kTileRows, kClusterColumns>;
+  using x_tile = TmaTile<true, kTileColumns, kClusterRows>;
+  static_assert(kStageBytes == w_tile::kBytes + x_tile::kBytes);
+
+  const int block = blockIdx.x / Config::kCluster;
+  __builtin_assume(block >= 0);
+  const auto tile = swizzled_order<Config::kSwizzleRows>(block, Config::kRowBlocks, by_column_blocks);
+  const int first_row = tile.row * kBlockRows;
+  const int64_t first_column = int64_t(tile.column) * kBlockColumns;
+  const int columns = lesser(args.M - first_column, kBlockColumns);
+
+  const int lane = threadIdx.x % 32;
+  const uint32_t stages = warp_uniform(aligned_shared_memory()), epilogue_room = stages + kStages * kStageBytes;
+  const Place place;
+  const Pipeline pipeline({epilogue_room + kEpilogueBytes}, lane, place.rank);
+  if (threadIdx.x == 0) {
+    prefetch_tensormap(w_tma);
+    prefetch_tensormap(x_tma);
+    pipeline.init(Roles::kTileWarps);
+    for (int warp = 0; warp < Roles::kTileWarps; ++warp) pipeline.end()[warp].init(1);
+  }
+  publish_barriers<kCluster>();
+  wait_for_previous_kernel(0);  // Nothing above touches global memory. The next may start after the last main loop.
+
+  const int warp = warp_uniform(threadIdx.x / 32);
+  const int rank_row = place.row * kTileRows, rank_column = place.column * kTileColumns;
+  // TMA fills whatever lies past an edge with zeros.
+  const int iterations = ceil_div(3072, kTileK * kSplits);
+  typename Pipeline::State state;
+  if (warp >= Roles::kConsumerWarps) {
+    Roles::become_producer();
+    if (warp != Roles::kConsumerWarps || !elect_sync()) return;
+    #pragma unroll 1
+    for (int iteration = 0; iteration < iterations; ++iteration, state.advance()) {
+      const int first_k = (iteration * kSplits + place.split) * kTileK;
+      const uint32_t stage = stages + state.stage * kStageBytes;
+      const Mbarrier landed = pipeline.producer_acquire(state);
+      const auto w_box = [&](int row, int k) { return Coordinates<2>{first_k + k, first_row + rank_row + row}; };
+      w_tile::load(stage, landed, w_tma, w_box, place.rank, args.M <= kBlockColumns);
+      const auto x_box = [&](int column, int k) {
+        return Coordinates<2>{first_k + k, int(first_column + rank_column + column)};
+      };
+      x_tile::load(stage + w_tile::kBytes, landed, x_tma, x_box, place.rank, 768 <= kBlockRows);
+    }
+    pipeline.producer_tail(state);
+    return;
+  }
+
+  Roles::become_consumer();
+  const int consumer = warp / Roles::kGroupWarps, turn = kPingPong ? consumer : 0;
+  const int first_part = kPingPong ? 0 : consumer * Mma::kParts;
+  const int group_row = rank_row + first_part * Mma::kPartRows;
+  const int warp_row = group_row + warp % Roles::kGroupWarps * Mma::kWarpRows;
+  const MatrixAddress first_stage = MatrixAddress::of(stages);
+  if (turn > 0) return;  // A block has one tile.
+  const Sums sums(epilogue_room, pipeline.end(), place, warp, lane);
+
+  float acc[Mma::Layout::kRows][Mma::Layout::kColumns];
+  zero_on_cuda_12(acc);
+  uint32_t spent = 0;
+  #pragma unroll 1
+  for (int iteration = 0; iteration < iterations; ++iteration, state.advance()) {
+    const MatrixAddress stage = first_stage.plus(state.stage, kStageBytes);
+    pipeline.consumer_wait(state);
+    fence_operands(acc);
+    wgmma_fence();
+    #pragma unroll
+    for (int step = 0; step < Mma::kSteps; ++step) {
+      #pragma unroll
+      for (int part = 0; part < Mma::kParts; ++part) {
+        wgmma_mma_async_bf16<w_tile, x_tile>(acc[2 * part], acc[2 * part + 1],
+            descriptor<w_tile>(stage, first_part + part, step),
+            descriptor<x_tile>(stage + w_tile::kBytes, 0, step), iteration > 0 || step > 0);
+      }
+    }
+    wgmma_commit_group();
+    wgmma_wait_group<1>();  // Those of the k-tile before have finished, so its stage can be filled again.
+    pipeline.consumer_release(spent, iteration > 0);
+    spent = state.stage;
+  }
+  wgmma_wait_group<0>();  // The epilogue can read the accumulators.
+  fence_operands(acc);
+  pipeline.consumer_release(spent, iterations > 0);
+  launch_dependents();
+
+  sums.send(0, acc);
+
+  const auto inside = predicated([&](int column,
+      int row) { return (column < columns) & (column < rank_column + kTileColumns); });
+  const auto bias_at = [&](int column, int row) { return &args.bias[first_row + row]; };
+  const auto residual_at = [&](int column, int row) {
+    return &args.residual[(first_column + column) * 768 + first_row + row];
+  };
+  const auto y_at = [&](int column, int row) { return &args.y[(first_column + column) * 768 + first_row + row]; };
+  #pragma unroll
+  for (int first = 0; first < Sums::kTurns; first += kChunkTurns) {
+    Vector<__nv_bfloat16, kVecSize> bias_held[kChunkTurns];
+    Vector<__nv_bfloat16, kVecSize> residual_held[kChunkTurns];
+    #pragma unroll
+    for (int turn = first; turn < lesser(first + kChunkTurns, Sums::kTurns); ++turn) {
+      const int row = warp_row + sums.row(turn), column = rank_column + sums.column(turn);
+      bias_held[turn - first] = load_vector<Access<__nv_bfloat16, 4>, kVecSize>(bias_at, inside, column, row);
+      residual_held[turn - first] = load_vector<Access<__nv_bfloat16, 4>, kVecSize>(residual_at, inside, column, row);
+    }
+    // Every block's patches have landed. Nothing is sent here after that, so this block may exit at any time.
+    if (first == 0) acquire_from_cluster(sums.landed, 0);
+    #pragma unroll
+    for (int turn = first; turn < lesser(first + kChunkTurns, Sums::kTurns); ++turn) {
+      if (turn == Sums::kTurns - 1 && turn == sums.turns()) break;
+      const int row = warp_row + sums.row(turn), column = rank_column + sums.column(turn);
+      const auto acc_vector = sums.sum(0, turn);
+      const auto bias_in = bias_held[turn - first];
+      const auto residual_in = residual_held[turn - first];
+      __nv_bfloat16 y_out[kVecSize];
+      #pragma unroll
+      for (int e = 0; e < kVecSize; ++e) {
+        const float sum_value = acc_vector.at[e] + __bfloat162float(bias_in.at[e]) +
+            __bfloat162float(residual_in.at[e]);
+        y_out[e] = __float2bfloat16_rn(sum_value);
+      }
+      store_vector<Access<__nv_bfloat16, 4>, kVecSize>(y_out, y_at, inside, column, row);
+    }
+  }
+}
+
+template <typename Config>
+static cudaError_t launch_linear_residual_sm90_plan2_wgmma(const Args &args, cudaStream_t stream) {
+  const auto kernel = linear_residual_sm90_plan2_wgmma<Config>;
+  if (const cudaError_t error = allow_shared(kernel, Config::kSharedBytes)) return error;
+  const int64_t tiles = ceil_div(args.M, Config::kBlockColumns) * Config::kRowBlocks;
+  if (tiles == 0) return cudaSuccess;
+  TensorMap w_tma = {}, x_tma = {};
+  if (const cudaError_t error = encode_tensor_map(w_tma, args.w,
+      {{3072, 1, Config::kTileK}, {768, 3072, Config::kTileRows / Config::kClusterColumns}})) {
+    return error;
+  }
+  if (const cudaError_t error = encode_tensor_map(x_tma, args.x,
+      {{3072, 1, Config::kTileK}, {args.M, 3072, Config::kTileColumns / Config::kClusterRows}})) {
+    return error;
+  }
+  const int64_t blocks = tiles * Config::kCluster;
+  return launch_grid<Config::kCluster>(kernel, blocks, Config::kThreads, Config::kSharedBytes, stream,
+      args, Divisor(ceil_div(args.M, Config::kBlockColumns) * Config::kSwizzleRows), w_tma, x_tma);
+}
+
+struct Sm90Plan3_64x112 {
+  static constexpr int kBlockRows = 128;
+  static constexpr int kColumnBlocks = 7;
+  static constexpr int kSwizzleRows = 8;  // Tile rows in a swizzle group.
+  static constexpr int kThreads = 384;
+  static constexpr bool kPingPong = true;  // Or else the consumers cooperate, with half of each tile each.
+  static constexpr int kCluster = 8;
+  static constexpr int kClusterRows = 2;  // Blocks with neighbouring rows, which share their loads of B.
+  static constexpr int kClusterColumns = 1;  // Likewise with columns, and A.
+  static constexpr int kSplits = 4;  // Blocks of a cluster that share each sum, and take its k-tiles in turn.
+  static constexpr int kChunkTurns = 4;  // A lane's vectors for which the epilogue loads its operands at once.
+  static constexpr int kTileRows = 64;  // One block's, of its cluster's kBlockRows.
+  static constexpr int kTileColumns = 112;  // Likewise, of kBlockColumns.
+  static constexpr int kBlockColumns = 112;
+  static constexpr int kTileK = 64;
+  static constexpr int kVecSize = 4;  // Neighbouring outputs that a lane stores together.
+  static constexpr int kEpilogueBytes = 32768;
+  static constexpr int kStages = 8;
+  static constexpr int kStageBytes = 22528;
+  static constexpr int kBlocksPerSm = 1;
+  static constexpr bool kIsInImage = planned_for(kImage) == 90;
+  static constexpr int kSharedBytes = 215040;
+};
+
+// Sums of x[m, k] * w[n, k], on tensor cores: rows m, columns n, K over k. The blocks of a cluster share K.
+// One thread has TMA fill a pipeline of k-tiles, and two warpgroups run wgmma on it.
+template <typename Config>
+static __global__ __launch_bounds__(Config::kThreads, Config::kBlocksPerSm) void
+linear_residual_sm90_plan3_wgmma(const Args args, const __grid_constant__ TensorMap x_tma,
+    const __grid_constant__ TensorMap w_tma) {
+  require<Config::kIsInImage>();
+  [[maybe_unused]] constexpr int kThreads = Config::kThreads, kCluster = Config::kCluster,
+      kClusterRows = Config::kClusterRows, kClusterColumns = Config::kClusterColumns, kSplits = Config::kSplits,
+      kChunkTurns = Config::kChunkTurns, kTileRows = Config::kTileRows, kTileColumns = Config::kTileColumns,
+      kBlockRows = Config::kBlockRows, kBlockColumns = Config::kBlockColumns, kTileK = Config::kTileK,
+      kVecSize = Config::kVecSize, kEpilogueBytes = Config::kEpilogueBytes, kStages = Config::kStages,
+      kStageBytes = Config::kStageBytes;
+  [[maybe_unused]] constexpr bool kPingPong = Config::kPingPong;
+  using Roles = WarpRoles<kPingPong>;
+  constexpr int kGroupRows = kPingPong ? kTileRows : kTileRows / 2;  // A consumer's.
+  using Place = ClusterPlace<kClusterRows, kClusterColumns, kSplits>;
+  using Mma = Wgmma<kGroupRows, kTileColumns>;
+  using Pipeline = TmaPipeline<kStages, kStageBytes, Place::kSharers>;
+  using Sums = ClusterSums<Mma, float, 1, false, Roles::kTileWarps, Place>;
+  static_assert(kVecSize == Sums::kVecSize && kEpilogueBytes == Sums::kBytes);
+  using x_tile = TmaTile<true, kTileRows, kClusterColumns>;
+  using w_tile = TmaTile<true, kTileColumns, kClusterRows>;
+  static_assert(kStageBytes == x_tile::kBytes + w_tile::kBytes);
+
+  const int block = blockIdx.x / Config::kCluster;
+  __builtin_assume(block >= 0);
+  const auto tile = swizzled_order<Config::kSwizzleRows>(block, ceil_div(args.M, Config::kBlockRows),
+      Config::kColumnBlocks * Config::kSwizzleRows);
+  const int64_t first_row = int64_t(tile.row) * kBlockRows;
+  const int rows = lesser(args.M - first_row, kBlockRows);
+  const int first_column = tile.column * kBlockColumns;
+  const int columns = lesser(768 - first_column, kBlockColumns);
+
+  const int lane = threadIdx.x % 32;
+  const uint32_t stages = warp_uniform(aligned_shared_memory()), epilogue_room = stages + kStages * kStageBytes;
+  const Place place;
+  const Pipeline pipeline({epilogue_room + kEpilogueBytes}, lane, place.rank);
+  if (threadIdx.x == 0) {
+    prefetch_tensormap(x_tma);
+    prefetch_tensormap(w_tma);
+    pipeline.init(Roles::kTileWarps);
+    for (int warp = 0; warp < Roles::kTileWarps; ++warp) pipeline.end()[warp].init(1);
+  }
+  publish_barriers<kCluster>();
+  wait_for_previous_kernel(0);  // Nothing above touches global memory. The next may start after the last main loop.
+
+  const int warp = warp_uniform(threadIdx.x / 32);
+  const int rank_row = place.row * kTileRows, rank_column = place.column * kTileColumns;
+  // TMA fills whatever lies past an edge with zeros.
+  const int iterations = ceil_div(3072, kTileK * kSplits);
+  typename Pipeline::State state;
+  if (warp >= Roles::kConsumerWarps) {
+    Roles::become_producer();
+    if (warp != Roles::kConsumerWarps || !elect_sync()) return;
+    #pragma unroll 1
+    for (int iteration = 0; iteration < iterations; ++iteration, state.advance()) {
+      const int first_k = (iteration * kSplits + place.split) * kTileK;
+      const uint32_t stage = stages + state.stage * kStageBytes;
+      const Mbarrier landed = pipeline.producer_acquire(state);
+      const auto x_box = [&](int row, int k) { return Coordinates<2>{first_k + k, int(first_row + rank_row + row)}; };
+      x_tile::load(stage, landed, x_tma, x_box, place.rank, 768 <= kBlockColumns);
+      const auto w_box = [&](int column, int k) {
+        return Coordinates<2>{first_k + k, first_column + rank_column + column};
+      };
+      w_tile::load(stage + x_tile::kBytes, landed, w_tma, w_box, place.rank, args.M <= kBlockRows);
+    }
+    pipeline.producer_tail(state);
+    return;
+  }
+
+  Roles::become_consumer();
+  const int consumer = warp / Roles::kGroupWarps, turn = kPingPong ? consumer : 0;
+  const int first_part = kPingPong ? 0 : consumer * Mma::kParts;
+  const int group_row = rank_row + first_part * Mma::kPartRows;
+  const int warp_row = group_row + warp % Roles::kGroupWarps * Mma::kWarpRows;
+  const MatrixAddress first_stage = MatrixAddress::of(stages);
+  if (turn > 0) return;  // A block has one tile.
+  const Sums sums(epilogue_room, pipeline.end(), place, warp, lane);
+
+  float acc[Mma::Layout::kRows][Mma::Layout::kColumns];
+  zero_on_cuda_12(acc);
+  uint32_t spent = 0;
+  #pragma unroll 1
+  for (int iteration = 0; iteration < iterations; ++iteration, state.advance()) {
+    const MatrixAddress stage = first_stage.plus(state.stage, kStageBytes);
+    pipeline.consumer_wait(state);
+    fence_operands(acc);
+    wgmma_fence();
+    #pragma unroll
+    for (int step = 0; step < Mma::kSteps; ++step) {
+      #pragma unroll
+      for (int part = 0; part < Mma::kParts; ++part) {
+        wgmma_mma_async_bf16<x_tile, w_tile>(acc[2 * part], acc[2 * part + 1],
+            descriptor<x_tile>(stage, first_part + part, step),
+            descriptor<w_tile>(stage + x_tile::kBytes, 0, step), iteration > 0 || step > 0);
+      }
+    }
+    wgmma_commit_group();
+    wgmma_wait_group<1>();  // Those of the k-tile before have finished, so its stage can be filled again.
+    pipeline.consumer_release(spent, iteration > 0);
+    spent = state.stage;
+  }
+  wgmma_wait_group<0>();  // The epilogue can read the accumulators.
+  fence_operands(acc);
+  pipeline.consumer_release(spent, iterations > 0);
+  launch_dependents();
+
+  sums.send(0, acc);
+
+  const auto inside = predicated([&](int row,
+      int column) { return (row < rows) & (column < columns) & (column < rank_column + kTileColumns); });
+  const auto bias_at = [&](int row, int column) { return &args.bias[first_column + column]; };
+  const auto residual_at = [&](int row, int column) {
+    return &args.residual[(first_row + row) * 768 + first_column + column];
+  };
+  const auto y_at = [&](int row, int column) { return &args.y[(first_row + row) * 768 + first_column + column]; };
+  #pragma unroll
+  for (int first = 0; first < Sums::kTurns; first += kChunkTurns) {
+    Vector<__nv_bfloat16, kVecSize> bias_held[kChunkTurns];
+    Vector<__nv_bfloat16, kVecSize> residual_held[kChunkTurns];
+    #pragma unroll
+    for (int turn = first; turn < lesser(first + kChunkTurns, Sums::kTurns); ++turn) {
+      const int row = warp_row + sums.row(turn), column = rank_column + sums.column(turn);
+      bias_held[turn - first] = load_vector<Access<__nv_bfloat16, 4>, kVecSize>(bias_at, inside, row, column);
+      residual_held[turn - first] = load_vector<Access<__nv_bfloat16, 4>, kVecSize>(residual_at, inside, row, column);
+    }
+    // Every block's patches have landed. Nothing is sent here after that, so this block may exit at any time.
+    if (first == 0) acquire_from_cluster(sums.landed, 0);
+    #pragma unroll
+    for (int turn = first; turn < lesser(first + kChunkTurns, Sums::kTurns); ++turn) {
+      if (turn == Sums::kTurns - 1 && turn == sums.turns()) break;
+      const int row = warp_row + sums.row(turn), column = rank_column + sums.column(turn);
+      const auto acc_vector = sums.sum(0, turn);
+      const auto bias_in = bias_held[turn - first];
+      const auto residual_in = residual_held[turn - first];
+      __nv_bfloat16 y_out[kVecSize];
+      #pragma unroll
+      for (int e = 0; e < kVecSize; ++e) {
+        const float sum_value = acc_vector.at[e] + __bfloat162float(bias_in.at[e]) +
+            __bfloat162float(residual_in.at[e]);
+        y_out[e] = __float2bfloat16_rn(sum_value);
+      }
+      store_vector<Access<__nv_bfloat16, 4>, kVecSize>(y_out, y_at, inside, row, column);
+    }
+  }
+}
+
+template <typename Config>
+static cudaError_t launch_linear_residual_sm90_plan3_wgmma(const Args &args, cudaStream_t stream) {
+  const auto kernel = linear_residual_sm90_plan3_wgmma<Config>;
+  if (const cudaError_t error = allow_shared(kernel, Config::kSharedBytes)) return error;
+  const int64_t tiles = ceil_div(args.M, Config::kBlockRows) * Config::kColumnBlocks;
+  if (tiles == 0) return cudaSuccess;
+  TensorMap x_tma = {}, w_tma = {};
+  if (const cudaError_t error = encode_tensor_map(x_tma, args.x,
+      {{3072, 1, Config::kTileK}, {args.M, 3072, Config::kTileRows / Config::kClusterColumns}})) {
+    return error;
+  }
+  if (const cudaError_t error = encode_tensor_map(w_tma, args.w,
+      {{3072, 1, Config::kTileK}, {768, 3072, Config::kTileColumns / Config::kClusterRows}})) {
+    return error;
+  }
+  const int64_t blocks = tiles * Config::kCluster;
+  return launch_grid<Config::kCluster>(kernel, blocks, Config::kThreads, Config::kSharedBytes, stream,
+      args, x_tma, w_tma);
+}
+
+struct Sm90Plan4_64x112 {
+  static constexpr int kRowBlocks = 6;
+  static constexpr int kBlockColumns = 112;
+  static constexpr int kThreads = 384;
+  static constexpr bool kPingPong = true;  // Or else the consumers cooperate, with half of each tile each.
+  static constexpr int kCluster = 4;
+  static constexpr int kClusterRows = 2;  // Blocks with neighbouring rows, which share their loads of B.
+  static constexpr int kClusterColumns = 1;  // Likewise with columns, and A.
+  static constexpr int kSplits = 2;  // Blocks of a cluster that share each sum, and take its k-tiles in turn.
+  static constexpr int kChunkTurns = 7;  // A lane's vectors for which the epilogue loads its operands at once.
+  static constexpr int kTileRows = 64;  // One block's, of its cluster's kBlockRows.
+  static constexpr int kTileColumns = 112;  // Likewise, of kBlockColumns.
+  static constexpr int kBlockRows = 128;
+  static constexpr int kTileK = 64;
+  static constexpr int kVecSize = 4;  // Neighbouring outputs that a lane stores together.
+  static constexpr int kEpilogueBytes = 28672;
+  static constexpr int kStages = 8;
+  static constexpr int kStageBytes = 22528;
+  static constexpr int kBlocksPerSm = 1;
+  static constexpr bool kIsInImage = planned_for(kImage) == 90;
+  static constexpr int kSharedBytes = 210944;
+};
+
+// Sums of w[n, k] * x[m, k], on tensor cores: rows n, columns m, K over k. The blocks of a cluster share K.
+// One thread has TMA fill a pipeline of k-tiles, and two warpgroups run wgmma on it.
+template <typename Config>
+static __global__ __launch_bounds__(Config::kThreads, Config::kBlocksPerSm) void
+linear_residual_sm90_plan4_wgmma(const Args args, const Divisor by_column_blocks,
+    const __grid_constant__ TensorMap w_tma, const __grid_constant__ TensorMap x_tma) {
+  require<Config::kIsInImage>();
+  [[maybe_unused]] constexpr int kThreads = Config::kThreads, kCluster = Config::kCluster,
+      kClusterRows = Config::kClusterRows, kClusterColumns = Config::kClusterColumns, kSplits = Config::kSplits,
+      kChunkTurns = Config::kChunkTurns, kTileRows = Config::kTileRows, kTileColumns = Config::kTileColumns,
+      kBlockRows = Config::kBlockRows, kBlockColumns = Config::kBlockColumns, kTileK = Config::kTileK,
+      kVecSize = Config::kVecSize, kEpilogueBytes = Config::kEpilogueBytes, kStages = Config::kStages,
+      kStageBytes = Config::kStageBytes;
+  [[maybe_unused]] constexpr bool kPingPong = Config::kPingPong;
+  using Roles = WarpRoles<kPingPong>;
+  constexpr int kGroupRows = kPingPong ? kTileRows : kTileRows / 2;  // A consumer's.
+  using Place = ClusterPlace<kClusterRows, kClusterColumns, kSplits>;
+  using Mma = Wgmma<kGroupRows, kTileColumns>;
+  using Pipeline = TmaPipeline<kStages, kStageBytes, Place::kSharers>;
+  using Sums = ClusterSums<Mma, float, 1, true, Roles::kTileWarps, Place>;
+  static_assert(kVecSize == Sums::kVecSize && kEpilogueBytes == Sums::kBytes);
+  using w_tile = TmaTile<true, kTileRows, kClusterColumns>;
+  using x_tile = TmaTile<true, kTileColumns, kClusterRows>;
+  static_assert(kStageBytes == w_tile::kBytes + x_tile::kBytes);
+
+  const int block = blockIdx.x / Config::kCluster;
+  __builtin_assume(block >= 0);
+  const int row_block = block / by_column_blocks;
+  const int column_block = block % by_column_blocks;
+  const int first_row = row_block * kBlockRows;
+  const int64_t first_column = int64_t(column_block) * kBlockColumns;
+  const int columns = lesser(args.M - first_column, kBlockColumns);
+
+  const int lane = threadIdx.x % 32;
+  const uint32_t stages = warp_uniform(aligned_shared_memory()), epilogue_room = stages + kStages * kStageBytes;
+  const Place place;
+  const Pipeline pipeline({epilogue_room + kEpilogueBytes}, lane, place.rank);
+  if (threadIdx.x == 0) {
+    prefetch_tensormap(w_tma);
+    prefetch_tensormap(x_tma);
+    pipeline.init(Roles::kTileWarps);
+    for (int warp = 0; warp < Roles::kTileWarps; ++warp) pipeline.end()[warp].init(1);
+  }
+  publish_barriers<kCluster>();
+  wait_for_previous_kernel(0);  // Nothing above touches global memory. The next may start after the last main loop.
+
+  const int warp = warp_uniform(threadIdx.x / 32);
+  const int rank_row = place.row * kTileRows, rank_column = place.column * kTileColumns;
+  // TMA fills whatever lies past an edge with zeros.
+  const int iterations = ceil_div(3072, kTileK * kSplits);
+  typename Pipeline::State state;
+  if (warp >= Roles::kConsumerWarps) {
+    Roles::become_producer();
+    if (warp != Roles::kConsumerWarps || !elect_sync()) return;
+    #pragma unroll 1
+    for (int iteration = 0; iteration < iterations; ++iteration, state.advance()) {
+      const int first_k = (iteration * kSplits + place.split) * kTileK;
+      const uint32_t stage = stages + state.stage * kStageBytes;
+      const Mbarrier landed = pipeline.producer_acquire(state);
+      const auto w_box = [&](int row, int k) { return Coordinates<2>{first_k + k, first_row + rank_row + row}; };
+      w_tile::load(stage, landed, w_tma, w_box, place.rank, args.M <= kBlockColumns);
+      const auto x_box = [&](int column, int k) {
+        return Coordinates<2>{first_k + k, int(first_column + rank_column + column)};
+      };
+      x_tile::load(stage + w_tile::kBytes, landed, x_tma, x_box, place.rank, 768 <= kBlockRows);
+    }
+    pipeline.producer_tail(state);
+    return;
+  }
+
+  Roles::become_consumer();
+  const int consumer = warp / Roles::kGroupWarps, turn = kPingPong ? consumer : 0;
+  const int first_part = kPingPong ? 0 : consumer * Mma::kParts;
+  const int group_row = rank_row + first_part * Mma::kPartRows;
+  const int warp_row = group_row + warp % Roles::kGroupWarps * Mma::kWarpRows;
+  const MatrixAddress first_stage = MatrixAddress::of(stages);
+  if (turn > 0) return;  // A block has one tile.
+  const Sums sums(epilogue_room, pipeline.end(), place, warp, lane);
+
+  float acc[Mma::Layout::kRows][Mma::Layout::kColumns];
+  zero_on_cuda_12(acc);
+  uint32_t spent = 0;
+  #pragma unroll 1
+  for (int iteration = 0; iteration < iterations; ++iteration, state.advance()) {
+    const MatrixAddress stage = first_stage.plus(state.stage, kStageBytes);
+    pipeline.consumer_wait(state);
+    fence_operands(acc);
+    wgmma_fence();
+    #pragma unroll
+    for (int step = 0; step < Mma::kSteps; ++step) {
+      #pragma unroll
+      for (int part = 0; part < Mma::kParts; ++part) {
+        wgmma_mma_async_bf16<w_tile, x_tile>(acc[2 * part], acc[2 * part + 1],
+            descriptor<w_tile>(stage, first_part + part, step),
+            descriptor<x_tile>(stage + w_tile::kBytes, 0, step), iteration > 0 || step > 0);
+      }
+    }
+    wgmma_commit_group();
+    wgmma_wait_group<1>();  // Those of the k-tile before have finished, so its stage can be filled again.
+    pipeline.consumer_release(spent, iteration > 0);
+    spent = state.stage;
+  }
+  wgmma_wait_group<0>();  // The epilogue can read the accumulators.
+  fence_operands(acc);
+  pipeline.consumer_release(spent, iterations > 0);
+  launch_dependents();
+
+  sums.send(0, acc);
+
+  const auto inside = predicated([&](int column,
+      int row) { return (column < columns) & (column < rank_column + kTileColumns); });
+  const auto bias_at = [&](int column, int row) { return &args.bias[first_row + row]; };
+  const auto residual_at = [&](int column, int row) {
+    return &args.residual[(first_column + column) * 768 + first_row + row];
+  };
+  const auto y_at = [&](int column, int row) { return &args.y[(first_column + column) * 768 + first_row + row]; };
+  #pragma unroll
+  for (int first = 0; first < Sums::kTurns; first += kChunkTurns) {
+    Vector<__nv_bfloat16, kVecSize> bias_held[kChunkTurns];
+    Vector<__nv_bfloat16, kVecSize> residual_held[kChunkTurns];
+    #pragma unroll
+    for (int turn = first; turn < lesser(first + kChunkTurns, Sums::kTurns); ++turn) {
+      const int row = warp_row + sums.row(turn), column = rank_column + sums.column(turn);
+      bias_held[turn - first] = load_vector<Access<__nv_bfloat16, 4>, kVecSize>(bias_at, inside, column, row);
+      residual_held[turn - first] = load_vector<Access<__nv_bfloat16, 4>, kVecSize>(residual_at, inside, column, row);
+    }
+    // Every block's patches have landed. Nothing is sent here after that, so this block may exit at any time.
+    if (first == 0) acquire_from_cluster(sums.landed, 0);
+    #pragma unroll
+    for (int turn = first; turn < lesser(first + kChunkTurns, Sums::kTurns); ++turn) {
+      if (turn == Sums::kTurns - 1 && turn == sums.turns()) break;
+      const int row = warp_row + sums.row(turn), column = rank_column + sums.column(turn);
+      const auto acc_vector = sums.sum(0, turn);
+      const auto bias_in = bias_held[turn - first];
+      const auto residual_in = residual_held[turn - first];
+      __nv_bfloat16 y_out[kVecSize];
+      #pragma unroll
+      for (int e = 0; e < kVecSize; ++e) {
+        const float sum_value = acc_vector.at[e] + __bfloat162float(bias_in.at[e]) +
+            __bfloat162float(residual_in.at[e]);
+        y_out[e] = __float2bfloat16_rn(sum_value);
+      }
+      store_vector<Access<__nv_bfloat16, 4>, kVecSize>(y_out, y_at, inside, column, row);
+    }
+  }
+}
+
+template <typename Config>
+static cudaError_t launch_linear_residual_sm90_plan4_wgmma(const Args &args, cudaStream_t stream) {
+  const auto kernel = linear_residual_sm90_plan4_wgmma<Config>;
+  if (const cudaError_t error = allow_shared(kernel, Config::kSharedBytes)) return error;
+  const int64_t tiles = ceil_div(args.M, Config::kBlockColumns) * Config::kRowBlocks;
+  if (tiles == 0) return cudaSuccess;
+  TensorMap w_tma = {}, x_tma = {};
+  if (const cudaError_t error = encode_tensor_map(w_tma, args.w,
+      {{3072, 1, Config::kTileK}, {768, 3072, Config::kTileRows / Config::kClusterColumns}})) {
+    return error;
+  }
+  if (const cudaError_t error = encode_tensor_map(x_tma, args.x,
+      {{3072, 1, Config::kTileK}, {args.M, 3072, Config::kTileColumns / Config::kClusterRows}})) {
+    return error;
+  }
+  const int64_t blocks = tiles * Config::kCluster;
+  return launch_grid<Config::kCluster>(kernel, blocks, Config::kThreads, Config::kSharedBytes, stream,
+      args, Divisor(ceil_div(args.M, Config::kBlockColumns)), w_tma, x_tma);
+}
+
+struct Sm90Plan5_128x80 {
+  static constexpr int kBlockRows = 128;
+  static constexpr int kColumnBlocks = 5;
+  static constexpr int kSwizzleRows = 8;  // Tile rows in a swizzle group.
+  static constexpr int kThreads = 384;
+  static constexpr bool kPingPong = false;  // Or else the consumers cooperate, with half of each tile each.
+  static constexpr int kCluster = 2;
+  static constexpr int kClusterRows = 1;  // Blocks with neighbouring rows, which share their loads of B.
+  static constexpr int kClusterColumns = 2;  // Likewise with columns, and A.
+  static constexpr int kTileRows = 128;  // One block's, of its cluster's kBlockRows.
+  static constexpr int kTileColumns = 80;  // Likewise, of kBlockColumns.
+  static constexpr int kBlockColumns = 160;
+  static constexpr int kTileK = 64;
+  static constexpr int kVecSize = 2;  // Neighbouring outputs that a lane stores together.
+  static constexpr int kChunkRows = 2;  // A lane's rows that the epilogue takes at once.
+  static constexpr int kChunkColumns = 16;  // A warp's columns that the epilogue takes at once.
+  static constexpr int kBuffers = 4;  // A warp's, for each tensor of the epilogue that TMA moves.
+  static constexpr int kEpilogueBytes = 32768;
+  static constexpr int kStages = 7;
+  static constexpr int kStageBytes = 26624;
+  static constexpr int kBlocksPerSm = 1;
+  static constexpr bool kIsInImage = planned_for(kImage) == 90;
+  static constexpr int kSharedBytes = 221184;
+};
+
+// Sums of x[m, k] * w[n, k], on tensor cores: rows m, columns n, K over k. Blocks are persistent. One thread
+// has TMA fill a pipeline of k-tiles, and two warpgroups run wgmma on it.
+template <typename Config>
+static __global__ __launch_bounds__(Config::kThreads, Config::kBlocksPerSm) void
+linear_residual_sm90_plan5_wgmma(const Args args, const int tiles, const __grid_constant__ TensorMap x_tma,
+    const __grid_constant__ TensorMap w_tma, const __grid_constant__ TensorMap residual_tma,
+    const __grid_constant__ TensorMap y_tma) {
+  require<Config::kIsInImage>();
+  [[maybe_unused]] constexpr int kThreads = Config::kThreads, kCluster = Config::kCluster,
+      kClusterRows = Config::kClusterRows, kClusterColumns = Config::kClusterColumns, kTileRows = Config::kTileRows,
+      kTileColumns = Config::kTileColumns, kBlockRows = Config::kBlockRows, kBlockColumns = Config::kBlockColumns,
+      kTileK = Config::kTileK, kVecSize = Config::kVecSize, kChunkRows = Config::kChunkRows,
+      kChunkColumns = Config::kChunkColumns, kBuffers = Config::kBuffers, kEpilogueBytes = Config::kEpilogueBytes,
+      kStages = Config::kStages, kStageBytes = Config::kStageBytes;
+  [[maybe_unused]] constexpr bool kPingPong = Config::kPingPong;
+  using Roles = WarpRoles<kPingPong>;
+  constexpr int kGroupRows = kPingPong ? kTileRows : kTileRows / 2;  // A consumer's.
+  using Place = ClusterPlace<kClusterRows, kClusterColumns, 1>;
+  using Mma = Wgmma<kGroupRows, kTileColumns>;
+  using Pipeline = TmaPipeline<kStages, kStageBytes, Place::kSharers>;
+  using Layout = typename Mma::Layout;
+  using Chunk = EpilogueChunk<Layout, kChunkRows, kChunkColumns>;
+  using x_tile = TmaTile<true, kTileRows, kClusterColumns>;
+  using w_tile = TmaTile<true, kTileColumns, kClusterRows>;
+  static_assert(kStageBytes == x_tile::kBytes + w_tile::kBytes);
+
+  const PersistentScheduler<kCluster> scheduler;
+  const auto for_tiles = [&](int turn, int turns, auto take) {  // Of the cluster's tiles, one in every `turns`.
+    for (int block = scheduler.first + turn * scheduler.step; block < tiles; block += turns * scheduler.step) {
+      __builtin_assume(block >= 0);
+      const auto tile = swizzled_order<Config::kSwizzleRows>(block, ceil_div(args.M, Config::kBlockRows),
+          Config::kColumnBlocks * Config::kSwizzleRows);
+      const int64_t first_row = int64_t(tile.row) * kBlockRows;
+      const int rows = lesser(args.M - first_row, kBlockRows);
+      const int first_column = tile.column * kBlockColumns;
+      const int columns = lesser(768 - first_column, kBlockColumns);
+      take(block, first_row, rows, first_column, columns);
+    }
+  };
+
+  const int lane = threadIdx.x % 32;
+  const uint32_t stages = warp_uniform(aligned_shared_memory()), epilogue_room = stages + kStages * kStageBytes;
+  const Place place;
+  const Pipeline pipeline({epilogue_room + kEpilogueBytes}, lane, place.rank);
+  if (threadIdx.x == 0) {
+    prefetch_tensormap(x_tma);
+    prefetch_tensormap(w_tma);
+    prefetch_tensormap(residual_tma);
+    prefetch_tensormap(y_tma);
+    pipeline.init(Roles::kTileWarps);
+    for (int buffer = 0; buffer < Roles::kConsumerWarps * kBuffers; ++buffer) pipeline.end()[buffer].init(1);
+  }
+  publish_barriers<kCluster>();
+  wait_for_previous_kernel(0);  // Nothing above touches global memory. The next may start after the last main loop.
+
+  const int warp = warp_uniform(threadIdx.x / 32);
+  const int rank_row = place.row * kTileRows, rank_column = place.column * kTileColumns;
+  // TMA fills whatever lies past an edge with zeros.
+  const int iterations = ceil_div(3072, kTileK);
+  typename Pipeline::State state;
+  if (warp >= Roles::kConsumerWarps) {
+    Roles::become_producer();
+    if (warp != Roles::kConsumerWarps || !elect_sync()) return;
+    for_tiles(0, 1, [&](auto block, auto first_row, auto rows, auto first_column, auto columns) {
+      #pragma unroll 1
+      for (int iteration = 0; iteration < iterations; ++iteration, state.advance()) {
+        const int first_k = iteration * kTileK;
+        const uint32_t stage = stages + state.stage * kStageBytes;
+        const Mbarrier landed = pipeline.producer_acquire(state);
+        const auto x_box = [&](int row, int k) { return Coordinates<2>{first_k + k, int(first_row + rank_row + row)}; };
+        x_tile::load(stage, landed, x_tma, x_box, place.rank, 768 <= kBlockColumns);
+        const auto w_box = [&](int column, int k) {
+          return Coordinates<2>{first_k + k, first_column + rank_column + column};
+        };
+        w_tile::load(stage + x_tile::kBytes, landed, w_tma, w_box, place.rank, args.M <= kBlockRows);
+      }
+    });
+    pipeline.producer_tail(state);
+    return;
+  }
+
+  Roles::become_consumer();
+  const int consumer = warp / Roles::kGroupWarps, turn = kPingPong ? consumer : 0;
+  const int first_part = kPingPong ? 0 : consumer * Mma::kParts;
+  const int group_row = rank_row + first_part * Mma::kPartRows;
+  const int warp_row = group_row + warp % Roles::kGroupWarps * Mma::kWarpRows;
+  const MatrixAddress first_stage = MatrixAddress::of(stages);
+  const Layout layout = Layout::of(warp_row, rank_column, lane);
+  const TmaBuffers<__nv_bfloat16, kChunkColumns, kBuffers, Roles::kConsumerWarps, false> residual_buffers(epilogue_room,
+      warp, lane);
+  const TmaBuffers<__nv_bfloat16, kChunkColumns, kBuffers, Roles::kConsumerWarps, false> y_buffers(residual_buffers.end,
+      warp, lane);
+  ChunkArrivals<kBuffers> arrivals = {pipeline.end()[warp * kBuffers]};
+  state.skip(turn * iterations);
+  for_tiles(turn, Roles::kTurns, [&](auto block, auto first_row, auto rows, auto first_column, auto columns) {
+    const auto inside = predicated([&](int row, int column) { return (row < rows) & (column < columns); });
+    const auto bias_start = kept(&args.bias[first_column + layout.own_column]);
+    const auto bias_at = [&](int row, int column) { return &bias_start[column - layout.own_column]; };
+    const auto residual_start = kept(&args.residual[(first_row + layout.own_row) * 768 + first_column +
+        layout.own_column]);
+    const auto residual_at = [&](int row, int column) {
+      return &residual_start[(row - layout.own_row) * 768 + column - layout.own_column];
+    };
+    const auto residual_box = [&](Chunk chunk) {
+      return Coordinates<2>{first_column + rank_column + chunk.column(), int(first_row + warp_row + chunk.row())};
+    };
+    const auto y_box = [&](Chunk chunk) {
+      return Coordinates<2>{first_column + rank_column + chunk.column(), int(first_row + warp_row + chunk.row())};
+    };
+    EpilogueOperand<Layout, Access<__nv_bfloat16, 2>, kVecSize, false, true> bias_held;
+    bias_held.load(bias_at, inside, layout);
+    const auto load_chunk = [&](Chunk chunk) {
+      const Mbarrier landed = arrivals.expect(chunk.number, residual_buffers.kChunkBytes);
+      cp_async_bulk_tensor_load(residual_buffers.address(chunk.number), landed, residual_tma, residual_box(chunk));
+    };
+    if (elect_sync()) {
+      #pragma unroll
+      for (int number = 0; number < lesser(kBuffers, Chunk::kCount); ++number) load_chunk({number});
+    }
+
+    float acc[Mma::Layout::kRows][Mma::Layout::kColumns];
+    zero_on_cuda_12(acc);
+    // Main loops alternate, or this one's waits could be a whole lap ahead of the pipeline.
+    if (kPingPong && block != scheduler.first) Roles::wait_for_turn(consumer);
+    uint32_t spent = 0;
+    #pragma unroll 1
+    for (int iteration = 0; iteration < iterations; ++iteration, state.advance()) {
+      const MatrixAddress stage = first_stage.plus(state.stage, kStageBytes);
+      pipeline.consumer_wait(state);
+      fence_operands(acc);
+      wgmma_fence();
+      #pragma unroll
+      for (int step = 0; step < Mma::kSteps; ++step) {
+        #pragma unroll
+        for (int part = 0; part < Mma::kParts; ++part) {
+          wgmma_mma_async_bf16<x_tile, w_tile>(acc[2 * part], acc[2 * part + 1],
+              descriptor<x_tile>(stage, first_part + part, step),
+              descriptor<w_tile>(stage + x_tile::kBytes, 0, step), iteration > 0 || step > 0);
+        }
+      }
+      wgmma_commit_group();
+      wgmma_wait_group<1>();  // Those of the k-tile before have finished, so its stage can be filled again.
+      pipeline.consumer_release(spent, iteration > 0);
+      spent = state.stage;
+    }
+    if constexpr (kPingPong) {
+      if (block + scheduler.step < tiles) Roles::pass_turn(consumer);
+      state.skip(iterations);  // Those of the other's tile.
+    }
+    prefetch_lines<kGroupRows, kTileColumns, Roles::kGroupThreads>(residual_at, inside, group_row, rank_column);
+    wgmma_wait_group<0>();  // The epilogue can read the accumulators.
+    fence_operands(acc);
+    pipeline.consumer_release(spent, iterations > 0);
+    if (block + Roles::kTurns * scheduler.step >= tiles) launch_dependents();
+
+    #pragma unroll
+    for (int number = 0; number < Chunk::kCount; ++number) {
+      const Chunk chunk = {number};
+      arrivals.wait(number);  // This chunk's operands have landed.
+      // TMA has read what this chunk's buffers held before. Each tile starts again at the first.
+      if (number == 0) cp_async_bulk_wait_group_read<0>();
+      if (number >= kBuffers) cp_async_bulk_wait_group_read<kBuffers - 1>();
+      __syncwarp();
+      #pragma unroll
+      for (int first = 0; first < Chunk::kVectors; first += kPatchVectors) {
+        Patch<__nv_bfloat16> residual_patch = residual_buffers.read(number, first);
+        Patch<__nv_bfloat16> y_patch;
+        #pragma unroll
+        for (int u = 0; u < kPatchVectors; ++u) {
+          const int i = chunk.i(first + u), j = chunk.j(first + u);
+          [[maybe_unused]] const int row = layout.row(i), column = layout.column(j);
+          const auto bias_in = bias_held(i, j);
+          const auto residual_in = residual_patch.at[u];
+          __nv_bfloat16 y_out[kVecSize];
+          #pragma unroll
+          for (int e = 0; e < kVecSize; ++e) {
+            const float sum_value = acc[i][j * kVecSize + e] + __bfloat162float(bias_in.at[e]) +
+                __bfloat162float(residual_in.at[e]);
+            y_out[e] = __float2bfloat16_rn(sum_value);
+          }
+          y_patch.at[u] = pair_of(y_out);
+        }
+        y_buffers.write(number, first, y_patch);
+      }
+      fence_proxy_async();
+      __syncwarp();  // Every lane has finished with this chunk's buffers, and has said so to TMA.
+      if (elect_sync() & inside(warp_row + chunk.row(), rank_column + chunk.column())) {
+        cp_async_bulk_tensor_store(y_buffers.address(number), y_tma, y_box(chunk));
+      }
+      cp_async_bulk_commit_group();
+      if (number + kBuffers < Chunk::kCount && elect_sync()) load_chunk({number + kBuffers});
+    }
+  });
+  cp_async_bulk_wait_group_read<0>();  // TMA must have read this block's memory before it is given up.
+}
+
+template <typename Config>
+static cudaError_t launch_linear_residual_sm90_plan5_wgmma(const Args &args, cudaStream_t stream) {
+  const auto kernel = linear_residual_sm90_plan5_wgmma<Config>;
+  if (const cudaError_t error = allow_shared(kernel, Config::kSharedBytes)) return error;
+  const int64_t tiles = ceil_div(args.M, Config::kBlockRows) * Config::kColumnBlocks;
+  if (tiles == 0) return cudaSuccess;
+  TensorMap x_tma = {}, w_tma = {}, residual_tma = {}, y_tma = {};
+  if (const cudaError_t error = encode_tensor_map(x_tma, args.x,
+      {{3072, 1, Config::kTileK}, {args.M, 3072, Config::kTileRows / Config::kClusterColumns}})) {
+    return error;
+  }
+  if (const cudaError_t error = encode_tensor_map(w_tma, args.w,
+      {{3072, 1, Config::kTileK}, {768, 3072, Config::kTileColumns / Config::kClusterRows}})) {
+    return error;
+  }
+  if (const cudaError_t error = encode_tensor_map(residual_tma, args.residual,
+      {{768, 1, Config::kChunkColumns}, {args.M, 768, 16}})) {
+    return error;
+  }
+  if (const cudaError_t error = encode_tensor_map(y_tma, args.y,
+      {{768, 1, Config::kChunkColumns}, {args.M, 768, 16}})) {
+    return error;
+  }
+  int sms;
+  if (const cudaError_t error = count_sms(sms)) return error;
+  const int blocks = lesser(tiles, greater(sms / Config::kCluster, 1)) * Config::kCluster;
+  return launch_grid<Config::kCluster>(kernel, blocks, Config::kThreads, Config::kSharedBytes, stream,
+      args, int(tiles), x_tma, w_tma, residual_tma, y_tma);
+}
+
 static const char *refusal(const Args &args) {
   if (args.M < 0 || args.M > 2147483647) return "M must be from 0 to 2147483647";
   if (args.M == 0) return nullptr;  // There is nothing to write.
@@ -2129,9 +4357,40 @@ static cudaError_t launch(const Args &args, cudaStream_t stream) {
   int image;
   if (const cudaError_t error = find_image(image)) return error;
   if (planned_for(image) == 90) {
-    return launch_linear_residual_sm90_wgmma<Sm90Tuned_128x192>(args, stream);
+    Quickest<Args> plans;
+    plans.offer(launch_linear_residual_sm90_wgmma<Sm90Tuned_128x192>,
+        estimate((args.M + 255) / 256 * 4, 48, args.M * 9216 + 4720128, 3.42, 3.32e-07,
+            {{66, 0.908, 0.512}, {1, 0, 0.00516}}));
+    plans.offer(launch_linear_residual_sm90_plan2_wgmma<Sm90Plan2_64x8>,
+        estimate((args.M + 7) / 8 * 12, 6, args.M * 9216 + 4720128, 2, 3.32e-07, {{15, 2.42, 0.15}, {1, 0, 0.00664}}));
+    plans.offer(launch_linear_residual_sm90_plan3_wgmma<Sm90Plan3_64x112>,
+        estimate((args.M + 127) / 128 * 7, 12, args.M * 9216 + 4720128, 2, 3.32e-07,
+            {{15, 2.92, 0.186}, {1, 0, 0.0111}}));
+    plans.offer(launch_linear_residual_sm90_plan4_wgmma<Sm90Plan4_64x112>,
+        estimate((args.M + 111) / 112 * 6, 24, args.M * 9216 + 4720128, 2, 3.32e-07,
+            {{30, 2.61, 0.186}, {1, 0, 0.00553}}));
+    plans.offer(launch_linear_residual_sm90_plan5_wgmma<Sm90Plan5_128x80>,
+        estimate((args.M + 127) / 128 * 5, 48, args.M * 9216 + 4720128, 3.42, 3.32e-07,
+            {{66, 0.702, 0.232}, {1, 0, 0.00332}}));
+    return plans.launch(args, stream);
   }
-  return launch_linear_residual_mma<Tuned_128x256>(args, stream);
+  Quickest<Args> plans;
+  plans.offer(launch_linear_residual_mma<Tuned_128x256>,
+      estimate((args.M + 127) / 128 * 3, 96, args.M * 9216 + 4720128, 2.5, 7.66e-07,
+          {{108, 2.52, 0.936}, {1, 0, 0.00504}}));
+  plans.offer(launch_linear_residual_plan2_mma<Plan2_16x16>,
+      estimate((args.M + 15) / 16 * 48, 12, args.M * 9216 + 4720128, 2.5, 6.32e-07,
+          {{108, 0.589, 0.294}, {1, 0, 0.00336}, {216, 1.18, 0.304}}));
+  plans.offer(launch_linear_residual_plan2_mma<Plan3_32x32>,
+      estimate((args.M + 31) / 32 * 24, 24, args.M * 9216 + 4720128, 2.5, 6.51e-07,
+          {{108, 0.623, 0.308}, {1, 0, 0.00336}, {216, 1.25, 0.318}}));
+  plans.offer(launch_linear_residual_plan4_mma<Plan4_32x64>,
+      estimate((args.M + 31) / 32 * 12, 24, args.M * 9216 + 4720128, 2.5, 6.51e-07,
+          {{108, 1.43, 0.477}, {1, 0, 0.00504}}));
+  plans.offer(launch_linear_residual_plan4_mma<Plan5_64x128>,
+      estimate((args.M + 63) / 64 * 6, 48, args.M * 9216 + 4720128, 2.5, 6.9e-07,
+          {{108, 2.52, 0.522}, {1, 0, 0.00504}}));
+  return plans.launch(args, stream);
 }
 
 }  // namespace linear_residual_impl

@@ -16,13 +16,13 @@ PRODUCT = """
 
 
 def test_a_large_map_takes_the_time_of_its_bytes():
-    assert estimated_us(plan_one(SCALE + "y[i] = 2 * x[i]"), {"N": 2**30}, H100) == pytest.approx(2**33 / 3.35e6, 0.01)
+    assert estimated_us(plan_one(SCALE + "y[i] = 2 * x[i]"), {"N": 2**30}, H100) == pytest.approx(2**33 / 3.0e6, 0.1)
 
 
 def test_a_product_takes_the_time_of_its_flops_or_of_its_weights():
     plan = plan_one(PRODUCT)
-    assert 1 < estimated_us(plan, {"M": 8192}, H100) / (2 * 8192**3 / 989e6) < 1.1
-    assert 1 < estimated_us(plan, {"M": 1}, H100) / (2 * 8192**2 / 3.35e6) < 2.5
+    assert estimated_us(plan, {"M": 8192}, H100) == pytest.approx(2 * 8192**3 / 760e6, 0.1)  # What an H100 sustains.
+    assert estimated_us(plan, {"M": 1}, H100) == pytest.approx(5 + 2 * 8192**2 / 3.0e6, 0.1)
 
 
 def test_explain_says_that_it_is_no_timing_and_gives_none_for_loops():

@@ -15,7 +15,8 @@ MAP = 'inputs: {x: "f32[99999]"}\noutputs: {y: "f32[99999]"}\ncompute: y[i] = 2 
 
 
 def only_variant(text):
-    return plan_one(text).steps[0].variants[0]
+    plan = plan_one(text)
+    return plan.steps[0].variant_at(plan.kernel.typical_sizes[-1])
 
 
 @pytest.mark.parametrize(
@@ -52,13 +53,14 @@ def test_a_variants_own_pins_give_it_again(kernel):
 
 
 def test_alignment_that_is_only_typical_gets_a_guard_and_a_fallback():
-    tuned, general = plan_one(GEMM).steps[0].variants
-    assert str(tuned.guard) == "K is a multiple of 8"
-    assert [access.width for access in tuned.staged + general.staged] == [8, 8, 1, 1]
+    *aligned, general = plan_one(GEMM).steps[0].variants
+    assert all(str(each.guard).endswith("K is a multiple of 8") for each in aligned)
+    assert [access.width for access in only_variant(GEMM).staged + general.staged] == [8, 8, 1, 1]
 
 
 def test_alignment_that_is_declared_needs_no_fallback():
-    assert len(plan_one(GEMM.replace("512}}", "512, multiple_of: 8}}")).steps[0].variants) == 1
+    variants = plan_one(GEMM.replace("512}}", "512, multiple_of: 8}}")).steps[0].variants
+    assert not any(each.guard.multiples or each.name == "general" for each in variants)
 
 
 def test_each_typical_size_gets_its_plan_and_its_pins():

@@ -1,18 +1,20 @@
 """The sizes at which a plan is checked: its edges, its ring's wrap-around and each of its variants."""
 
 from bisect import bisect_left
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from kernwright.checking.branches import largest_tested_index
 from kernwright.checking.supplied import NOTHING, Supplied
+from kernwright.checking.switches import Switches
 from kernwright.ir.kernel import Kernel
 from kernwright.ir.poly import Poly
 from kernwright.ir.requirements import describe_sizes, first_breach
 from kernwright.ir.tensor import VECTOR_BYTES, Sizes
 from kernwright.plan.steps import Plan, Step, Variant
 
+_MOST_SEATS = 4
 _MOST_SHARES = 64  # With more, a split sum in which each has a tile is too long to run whole.
 
 
@@ -24,6 +26,7 @@ class Case:
     has_specials: bool = field(default=False, compare=False)  # Whether NaN, infinities and zero scalars do too.
     has_edges: bool = field(default=False, compare=False)  # Whether limits, constants and large rows do.
     pointers_aligned: bool = True  # If not, each pointer is aligned only as the spec demands.
+    has_workspace: bool = True  # If not, it is null.
     aliased: bool = False  # Whether outputs share pointers with inputs wherever they may.
     is_asked: bool = False  # Whether the user gave the sizes, so that no other case can stand for it.
     is_reduced: bool = False  # Whether the kernel was shrunk so as to be run whole.
@@ -32,6 +35,13 @@ class Case:
 
     def __str__(self) -> str:
         return f"{describe_sizes(self.sizes)} ({self.purpose})" if self.sizes else self.purpose
+
+    def view(self, plan: Plan) -> Plan:
+        """With only the variants that this case leaves the launcher."""
+        return plan if self.has_workspace else plan.without_workspace()
+
+    def launches(self, plan: Plan) -> list[tuple[Step, Variant]]:
+        return self.view(plan).launches(self.sizes, self.pointers_aligned)
 
 
 def typical_cases(kernel: Kernel) -> list[Case]:
@@ -58,23 +68,44 @@ def cases(plan: Plan) -> list[Case]:
     kernel, found = plan.kernel, typical_cases(plan.kernel)
     small = found[0].sizes
     for step in reversed(plan.steps):
+        switches = Switches(kernel, step)
         for variant in reversed(step.variants):
-            own = list(_Edges(plan, step, variant).cases())
+            own = list(_Edges(plan, step, variant, switches.seats(variant)).cases())
             small = own[0].sizes if own else small
-            found += [*own, *_past_int32(plan, small)]
+            is_far = not variant.standing.is_spare or variant is switches.furthest
+            found += [*own, *(_past_int32(plan, small) if is_far else ())]
+        found += [Case(sizes, purpose) for sizes, purpose in switches.sides()]
     found += [Case({**small, size.name: size.min}, "least") for size in kernel.sizes]
     found += [*placements(plan, small), *past_tested_index(kernel, small)]
+    found += _without_workspace(plan, found)
     distinct: list[Case] = []
     for case in found:
         if case not in distinct and not first_breach(kernel, case.sizes):
             distinct.append(case)
-    reached = {id(variant) for case in distinct for _, variant in plan.launches(case.sizes, case.pointers_aligned)}
+    reached = _reached(plan, distinct)
     return distinct + [
         Case(found[0].sizes, f"{variant.name} variant", is_reachable=False)
         for step in plan.steps
         for variant in step.variants
         if reached and id(variant) not in reached
     ]
+
+
+def _reached(plan: Plan, found: list[Case]) -> set[int]:
+    runnable = (case for case in found if not first_breach(plan.kernel, case.sizes))
+    return {id(variant) for case in runnable for _, variant in case.launches(plan)}
+
+
+def _without_workspace(plan: Plan, found: list[Case]) -> list[Case]:
+    """Where it only buys speed: the cases of each variant that runs for want of one, and a size that would use it."""
+    wanting = [case for case in found if case.thorough and any(each.scratch for _, each in case.launches(plan))]
+    if not (wanting and plan.can_go_without_workspace):
+        return []
+    lean, reached, own = plan.without_workspace(), _reached(plan, found), wanting[-1:]
+    for step in lean.steps:
+        for variant in (each for each in step.variants if id(each) not in reached):
+            own += _Edges(lean, step, variant, Switches(plan.kernel, step).seats(variant)).cases()
+    return [replace(case, purpose=f"{case.purpose}, no workspace", has_workspace=False) for case in own]
 
 
 def _least(extent: Poly, name: str, sizes: Sizes, target: int) -> int:
@@ -97,9 +128,13 @@ def _past_int32(plan: Plan, small: Sizes) -> Iterator[Case]:
 
 
 class _Edges:
-    """Finds sizes that select one variant and put its groups' extents near chosen values."""
+    """Finds sizes that select one variant and put its groups' extents near chosen values.
 
-    def __init__(self, plan: Plan, step: Step, variant: Variant) -> None:
+    One that is chosen by cost may lose at all small sizes. Then it is run near one of its `seats`.
+    """
+
+    def __init__(self, plan: Plan, step: Step, variant: Variant, seats: list[Sizes]) -> None:
+        self._seats = [dict(each) for each in seats[:_MOST_SEATS]]
         self._kernel = plan.kernel
         self._step = step
         self._variant = variant
@@ -123,7 +158,8 @@ class _Edges:
 
     def cases(self) -> Iterator[Case]:
         label = f"{self._variant.name} variant" if len(self._step.variants) > 1 else "ragged"
-        yield from self._settled(self._base, label, thorough=True)
+        starts = (self._base, self._within_limits(self._base), *self._past_caps(self._base), *self._ragged_seats())
+        yield from self._settled(starts, label, thorough=True)
         for side in self._sides:
             targets = {1: "one", side.tile - 1: "tile - 1", side.tile: "one tile", side.tile + 1: "tile + 1"}
             is_long = side.iterations > 1 and not side.least_blocks
@@ -148,11 +184,22 @@ class _Edges:
             for target, purpose in targets.items():
                 for name in sorted(side.group.extent.names):
                     sizes = self._base | {name: _least(side.group.extent, name, self._base, target)}
-                    yield from self._settled(sizes, f"{side.group}: {purpose}", down=name * purpose.endswith("- 1"))
+                    seated = (at | {name: _least(side.group.extent, name, at, target)} for at in self._seats[:1])
+                    starts = (sizes, self._within_limits(sizes), *seated)
+                    yield from self._settled(starts, f"{side.group}: {purpose}", down=name * purpose.endswith("- 1"))
 
-    def _settled(self, sizes: dict[str, int], purpose: str, thorough: bool = False, down: str = "") -> Iterator[Case]:
-        """The nearest sizes that select the variant, if any do. The size named `down` is rounded down."""
-        for start in (sizes, self._within_limits(sizes), *(self._past_caps(sizes) if thorough else ())):
+    def _ragged_seats(self) -> Iterator[dict[str, int]]:
+        """Each with all of its other sizes small, if that can be; and then as it is."""
+        typical = self._kernel.typical_sizes[-1]
+        for seat in self._seats:
+            yield self._base | {name: value for name, value in seat.items() if value != typical[name]}
+        yield from self._seats
+
+    def _settled(
+        self, starts: Iterable[dict[str, int]], purpose: str, thorough: bool = False, down: str = ""
+    ) -> Iterator[Case]:
+        """The nearest sizes to one of `starts` that select the variant, if any do. The size `down` is rounded down."""
+        for start in starts:
             for unit, extra in ((1, 0), (2, 0), (4, 0), (8, 0), (16, 0), (2, 1), (2, -1)):
                 moved = dict(start)
                 for size in self._adjustable:

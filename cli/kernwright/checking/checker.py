@@ -102,7 +102,7 @@ def _cheapest(plan: Plan, chosen: list[Case]) -> Case:
     if runs_whole_only(plan):
         return min(thorough, key=lambda case: loops_effort(plan, case.sizes))
     typical = [plan.launches(sizes) for sizes in plan.kernel.typical_sizes]
-    alike = [case for case in thorough if plan.launches(case.sizes, case.pointers_aligned) in typical]
+    alike = [case for case in thorough if case.launches(plan) in typical]
     return min(alike or thorough, key=lambda case: (launches_effort(plan, case.sizes), *case.sizes.values()))
 
 
@@ -111,7 +111,7 @@ def _one_for_each_variant(plan: Plan, chosen: list[Case], device: Device) -> lis
     usable = [case for case in chosen if case.thorough and (not runs_whole_only(plan) or is_whole(plan, case, device))]
     found, seen = [], set[str]()
     for case in sorted(usable, key=lambda case: (effort_of(plan, case), *case.sizes.values())):
-        if own := {variant.namespace for _, variant in plan.launches(case.sizes, case.pointers_aligned)} - seen:
+        if own := {variant.namespace for _, variant in case.launches(plan)} - seen:
             found.append(case)
             seen |= own
     return found

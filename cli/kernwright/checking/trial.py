@@ -85,7 +85,7 @@ def placed(plan: Plan, case: Case, inputs: Inputs, device: Device, library: Libr
             )
         arguments = {name: buffers[twins.get(name, name)].address for name in (*buffers, *twins)}
         buffers |= {output: buffers.pop(source) for output, source in twins.items()}
-        size = library.workspace_bytes(kernel, case.sizes)
+        size = library.workspace_bytes(kernel, case.sizes) * case.has_workspace
         if size:
             buffers["the workspace"] = allocate("the workspace", size, poison("workspace"), True, VECTOR_BYTES)
         workspace = buffers["the workspace"].address if size else 0
@@ -94,7 +94,7 @@ def placed(plan: Plan, case: Case, inputs: Inputs, device: Device, library: Libr
 
 class Trial:
     def __init__(self, plan: Plan, case: Case, device: Device, library: Library) -> None:
-        self._plan = plan = plan.on(device.target)
+        self._plan = plan = case.view(plan.on(device.target))
         self._case = case
         self._device = device
         self._library = library
@@ -229,7 +229,7 @@ def effort_of(plan: Plan, case: Case) -> float:
     """That of one pass, were it run whole."""
     if runs_whole_only(plan):
         return loops_effort(plan, case.sizes)
-    return launches_effort(plan, case.sizes, case.pointers_aligned)
+    return launches_effort(case.view(plan), case.sizes, case.pointers_aligned)
 
 
 def is_whole(plan: Plan, case: Case, device: Device) -> bool:
@@ -237,7 +237,7 @@ def is_whole(plan: Plan, case: Case, device: Device) -> bool:
         most = UNSAMPLED_EFFORT * (1 if device.samples else _GPU_EFFORT / 4)
         return case.is_reduced or loops_effort(plan, case.sizes, most, on_cpu=device.samples) <= most
     most = WHOLE_EFFORT * (1 if device.samples else _GPU_EFFORT)
-    return case.is_reduced or launches_effort(plan, case.sizes, case.pointers_aligned) <= most
+    return case.is_reduced or launches_effort(case.view(plan), case.sizes, case.pointers_aligned) <= most
 
 
 def check_before_timing(

@@ -1,6 +1,7 @@
 """The pieces of C++ with which a launcher chooses among its variants, and launches them."""
 
 from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 from kernwright.emit.helpers import use
 from kernwright.emit.integers import Integers
@@ -9,10 +10,24 @@ from kernwright.emit.text import PRODUCT
 from kernwright.ir.dtypes import DType
 from kernwright.ir.poly import ZERO, Poly
 from kernwright.plan.guards import Guard
-from kernwright.plan.steps import Plan, Step, Variant
+from kernwright.plan.steps import Plan, Step, Variant, tiers
 from kernwright.plan.workspace import Buffer, lay_out
 
 Address = tuple[str, DType, str]  # A member of `args`, and its offset in the workspace unless that is 0.
+
+
+class Offer(NamedTuple):
+    """A variant, as a launcher weighs it."""
+
+    guard: str  # Beyond its tier's.
+    function: str
+    homes: list[str]
+    estimates: list[str]
+
+
+class Tier(NamedTuple):
+    guard: str
+    offers: list[Offer]
 
 
 class DispatchCode:
@@ -36,8 +51,8 @@ class DispatchCode:
 
     def presence(self, step: Step, variant: Variant) -> str:
         """A test for the images that can launch this variant, and so must hold it; empty if all can."""
-        users = {target.number: any(each is variant for each in own) for target, own in step.by_target.items()}
-        if not any(each is variant for each in step.variants):
+        users = {target.number: _is_in(variant, own) for target, own in step.by_target.items()}
+        if not _is_in(variant, step.variants):
             return " || ".join(f"planned_for({use('kImage')}) == {number}" for number, uses in users.items() if uses)
         others = [f"planned_for({use('kImage')}) != {number}" for number, uses in users.items() if not uses]
         return " && ".join(["kImage >= 80", *others]) if others else ""
@@ -62,11 +77,36 @@ class DispatchCode:
             for number, step in enumerate(self._plan.steps, 1)
         ]
 
-    def choices(self, variants: Iterable[Variant]) -> list[tuple[str, str]]:
-        """Each one's guard and function."""
-        return [(self.guard(variant.guard), self._function(variant)) for variant in variants]
+    def tiers(self, step: Step, variants: Iterable[Variant]) -> Iterator[Tier]:
+        for rivals in tiers(variants):
+            tests = [self._tests(step, each) for each in rivals]
+            common = [test for test in tests[0] if all(test in own for own in tests)]
+            offers = [
+                Offer(" && ".join(t for t in own if t not in common), self._function(each), *self._standing(each))
+                for each, own in zip(rivals, tests, strict=True)
+            ]
+            yield Tier(" && ".join(common), offers)
+
+    def _tests(self, step: Step, variant: Variant) -> list[str]:
+        has_test = self._plan.can_go_without_workspace and bool(step.scratch(variant))
+        return ["args.workspace"] * has_test + self._conditions(variant.guard)
+
+    def _standing(self, variant: Variant) -> tuple[list[str], list[str]]:
+        member, text = self._integers.member, self._integers.text
+        homes = [
+            " && ".join(f"{low} <= {member(name)} && {member(name)} <= {high}" for name, (low, high) in home.items())
+            for home in variant.standing.homes
+        ]
+        estimates = []
+        for (fixed, byte, limits), *counts in variant.standing.estimates:
+            own = ", ".join(f"{{{slots}, {tile:g}, {iteration:g}}}" for slots, tile, iteration in limits)
+            estimates.append(f"{use('estimate')}({', '.join(map(text, counts))}, {fixed:g}, {byte:g}, {{{own}}})")
+        return homes, estimates
 
     def guard(self, guard: Guard) -> str:
+        return " && ".join(self._conditions(guard))
+
+    def _conditions(self, guard: Guard) -> list[str]:
         member = self._integers.member
         conditions = [f"{member(name)} <= {limit}" for name, limit in guard.limits.items()]
         conditions += [f"{self._integers.text(value)} <= {cap}" for value, cap in guard.caps.items()]
@@ -76,4 +116,8 @@ class DispatchCode:
             for value, number in guard.multiples.items()
         ]
         conditions += [f"{use('is_aligned')}({member(name)}, {size})" for name, size in guard.alignments.items()]
-        return " && ".join(conditions)
+        return conditions
+
+
+def _is_in(variant: Variant, variants: Iterable[Variant]) -> bool:
+    return any(each.namespace == variant.namespace for each in variants)

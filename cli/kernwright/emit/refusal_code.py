@@ -161,7 +161,8 @@ class RefusalCode:
     def of_workspace(self) -> Iterator[Check]:
         if self.workspace_overflow:
             yield "workspace.bytes > 0x1p62", "the workspace would be too large"
-        yield f"{use('is_misplaced')}(workspace, {VECTOR_BYTES})", "the workspace is null or not 16-byte aligned"
+        null = "" if self._plan.can_go_without_workspace else "null or "
+        yield f"{use('is_misplaced')}(workspace, {VECTOR_BYTES})", f"the workspace is {null}not 16-byte aligned"
         for tensor in self._kernel.tensors:
             yield f"{use('overlap')}(workspace, {self._span(tensor)})", f"the workspace overlaps {tensor.name}"
 

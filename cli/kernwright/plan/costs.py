@@ -1,10 +1,14 @@
-"""The form of the cost model: how long one launch takes at any sizes. `estimate` in `common/host.cuh` is its twin.
+"""The form of the cost model: how long one launch takes at any sizes. `estimate` in `common/choosing.cuh` is its twin.
 
 A launch works through tiles, each with a loop of some iterations. Several things limit how fast: an SM's units, the
 latency that a block cannot hide, L2, and device memory. The slowest sets the pace. `tiles/rates.py` has the figures.
 """
 
+from math import inf
 from typing import NamedTuple
+
+from kernwright.ir.poly import Poly
+from kernwright.ir.tensor import Sizes
 
 UNHIDDEN = 0.1  # The share of device memory's time, or of the SMs' if that is less, which the other does not hide.
 
@@ -28,3 +32,27 @@ class Costs(NamedTuple):
         chip = max([-(-tiles // slots) * (tile + iterations * each) for slots, tile, each in self.limits])
         memory = memory_bytes * self.byte
         return self.fixed + (chip + UNHIDDEN * memory if chip > memory else memory + UNHIDDEN * chip)
+
+    def rounded(self) -> "Costs":
+        """As a launcher spells them."""
+        limits = (Limit(slots, _rounded(tile), _rounded(iteration)) for slots, tile, iteration in self.limits)
+        return Costs(_rounded(self.fixed), _rounded(self.byte), tuple(limits))
+
+
+def _rounded(value: float) -> float:
+    return float(f"{value:.3g}")
+
+
+class Estimate(NamedTuple):
+    """One launch's time, in terms of the launch-time sizes."""
+
+    costs: Costs
+    tiles: Poly
+    iterations: Poly
+    memory_bytes: Poly
+
+    def microseconds(self, sizes: Sizes) -> float:
+        """Infinity for more tiles than a grid has blocks."""
+        if (tiles := self.tiles.evaluate(sizes)) >= 2**31:
+            return inf
+        return self.costs.microseconds(tiles, self.iterations.evaluate(sizes), self.memory_bytes.evaluate(sizes))

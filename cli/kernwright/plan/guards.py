@@ -101,6 +101,10 @@ class Assumptions:
         for value in values:
             self.divide(value, width)
 
+    def adopt(self, guard: Guard) -> None:
+        """Starts from the alignment that another variant has assumed."""
+        self._multiples, self._alignments = dict(guard.multiples), dict(guard.alignments)
+
     def guard(self) -> Guard:
         multiples = {
             value: number

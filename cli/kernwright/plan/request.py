@@ -29,6 +29,7 @@ class Request:
     is_portable: bool  # If not, the plan runs only from that target's own image.
     may_split: bool  # Whether a reduction may be shared among blocks, at the price of a cap on the outputs.
     plan_step: Callable[[Work], Step]  # Plans a launch before or after this one, under the same assumptions.
+    has_workspace: bool = True  # If not, the plan should need none, however much slower that is.
 
     def fresh_name(self, name: str) -> str:
         """One that no argument, size, index or tensor of the step has."""

@@ -1,17 +1,20 @@
 """A finished plan. The launcher, the checker and `explain` read only this."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from itertools import groupby
 from math import prod
 from typing import Any, ClassVar, NamedTuple
 
 from kernwright.ir.expr import walk
 from kernwright.ir.kernel import Kernel, Spec
-from kernwright.ir.poly import Poly
+from kernwright.ir.poly import ZERO, Poly
+from kernwright.ir.products import Mma
 from kernwright.ir.targets import Target, planned_for
 from kernwright.ir.tensor import Size, Sizes, Tensor
 from kernwright.plan.costs import Costs
 from kernwright.plan.guards import Guard
+from kernwright.plan.standing import Standing
 from kernwright.plan.tiling import Side, Tiling
 from kernwright.plan.transfer import Access, Epilogue
 from kernwright.plan.work import Work
@@ -48,13 +51,14 @@ class Variant:
     before: tuple["Step", ...] = ()  # Launches that do the other parts, of one variant each.
     after: tuple["Step", ...] = ()
     scratch: tuple[Buffer, ...] = ()  # What those launches hand each other.
-    costs: Costs | None = field(default=None, compare=False)  # If not those of any kernel that streams memory.
+    costs: Callable[[Target], Costs] | None = field(default=None, compare=False)  # If not a streaming kernel's.
     pins: Pins = field(compare=False)  # The schedule that gives this variant.
     reasons: tuple[str, ...] = field(compare=False)
     notes: tuple[str, ...] = field(default=(), compare=False)  # What its user should hear on every build.
     name: str = field(default="", compare=False)
     namespace: str = field(default="", compare=False)  # Unique in its kernel.
     guard: Guard = field(default_factory=Guard, compare=False)
+    standing: Standing = field(default=Standing(), compare=False)
 
     @property
     def label(self) -> str:
@@ -69,6 +73,16 @@ class Variant:
     def transfers(self) -> list[str]:
         """How each tensor moves, in words."""
         return [*(f"{access}, through shared memory" for access in self.staged), *map(str, self.epilogue.accesses)]
+
+    @property
+    def multiplier(self) -> Mma | None:
+        """What it multiplies matrices with. Packed operands may have other dtypes than the spec's."""
+        return None
+
+    @property
+    def streamed(self) -> Iterable[Access]:
+        """What it accesses for every element."""
+        return (each for each in (*self.staged, *self.epilogue.accesses) if not each.is_uniform)
 
     @property
     def ring_side(self) -> Side:
@@ -97,9 +111,18 @@ class Variant:
         return Effort(elements * (3 + nodes) * for_each_node + self.threads * 2e-6)
 
 
+def tiers(variants: Iterable[Variant]) -> Iterator[list[Variant]]:
+    return (list(tier) for _, tier in groupby(variants, lambda variant: variant.standing.tier))
+
+
+def best_at(rivals: list[Variant], sizes: Sizes) -> Variant:
+    at_home = [variant for variant in rivals if variant.standing.is_at_home(sizes)]
+    return at_home[0] if at_home else min(rivals, key=lambda variant: variant.standing.microseconds(sizes))
+
+
 @dataclass(frozen=True)
 class Step:
-    """Some outputs, made by the first variant whose guard holds. The last has none."""
+    """Some outputs, made by one of the variants: see `Standing`. The last has no guard."""
 
     kind: str
     work: Work
@@ -112,7 +135,8 @@ class Step:
         return list({variant.namespace: variant for variants in lists for variant in variants}.values())
 
     def variant_at(self, sizes: Sizes, pointers_aligned: bool = True) -> Variant:
-        return next(variant for variant in self.variants if variant.guard.admits(sizes, pointers_aligned))
+        admitted = (variant for variant in self.variants if variant.guard.admits(sizes, pointers_aligned))
+        return best_at(next(tiers(admitted)), sizes)
 
     def launches(self, variant: Variant) -> Iterator[tuple["Step", Variant]]:
         """Those of one variant, in order, each with a step that says what it does."""
@@ -148,13 +172,24 @@ class Plan:
         """One for each device function."""
         return [launch for step in self.steps for variant in step.all_variants for launch in step.launches(variant)]
 
+    @property
+    def can_go_without_workspace(self) -> bool:
+        """Whether one only buys speed, if there is any."""
+        lists = ((step, own) for step in self.steps for own in (step.variants, *step.by_target.values()))
+        return not (self.buffers or any(step.scratch(variants[-1]) for step, variants in lists))
+
+    def without_workspace(self) -> "Plan":
+        """With only the variants that a null workspace leaves. Take the plan `on` a chip first."""
+        steps = (replace(step, variants=(*(v for v in step.variants if not step.scratch(v)),)) for step in self.steps)
+        return replace(self, steps=tuple(steps), workspace_bytes=ZERO)
+
     def grids(self) -> Iterator[tuple[Guard, Poly]]:
         """The blocks of each launch on any target, and the sizes at which it has a say in how many are too many.
 
         A variant for small sizes may have many blocks for each element, and has none at sizes beyond those.
         """
         for step in self.steps:
-            for variant in step.all_variants:
+            for variant in (each for each in step.all_variants if not each.standing.is_spare):
                 serves = Guard(limits=variant.guard.limits, caps=variant.guard.caps)
                 yield from ((serves, each.tiling.blocks) for _, each in step.launches(variant))
 

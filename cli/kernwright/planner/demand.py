@@ -1,15 +1,15 @@
 """The least that a job must move and multiply, whatever its schedule."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from math import prod
 from typing import NamedTuple
 
 from kernwright.ir.expr import Expr, reads
 from kernwright.ir.kernel import Kernel
+from kernwright.ir.poly import Poly, product
 from kernwright.ir.products import Mma, mma_of
 from kernwright.ir.tensor import Sizes, Tensor
-from kernwright.kernels.gemm.variant import GemmVariant
 from kernwright.kernels.loops.loop_plan import LoopPlan
 from kernwright.kernels.loops.statements import calls
 from kernwright.plan.reductions import is_matrix_product
@@ -49,9 +49,7 @@ def work_demand(work: Work, kernel: Kernel, sizes: Sizes) -> Demand:
 
 def launch_demand(step: Step, variant: Variant, kernel: Kernel, sizes: Sizes) -> Demand:
     found = work_demand(step.work, kernel, sizes)
-    if isinstance(variant, GemmVariant):  # Its packed operands may have other dtypes than the spec's.
-        return found._replace(products=Counter({variant.mma: found.flops}))
-    return found
+    return found._replace(products=Counter({variant.multiplier: found.flops})) if variant.multiplier else found
 
 
 def _elements(runs: Iterable[tuple[Work, Sizes]]) -> tuple[Counter[Tensor], Counter[Tensor]]:
@@ -69,10 +67,15 @@ def _elements(runs: Iterable[tuple[Work, Sizes]]) -> tuple[Counter[Tensor], Coun
 def _products(runs: Iterable[tuple[Work, Sizes]], kernel: Kernel) -> Counter[Mma]:
     flops = Counter[Mma]()
     for work, sizes in runs:
-        for node in (each for each in work.reductions if is_matrix_product(each, work.axes, kernel)):
-            results = prod(axis.extent.evaluate(sizes) for axis in free_axes(node, work.axes))
-            flops[mma_of(node, kernel.precision)] += 2 * results * prod(a.extent.evaluate(sizes) for a in node.axes)
+        for mma, terms in product_terms(work, kernel):
+            flops[mma] += 2 * terms.evaluate(sizes)
     return +flops
+
+
+def product_terms(work: Work, kernel: Kernel) -> Iterator[tuple[Mma, Poly]]:
+    """The multiply-adds of each matrix product."""
+    for node in (each for each in work.reductions if is_matrix_product(each, work.axes, kernel)):
+        yield mma_of(node, kernel.precision), product(a.extent for a in (*free_axes(node, work.axes), *node.axes))
 
 
 def _count(node: Expr, work: Work, sizes: Sizes) -> int:

@@ -1,25 +1,112 @@
-"""How long a kernel should take on a target's card, by its datasheet. No estimate has been held to a timing."""
+"""How long each launch should take on a target's card, by the cost model."""
 
+from collections.abc import Mapping, Sequence
+from math import prod
+
+from kernwright.ir.expr import Call, walk
 from kernwright.ir.kernel import Kernel
+from kernwright.ir.poly import ONE, apply, ceil_div, product
 from kernwright.ir.targets import Target
 from kernwright.ir.tensor import Sizes
 from kernwright.kernels.loops.loop_plan import LoopPlan
+from kernwright.plan.costs import Costs, Estimate, Limit
 from kernwright.plan.steps import Plan, Step, Variant
-from kernwright.planner.demand import launch_demand
-from kernwright.tiles.costs import copy_microseconds
+from kernwright.plan.tiling import Group, Side
+from kernwright.plan.work import Work
+from kernwright.planner.demand import launch_demand, product_terms
+from kernwright.planner.traffic import block_bytes, memory_bytes
+from kernwright.tiles import rates
+from kernwright.tiles.costs import copy_microseconds, in_microseconds
+
+_RESIDENT_THREADS = 1536  # Where no launch bound says, registers leave an SM room for about so many.
+_LANES = 128  # The threads' instructions that an SM issues in a cycle,
+_DEPENDENT_CYCLES = 3  # and the cycles between one thread's, when no other warp fills them.
+_ACCESS_INSTRUCTIONS = 5  # With its address, its guard and any unpacking.
+
+
+def estimate(work: Work, variant: Variant, target: Target, typical: Sizes) -> Estimate:
+    """For one launch. `typical` sizes settle which of two counts of its bytes is the lesser."""
+    tiling, iterations = variant.tiling, ONE
+    if tiling.reduced and tiling.launch_splits:
+        iterations = ceil_div(tiling.reduced.group.extent, tiling.reduced.tile) // apply(
+            "max", tiling.launch_splits, ONE
+        )
+    elif tiling.reduced:
+        iterations = ceil_div(tiling.reduced.group.extent, tiling.reduced.tile * tiling.splits)
+    tiles = product(
+        ceil_div(side.group.extent, side.tile) if side.least_blocks else side.blocks for side in tiling.sides
+    )
+    costs = variant.costs(target) if variant.costs else _streaming_costs(work, variant, target)
+    return Estimate(costs.rounded(), tiles, iterations, memory_bytes(work, typical))
+
+
+def launch_us(step: Step, variant: Variant, kernel: Kernel, sizes: Sizes, target: Target) -> float:
+    costs, tiles, iterations, _ = estimate(step.work, variant, target, sizes)
+    moved = launch_demand(step, variant, kernel, sizes).bytes
+    return costs.microseconds(tiles.evaluate(sizes), iterations.evaluate(sizes), moved)
 
 
 def estimated_us(plan: Plan, sizes: Sizes, target: Target) -> float | None:
     """None for loop nests, whose arithmetic the model does not count."""
     if isinstance(plan, LoopPlan):
         return None
-    launches = plan.on(target).launches(sizes)
-    return sum(_microseconds(step, variant, plan.kernel, sizes, target) for step, variant in launches)
+    return sum(launch_us(*launch, plan.kernel, sizes, target) for launch in plan.on(target).launches(sizes))
 
 
-def _microseconds(step: Step, variant: Variant, kernel: Kernel, sizes: Sizes, target: Target) -> float:
-    moved, tiling = launch_demand(step, variant, kernel, sizes).bytes, variant.tiling
-    if not (variant.costs and tiling.reduced):
-        return copy_microseconds(moved, target)
-    iterations = -(-tiling.terms_at(sizes) // tiling.reduced.tile)
-    return variant.costs.microseconds(tiling.blocks.evaluate(sizes), iterations, moved)
+def least_us(work: Work, kernel: Kernel, points: Sequence[Sizes], target: Target) -> list[float]:
+    """What no plan of a step beats, at each of some sizes: one launch that keeps memory or the multipliers busy."""
+    moved = memory_bytes(work, kernel.typical_sizes[-1])
+    per_us = 1000 * target.gigahertz * target.sms
+    products = [
+        (terms, rates.terms_per_cycle(mma, target, is_sync=False) * per_us)
+        for mma, terms in product_terms(work, kernel)
+    ]
+    start = copy_microseconds(0, target)
+    return [
+        max(copy_microseconds(moved.evaluate(at), target), start + sum(n.evaluate(at) / rate for n, rate in products))
+        for at in points
+    ]
+
+
+def _streaming_costs(work: Work, variant: Variant, target: Target) -> Costs:
+    """Of a kernel whose blocks load tiles, do a little with each element, and store."""
+    tiling, card, cluster = variant.tiling, rates.of(target), variant.cluster
+    lengths = {side.group: _most(side, side.span) for side in tiling.sides}
+    steps = prod(side.iterations for side in tiling.sides)  # Through a block's own tiles.
+    once = 0
+    if reduced := tiling.reduced:
+        once = block_bytes(work, {**lengths, reduced.group: 0})
+        lengths[reduced.group] = _most(reduced, reduced.tile)
+    moved = (block_bytes(work, lengths) - once) / cluster
+    instructions = _elements(variant, lengths) * _instructions(work, variant) / cluster
+    resident = variant.blocks_per_sm or -(-_RESIDENT_THREADS // variant.threads)
+    resident = max(min(resident, target.resident_blocks(variant.threads, variant.shared_bytes)), 1)
+
+    working = max(moved / card.sm_bytes, instructions / _LANES)
+    waiting = steps * card.latency / max(variant.stages - 1, 1) + instructions / variant.threads * _DEPENDENT_CYCLES
+    ends = card.latency * (bool(reduced) / 2 + (variant.stages > 1))
+    # Where the launcher says how many tiles a block takes, it is those that are counted, and only one start shows.
+    tiles, clusters = (
+        prod(side.iterations for side in tiling.sides if side.least_blocks),
+        target.resident_clusters(cluster),
+    )
+    limits = (
+        Limit(clusters, once / cluster / card.sm_bytes / tiles, working / tiles),
+        Limit(clusters * resident, ends / tiles, max(waiting, working) / tiles),
+    )
+    return in_microseconds(target, ends * (1 - 1 / tiles), limits)
+
+
+def _most(side: Side, length: int) -> int:
+    return min(length, side.group.extent.constant or length)
+
+
+def _elements(variant: Variant, lengths: Mapping[Group, int]) -> int:
+    """Those that a block's threads are there for in one iteration, whether or not they exist."""
+    return max(prod(lengths.values()), variant.threads * variant.cluster)
+
+
+def _instructions(work: Work, variant: Variant) -> float:
+    """For each element."""
+    calls = sum(6 if node.function.isalpha() else 1 for node in walk(*work.values) if isinstance(node, Call))
+    return calls + sum(_ACCESS_INSTRUCTIONS / access.width for access in variant.streamed)

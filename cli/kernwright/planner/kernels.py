@@ -16,7 +16,8 @@ from kernwright.kernels.loops.loop_plan import LoopPlan
 from kernwright.plan.steps import Module, Pins, Plan, Step
 from kernwright.plan.work import Work
 from kernwright.plan.workspace import Buffer, largest, lay_out
-from kernwright.planner.variants import VariantPlanner, plan_step
+from kernwright.planner.variant_planner import VariantPlanner
+from kernwright.planner.variants import plan_step
 
 
 def plan_spec(spec: Spec, faults: Faults) -> Module:
@@ -53,7 +54,7 @@ def _plan(kernel: Kernel, works: list[Work], buffers: list[Buffer]) -> Plan:
     _check_kind_and_pins(kernel, chosen)
     chosen = [(work, family) for work, family in chosen if all(axis.extent != ZERO for axis in work.axes)]
     steps = tuple(
-        plan_step(work, kernel, family, f"step{number}_" * (len(chosen) > 1))
+        plan_step(work, kernel, family, f"step{number}_" * (len(chosen) > 1), bool(buffers), covers=True)
         for number, (work, family) in enumerate(chosen, 1)
     )
     placed, end = lay_out(buffers, kernel, ZERO)

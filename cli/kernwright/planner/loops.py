@@ -57,7 +57,7 @@ def _plan(kernel: Kernel, check_kind_and_pins: Check, may_reschedule: bool) -> L
     chosen = [(work, choose(work, own)) for work, own in zip(works, kernels, strict=True)]
     _check(kernel, chosen, check_kind_and_pins)
     steps = tuple(
-        plan_step(work, own, family, f"step{number}_" * (len(chosen) > 1))
+        plan_step(work, own, family, f"step{number}_" * (len(chosen) > 1), bool(expansion.buffers), covers=False)
         for number, ((work, family), own) in enumerate(zip(chosen, kernels, strict=True), 1)
     )
     _check_stages(kernel, steps)

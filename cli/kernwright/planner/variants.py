@@ -1,51 +1,57 @@
-"""Has a family plan one step for each target and typical size, and orders the variants that come back."""
+"""Gathers one step's variants for each target, orders them, and names them."""
 
-from collections.abc import Callable, Mapping
 from dataclasses import replace
-from functools import partial
 from math import isqrt
 
 from kernwright import kernels
 from kernwright.errors import SpecError
-from kernwright.ir.kernel import Kernel, Pin
+from kernwright.ir.kernel import Kernel
 from kernwright.ir.targets import Target
 from kernwright.ir.tensor import Sizes
-from kernwright.plan.guards import Assumptions
-from kernwright.plan.request import Request
+from kernwright.plan.standing import Standing
 from kernwright.plan.steps import Step, Variant
-from kernwright.plan.work import Work, normalise
-
-Hope = bool | Callable[[], Assumptions]  # For all that holds at the typical sizes, for nothing, or as a family says.
-
-_GROWTH = 17  # Keeps a size's remainder in 16, and so the alignment that goes with it.
+from kernwright.plan.work import Work
+from kernwright.planner.rivals import rivals
+from kernwright.planner.variant_planner import VariantPlanner, is_among, numbered
 
 
-def plan_step(work: Work, kernel: Kernel, family: kernels.Family, prefix: str) -> Step:
-    """`prefix` starts the name of each device function."""
+def plan_step(
+    work: Work, kernel: Kernel, family: kernels.Family, prefix: str, has_workspace: bool, covers: bool
+) -> Step:
+    """`prefix` starts the name of each device function. With `covers`, sizes that are not typical are planned for."""
     lowest = kernel.targets[0]
+    is_stand_in = lowest.is_exclusive and family.plans_each_target  # Whether the portable plan runs on no target.
+
+    def variants_for(image: Target | None, kernel: Kernel = kernel) -> list[Variant]:
+        planner = VariantPlanner(work, kernel, family, image)
+        return _in_tiers(planner, has_workspace, covers and not (is_stand_in and image is None))
+
     try:
-        portable = VariantPlanner(work, kernel, family, None).variants()
+        portable = variants_for(None)
     except SpecError:
-        if not (lowest.is_exclusive and family.plans_each_target):
+        if not is_stand_in:
             raise
         # Pins for that target's own kernel need not suit the portable one.
-        portable = VariantPlanner(work, replace(kernel, schedules=()), family, None).variants()
+        portable = variants_for(None, replace(kernel, schedules=()))
     own = {}
     for target in kernel.targets:
         has_own_pins = any(kernel.pins_at(s, target) != kernel.pins_at(s, lowest) for s in kernel.typical_sizes)
         if has_own_pins or (family.plans_each_target and (target != lowest or target.is_exclusive)):
-            own[target] = VariantPlanner(work, kernel, family, target).variants()
+            own[target] = variants_for(target)
 
     known: list[Variant] = []
 
     def named(variant: Variant, start: str) -> Variant:
-        twin = next((each for each in known if each == variant and each.guard == variant.guard), None)
-        known.append(twin or _in_namespace(replace(variant, name=start + variant.name), prefix + start + variant.name))
-        return known[-1]
+        if not is_among(variant, known):
+            known.append(_in_namespace(replace(variant, name=start + variant.name), prefix + start + variant.name))
+        return replace(next(each for each in known if is_among(each, [variant])), standing=variant.standing)
+
+    def form(variants: tuple[Variant, ...]) -> list[object]:
+        return [(each.namespace, each.standing.tier, each.standing.homes) for each in variants]
 
     variants = tuple(named(variant, "") for variant in portable)
     by_target = {target: tuple(named(each, f"sm{target.number}_") for each in own[target]) for target in own}
-    return Step(family.kind, work, variants, {t: each for t, each in by_target.items() if each != variants})
+    return Step(family.kind, work, variants, {t: each for t, each in by_target.items() if form(each) != form(variants)})
 
 
 def _in_namespace(variant: Variant, namespace: str) -> Variant:
@@ -59,66 +65,43 @@ def _in_namespace(variant: Variant, namespace: str) -> Variant:
     )
 
 
-class VariantPlanner:
-    """For one target's own image; or, with no target, for any image from the lowest target's up."""
+def _in_tiers(planner: VariantPlanner, has_workspace: bool, covers: bool) -> list[Variant]:
+    """Those for aligned sizes, then more general ones while those assume anything."""
 
-    def __init__(self, work: Work, kernel: Kernel, family: kernels.Family, target: Target | None) -> None:
-        self._work = work
-        self._kernel = kernel
-        self._family = family
-        self._target = target or kernel.targets[0]
-        self._is_portable = target is None
+    def is_last_resort(variant: Variant) -> bool:
+        """Whether it takes any sizes and pointers, and a null workspace too if a caller could pass one."""
+        return not variant.guard.needs_fallback and (has_workspace or not planner.has_scratch(variant))
 
-    def request(self, sizes: Sizes, pins: Mapping[str, Pin], hopeful: Hope = True, may_split: bool = True) -> Request:
-        kernel = self._kernel
+    typicals = planner.kernel.typical_sizes
+    pins = [{key: pin.value for key, pin in planner.pins(each, tuned=False).items()} for each in typicals]
+    if covers and all(own == pins[0] and "tile" not in own for own in pins):
+        found = [rivals(planner, has_workspace)]
+    else:
+        found = [[variant] for variant in _in_order(planner)]
+    if all(each.guard.needs_fallback for each in found[-1]):
+        found += [[variant] for variant in planner.for_odd_sizes(found[-1][-1])]
+    if not any(map(is_last_resort, found[-1])):
+        general = planner.fallback("general", typicals[-1], hopeful=False, has_workspace=has_workspace)
+        if all(each.guard.needs_fallback for each in found[-1]) or is_last_resort(general):
+            found.append([general])
+    found[-1].sort(key=lambda each: (not each.guard.needs_fallback, is_last_resort(each)))
+    return [
+        replace(each, standing=each.standing._replace(tier=number) if len(tier) > 1 else Standing(number))
+        for number, tier in enumerate(found)
+        for each in tier
+    ]
 
-        def plan_part(work: Work) -> Step:
-            unpinned = replace(kernel, kind=None, schedules=())
-            family = kernels.choose(work := normalise(work, kernel), unpinned)
-            part = replace(request, work=work, kernel=unpinned, pins={}, may_split=False)
-            return Step(family.kind, work, (family.plan(part),))
 
-        assumptions = hopeful() if callable(hopeful) else Assumptions(kernel, sizes, hopeful)
-        request = Request(self._work, kernel, pins, assumptions, self._target, self._is_portable, may_split, plan_part)
-        return request
-
-    def variants(self) -> list[Variant]:
-        """One for each typical size that plans differently, then more general ones while those assume anything."""
-        variants: list[Variant] = []
-        for typical in self._kernel.typical_sizes:
-            variant = self._plan(typical, typical, hopeful=True, may_split=True)
-            while variants and _covers(variant, variants[-1]):
-                variants.pop()
-            variants.append(variant)
-        names = ["tuned"] if len(variants) == 1 else [f"tuned{number + 1}" for number in range(len(variants))]
-        if capped := {name for value in variant.guard.caps for name in value.names}:
-            grown = {name: value * (_GROWTH if name in capped else 1) for name, value in typical.items()}
-            larger = self._plan(typical, grown, hopeful=True, may_split=False)
-            if larger.guard.caps != variant.guard.caps:
-                variants.append(larger)
-                names.append("large")
-        if variants[-1].guard.needs_fallback:
-            replan = partial(self._plan, typical, typical, may_split=False)
-            for fallback in self._family.fallbacks(self.request(typical, {}), variants[-1].guard, replan):
-                variants.append(fallback)
-                names.append(fallback.name)
-            variants.append(self._plan(typical, typical, hopeful=False, may_split=False))
-            names.append("general")
-        return [replace(variant, name=name) for variant, name in zip(variants, names, strict=True)]
-
-    def _plan(self, typical: Sizes, sizes: Sizes, hopeful: Hope, may_split: bool) -> Variant:
-        pins = self._kernel.pins_at(typical, self._target)
-        pins = {key: pin for key, pin in pins.items() if self._family.takes(key, pin.value)}
-        request = self.request(sizes, pins, hopeful, may_split)
-        try:
-            variant = self._family.plan(request)
-        except SpecError:
-            if may_split or not self._family.plans_each_target:
-                raise
-            # Pins that hold at the typical sizes may not for the rest, where TMA is no use or sums are twice as wide.
-            request = self.request(sizes, {}, hopeful, may_split)
-            variant = self._family.plan(request)
-        return replace(variant, guard=replace(request.assumptions.guard(), limits=_limits(self._kernel, typical)))
+def _in_order(planner: VariantPlanner) -> list[Variant]:
+    """One for each typical size that plans differently, with no others but for sizes past the last one's caps."""
+    variants: list[Variant] = []
+    for typical in planner.kernel.typical_sizes:
+        variant = planner.for_typical(typical)
+        variant = replace(variant, guard=replace(variant.guard, limits=_limits(planner.kernel, typical)))
+        while variants and _covers(variant, variants[-1]):
+            variants.pop()
+        variants.append(variant)
+    return numbered(variants) + planner.past_caps(variants[-1])
 
 
 def _limits(kernel: Kernel, typical: Sizes) -> dict[str, int]:

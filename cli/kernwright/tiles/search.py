@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterable, Iterator
 from typing import NamedTuple
 
+from kernwright.ir.targets import Target
 from kernwright.plan.costs import Costs
 from kernwright.plan.request import Request
 from kernwright.plan.steps import Pins
@@ -27,7 +28,7 @@ class Choice(NamedTuple):
     stages: int
     splits: int
     route: Route | None
-    costs: Costs
+    grid: Grid
 
 
 class Search(ABC):
@@ -53,6 +54,10 @@ class Search(ABC):
     def _design(self, shape: Shape, grid: Grid) -> Design | None:
         """The rest of the kernel, if there is room for it."""
 
+    @abstractmethod
+    def costs(self, choice: Choice, target: Target) -> Costs:
+        """On any chip that can run it."""
+
     def _rivals(self, shape: Shape) -> Hashable:
         """Of shapes for which this is equal, only the best is kept."""
         return shape
@@ -73,7 +78,7 @@ class Search(ABC):
                 time = design.costs.microseconds(tiles, grid.iterations, self._memory_bytes)
                 if splits > 1:
                     time = with_reduction(time, splits * sizes.outputs * self._partial_bytes, target)
-                yield Choice(time, shape, design.stages, splits, design.route, design.costs)
+                yield Choice(time, shape, design.stages, splits, design.route, grid)
 
     def _splits(self, shape: Shape, tiles: int, iterations: int) -> list[int]:
         """For two launches: the counts that come nearest to filling the slots a half, one or two times."""

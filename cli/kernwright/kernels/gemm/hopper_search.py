@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from functools import cache, partial
 
+from kernwright.ir.targets import Target
 from kernwright.kernels.gemm.contraction import Contraction
 from kernwright.kernels.gemm.epilogues import hopper_routes
 from kernwright.kernels.gemm.hopper_costs import HopperCosts
@@ -13,6 +14,7 @@ from kernwright.kernels.gemm.hopper_shapes import (
     cluster_splits,
     unsplit,
 )
+from kernwright.plan.costs import Costs
 from kernwright.plan.request import Request
 from kernwright.plan.steps import Pins
 from kernwright.plan.transfer import LINE_BYTES
@@ -49,6 +51,11 @@ class HopperSearch(Search):
         tile = [shape.columns, shape.rows, shape.k] if self._is_swapped else shape.tile
         cluster, splits = cluster_pin(shape, self._is_swapped), splits * shape.cluster_splits
         return {"tile": tile, "warps": shape.warps, "cluster": cluster, "stages": stages, "split_k": splits}
+
+    def costs(self, choice: Choice, target: Target) -> Costs:
+        assert choice.route
+        spare_registers = self.spare_registers(choice.shape)
+        return self._costs.of(choice.shape, choice.grid, choice.stages, choice.route, spare_registers)
 
     def stage_bytes(self, shape: Shape) -> int:
         return loaders.stage_bytes(self._mma.layouts, *shape.tile)

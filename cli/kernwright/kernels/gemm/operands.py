@@ -60,7 +60,7 @@ def packed(
     cycles = terms / rates.terms_per_cycle(contraction.mma, target, request.is_portable) / target.sms
     copies: dict[tuple[Read, Group], Read] = {}
     works, total = [], 0.0
-    for layout in layouts(request, contraction) if request.assumptions.is_hopeful else ():
+    for layout in layouts(request, contraction) if request.assumptions.is_hopeful and request.has_workspace else ():
         source = layout.element
         name = request.fresh_name(f"{source.tensor.name}_as_{layout.wanted}")
         copy, work = _copy(contraction, layout, unused(name, {each.tensor.name for each in copies.values()}))

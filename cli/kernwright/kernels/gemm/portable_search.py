@@ -1,12 +1,14 @@
 """The portable kernel's side of the search: the shapes that its blocks can have."""
 
 from collections.abc import Hashable, Iterator
+from dataclasses import replace
 from functools import cache
 from itertools import product
 
-from kernwright.ir.targets import PORTABLE_SHARED_BYTES, SM_REGISTERS
+from kernwright.ir.targets import PORTABLE_SHARED_BYTES, SM_REGISTERS, Target
 from kernwright.kernels.gemm.contraction import Contraction
 from kernwright.kernels.gemm.portable_costs import PortableCosts
+from kernwright.plan.costs import Costs
 from kernwright.plan.request import Request, nearest_power_of_two, shrunk_to_fit
 from kernwright.plan.steps import Pins
 from kernwright.tiles import loaders
@@ -36,12 +38,17 @@ _TILES = [
 class PortableSearch(Search):
     def __init__(self, request: Request, contraction: Contraction, mma: WarpMma) -> None:
         super().__init__(request, contraction.typical, contraction.partial_bytes, contraction.memory_bytes)
-        self._mma, self._layouts, self._costs = mma, mma.layouts, PortableCosts(contraction, mma, request.target)
+        self._contraction, self._mma, self._layouts = contraction, mma, mma.layouts
+        self._costs = PortableCosts(contraction, mma, request.target)
         self._warp_registers = cache(lambda *warp: mma.accumulator_registers(*warp) + mma.fragment_registers(*warp))
 
     def pins(self, choice: Choice) -> Pins:
         _, shape, stages, splits, *_ = choice
         return {"tile": shape.tile, "warps": shape.warps, "stages": stages, "split_k": splits, "unroll": True}
+
+    def costs(self, choice: Choice, target: Target) -> Costs:
+        there = PortableSearch(replace(self._request, target=target), self._contraction, self._mma)
+        return there._costs_of(choice.shape, choice.grid, choice.stages)
 
     def stage_bytes(self, shape: Shape) -> int:
         return loaders.stage_bytes(self._layouts, *shape.tile)
@@ -134,5 +141,7 @@ class PortableSearch(Search):
         room = min(self._request.target.sm_shared_bytes // sharing - 1024, PORTABLE_SHARED_BYTES) // stage_bytes
         useful = min(max(2**16 // (sharing * stage_bytes) + 1, 4), 8, max(grid.iterations + 1, 3))
         stages = self._request.pinned("stages", min(room, useful))
-        resident = self._blocks_per_sm(shape, stages)
-        return Design(stages, self._costs.of(shape, grid, stages, resident, self.can_hold(shape)))
+        return Design(stages, self._costs_of(shape, grid, stages))
+
+    def _costs_of(self, shape: Shape, grid: Grid, stages: int) -> Costs:
+        return self._costs.of(shape, grid, stages, self._blocks_per_sm(shape, stages), self.can_hold(shape))

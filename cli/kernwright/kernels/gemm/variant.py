@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, ClassVar, NamedTuple
 
 from kernwright.ir.dtypes import I32, DType
@@ -61,6 +62,10 @@ class GemmVariant(Variant):
     bulk_stores: tuple[tuple[Access, TensorMap], ...] = ()
 
     @property
+    def multiplier(self) -> Mma:
+        return self.mma
+
+    @property
     def outputs_per_thread(self) -> float:
         """For a thread that has an epilogue."""
         return self.shape.warp_rows * self.shape.warp_columns / 32 / self.shape.cluster_splits
@@ -79,7 +84,7 @@ class Planner:
 
     def __init__(self, request: Request, packing: Packing, search: Search, choices: list[Choice]) -> None:
         self._request, self._packing, self._contraction, self._pins = request, packing, packing.contraction, search.pins
-        self.choices = choices
+        self.choices, self._costs = choices, search.costs
 
     @property
     def microseconds(self) -> float:
@@ -122,7 +127,7 @@ class Planner:
         return {
             "tiling": tiling,
             "shape": self.choices[0].shape,
-            "costs": self.choices[0].costs,
+            "costs": partial(self._costs, self.choices[0]),
             "staged": tuple(accesses.values()),
             "work": split.work,
             "before": packing.steps(self._request),

@@ -148,6 +148,7 @@ class _Planner:
         is_worth_it = is_worth_splitting(self._job, shape, request.typical(operands.terms.extent))
         return (
             is_worth_it
+            and request.has_workspace
             and request.typical(operands.results.extent) <= most
             and self._can_cap(operands.results.extent, most)
         )

@@ -64,6 +64,10 @@ class ReductionVariant(Variant):
     def term_accesses(self) -> list[Access]:
         return term_accesses(self.passes)
 
+    @property
+    def streamed(self) -> list[Access]:
+        return [access for each in self.passes for access in each.accesses if not access.is_uniform]
+
     def effort(self, work: Work, sizes: Sizes) -> Effort:
         assert self.tiling.reduced
         terms = max(self.tiling.terms_at(sizes), 1)

@@ -1,0 +1,88 @@
+"""The variants among which a launcher chooses by cost: one for each typical size, and a few for other sizes."""
+
+from dataclasses import replace
+from itertools import chain
+from math import isqrt
+
+from kernwright.errors import SpecError
+from kernwright.ir.kernel import Kernel
+from kernwright.ir.requirements import describe_sizes
+from kernwright.ir.tensor import Sizes
+from kernwright.plan.guards import Guard
+from kernwright.plan.standing import Home, Standing
+from kernwright.plan.steps import Variant
+from kernwright.planner.cover import further_plans
+from kernwright.planner.estimates import estimate, least_us
+from kernwright.planner.sweeps import sweeps
+from kernwright.planner.traffic import memory_bytes
+from kernwright.planner.variant_planner import VariantPlanner, is_among, numbered
+
+
+def rivals(planner: VariantPlanner, has_workspace: bool) -> list[Variant]:
+    """`has_workspace` says that the kernel needs one, whatever this step does."""
+    typicals = planner.kernel.typical_sizes
+    own = [_timed(planner, planner.for_typical(each), each) for each in typicals]
+    *lesser, last = numbered([each for number, each in enumerate(own) if not is_among(each, own[number + 1 :])])
+    found = [*map(_as_spare, lesser), last]
+    if last.after and planner.has_scratch(last) and not has_workspace:
+        unsplit = planner.fallback("unsplit", typicals[-1], has_workspace=False)
+        found += [_timed(planner, unsplit, typicals[-1])] * (not planner.has_scratch(unsplit))
+    found += [_timed(planner, each, typicals[-1]) for each in planner.past_caps(found[-1], has_workspace)]
+    found += _further(planner, found, [each.guard for each in own])
+    for typical, variant in zip(typicals, own, strict=True):
+        number = next(number for number, each in enumerate(found) if is_among(each, [variant]))
+        is_tuned = planner.pins(typical) != planner.pins(typical, tuned=False)
+        if len(found) > 1 and (is_tuned or not _is_quickest(found[number], found, typical)):
+            homes = (*found[number].standing.homes, _home(planner.kernel, typical))
+            found[number] = replace(found[number], standing=found[number].standing._replace(homes=homes))
+    return found
+
+
+def _further(planner: VariantPlanner, given: list[Variant], guards: list[Guard]) -> list[Variant]:
+    """Sweeps start from the greatest and the least typical sizes, and keep the alignment of their `guards`."""
+    kernel, typicals, points = planner.kernel, planner.kernel.typical_sizes, dict[tuple[int, ...], Guard]()
+    moved = memory_bytes(planner.work, typicals[-1])
+    for number in dict.fromkeys([len(typicals) - 1, 0]):
+        for at in chain(*sweeps(kernel, typicals[number], guards[number], moved)):
+            points.setdefault(tuple(at.values()), guards[number])
+    sizes = [dict(zip(typicals[0], values, strict=True)) for values in points]
+
+    def plan(at: Sizes) -> Variant | None:
+        request, guard = planner.request(at, planner.pins(typicals[-1], tuned=False)), points[tuple(at.values())]
+        request.assumptions.adopt(guard)
+        try:
+            variant = planner.plan(request)
+        except SpecError:  # A pin need not suit these sizes.
+            return None
+        reason = f"planned for {describe_sizes(at)}: the cost model finds the other plans slow there"
+        variant = _as_spare(_timed(planner, replace(variant, reasons=(*variant.reasons, reason)), at))
+        return variant if variant.guard.values == guard.values else None
+
+    found = further_plans(given, sizes, least_us(planner.work, kernel, sizes, planner.target), plan)
+    return [replace(each, name=f"plan{number}") for number, each in enumerate(found, len(given) + 1)]
+
+
+def _timed(planner: VariantPlanner, variant: Variant, typical: Sizes) -> Variant:
+    launches = planner.as_step(variant).launches(variant)
+    estimates = tuple(estimate(step.work, each, planner.target, typical) for step, each in launches)
+    return replace(variant, standing=Standing(estimates=estimates))
+
+
+def _as_spare(variant: Variant) -> Variant:
+    return replace(variant, standing=variant.standing._replace(is_spare=True))
+
+
+def _is_quickest(variant: Variant, among: list[Variant], sizes: Sizes) -> bool:
+    others = (each for each in among if each is not variant and each.guard.admits(sizes))
+    return all(each.standing.microseconds(sizes) > variant.standing.microseconds(sizes) for each in others)
+
+
+def _home(kernel: Kernel, typical: Sizes) -> Home:
+    """Within a factor of √2 of each size, and nearer to it than to another typical value."""
+    home = {}
+    for size in kernel.sizes:
+        value = typical[size.name]
+        below = [isqrt(value * other) + 1 for other in size.typical if other < value]
+        above = [isqrt(value * other) for other in size.typical if other > value]
+        home[size.name] = max([isqrt(value**2 // 2), *below]), min([isqrt(2 * value**2), *above])
+    return home
