@@ -3513,12 +3513,12 @@ struct Sm90Plan2_64x8 {
   static constexpr int kClusterRows = 1;  // Blocks with neighbouring rows, which share their loads of B.
   static constexpr int kClusterColumns = 1;  // Likewise with columns, and A.
   static constexpr int kSplits = 8;  // Blocks of a cluster that share each sum, and take its k-tiles in turn.
-  static constexpr int kChunkTurns = 1;  // A lane's vectors for which the epilogue loads its operands at once.
   static constexpr int kTileRows = 64;  // One block's, of its cluster's kBlockRows.
   static constexpr int kTileColumns = 8;  // Likewise, of kBlockColumns.
   static constexpr int kBlockRows = 64;
   static constexpr int kTileK = 64;
   static constexpr int kVecSize = 4;  // Neighbouring outputs that a lane stores together.
+  static constexpr int kChunkTurns = 1;  // A lane's vectors for which the epilogue loads its operands at once.
   static constexpr int kEpilogueBytes = 16384;
   static constexpr int kStages = 16;
   static constexpr int kStageBytes = 9216;
@@ -3536,9 +3536,9 @@ linear_residual_sm90_plan2_wgmma(const Args args, const Divisor by_column_blocks
   require<Config::kIsInImage>();
   [[maybe_unused]] constexpr int kThreads = Config::kThreads, kCluster = Config::kCluster,
       kClusterRows = Config::kClusterRows, kClusterColumns = Config::kClusterColumns, kSplits = Config::kSplits,
-      kChunkTurns = Config::kChunkTurns, kTileRows = Config::kTileRows, kTileColumns = Config::kTileColumns,
-      kBlockRows = Config::kBlockRows, kBlockColumns = Config::kBlockColumns, kTileK = Config::kTileK,
-      kVecSize = Config::kVecSize, kEpilogueBytes = Config::kEpilogueBytes, kStages = Config::kStages,
+      kTileRows = Config::kTileRows, kTileColumns = Config::kTileColumns, kBlockRows = Config::kBlockRows,
+      kBlockColumns = Config::kBlockColumns, kTileK = Config::kTileK, kVecSize = Config::kVecSize,
+      kChunkTurns = Config::kChunkTurns, kEpilogueBytes = Config::kEpilogueBytes, kStages = Config::kStages,
       kStageBytes = Config::kStageBytes;
   [[maybe_unused]] constexpr bool kPingPong = Config::kPingPong;
   using Roles = WarpRoles<kPingPong>;
@@ -3703,12 +3703,12 @@ struct Sm90Plan3_64x112 {
   static constexpr int kClusterRows = 2;  // Blocks with neighbouring rows, which share their loads of B.
   static constexpr int kClusterColumns = 1;  // Likewise with columns, and A.
   static constexpr int kSplits = 4;  // Blocks of a cluster that share each sum, and take its k-tiles in turn.
-  static constexpr int kChunkTurns = 4;  // A lane's vectors for which the epilogue loads its operands at once.
   static constexpr int kTileRows = 64;  // One block's, of its cluster's kBlockRows.
   static constexpr int kTileColumns = 112;  // Likewise, of kBlockColumns.
   static constexpr int kBlockColumns = 112;
   static constexpr int kTileK = 64;
   static constexpr int kVecSize = 4;  // Neighbouring outputs that a lane stores together.
+  static constexpr int kChunkTurns = 4;  // A lane's vectors for which the epilogue loads its operands at once.
   static constexpr int kEpilogueBytes = 32768;
   static constexpr int kStages = 8;
   static constexpr int kStageBytes = 22528;
@@ -3726,9 +3726,9 @@ linear_residual_sm90_plan3_wgmma(const Args args, const __grid_constant__ Tensor
   require<Config::kIsInImage>();
   [[maybe_unused]] constexpr int kThreads = Config::kThreads, kCluster = Config::kCluster,
       kClusterRows = Config::kClusterRows, kClusterColumns = Config::kClusterColumns, kSplits = Config::kSplits,
-      kChunkTurns = Config::kChunkTurns, kTileRows = Config::kTileRows, kTileColumns = Config::kTileColumns,
-      kBlockRows = Config::kBlockRows, kBlockColumns = Config::kBlockColumns, kTileK = Config::kTileK,
-      kVecSize = Config::kVecSize, kEpilogueBytes = Config::kEpilogueBytes, kStages = Config::kStages,
+      kTileRows = Config::kTileRows, kTileColumns = Config::kTileColumns, kBlockRows = Config::kBlockRows,
+      kBlockColumns = Config::kBlockColumns, kTileK = Config::kTileK, kVecSize = Config::kVecSize,
+      kChunkTurns = Config::kChunkTurns, kEpilogueBytes = Config::kEpilogueBytes, kStages = Config::kStages,
       kStageBytes = Config::kStageBytes;
   [[maybe_unused]] constexpr bool kPingPong = Config::kPingPong;
   using Roles = WarpRoles<kPingPong>;
@@ -3894,12 +3894,12 @@ struct Sm90Plan4_64x112 {
   static constexpr int kClusterRows = 2;  // Blocks with neighbouring rows, which share their loads of B.
   static constexpr int kClusterColumns = 1;  // Likewise with columns, and A.
   static constexpr int kSplits = 2;  // Blocks of a cluster that share each sum, and take its k-tiles in turn.
-  static constexpr int kChunkTurns = 7;  // A lane's vectors for which the epilogue loads its operands at once.
   static constexpr int kTileRows = 64;  // One block's, of its cluster's kBlockRows.
   static constexpr int kTileColumns = 112;  // Likewise, of kBlockColumns.
   static constexpr int kBlockRows = 128;
   static constexpr int kTileK = 64;
   static constexpr int kVecSize = 4;  // Neighbouring outputs that a lane stores together.
+  static constexpr int kChunkTurns = 7;  // A lane's vectors for which the epilogue loads its operands at once.
   static constexpr int kEpilogueBytes = 28672;
   static constexpr int kStages = 8;
   static constexpr int kStageBytes = 22528;
@@ -3917,9 +3917,9 @@ linear_residual_sm90_plan4_wgmma(const Args args, const Divisor by_column_blocks
   require<Config::kIsInImage>();
   [[maybe_unused]] constexpr int kThreads = Config::kThreads, kCluster = Config::kCluster,
       kClusterRows = Config::kClusterRows, kClusterColumns = Config::kClusterColumns, kSplits = Config::kSplits,
-      kChunkTurns = Config::kChunkTurns, kTileRows = Config::kTileRows, kTileColumns = Config::kTileColumns,
-      kBlockRows = Config::kBlockRows, kBlockColumns = Config::kBlockColumns, kTileK = Config::kTileK,
-      kVecSize = Config::kVecSize, kEpilogueBytes = Config::kEpilogueBytes, kStages = Config::kStages,
+      kTileRows = Config::kTileRows, kTileColumns = Config::kTileColumns, kBlockRows = Config::kBlockRows,
+      kBlockColumns = Config::kBlockColumns, kTileK = Config::kTileK, kVecSize = Config::kVecSize,
+      kChunkTurns = Config::kChunkTurns, kEpilogueBytes = Config::kEpilogueBytes, kStages = Config::kStages,
       kStageBytes = Config::kStageBytes;
   [[maybe_unused]] constexpr bool kPingPong = Config::kPingPong;
   using Roles = WarpRoles<kPingPong>;

@@ -37,3 +37,11 @@ struct ClusterPlace {
   // The block that has the same tile, and another part of K.
   __device__ __forceinline__ int rank_of(int other_split) const { return other_split * kSharers + rank % kSharers; }
 };
+
+//--- pick
+// Of one value for each part of a launch, that of `part`.
+template <typename First, typename... Rest>
+__device__ __forceinline__ auto pick(int part, First first, Rest... rest) {
+  if constexpr (sizeof...(rest) == 0) return first;
+  else return part == 0 ? first : pick(part - 1, rest...);
+}

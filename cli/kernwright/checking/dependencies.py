@@ -1,6 +1,7 @@
 """Adds to a sample of blocks those of earlier launches that write what it reads."""
 
 from collections.abc import Sequence
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -30,16 +31,17 @@ def with_sources(launches: Launches, sample: Sample, sizes: Sizes) -> Sample:
 def _completed(launches: Launches, sample: Sample, efforts: list[float], sizes: Sizes, most: float) -> Sample:
     """Empty if it would take more than `most` effort."""
     chosen = [set(blocks.chosen) for blocks in sample]
-    for later, (step, variant) in reversed([*enumerate(launches)]):
+    for later, launch in reversed([*enumerate(launches)]):
         if sum(effort * len(blocks) for effort, blocks in zip(efforts, chosen, strict=True)) > most:
             return ()
-        for earlier, (source, writer) in enumerate(launches[:later]):
+        writers = [(earlier, *part) for earlier, (own, x) in enumerate(launches[:later]) for part in own.parts(x)]
+        for (step, variant), (earlier, source, writer) in product(launch[0].parts(launch[1]), writers):
             for element, _ in source.work.stores:
                 for node in (each for each in reads(*step.work.values) if each.tensor.name == element.tensor.name):
                     if sample[earlier].total > _MOST_SEARCHED_BLOCKS:
                         return ()
                     written = _written(source, writer, element, sample[earlier].total, sizes)
-                    for block in chosen[later]:
+                    for block in (each for each in chosen[later] if variant.tiling.has(each, sizes)):
                         chosen[earlier] |= _overlapping(written, _read(step, variant, node, block, sizes))
     return [Blocks(blocks.total, sorted(own)) for blocks, own in zip(sample, chosen, strict=True)]
 
@@ -63,7 +65,8 @@ def _written(step: Step, variant: Variant, element: Read, total: int, sizes: Siz
     blocks = np.arange(total)
     bounds = _index_bounds(step, variant, blocks, sizes)
     ends = [{name: pair[end] for name, pair in bounds.items()} for end in (0, 1)]
-    return [[0 * blocks] * 2] + [[subscript.evaluate(end) for end in ends] for subscript in element.subscripts]
+    is_foreign = 1 - variant.tiling.has(blocks, sizes)  # Which no read meets.
+    return [[is_foreign] * 2] + [[subscript.evaluate(end) for end in ends] for subscript in element.subscripts]
 
 
 def _read(step: Step, variant: Variant, node: Read, block: int, sizes: Sizes) -> list[tuple[int, int]]:

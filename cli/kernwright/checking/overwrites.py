@@ -24,7 +24,7 @@ def settled(
     shape, regions, history = tensor.shape_at(sizes), Regions(tensor, kernel), []
     for (step, variant), blocks in zip(launches, sample, strict=True):
         elements = [element for element, _ in step.work.stores if element.tensor.name == tensor.name]
-        found = [written_by(block, variant, each, sizes, address) for each in elements for block in blocks.chosen]
+        found = [at for each in elements for at in written_by(blocks, variant, each, sizes, address)]
         history.append(([regions.written(each, step.work.axes) for each in elements], _numbers(found, shape)))
     every = np.unique(np.concatenate([np.zeros(0, np.int64), *(numbers for _, numbers in history)]))
     at = np.unravel_index(every, shape) if shape else ()

@@ -136,17 +136,29 @@ class Reference:
         return values[root]
 
     def _with_addend(self, node: Call, values: Mapping[Expr, Interval], value: Interval) -> Interval:
-        """Where all outputs are narrow, what is added to a sum of products may be that sum's first term."""
-        if node.function != "+" or node.dtype is not F32 or not self._kernel.has_narrow_outputs:
+        """Where all outputs are narrow, what is added to a sum of products may be that sum's first term.
+
+        So may another such sum with a different K, whatever the outputs.
+        """
+        if node.function != "+" or node.dtype is not F32:
+            return value
+        if not (self._kernel.has_narrow_outputs or self._shares_accumulators(node)):
             return value
         for total, addend in (node.arguments, node.arguments[::-1]):
             own = values[total]
-            if isinstance(total, Read):
-                total = self._temporaries.get(total.tensor.name, total)
-            if isinstance(total, Reduce) and total in self._products:
-                count = prod(axis.extent.evaluate(self._sizes) for axis in total.axes)
+            if extents := self._k_of(total):
+                count = prod(extent.evaluate(self._sizes) for extent in extents)
                 value = intervals.with_first_term(value, own, values[addend], count)
         return value
+
+    def _shares_accumulators(self, addition: Call) -> bool:
+        a, b = map(self._k_of, addition.arguments)
+        return bool(a and b) and a != b
+
+    def _k_of(self, value: Expr) -> list[Poly]:
+        """The summed extents, if it is a matrix product."""
+        value = self._temporaries.get(value.tensor.name, value) if isinstance(value, Read) else value
+        return [axis.extent for axis in value.axes] if isinstance(value, Reduce) and value in self._products else []
 
     def _indexed(self, node: Indexed, sources: Mapping[str, Source], indices: Indices) -> Interval:
         if isinstance(node, Read):

@@ -19,6 +19,7 @@ from kernwright.ptx.memory import Array
 
 _SAMPLE_EFFORT = 0.75
 _MOST_SAMPLED = 64
+_MOST_SEARCHED = 2**16
 _MOST_SCATTERED = 8192
 _MOST_TERMS = 2**25  # That the reference adds up for scattered elements, or for the blocks that finish split sums.
 _MOST_READ = 2**27  # Split sums whose operands have no more elements than this are all compared.
@@ -57,6 +58,9 @@ def _blocks(variant: Variant, sizes: Sizes, wanted: int) -> Blocks:
     edges = [count - 1, 0, across - 1, count - across, across, count - 2]
     generator = random.Random(count)
     chosen = dict.fromkeys(block for block in edges[: max(wanted - 1, 2)] if 0 <= block < count)
+    for part in variant.parts:  # Its last block among those at either end, which between them have every part.
+        ends = np.unique(np.r_[: min(count, _MOST_SEARCHED), max(count - _MOST_SEARCHED, 0) : count])
+        chosen |= dict.fromkeys(ends[part.tiling.has(ends, sizes)][-1:].tolist())
     while len(chosen) < wanted:
         chosen[generator.randrange(count)] = None
     return Blocks(count, sorted(chosen))
@@ -69,7 +73,7 @@ def regions(
     for (step, variant), blocks in zip(launches, sample, strict=True):
         first = _split_by(variant, launches)
         for element in (store.element for store in step.work.stores if store.element.tensor == tensor):
-            found = [written_by(block, variant, element, sizes, address) for block in blocks.chosen]
+            found = written_by(blocks, variant, element, sizes, address)
             if scatters and first and _operand_elements(first, sizes) <= _MOST_READ:
                 found.append(grid(tensor.shape_at(sizes)))
             elif scatters:
@@ -88,7 +92,14 @@ def _merged(parts: list[Coordinates], shape: tuple[int, ...]) -> Coordinates:
     return np.unravel_index(np.unique(np.concatenate([np.ravel_multi_index(at, shape).ravel() for at in parts])), shape)
 
 
-def written_by(block: int, variant: Variant, element: Read, sizes: Sizes, address: int) -> Coordinates:
+def written_by(blocks: Blocks, variant: Variant, element: Read, sizes: Sizes, address: int) -> list[Coordinates]:
+    """For each of these blocks that stores such elements."""
+    owner = next((each for each in variant.parts if each.work and element in dict(each.work.stores)), variant)
+    own = (block for block in blocks.chosen if owner.tiling.has(block, sizes))
+    return [_written_by(block, owner, element, sizes, address) for block in own]
+
+
+def _written_by(block: int, variant: Variant, element: Read, sizes: Sizes, address: int) -> Coordinates:
     """The coordinates of the elements that the plan gives to this block, in an output at this address."""
     sides, region, terms = variant.tiling.sides, variant.written(block, sizes), variant.tiling.reduced
     if terms and free_axes(element, terms.group.axes):  # An output with an element for each term.

@@ -67,6 +67,9 @@ class VariantCode:
     def is_wide(self, side: Side) -> bool:
         return not fits_int(self.reach(side))
 
+    def extent_of(self, side: Side) -> str:
+        return self.text(side.group.extent)
+
     def block_number(self, side: Side) -> str:
         return self.scheduler.number(side)
 

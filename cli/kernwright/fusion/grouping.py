@@ -4,6 +4,7 @@ from dataclasses import replace
 from functools import partial
 from itertools import permutations
 
+from kernwright.fusion.added_products import addition
 from kernwright.fusion.marks import marked, products
 from kernwright.fusion.renaming import renamed
 from kernwright.ir.expr import Axis, Reduce, bare, reads
@@ -65,6 +66,8 @@ def _is_one_launch(work: Work, kernel: Kernel) -> bool:
 def in_one_loop(work: Work, most_products: int) -> Work | None:
     """With all its products on the same indices, if one loop can compute them."""
     nodes = products(*work.values)
+    if most_products > 1 and addition(work.values):  # Its statement has seen to it that one loop can.
+        return work
     found = together(nodes, work.axes, most_products) if nodes else {}
     return work.replaced(found) if len(found) == len(nodes) else None
 

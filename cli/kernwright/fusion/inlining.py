@@ -3,6 +3,7 @@
 from collections import Counter
 from dataclasses import replace
 
+from kernwright.fusion.added_products import in_one_sum
 from kernwright.fusion.edges import is_safe_past_edges, may_pass_edges, past_edges
 from kernwright.fusion.grouping import fits_one_launch, grouped, together
 from kernwright.fusion.marks import marked, products
@@ -151,6 +152,8 @@ class _Fusion:
         if len(nodes := products(value)) < 2:
             return value
         joined = together(nodes, axes, self._most_products)
+        if len(joined) == 1 and self._most_products > 1:
+            joined = in_one_sum([value], axes, self._kernel) or joined
         reason = "its loop is not that of the step's other product"
         apart = {n: keep("product", free_axes(n, axes), n, reason, place) for n in nodes if n not in joined}
         return replaced(value, {**joined, **apart})

@@ -44,6 +44,7 @@ class Assumptions:
     def __init__(self, kernel: Kernel, typical: Sizes, hopeful: bool) -> None:
         self.typical = typical
         self.is_hopeful = hopeful
+        self.is_fallback = not hopeful  # Whether the variant is for launches that the aligned ones refuse.
         self._declared = kernel.size_multiples
         self._multiples: dict[Poly, int] = {}
         self._alignments: dict[str, int] = {}

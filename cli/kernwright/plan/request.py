@@ -30,11 +30,12 @@ class Request:
     may_split: bool  # Whether a reduction may be shared among blocks, at the price of a cap on the outputs.
     plan_step: Callable[[Work], Step]  # Plans a launch before or after this one, under the same assumptions.
     has_workspace: bool = True  # If not, the plan should need none, however much slower that is.
+    reserved: frozenset[str] = frozenset()  # Names that other parts of the launch have taken.
 
     def fresh_name(self, name: str) -> str:
         """One that no argument, size, index or tensor of the step has."""
         taken = {each.name for each in (*self.kernel.arguments, *self.kernel.sizes, *self.work.all_axes)}
-        return unused(name, taken | {statement.target.name for statement in self.kernel.statements})
+        return unused(name, taken | self.reserved | {statement.target.name for statement in self.kernel.statements})
 
     def typical(self, value: Poly) -> int:
         return max(int(value.evaluate(self.assumptions.typical)), 1)

@@ -48,6 +48,7 @@ class Variant:
     staged: tuple[Access, ...]  # What passes through the ring.
     epilogue: Epilogue
     work: Work | None = field(default=None, compare=False)  # What this launch does, if only a part of its step.
+    parts: tuple["Variant", ...] = ()  # Where its blocks are shared out among several, each with `work` of its own.
     before: tuple["Step", ...] = ()  # Launches that do the other parts, of one variant each.
     after: tuple["Step", ...] = ()
     scratch: tuple[Buffer, ...] = ()  # What those launches hand each other.
@@ -143,6 +144,10 @@ class Step:
         yield from (launch for step in variant.before for launch in step.launches(step.variants[0]))
         yield replace(self, work=variant.work) if variant.work else self, variant
         yield from (launch for step in variant.after for launch in step.launches(step.variants[0]))
+
+    def parts(self, variant: Variant) -> list[tuple["Step", Variant]]:
+        """Those of one launch, likewise."""
+        return [(replace(self, work=each.work or self.work), each) for each in variant.parts] or [(self, variant)]
 
     def scratch(self, variant: Variant) -> list[Buffer]:
         return [buffer for _, each in self.launches(variant) for buffer in each.scratch]

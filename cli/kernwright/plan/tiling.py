@@ -188,6 +188,10 @@ class Tiling:
             values[name] = definition.evaluate(values)
         return [values[side.symbol] * side.span_at(sizes) for side in self.sides]
 
+    def has(self, block: Any, sizes: Sizes) -> Any:
+        """Whether a block is this tiling's; only that of a part of a launch lacks any."""
+        return block >= 0
+
     def region(self, block: int, sizes: Sizes) -> list[range]:
         """The positions along each side that this block writes."""
         return [

@@ -69,13 +69,16 @@ def stage_bytes(staged: Iterable[Access], elements: int) -> int:
 class Transfers:
     """Plans the accesses of one variant, asking `assumptions` for the alignment that they rely on."""
 
-    def __init__(self, work: Work, kernel: Kernel, groups: Iterable[Group], assumptions: Assumptions) -> None:
+    def __init__(
+        self, work: Work, kernel: Kernel, groups: Iterable[Group], assumptions: Assumptions,
+        names: set[str] | None = None,
+    ) -> None:  # fmt: skip
         self._work = work
         self._ranges = work.ranges(kernel)
         self._groups = tuple(groups)
         self._indices = frozenset([DATA, *(axis.name for axis in work.all_axes)])
         self._assumptions = assumptions
-        self._names: set[str] = set()
+        self._names = set() if names is None else names  # Those of the launch's accesses so far.
 
     def width(self, element: Read, along: Group, most: int = VECTOR_BYTES) -> int:
         """The most elements at once that `access` would give, assuming nothing yet."""

@@ -1,6 +1,6 @@
 """The math of one step: outputs that share an index space, written in terms of what is in memory."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
 from typing import Any, NamedTuple
@@ -81,6 +81,18 @@ class Work:
         return Work(tuple(Axis(name, n.substitute(values)) for name, n in self.axes), tuple(stores), self.place)
 
 
+@dataclass(frozen=True)
+class JointWork(Work):
+    """Parts with index spaces of their own, which one launch computes. An index has one extent in all that have it."""
+
+    parts: tuple[Work, ...]
+
+    @classmethod
+    def of(cls, parts: Sequence[Work]) -> "JointWork":
+        axes = dict.fromkeys(axis for part in parts for axis in part.axes)
+        return cls((*axes,), tuple(store for part in parts for store in part.stores), parts[0].place, (*parts,))
+
+
 def with_sizes(node: Read, values: Mapping[str, Poly]) -> Read:
     parts = node.tensor.shape, node.tensor.strides, node.subscripts
     shape, strides, subscripts = (tuple(each.substitute(values) for each in part) for part in parts)
@@ -96,6 +108,11 @@ def by_stride(axes: tuple[Axis, ...], element: Read, sizes: Sizes) -> tuple[Axis
         return abs(stride.evaluate(sizes)) if stride is not None and is_regular else float("inf")
 
     return tuple(sorted(axes, key=step, reverse=True))
+
+
+def is_k_major(element: Read, node: Reduce, axes: tuple[Axis, ...], sizes: Sizes) -> bool:
+    """Whether a product's operand is most nearly contiguous along a summed index."""
+    return by_stride(axes + node.axes, element, sizes)[-1] in node.axes
 
 
 def normalise(work: Work, kernel: Kernel) -> Work:

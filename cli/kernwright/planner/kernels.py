@@ -7,6 +7,7 @@ from kernwright.errors import Faults, SpecError, spec_error
 from kernwright.fusion.aliases import harmless_aliases
 from kernwright.fusion.contraction_order import in_cheapest_order
 from kernwright.fusion.inlining import fuse
+from kernwright.fusion.shared_operands import with_shared_operands
 from kernwright.ir.kernel import Kernel, Spec
 from kernwright.ir.poly import ZERO
 from kernwright.ir.targets import Target
@@ -41,6 +42,9 @@ def _plan_statements(kernel: Kernel) -> Plan:
         from kernwright.planner.loops import plan_loops  # It imports islpy.
 
         return plan_loops(kernel, _check_kind_and_pins)
+    if (joint := with_shared_operands(fused[0], kernel)) != fused[0]:
+        with suppress(SpecError):  # No one schedule suits all the parts.
+            return _plan(kernel, joint, fused[1])
     try:
         return _plan(kernel, *fused)
     except SpecError:  # Pins that leave no room for several products or outputs at once may still suit one at a time.

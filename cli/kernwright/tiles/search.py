@@ -62,6 +62,15 @@ class Search(ABC):
         """Of shapes for which this is equal, only the best is kept."""
         return shape
 
+    def _fits(self, shape: Shape) -> bool:
+        """Whether a shape that suits one part of a launch suits this one."""
+        return True
+
+    def like(self, choice: Choice) -> Choice | None:
+        """The one with the shape and the split that another part's search has chosen, if there is room for it."""
+        found = self._choices(choice.shape) if self._fits(choice.shape) else ()
+        return next((each for each in found if each.splits == choice.splits), None)
+
     def ranked(self) -> list[Choice]:
         best: dict[Hashable, Choice] = {}
         for choice in sorted(choice for shape in dict.fromkeys(self._shapes()) for choice in self._choices(shape)):

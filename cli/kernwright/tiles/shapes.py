@@ -1,5 +1,6 @@
 """The shapes of a tiled matrix product: of the whole, of a block's part, and of each operand in memory."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from kernwright.ir.dtypes import DType
@@ -17,6 +18,32 @@ class Extents(NamedTuple):
     @property
     def outputs(self) -> int:
         return self.batch * self.rows * self.columns
+
+    def tiles(self, down: int, across: int) -> int:
+        return self.batch * -(-self.rows // down) * -(-self.columns // across)
+
+    def transposed(self) -> "Extents":
+        return Extents(self.batch, self.columns, self.rows, self.k)
+
+
+class JointExtents(Extents):
+    """Those of several parts, end to end. Each starts a new tile."""
+
+    parts: Sequence[Extents]
+    by_rows: bool
+
+    @classmethod
+    def of(cls, parts: Sequence[Extents], by_rows: bool) -> "JointExtents":
+        side = "rows" if by_rows else "columns"
+        joint = cls(*parts[0]._replace(**{side: sum(getattr(each, side) for each in parts)}))
+        joint.parts, joint.by_rows = parts, by_rows
+        return joint
+
+    def tiles(self, down: int, across: int) -> int:
+        return sum(each.tiles(down, across) for each in self.parts)
+
+    def transposed(self) -> Extents:
+        return self.of([each.transposed() for each in self.parts], not self.by_rows)
 
 
 class Shape(NamedTuple):
@@ -42,8 +69,7 @@ class Shape(NamedTuple):
 
     def tiles(self, sizes: Extents) -> int:
         """Those that clusters take."""
-        down, across = self.rows * self.cluster_rows, self.columns * self.cluster_columns
-        return sizes.batch * -(-sizes.rows // down) * -(-sizes.columns // across)
+        return sizes.tiles(self.rows * self.cluster_rows, self.columns * self.cluster_columns)
 
     @property
     def tile(self) -> list[int]:
@@ -81,6 +107,11 @@ class Layout(NamedTuple):
     def is_as_wanted(self) -> bool:
         """Whether tensor cores take it as it lies. They can transpose only 16-bit elements."""
         return self.element.dtype is self.wanted and (self.is_k_major or self.wanted.bytes == 2)
+
+    @property
+    def form(self) -> tuple[str, DType, bool]:
+        """What decides how its tile lies in shared memory."""
+        return self.outer.role, self.element.dtype, self.is_k_major
 
     def own(self, of_a: int, of_b: int) -> int:
         return of_a if self.outer.role == "row" else of_b

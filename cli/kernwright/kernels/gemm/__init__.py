@@ -3,11 +3,12 @@
 from dataclasses import replace
 
 from kernwright.errors import SpecError
-from kernwright.kernels.gemm import code, hopper, hopper_code, hopper_pins
-from kernwright.kernels.gemm.contraction import Contraction, recognise
+from kernwright.kernels.gemm import code, hopper, hopper_code, hopper_pins, parts
+from kernwright.kernels.gemm.contraction import Contraction
 from kernwright.kernels.gemm.hopper import HopperPlanner
 from kernwright.kernels.gemm.hopper_search import k_tile
 from kernwright.kernels.gemm.portable import PortablePlanner
+from kernwright.kernels.gemm.variant import Planner
 from kernwright.plan.request import Request
 from kernwright.plan.steps import Pins, Variant
 
@@ -17,25 +18,30 @@ _PORTABLE_CANDIDATES = 3  # Beside Hopper's own.
 
 
 def plan(request: Request) -> Variant:
-    contraction = recognise(request)
+    contractions = parts.contractions(request)
+    planner, reasons = _chosen(request, parts.leading(contractions))
+    variant = parts.plan(request, planner, contractions)
+    return replace(variant, reasons=variant.reasons + reasons)
+
+
+def _chosen(request: Request, contraction: Contraction) -> tuple[Planner, tuple[str, ...]]:
+    """The kernel's planner, and why it is not Hopper's."""
     best = min(_hopper_planners(request, contraction), key=lambda planner: planner.microseconds, default=None)
     if best and ("cluster" in request.pins or ("tile" in request.pins and not best.packs)):
-        return best.plan()
+        return best, ()
     try:
         portable = PortablePlanner(request, contraction)
+        microseconds = portable.microseconds
     except SpecError as error:
         if not best:
             raise _hopper_refusal(request, contraction) or error from None
-        return best.plan()
+        return best, ()
     if request.pinned("cluster", 1) != 1:
         reason = "only Hopper's kernel has clusters, under `when: {arch: sm_90}` and for operands that it takes"
         raise _hopper_refusal(request, contraction) or request.refuse("cluster", reason, 1)
-    if best and (best.microseconds < portable.microseconds or not portable.has_room):
-        return best.plan()
-    variant = portable.plan()
-    if not _has_wgmma(request):
-        return variant
-    return replace(variant, reasons=(*variant.reasons, f"not by wgmma: {_why_not(request, contraction, bool(best))}"))
+    if best and (best.microseconds < microseconds or not portable.has_room):
+        return best, ()
+    return portable, (f"not by wgmma: {_why_not(request, contraction, bool(best))}",) if _has_wgmma(request) else ()
 
 
 def _hopper_refusal(request: Request, contraction: Contraction) -> SpecError | None:
@@ -57,7 +63,7 @@ def _has_wgmma(request: Request) -> bool:
 
 
 def candidates(request: Request) -> list[Pins]:
-    contraction = recognise(request)
+    contraction = parts.leading(parts.contractions(request))
     portable, own = PortablePlanner(request, contraction), _hopper_planners(request, contraction)
     lists = [(planner.microseconds, planner.candidates()) for planner in own]
     lists.append((portable.microseconds, portable.candidates()[: _PORTABLE_CANDIDATES if own else None]))

@@ -1,16 +1,17 @@
 """The expressions that only the GEMMs' templates ask for."""
 
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from kernwright.emit.expressions import Arithmetic
 from kernwright.emit.helpers import use
 from kernwright.emit.integers import Integers
 from kernwright.emit.text import PRODUCT
-from kernwright.emit.variant_code import Site, VariantCode, code_for
+from kernwright.emit.variant_code import Site, code_for
 from kernwright.ir.dtypes import BF16, I64, DType
 from kernwright.ir.expr import Expr, cast
 from kernwright.ir.poly import Poly
+from kernwright.kernels.gemm.joint_code import JointCode
 from kernwright.kernels.gemm.variant import Accumulators, GemmVariant, Operand
 from kernwright.plan.tiling import Group, Side
 from kernwright.plan.transfer import Access
@@ -23,11 +24,9 @@ class Strided(NamedTuple):
     element: str
 
 
-class GemmCode(VariantCode):
-    variant: GemmVariant
-
-    def __init__(self, variant: GemmVariant, site: Site) -> None:
-        super().__init__(variant, site)
+class GemmCode(JointCode):
+    def __init__(self, variant: GemmVariant, site: Site, whole: Self | None = None) -> None:
+        super().__init__(variant, site, whole)
         self.rows, self.columns = variant.tiling.sides[-2:]
         self.addends = [each.first for each in variant.accumulators if each.first]
         bulk = [access for access, _ in variant.bulk_loads + variant.bulk_stores]
@@ -93,16 +92,25 @@ class GemmCode(VariantCode):
 
     def strided_operand(self, operand: Operand) -> Strided | None:
         """`NAME_share` places the thread's first access of a k-tile."""
-        name, outer = operand.access.name, operand.side.group
-        if not (offsets := _offsets(operand.access, outer, self.variant.ring_side.group)):
-            return None
+        name, outer, k = operand.access.name, operand.side.group, self.variant.ring_side.group
+        accesses = [own.access for _, own in self.in_each_part(operand)]
+        if not all(offsets := [_offsets(each, outer, k) for each in accesses]):
+            return self._in_steps_along_k(accesses, outer) if len(accesses) > 1 else None
         own, own_k = (f"{name}_share.row", f"{name}_share.column")[:: 1 if operand.is_k_major else -1]
         start = self.positions(**{outer.role: f"first_{outer.role} + {own}", "k": own_k})
-        step = self.positions(**{outer.role: f"{outer.role} - {own}", "k": f"k - {own_k}"}).text(
-            offsets[0] + offsets[1]
-        )
-        k_tile = self.positions(k="first_k").text(offsets[1])
-        return Strided(start.address(operand.access), f"{use('kept')}(&{name}_start[{k_tile}]) + ({step})")
+        steps = self.positions(**{outer.role: f"{outer.role} - {own}", "k": f"k - {own_k}"})
+        step = self.picked(steps.text(across + along) for across, along in offsets)
+        element = f"{use('kept')}(&{name}_start[{self._k_tile(accesses)}]) + ({step})"
+        return Strided(self.picked(map(start.address, accesses)), element)
+
+    def _in_steps_along_k(self, accesses: list[Access], outer: Group) -> Strided:
+        """With no start: each of a thread's accesses has its own, so that the main loop need not ask for the part."""
+        at = self.positions(**{outer.role: f"first_{outer.role} + {outer.role}", "k": "k"})
+        return Strided("", f"{use('kept')}({self.picked(map(at.address, accesses))}) + {self._k_tile(accesses)}")
+
+    def _k_tile(self, accesses: list[Access]) -> str:
+        k = self.variant.ring_side.group
+        return self.picked(self.positions(k="first_k").text(_offsets(each, k)[0]) for each in accesses)
 
     @staticmethod
     def all_of(tests: list[str]) -> str:
@@ -112,9 +120,6 @@ class GemmCode(VariantCode):
     @staticmethod
     def uncut(access: Access) -> Access:
         return replace(access, is_cut=False)
-
-    def operand_tile(self, operand: Operand) -> str:
-        return self.stage_offset(self.variant.operands.index(operand), "stage")
 
 
 def _offsets(access: Access, *groups: Group) -> list[Poly]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
+from kernwright.fusion.added_products import addition
 from kernwright.ir.dtypes import F32, I64
 from kernwright.ir.expr import Call, Read, Reduce, cast, free_names, walk
 from kernwright.ir.products import Mma, factors, mma_of
@@ -34,6 +35,8 @@ class Contraction:
     columns: Group
     k: Group
     typical: Extents
+    is_part: bool = False  # Whether others share its launch.
+    second: "Contraction | None" = None  # A product with a shorter K, which is summed into the same accumulators.
 
     @property
     def groups(self) -> list[Group]:
@@ -96,23 +99,32 @@ class Contraction:
 
     def transposed(self) -> "Contraction":
         """The same, with B as A."""
-        batch, rows, columns, k = self.typical
         return replace(
             self,
             products=tuple(Product(node, b, a) for node, a, b in self.products),
             mma=self.mma._replace(operands=self.mma.operands[::-1]),
             rows=Group("row", self.columns.axes),
             columns=Group("column", self.rows.axes),
-            typical=Extents(batch, columns, rows, k),
+            typical=self.typical.transposed(),
+            second=self.second and self.second.transposed(),
         )
+
+    def with_second(self, work: Work) -> Work:
+        """All that a launch does, given work in which the first product stands for the sum of both."""
+        if not self.second:
+            return work
+        first, second = (each.products[0].node for each in (self, self.second))
+        return work.replaced({first: Call(first.dtype, "+", (first, second))})
 
     def description(self) -> list[str]:
         _, a, b = self.products[0]
         unit = "plain multiply-adds" if self.mma.is_fma else f"tensor cores, as {self.mma.name}"
         count = f"{len(self.products)} products" if len(self.products) > 1 else "a product"
+        added = self.second.products if self.second else ()
         return [
             f"rows {self.rows}, columns {self.columns}, K over {self.k}, batch {self.batch}",
             f"{count} of {a.dtype} and {b.dtype} on {unit}",
+            *(f"{a} * {b} goes into the same accumulators" for _, a, b in added),
         ]
 
     def notes(self) -> tuple[str, ...]:
@@ -128,7 +140,16 @@ class Contraction:
 
 
 def recognise(request: Request) -> Contraction:
-    work, typical = request.work, request.assumptions.typical
+    if not (found := addition(request.work.values)):
+        return _recognised(request, request.work)
+    both = (_recognised(request, request.work.replaced({found.node: term})) for term in found.terms)
+    second, first = sorted(both, key=lambda each: each.typical.k)
+    second = replace(second, rows=first.rows)  # In the same order, however its own operand lies.
+    return replace(first, typical=first.typical._replace(k=first.typical.k + second.typical.k), second=second)
+
+
+def _recognised(request: Request, work: Work) -> Contraction:
+    typical = request.assumptions.typical
     names = {axis.name for axis in work.axes}
     products: list[Product] = []
     for node in work.reductions:

@@ -3,13 +3,15 @@
 They stand between the aligned variants and the general one, which loads single elements.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 
-from kernwright.ir.expr import Read
+from kernwright.errors import SpecError
 from kernwright.ir.poly import Poly
 from kernwright.ir.tensor import Tensor
-from kernwright.kernels.gemm.contraction import recognise
+from kernwright.kernels.gemm.contraction import Contraction
+from kernwright.kernels.gemm.parts import contractions
 from kernwright.plan.guards import Assumptions, Guard
 from kernwright.plan.request import Replan, Request
 from kernwright.plan.steps import Variant
@@ -18,12 +20,14 @@ _LEAST_OPERAND_ELEMENTS = 2**20  # With fewer, a launch is too short to repay a 
 
 
 class _Wary(Assumptions):
-    """Hopes for alignment only in these operands: in their pointers, and in the sizes that their rows depend on."""
+    """Hopes for alignment only in these products' operands: in their pointers, and the sizes of their rows."""
 
-    def __init__(self, request: Request, operands: Iterable[Read] = (), k: Iterable[str] = ()) -> None:
+    def __init__(self, request: Request, products: Sequence[Contraction] = ()) -> None:
         super().__init__(request.kernel, request.assumptions.typical, hopeful=True)
+        self.is_fallback = True
+        operands = [element for each in products for element, _ in each.operands]
         self._tensors = {each.tensor for each in operands}
-        self._sizes = frozenset(k).union(*(each.offset.names for each in operands))
+        self._sizes = frozenset().union(*(x.offset.names for x in operands), *(x.k.extent.names for x in products))
 
     def can_divide(self, value: Poly, number: int) -> bool:
         return self.proves(value, number) or (value.names <= self._sizes and super().can_divide(value, number))
@@ -38,18 +42,19 @@ class _Wary(Assumptions):
 
 def fallbacks(request: Request, aligned: Guard, plan: Replan) -> Iterator[Variant]:
     """In order, and only those that some launch can reach. `aligned` is the guard of the variant before them."""
-    contraction = recognise(request)
-    batch, rows, columns, k = contraction.typical
+    parts = contractions(request)
+    batch, rows, columns, k = parts[0].typical
     if not any(_alignment(aligned)) or batch * (rows + columns) * k < _LEAST_OPERAND_ELEMENTS:
         return
-    operands = [element for element, _ in contraction.operands]
-    variant = plan(lambda: _Wary(request, operands, contraction.k.extent.names))
-    if any(_alignment(variant.guard)):
-        if _alignment(variant.guard) != _alignment(aligned):
-            yield replace(variant, name="any_output")
-        variant = plan(lambda: _Wary(request))
-    if variant.before:  # With nothing packed, it would be the general one.
-        yield replace(variant, name="packing")
+    products = [each for part in parts for each in (part, part.second) if each]
+    with suppress(SpecError):  # Products that share a main loop may be unable to pack their operands alike.
+        variant = plan(lambda: _Wary(request, products))
+        if any(_alignment(variant.guard)):
+            if _alignment(variant.guard) != _alignment(aligned):
+                yield replace(variant, name="any_output")
+            variant = plan(lambda: _Wary(request))
+        if variant.before:  # With nothing packed, it would be the general one.
+            yield replace(variant, name="packing")
 
 
 def _alignment(guard: Guard) -> tuple[object, object]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cache, partial
 from math import inf
 
 from kernwright.ir.tensor import VECTOR_BYTES
@@ -44,7 +45,7 @@ class HopperVariant(GemmVariant):
         return [*zip(self.staged, self.maps, strict=True), *self.bulk_loads, *self.bulk_stores]
 
     @property
-    def transfers(self) -> list[str]:
+    def own_transfers(self) -> list[str]:
         boxes = {access: "x".join(str(each.box) for each in found.dimensions[::-1]) for access, found in self.bulk}
         lines = [f"{access.element.tensor.name}: by TMA, in boxes of {box}" for access, box in boxes.items()]
         return lines + [str(access) for access in self.epilogue.accesses if access not in boxes]
@@ -71,33 +72,48 @@ class HopperPlanner(Planner):
         unpacked = contraction.transposed() if is_swapped else contraction
         in_parts = contraction.mma.name == "tf32x3"
 
-        def slowdown(layout: Layout) -> float:
-            return inf if in_parts or not operand_map(request, unpacked, layout, WGMMA_ROWS, 1) else 0
+        def slowdown(own: Contraction, layout: Layout) -> float:
+            return inf if in_parts or not operand_map(request, own, layout, WGMMA_ROWS, 1) else 0
 
         packing = operands.packed(request, unpacked, slowdown, in_parts)
         contraction, lows = packing.contraction, dict(packing.lows)
-        layouts = operands.layouts(request, contraction)
-        layouts += [
-            each._replace(element=lows[each.element]) for each in layouts if lows
-        ]  # They follow the high parts.
+
+        def with_lows(own: Contraction) -> list[Layout]:
+            found = operands.layouts(request, own)
+            return found + [each._replace(element=lows[each.element]) for each in found if lows]
+
+        layouts = with_lows(contraction)
+        self._second = with_lows(second) if (second := contraction.second) else []
         promotes = in_parts or contraction.mma.name == "fp8"
         self._mma = WarpgroupMma(contraction.mma, layouts, len(contraction.products), promotes)
         self._search = HopperSearch(request, contraction, self._mma, is_swapped)
-        super().__init__(request, packing, self._search, self._search.ranked() if bool(lows) == in_parts else [])
+        super().__init__(request, packing, self._search)
         self.packs = bool(packing.works)
+        self._second_map = cache(partial(operand_map, request, second or contraction))
+        if bool(lows) != in_parts or (second and [x.form for x in self._second] != [x.form for x in layouts]):
+            self.choices = []
+        elif second:
+            self.choices = [each for each in self.choices if all(self._second_maps(each.shape))]
+
+    def for_part(self, contraction: Contraction) -> Planner:
+        return HopperPlanner(self._request, contraction, self._is_swapped)
+
+    def _second_maps(self, shape: Shape) -> list[TensorMap | None]:
+        return [self._second_map(x, x.own(shape.rows, shape.columns), x.sharers(shape)) for x in self._second]
 
     def plan(self) -> HopperVariant:
         request, search = self._request, self._search
         _, shape, stages, _, route, _ = self.choices[0]
         assert route
         maps = tuple(filter(None, search.maps(shape)))
-        for each in maps + route.stores + route.loads:
+        second_maps = tuple(filter(None, self._second_maps(shape)))
+        for each in maps + second_maps + route.stores + route.loads:
             each.assume(request)
         dtype, split, tiling = self._commit()
         rows, columns = tiling.sides[-2:]
 
-        transfers = Transfers(split.work, request.kernel, tiling.groups, request.assumptions)
-        staged = {a: transfers.unaligned(a.element, VECTOR_BYTES // a.wanted.bytes) for a in self._mma.layouts}
+        transfers = self._transfers(split.work, tiling)
+        staged = {each: _access(transfers, each) for each in self._mma.layouts}
         vec_size = staged_vec_size(transfers, split.work, columns.group, route) if route.staged else 2
         along = rows if route.summed and route.is_transposed else columns
         epilogue = transfers.epilogue(along.group, SUMMED_VEC_SIZE if route.summed else vec_size)
@@ -112,7 +128,8 @@ class HopperPlanner(Planner):
             chunk_rows = min(summed_vectors(shape), max(_SUMMED_OPERAND_REGISTERS // each_turn, 1))
         else:
             chunk_rows = staged_rows if route.staged else 2  # A lane's, of one wgmma.
-        return (ClusterSplitVariant if route.summed else HopperVariant)(
+        late = [each for each in epilogue.loads if each not in early and not self._contraction.is_part]
+        variant = (ClusterSplitVariant if route.summed else HopperVariant)(
             **self._common_fields(split, tiling, staged, {}),
             threads=_THREADS,
             blocks_per_sm=1,
@@ -127,7 +144,7 @@ class HopperPlanner(Planner):
             period=shape.k * self._mma.promotes,
             route=route,
             chunk_rows=chunk_rows,
-            prefetched=prefetched([each for each in epilogue.loads if each not in early], columns.group),
+            prefetched=prefetched(late, columns.group),
             early=early,
             bulk_loads=tuple((each, loads[each.element]) for each in epilogue.loads if each.element in loads),
             bulk_stores=tuple((each, stores[each.element]) for each, _ in epilogue.stores if each.element in stores),
@@ -136,6 +153,7 @@ class HopperPlanner(Planner):
             pins=search.pins(self.choices[0]),
             reasons=(*self._contraction.description(), *self._reasons(shape, stages, route), *split.reasons(request)),
         )
+        return self._with_second(variant, self._second, _access, maps=second_maps)
 
     def _early(self, direct: list[Access], shape: Shape, route: Route) -> tuple[Access, ...]:
         """The smallest, for as long as they fit beside a chunk of each other. One with no columns always does."""
@@ -173,6 +191,10 @@ class HopperPlanner(Planner):
             self._request.explain_stages(stages, "as many as shared memory holds"),
             f"the epilogue: {epilogue}",
         ]
+
+
+def _access(transfers: Transfers, layout: Layout) -> Access:
+    return transfers.unaligned(layout.element, VECTOR_BYTES // layout.wanted.bytes)
 
 
 def planners(request: Request, contraction: Contraction) -> Iterator[HopperPlanner]:

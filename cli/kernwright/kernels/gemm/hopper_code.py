@@ -1,7 +1,7 @@
 """The expressions that only the template of Hopper's GEMM asks for."""
 
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from kernwright.emit.helpers import use
 from kernwright.emit.variant_code import Site, code_for
@@ -28,8 +28,8 @@ class Term(NamedTuple):
 class HopperCode(GemmCode):
     variant: HopperVariant
 
-    def __init__(self, variant: HopperVariant, site: Site) -> None:
-        super().__init__(variant, site)
+    def __init__(self, variant: HopperVariant, site: Site, whole: Self | None = None) -> None:
+        super().__init__(variant, site, whole)
         self.arrays = ["acc"] if variant.joins_products else [each.name for each in variant.accumulators]
         self.joined = len(variant.accumulators) // len(self.arrays)  # The products of one wgmma.
         self.may_be_empty = variant.ring_side.blocks.bounds(self.positions().bounds)[0] <= 0
@@ -38,7 +38,21 @@ class HopperCode(GemmCode):
     def is_read_once(self, operand: Operand) -> str:
         """Whether one cluster's tile covers the other side."""
         other = self.columns if operand.is_a else self.rows
-        return f"{self.text(other.group.extent)} <= {self.span_name(other)}"
+        return "false" if self.is_shared_out(other) else f"{self.extent_of(other)} <= {self.span_name(other)}"
+
+    def tensor_maps(self) -> Iterator[tuple[Self, Access, TensorMap]]:
+        """All that the launch needs, each with the code of the part or the product that uses it."""
+        for code in filter(None, (self, self.second)):
+            for number, operand in enumerate(code.variant.operands):
+                yield from ((x, own.access, x.variant.maps[number]) for x, own in code.in_each_part(operand))
+        for code in self.parts or [self]:
+            yield from ((code, *each) for each in code.variant.bulk_loads + code.variant.bulk_stores)
+
+    def may_lack(self, access: Access) -> bool:
+        """Whether a launch can have tiles though this tensor is empty, and so has no map."""
+        sides = [side for side in self.variant.tiling.sides if self.is_shared_out(side)]
+        sides += [self.variant.ring_side] * (access in self.variant.staged)
+        return any(side.blocks.bounds(self.positions().bounds)[0] <= 0 for side in sides)
 
     def sum_arithmetic(self) -> list[str]:
         """For element e of a vector that a cluster has added up."""
@@ -51,7 +65,7 @@ class HopperCode(GemmCode):
 
     def tile_variables(self) -> list[str]:
         """Those in which the tile scheduler leaves a tile's place."""
-        names = ["block"]
+        names = ["block", *["part"] * bool(self.parts)]
         for side in self.variant.tiling.sides:
             role = side.group.role
             if side.span == 1:
@@ -99,7 +113,7 @@ class HopperCode(GemmCode):
         """Its side along each group, as `TmaTile` and `TmaBuffers` have them."""
         operand = next((each for each in self.variant.operands if each.access == access), None)
         if not operand:
-            return {"row": str(MMA_ROWS), "column": "Config::kChunkColumns"}
+            return {"row": str(MMA_ROWS), "column": self.member("kChunkColumns", self.variant.route.columns)}
         role, other = operand.side.group.role, "Columns" if operand.is_a else "Rows"
         shared = f" / Config::kCluster{other}"
         if operand.is_k_major:

@@ -107,7 +107,7 @@ class HopperSearch(Search):
 
     def _design(self, shape: Shape, grid: Grid) -> Design | None:
         request, stage_bytes = self._request, self.stage_bytes(shape)
-        is_general = not request.assumptions.is_hopeful and "tile" not in request.pins
+        is_general = request.assumptions.is_fallback and "tile" not in request.pins
         can_stage = not is_general or self.spare_registers(shape) >= SCALAR_ACCESS_REGISTERS
         # Lanes store a transposed output an element at a time, which only few columns can afford.
         can_scatter = not self._is_swapped or shape.columns < WGMMA_ROWS or "tile" in request.pins

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from math import inf
 from typing import NamedTuple
 
 from kernwright.ir.c_names import unused
@@ -48,9 +49,27 @@ class Packing(NamedTuple):
         return tuple(map(request.plan_step, self.works))
 
 
-def packed(
-    request: Request, contraction: Contraction, slowdown: Callable[[Layout], float], in_parts: bool = False
-) -> Packing:
+Slowdown = Callable[[Contraction, Layout], float]
+
+
+def packed(request: Request, contraction: Contraction, slowdown: Slowdown, in_parts: bool = False) -> Packing:
+    """A second product's operands pass through the first's tiles, so one that lies otherwise is packed if it can be."""
+    first = _packed(request, contraction, slowdown, in_parts)
+    if not contraction.second:
+        return first
+    forms = {layout.form for layout in layouts(request, first.contraction)}
+    request = replace(request, reserved=request.reserved | {buffer.tensor.name for buffer in first.scratch})
+    second = _packed(request, contraction.second, lambda own, x: slowdown(own, x) if x.form in forms else inf, in_parts)
+    return Packing(
+        replace(first.contraction, second=second.contraction),
+        first.works + second.works,
+        first.scratch + second.scratch,
+        first.microseconds + second.microseconds,
+        first.lows + second.lows,
+    )
+
+
+def _packed(request: Request, contraction: Contraction, slowdown: Slowdown, in_parts: bool) -> Packing:
     """Packs each operand whose copy takes less time than its `slowdown`, a share of the products' time, would.
 
     Only a layout that is slow at the typical sizes is packed, or every caller would need the workspace.
@@ -70,7 +89,7 @@ def packed(
             source.dtype.bytes + copy.dtype.bytes * len(work.stores)
         )
         time = copy_microseconds(moved, target)
-        if time < slowdown(layout) * cycles / target.gigahertz / 1000:
+        if time < slowdown(contraction, layout) * cycles / target.gigahertz / 1000:
             copies[source, layout.outer], total = copy, total + time
             works.append(work)
     reason = "it is a part of an operand" if in_parts else "aligned rows along K are quicker to multiply"

@@ -1,7 +1,10 @@
 """The kernel for every chip: cp.async fills a ring, from which warps feed mma.sync or plain multiply-adds."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass
+from functools import partial
 
+from kernwright.errors import spec_error
 from kernwright.ir.expr import Expr
 from kernwright.ir.targets import PORTABLE_SHARED_BYTES
 from kernwright.kernels.gemm import operands
@@ -10,7 +13,7 @@ from kernwright.kernels.gemm.epilogues import addends, cramped, prefetched, rows
 from kernwright.kernels.gemm.portable_search import LEAST_SIDE, PortableSearch
 from kernwright.kernels.gemm.variant import GemmVariant, Planner
 from kernwright.plan.request import Request
-from kernwright.plan.tiling import Tiling
+from kernwright.plan.tiling import Group, Tiling
 from kernwright.plan.transfer import Access, Transfers
 from kernwright.plan.work import Work
 from kernwright.tiles.mmas import WarpMma
@@ -27,6 +30,11 @@ class PortableVariant(GemmVariant):
     held: tuple[Access, ...]  # Operands whose next k-tile waits in registers while this one is multiplied.
     step: int  # The K of one set of fragments.
     row_vec_size: int  # How many of a lane's rows are neighbours.
+
+    @property
+    def main_loop(self) -> Hashable:
+        """The epilogue's vectors decide how B's columns lie."""
+        return super().main_loop, self.epilogue.vec_size, bool(self.route.staged)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,11 +60,20 @@ class PortablePlanner(Planner):
         layouts = operands.layouts(request, contraction)
         self._mma = WarpMma(contraction.mma, layouts, len(contraction.products), bool(self._period), size)
         self._search = PortableSearch(request, contraction, self._mma)
-        super().__init__(request, packing, self._search, self._search.ranked())
-        best = self.choices[0]
-        self.has_room = best.stages * self._search.stage_bytes(best.shape) <= PORTABLE_SHARED_BYTES
+        super().__init__(request, packing, self._search)
+        self._second = operands.layouts(request, contraction.second) if contraction.second else layouts
+        if [each.form for each in self._second] != [each.form for each in layouts]:  # Each then gets a launch.
+            raise spec_error(request.work.place, "these products' operands lie differently", "give each a statement")
 
-    def _slowdown(self, layout: Layout) -> float:
+    @property
+    def has_room(self) -> bool:
+        best = self.choices[0]
+        return best.stages * self._search.stage_bytes(best.shape) <= PORTABLE_SHARED_BYTES
+
+    def for_part(self, contraction: Contraction) -> Planner:
+        return PortablePlanner(self._request, contraction)
+
+    def _slowdown(self, _: Contraction, layout: Layout) -> float:
         if self._is_fma:
             return 0.3 if layout.access_bytes < 4 else 0
         by_copies = 2 if layout.access_bytes < 4 else 0.4 if layout.access_bytes == 4 else 0
@@ -71,14 +88,12 @@ class PortablePlanner(Planner):
         rows, columns = tiling.sides[-2:]
 
         vec_size, route = self._route(split.work, tiling, shape)
-        may_fold = not (route.staged or self._period or splits > 1 or shape.slices > 1)
+        is_alone = not (contraction.is_part or contraction.second)
+        may_fold = is_alone and not (route.staged or self._period or splits > 1 or shape.slices > 1)
         folded = addends(contraction, request.kernel) if may_fold else {}
         products_alone: dict[Expr, Expr] = {addition: node for node, (addition, _) in folded.items()}
-        transfers = Transfers(split.work.replaced(products_alone), request.kernel, tiling.groups, request.assumptions)
-        staged = {
-            a: transfers.access(a.element, contraction.k if a.is_k_major else a.outer, LEAST_SIDE, prefer_uncut=True)
-            for a in self._mma.layouts
-        }
+        transfers = self._transfers(split.work.replaced(products_alone), tiling)
+        staged = {each: _access(contraction.k, transfers, each) for each in self._mma.layouts}
         firsts = {node: transfers.access(addend, columns.group, vec_size) for node, (_, addend) in folded.items()}
         epilogue = transfers.epilogue(columns.group, vec_size)
 
@@ -87,12 +102,13 @@ class PortablePlanner(Planner):
         most_rows = route.staged_rows(vec_size) if route.staged else own_rows
         copies = max(a.own(shape.rows, shape.columns) * shape.k // (staged[a].width * shape.threads) for a in staged)
         narrow = tuple(each for each in staged.values() if each.width * each.dtype.bytes < 4)
-        can_hold = bool(narrow) and stages > 1 and search.can_hold(shape)
+        can_hold = bool(narrow) and stages > 1 and search.can_hold(shape) and not contraction.second
         unroll = request.unroll(0 if can_hold else copies)
         with_room = max(each.resident_blocks(shape.threads, stages * stage_bytes) for each in request.kernel.targets)
         warps = f"{shape.warps_down}x{shape.warps_across}{f'x{shape.slices}' * (shape.slices > 1)}"
         how = "staged through shared memory" if route.staged else "in registers"
-        return (FmaVariant if self._is_fma else MmaVariant)(
+        prefetches = contraction.typical.k <= _LONGEST_PREFETCH and not contraction.is_part
+        variant = (FmaVariant if self._is_fma else MmaVariant)(
             **self._common_fields(split, tiling, staged, firsts),
             threads=shape.threads,
             blocks_per_sm=min(search.blocks_by_registers(shape), with_room),
@@ -108,7 +124,7 @@ class PortablePlanner(Planner):
             row_vec_size=own_rows if has_row_vectors else 1,
             route=route,
             chunk_rows=rows_at_once(epilogue, rows.group, most_rows, _EPILOGUE_REGISTERS),
-            prefetched=prefetched(epilogue.loads, columns.group) if contraction.typical.k <= _LONGEST_PREFETCH else (),
+            prefetched=prefetched(epilogue.loads, columns.group) if prefetches else (),
             pins={**search.pins(self.choices[0]), "stages": stages, "unroll": unroll},
             notes=contraction.notes(),
             reasons=(
@@ -120,6 +136,7 @@ class PortablePlanner(Planner):
                 f"the epilogue takes vectors of {vec_size} columns, {how}",
             ),
         )
+        return self._with_second(variant, self._second, partial(_access, (contraction.second or contraction).k))
 
     def _epilogue_bytes(self, shape: Shape, route: Route) -> int:
         """Of shared memory, which it takes over from the ring."""
@@ -130,10 +147,15 @@ class PortablePlanner(Planner):
         request, columns, mma = self._request, self._contraction.columns, self._mma
         transfers = Transfers(work, request.kernel, tiling.groups, request.assumptions)
         is_free = self._is_fma or all(each.is_k_major for each in mma.layouts if each.outer is columns)
-        vec_size = max(2, min(transfers.natural_vec_size(columns), shape.warp_columns // 4)) if is_free else 2
+        most = self._most_vec_size or shape.warp_columns // 4
+        vec_size = max(2, min(transfers.natural_vec_size(columns), shape.warp_columns // 4, most)) if is_free else 2
         staged = Route(shape.warp_columns, staged=mma.products)
         has_room = self._epilogue_bytes(shape, staged) <= PORTABLE_SHARED_BYTES
         can_stage = has_room and not self._is_fma and mma.accumulator_bytes == 4
         if can_stage and cramped(transfers, work, columns, vec_size, least_bytes=min(8, shape.warp_columns // 4)):
-            return staged_vec_size(transfers, work, columns, staged), staged
+            return min(staged_vec_size(transfers, work, columns, staged), most), staged
         return vec_size, Route(4 * vec_size)
+
+
+def _access(k: Group, transfers: Transfers, layout: Layout) -> Access:
+    return transfers.access(layout.element, k if layout.is_k_major else layout.outer, LEAST_SIDE, prefer_uncut=True)

@@ -1,20 +1,22 @@
 """What the portable kernel and Hopper's have in common."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
-from functools import partial
-from typing import Any, ClassVar, NamedTuple
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any, ClassVar, NamedTuple, TypeVar
 
 from kernwright.ir.dtypes import I32, DType
 from kernwright.ir.expr import Reduce
 from kernwright.ir.products import Mma
 from kernwright.ir.tensor import Sizes
 from kernwright.kernels.gemm import splitting
+from kernwright.kernels.gemm.contraction import Contraction
 from kernwright.kernels.gemm.operands import Packing
 from kernwright.plan.request import Request
 from kernwright.plan.steps import Effort, Pins, Variant
 from kernwright.plan.tiling import Side, Tiling
-from kernwright.plan.transfer import Access
+from kernwright.plan.transfer import Access, Transfers
 from kernwright.plan.work import Work
 from kernwright.tiles.routes import Route
 from kernwright.tiles.search import Choice, Search
@@ -60,6 +62,23 @@ class GemmVariant(Variant):
     early: tuple[Access, ...] = ()  # and those that are loaded into registers before the main loop.
     bulk_loads: tuple[tuple[Access, TensorMap], ...] = ()
     bulk_stores: tuple[tuple[Access, TensorMap], ...] = ()
+    second: "GemmVariant | None" = None  # The same, but with the K and the operands of a product that is added.
+
+    @property
+    def main_loop(self) -> Hashable:
+        """What parts of one launch must have in common, beyond their schedule."""
+        loads = ((a.dtype, a.width, a.is_cut, side.group.role, *how) for a, side, *how in self.operands)
+        pairs = ((self.operands.index(each.a), self.operands.index(each.b)) for each in self.accumulators)
+        return self.mma, self.accumulator_dtype, *loads, *pairs
+
+    @property
+    def transfers(self) -> list[str]:
+        every = (*(self.parts or [self]), self.second)
+        return [*dict.fromkeys(x for each in every if isinstance(each, GemmVariant) for x in each.own_transfers)]
+
+    @property
+    def own_transfers(self) -> list[str]:
+        return super().transfers
 
     @property
     def multiplier(self) -> Mma:
@@ -74,17 +93,43 @@ class GemmVariant(Variant):
         rows, columns = (side.span for side in self.tiling.sides[-2:])
         copies = (rows + columns) / min(access.width for access in self.staged)
         for_each_k = rows * columns * 1e-9 + copies * 3e-7 + sum(self.lengths(sizes)) * 4e-8
-        return Effort(super().effort(work, sizes).own + self.tiling.terms_at(sizes) * for_each_k)
+        terms = sum(each.tiling.terms_at(sizes) for each in (self, self.second) if each)
+        return Effort(super().effort(work, sizes).own + terms * for_each_k)
 
 
-class Planner:
-    """Ranks one kernel's schedules. A subclass's `plan` makes the best into a variant."""
+_Gemm = TypeVar("_Gemm", bound=GemmVariant)
+
+
+class Planner(ABC):
+    """Ranks one kernel's schedules, and makes the best into a variant."""
 
     most_candidates: ClassVar[int]
 
-    def __init__(self, request: Request, packing: Packing, search: Search, choices: list[Choice]) -> None:
+    def __init__(self, request: Request, packing: Packing, search: Search) -> None:
         self._request, self._packing, self._contraction, self._pins = request, packing, packing.contraction, search.pins
-        self.choices, self._costs = choices, search.costs
+        self._ranked, self.like, self._costs = search.ranked, search.like, search.costs
+        self._names: set[str] = set()  # Those of the launch's accesses.
+        self._most_vec_size: int | None = None
+
+    @cached_property
+    def choices(self) -> list[Choice]:
+        return self._ranked()
+
+    @abstractmethod
+    def plan(self) -> GemmVariant: ...
+
+    @abstractmethod
+    def for_part(self, contraction: Contraction) -> "Planner":
+        """One for the same kernel, with the operands the same way round."""
+
+    def plan_part(self, choice: Choice, names: set[str], most_vec_size: int | None) -> GemmVariant:
+        """It adds to the `names` that earlier parts have taken."""
+        self._request = replace(self._request, reserved=frozenset(names))
+        self.choices, self._names, self._most_vec_size = [choice], names, most_vec_size
+        return self.plan()
+
+    def _transfers(self, work: Work, tiling: Tiling) -> Transfers:
+        return Transfers(work, self._request.kernel, tiling.groups, self._request.assumptions, self._names)
 
     @property
     def microseconds(self) -> float:
@@ -116,29 +161,47 @@ class Planner:
     ) -> dict[str, Any]:
         """A variant's operands and accumulators, and the launches around it."""
         contraction, packing = self._contraction, self._packing
-        rows, columns, count = contraction.rows, contraction.columns, len(contraction.products)
-        operands = {
-            (each.element, each.outer): Operand(
-                access, tiling.sides[each.own(-2, -1)], each.is_k_major, each.wanted,
-                is_gathered=not each.is_as_wanted or each.wanted.bytes == 8,
-            )
-            for each, access in accesses.items()
-        }  # fmt: skip
-        return {
-            "tiling": tiling,
+        return _product_fields(contraction, tiling, accesses, firsts) | {
             "shape": self.choices[0].shape,
             "costs": partial(self._costs, self.choices[0]),
-            "staged": tuple(accesses.values()),
-            "work": split.work,
+            "work": contraction.with_second(split.work),
             "before": packing.steps(self._request),
             "after": split.after,
             "scratch": packing.scratch + split.scratch,
             "mma": contraction.mma,
-            "operands": tuple(operands.values()),
-            "accumulators": tuple(
-                Accumulators(
-                    node, f"acc{n if count > 1 else ''}", operands[a, rows], operands[b, columns], firsts.get(node)
-                )
-                for n, (node, a, b) in enumerate(contraction.products, 1)
-            ),
         }
+
+    def _with_second(
+        self, variant: _Gemm, layouts: Sequence[Layout], access: Callable[[Transfers, Layout], Access], **own: Any
+    ) -> _Gemm:
+        """`layouts` are those of the second product, and `own` the other fields in which it differs."""
+        if not (second := self._contraction.second):
+            return variant
+        tiling = replace(variant.tiling, reduced=variant.ring_side._replace(group=second.k))
+        transfers = self._transfers(second.work, tiling)
+        fields = _product_fields(second, tiling, {each: access(transfers, each) for each in layouts}, {})
+        return replace(variant, second=replace(variant, **fields, **own))
+
+
+def _product_fields(
+    contraction: Contraction, tiling: Tiling, accesses: Mapping[Layout, Access], firsts: Mapping[Reduce, Access]
+) -> dict[str, Any]:
+    rows, columns, count = contraction.rows, contraction.columns, len(contraction.products)
+    operands = {
+        (each.element, each.outer): Operand(
+            access, tiling.sides[each.own(-2, -1)], each.is_k_major, each.wanted,
+            is_gathered=not each.is_as_wanted or each.wanted.bytes == 8,
+        )
+        for each, access in accesses.items()
+    }  # fmt: skip
+    return {
+        "tiling": tiling,
+        "staged": tuple(accesses.values()),
+        "operands": tuple(operands.values()),
+        "accumulators": tuple(
+            Accumulators(
+                node, f"acc{n if count > 1 else ''}", operands[a, rows], operands[b, columns], firsts.get(node)
+            )
+            for n, (node, a, b) in enumerate(contraction.products, 1)
+        ),
+    }

@@ -1,0 +1,99 @@
+"""One launch for products that share an operand. Each part is planned on its own, and all take one schedule."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import replace
+from itertools import chain
+
+from kernwright.errors import SpecError, spec_error
+from kernwright.kernels.gemm.contraction import Contraction, recognise
+from kernwright.kernels.gemm.portable import PortableVariant
+from kernwright.kernels.gemm.variant import GemmVariant, Planner
+from kernwright.plan.parts import end_to_end
+from kernwright.plan.request import Request
+from kernwright.plan.work import JointWork
+from kernwright.tiles.search import Choice
+from kernwright.tiles.shapes import JointExtents
+
+
+def contractions(request: Request) -> list[Contraction]:
+    """One for each part of the step. Each has the sizes of all together, which are what a schedule must suit."""
+    if not isinstance(request.work, JointWork):
+        return [recognise(request)]
+    found = [recognise(replace(request, work=part)) for part in request.work.parts]
+    sizes = JointExtents.of([each.typical for each in found], by_rows={*found[0].rows.axes} != {*found[1].rows.axes})
+    return [replace(each, typical=sizes, is_part=True) for each in found]
+
+
+def leading(parts: Sequence[Contraction]) -> Contraction:
+    """The part whose epilogue asks most of a schedule."""
+    return max(parts, key=lambda part: part.epilogue_instructions + part.vector_bytes)
+
+
+def plan(request: Request, planner: Planner, parts: Sequence[Contraction]) -> GemmVariant:
+    """`planner` has ranked the schedules of the leading part."""
+    if len(parts) == 1:
+        return planner.plan()
+    planners = [planner.for_part(part) for part in parts]
+    alike = ([each.like(choice) for each in planners] for choice in planner.choices)
+    if not (choices := next((list(filter(None, own)) for own in alike if all(own)), None)):
+        raise _refusal(request)
+    variants = _planned(planners, choices, None)
+    if not _agree(variants):
+        variants = _planned(planners, choices, min(each.epilogue.vec_size for each in variants))
+    if not _agree(variants):
+        raise _refusal(request)
+    return _joined(request, variants, variants[parts.index(leading(parts))])
+
+
+def _planned(planners: list[Planner], choices: list[Choice], most_vec_size: int | None) -> list[GemmVariant]:
+    stages, names = min(choice.stages for choice in choices), set[str]()
+    pairs = zip(planners, choices, strict=True)
+    return [planner.plan_part(choice._replace(stages=stages), names, most_vec_size) for planner, choice in pairs]
+
+
+def _agree(variants: list[GemmVariant]) -> bool:
+    return len({each.main_loop for each in variants}) == 1
+
+
+def _joined(request: Request, variants: list[GemmVariant], costliest: GemmVariant) -> GemmVariant:
+    first = variants[0]
+    along = -2 if {*first.tiling.groups[-3].axes} != {*variants[1].tiling.groups[-3].axes} else -1
+    shared = {_shared(each, along) for each in variants}
+    packs = {step.work.stores: step for each in variants for step in each.before}
+    packed = [store.element.tensor.name for stores in packs for store in stores]
+    if None in shared or len(shared) > 1 or len(set(packed)) < len(packed):
+        raise _refusal(request)
+    tilings = end_to_end([each.tiling for each in variants], along)
+    source = next(each.access.element for each in first.operands if each.side != first.tiling.sides[along])
+    groups = ", ".join(str(each.tiling.sides[along].group) for each in variants)
+    return replace(
+        max(variants, key=lambda each: each.result_bytes),
+        parts=tuple(replace(each, tiling=tiling) for each, tiling in zip(variants, tilings, strict=True)),
+        tiling=tilings[0].whole,
+        work=JointWork.of([each.work for each in variants if each.work]),
+        bulk_stores=tuple(chain(*(each.bulk_stores for each in variants))),
+        before=(*packs.values(),),
+        after=tuple(chain(*(each.after for each in variants))),
+        scratch=(*{buffer.tensor: buffer for each in variants for buffer in each.scratch}.values(),),
+        costs=costliest.costs,
+        reasons=(
+            f"{len(variants)} parts share {source.tensor.name} and a main loop, with tiles along {groups}",
+            *first.reasons,
+        ),
+    )
+
+
+def _shared(variant: GemmVariant, along: int) -> Hashable:
+    """What every part must have. None where cp.async could not take its own operands in even steps along K."""
+    side, k = variant.tiling.sides[along], variant.ring_side.group
+    own = [each.access for each in variant.operands if each.side == side]
+    is_uneven = any(each.mask or each.offset.data or each.offset.stride(k.symbol) is None for each in own)
+    if is_uneven and isinstance(variant, PortableVariant):
+        return None
+    groups = (group for group in variant.tiling.groups if group is not side.group)
+    return *groups, *(each.access.element for each in variant.operands if each.side != side)
+
+
+def _refusal(request: Request) -> SpecError:
+    """The planner then gives each part a launch."""
+    return spec_error(request.work.place, "these products cannot share a main loop", "give each a kernel of its own")
