@@ -1,4 +1,4 @@
-"""Seeded random maps, reductions and stencils of about 16 to 128 MiB, as models and solvers have them."""
+"""Seeded random maps, reductions, stencils and gathers of about 16 to 128 MiB, as models and solvers have them."""
 
 from random import Random
 from typing import Any
@@ -14,6 +14,7 @@ _MAPS = [
     "where({x} > 0, {y}, {x} * {b})", "tanh({x}) - {b}",
 ]  # fmt: skip
 _TOTALS = ["sum({x})", "mean({x})", "max(abs({x}))", "sqrt(sum({x} ** 2))", "sum({x} * {y})", "min({x})"]
+_GATHERS = ["{row}", "{row} * 8 + b[n]", "{row} + y[m, n]", "{row} * rsqrt(mean(x[ids[m], j] ** 2) + 1e-6) * b[n]"]
 _ROWS = [
     "out[m, n] = x[m, n] * rsqrt(mean(x[m, j] ** 2) + 1e-6) * b[n]",
     "c[m, n] = x[m, n] - mean(x[m, j])\nout[m, n] = c[m, n] * rsqrt(mean(c[m, j] ** 2) + 1e-5) * b[n]",
@@ -26,7 +27,7 @@ _ROWS = [
 def spec_text(count: int, seed: int) -> str:
     generator, kernels = Random(seed), {}
     for number in range(count):
-        make = generator.choice([_map, _total, _rows, _stencil])
+        make = generator.choice([_map, _total, _rows, _stencil, _gather])
         kernels[f"{make.__name__[1:]}_{number}"] = make(generator)
     return yaml.safe_dump({"kernels": kernels}, sort_keys=False)
 
@@ -80,6 +81,15 @@ def _rows(generator: Random) -> Kernel:
     return _kernel(generator, _extents(generator, "mn", dtype, 64), dtype, tensors, generator.choice(_ROWS))
 
 
+def _gather(generator: Random) -> Kernel:
+    """Rows of a table that is four times as large as the output."""
+    dtype, tensors = generator.choice(_FLOATS), {"y": "mn", "b": "n", "out": "mn"}
+    extents, value = _extents(generator, "mn", dtype, 512), generator.choice(_GATHERS).format(row="x[ids[m], n]")
+    kernel = _kernel(generator, extents, dtype, tensors, f"out[m, n] = {value}")
+    table = {"type": f"{dtype}[{4 * extents['m']}, N]", "outside": generator.choice([0, "clamp"])}
+    return kernel | {"inputs": {"ids": f"{generator.choice(['i32', 'i64'])}[M]", "x": table, **kernel["inputs"]}}
+
+
 def _stencil(generator: Random) -> Kernel:
     """A star, or a window's mean or maximum."""
     indices, dtype = generator.choice(["i", "ij", "ij", "ijk"]), generator.choice(["f16", "f32", "f32", "f64", "u8"])
@@ -97,5 +107,8 @@ def _stencil(generator: Random) -> Kernel:
         value = f"{generator.choice(['mean', 'max'])}({tap({index: f' + r{index} - {reach}' for index in moving})})"
     extents, tensors = _extents(generator, indices, dtype, 128), {"x": indices, "out": indices}
     kernel = _kernel(generator, extents, dtype, tensors, f"{_at('out', indices)} = {value}")
-    kernel["inputs"]["x"] = {"type": kernel["inputs"]["x"], "outside": generator.choice([0, "clamp", "wrap"])}
+    kernel["inputs"]["x"] = {
+        "type": kernel["inputs"]["x"],
+        "outside": generator.choice([0, "clamp", "wrap", "reflect"]),
+    }
     return kernel | {"ranges": ranges}

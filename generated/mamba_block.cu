@@ -1000,11 +1000,11 @@ causal_conv_stencil(const Args args, const Divisor by_B, const Divisor by_B2) {
         __nv_bfloat16 y_out[kVecSize];
         #pragma unroll
         for (int e = 0; e < kVecSize; ++e) {
-          const float f32_value = to_float(x_row0_0, e);
-          y_out[e] = __float2bfloat16_rn(quick_silu(fma(f32_value, to_float(w4_in, e), carried2[e])));
-          carried2[e] = fma(f32_value, to_float(w3_in, e), carried1[e]);
-          carried1[e] = fma(f32_value, to_float(w2_in, e), carried0[e]);
-          carried0[e] = mul(f32_value, to_float(w_in, e));
+          const float real_value = to_float(x_row0_0, e);
+          y_out[e] = __float2bfloat16_rn(quick_silu(fma(real_value, to_float(w4_in, e), carried2[e])));
+          carried2[e] = fma(real_value, to_float(w3_in, e), carried1[e]);
+          carried1[e] = fma(real_value, to_float(w2_in, e), carried0[e]);
+          carried0[e] = mul(real_value, to_float(w_in, e));
         }
         store_vector<Access<__nv_bfloat16, 8>, kVecSize>(y_out, y_at, predicated(inside), step, column);
       }

@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 import einops
 import numpy as np
 
+from random_pipelines import MODES
+
 EXTENTS = [1, 2, 2, 3, 3, 4, 5, 7, 8, 9, 13, 16, 24, 31, 32, 49, 64, 67, 128, 131, 200, 333, 1001]
 
 
@@ -101,7 +103,7 @@ def crop(seed):
     """Slices, flips and steps, which may leave the input."""
     generator, dtype = _start(seed)
     shape = [max(n, 2) for n in _extents(generator, generator.randint(1, 3))]
-    outside = generator.choice([None, 0, 7, "clamp", "wrap"])
+    outside = generator.choice([None, 0, 7, *MODES])
     picks, subscripts = [], []
     for index, extent in zip("ijk", shape, strict=False):
         margins = [generator.choice([0, 0, -1] + [1, 2, 19] * (outside is not None)) for _ in range(2)]
@@ -113,7 +115,7 @@ def crop(seed):
     perm = generator.sample(range(len(shape)), len(shape))
 
     def oracle(x):
-        mode = {"clamp": {"mode": "edge"}, "wrap": {"mode": "wrap"}}.get(outside, {"constant_values": outside or 0})
+        mode = {"mode": MODES[outside]} if outside in MODES else {"constant_values": outside or 0}
         return np.pad(x, 19, **mode)[np.ix_(*(np.array(pick) + 19 for pick in picks))].transpose(perm)
 
     free = {axis: f"N{axis}" for axis in perm if generator.random() < 0.4}

@@ -19,6 +19,7 @@ TERMS = {
     "{a} - {b} - 9": lambda a, b: a - b - 9,
     "where({a} > 0, {b}, 2)": lambda a, b: np.where(a > 0, b, 2),
 }
+MODES = {"clamp": "edge", "wrap": "wrap", "reflect": "reflect", "symmetric": "symmetric"}  # As `np.pad` has them.
 REDUCTIONS = {"sum": np.sum, "max": np.max, "min": np.min}
 
 
@@ -129,7 +130,7 @@ def stencil(seed):
     indices = list("abcd"[: choose.choice([1, 2, 2, 3, 3, 4])])
     b = Builder(seed, indices, choose.choice([2000, 12000, 40000]))
     moving = choose.sample(indices, choose.randint(1, min(len(indices), 3)))
-    outside = choose.choice([0, 0, 2, "clamp", "wrap", None])
+    outside = choose.choice([0, 0, 2, *MODES, None])
     is_window = choose.random() < 0.5
     steps = {i: choose.choice([1, 1, 2, 3]) if is_window and i in moving else 1 for i in indices}
     widths = {i: choose.randint(2, 7 - len(moving) * 4 // 3) if i in moving else 1 for i in indices}
@@ -158,7 +159,7 @@ def stencil(seed):
     def evaluate(extents):
         xs = b.values([steps[i] * extents[i] + extra[i] for i in indices])
         given = {"x": xs, "w": b.values([extents[i] for i in some])}
-        mode = {"clamp": {"mode": "edge"}, "wrap": {"mode": "wrap"}}.get(outside, {"constant_values": outside or 0})
+        mode = {"mode": MODES[outside]} if outside in MODES else {"constant_values": outside or 0}
         padded = np.pad(xs, [(lows[i], widths[i]) for i in indices], **mode)
         if is_window:
             given["h"] = b.values([widths[i] for i in moving])

@@ -37,3 +37,25 @@ struct Remembered {
     return value;
   }
 };
+
+//--- SharedTable: st_shared, ld_global
+// A small tensor in shared memory, where a lookup needs no 64-bit address and no cache tag.
+template <typename T, int kCount>
+struct alignas(16) SharedTable {
+  T entries[kCount];
+
+  // The whole block copies it, kBytes at a time.
+  template <int kBytes, int kThreads>
+  __device__ __forceinline__ void load(const T *from) {
+    constexpr int kWidth = kBytes / sizeof(T);
+    for (int first = threadIdx.x * kWidth; first < kCount; first += kThreads * kWidth) {
+      st_shared(uint32_t(__cvta_generic_to_shared(&entries[first])), ld_global<kBytes>(&from[first]));
+    }
+  }
+
+  // Or zero if it is not inside.
+  __device__ __forceinline__ T operator()(uint32_t offset, bool inside = true) const {
+    const T entry = entries[inside ? offset : 0];
+    return inside ? entry : T();
+  }
+};

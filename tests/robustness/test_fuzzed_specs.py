@@ -32,6 +32,8 @@ VALUES = [
     "",
     "clamp",
     "wrap",
+    "reflect",
+    "symmetric",
     "loops",
     "gemm",
     "sm_120",
@@ -44,6 +46,17 @@ PIECES = [
     *"\0\t\n\r\f\x1b\"'`#&*!|>%@:,-?[]{}()\\=+/.;_ \xa0\u2028\u202e\ufeff\xe9",
     *["<<: ", "&a ", "*a", "!!str ", "---\n", "? ", "- ", '"\\0"', "//", "**", "->", "...", "1e400", "0x" + "f" * 4000],
     *["sum", "max", "mean", "where", "inf", "for", "in", "range", "not", "lambda", "None", "f64", "u64", "e4m3", "i8"],
+]
+OUTSIDES = [0, 5, "clamp", "wrap", "reflect", "symmetric"]
+DATA = [
+    "key[{}]",
+    "key[{}]",
+    "key[0] + {}",
+    "key[key[{}]] // 3",
+    "floor({} * 0.3)",
+    "{} * key[1]",
+    "abs({} - 4)",
+    "{} % 3 * 2",
 ]
 TOKEN = re.compile(r"\w+|\S")
 
@@ -101,7 +114,9 @@ def mutate_meaning(rng, kernel):
     words = [word for container, key in texts for word in TOKEN.findall(container[key])]
     classes = [DTYPES, FUNCTIONS, REDUCTIONS, ["+", "-", "*", "/", "%"], [*map(str, NUMBERS)]]
     choice = rng.random()
-    if choice < 0.3 and kernel.get("sizes"):
+    if rng.random() < 0.25 and isinstance(kernel.get("compute"), str) and kernel.get("inputs"):
+        mutate_subscript(rng, kernel)
+    elif choice < 0.3 and kernel.get("sizes"):
         value, other = rng.choices(NUMBERS[:10], k=2)
         given = {"typical": value, rng.choice(["min", "max", "multiple_of"]): rng.choice([value, other])}
         size = rng.choice([value, value, {"typical": value}, {"typical": [value, other]}, given])
@@ -114,12 +129,28 @@ def mutate_meaning(rng, kernel):
         name = rng.choice(list(kernel["inputs"]))
         tensor = kernel["inputs"][name] = long_form(kernel["inputs"][name])
         strides = rng.choices(NUMBERS[:10], k=tensor["type"].count(",") + 1)
-        tensor |= rng.choice([{"outside": rng.choice([0, "clamp", "wrap"])}, {"strides": strides}, {"align": 8}])
+        tensor |= rng.choice([{"outside": rng.choice(OUTSIDES)}, {"strides": strides}, {"align": 8}])
     elif known := [(word, kin) for word in words for kin in classes if ("1" if word.isdigit() else word) in kin]:
         (old, kin), share = rng.choice(known), rng.choice([0.5, 1])
         new = rng.choice(list(kin))
         for container, key in texts:
             container[key] = TOKEN.sub(lambda w: new if w[0] == old and rng.random() < share else w[0], container[key])
+
+
+def mutate_subscript(rng, kernel):
+    """Takes a subscript of an input through data. Where it was an index, that keeps its extent."""
+    name, text = rng.choice(list(kernel["inputs"])), kernel["compute"]
+    if not (uses := list(re.finditer(rf"\b{name}\[([^][]+)\]", text))):
+        return
+    use, tensor = rng.choice(uses), long_form(kernel["inputs"][name])
+    parts, extents = use[1].split(","), tensor["type"].partition("[")[2].rstrip("]").split(",")
+    axis = rng.randrange(len(parts))
+    if parts[axis].strip().isidentifier() and "for " not in text and len(extents) == len(parts):
+        kernel["ranges"] = {parts[axis].strip(): extents[axis], **kernel.get("ranges", {})}
+    parts[axis] = rng.choice(DATA).format(f"({parts[axis]} + 0)")
+    kernel["compute"] = f"{text[: use.start(1)]}{','.join(parts)}{text[use.end(1) :]}"
+    key = {"type": f"{rng.choice(['u8', 'i32', 'i64'])}[100]", "outside": rng.choice(OUTSIDES)}
+    kernel["inputs"] |= {name: {**tensor, "outside": rng.choice(OUTSIDES)}, "key": key}
 
 
 def pins(rng, words):

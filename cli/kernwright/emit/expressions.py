@@ -28,6 +28,7 @@ from kernwright.ir.expr import (
 )
 from kernwright.ir.functions import OPERATIONS, Typing
 from kernwright.ir.poly import Bounds, Poly
+from kernwright.ir.tensor import Tensor
 from kernwright.plan.edges import is_clamped
 
 _LONGEST_INLINE = 72
@@ -42,6 +43,7 @@ _NARROW = {
     (U64, BF16): "__ull2bfloat16_rn",
 }
 _HASTENED = {"/": "quick_divide", "exp": "quick_exp"}  # For chosen calls, in passes over a row.
+_KINDS = {I64: "integer", F32: "real"}  # Names to which a number can be added.
 _UNFUSED = {"*": "mul", "+": "add", "-": "sub"}
 _EXACT_IN_FLOAT = 2**24
 
@@ -72,8 +74,10 @@ class Arithmetic:
         locate: Callable[[Poly], Poly],
         quick: bool,
         hastened: Collection[Expr] = (),
+        tables: Mapping[Tensor, str] | None = None,
     ) -> None:
         self._hastened = hastened
+        self._tables = tables or {}  # The copies in shared memory.
         self._leaves = leaves
         self._integers = integers
         self._locate = locate  # From indices to the positions that `integers` can spell.
@@ -122,6 +126,14 @@ class Arithmetic:
             elif has_positions or low < 0 or high >= least:
                 tests.append(f"{use('is_below')}({scope.text(at)}, {scope.text(extent)})")
         return scope.pointer(element.tensor, self._locate(scope.named(element.offset))), " & ".join(tests) or "true"
+
+    def _gathered(self, node: Read) -> str:
+        address, test = self.place(node)
+        if table := self._tables.get(node.tensor):
+            scope = self._scope(node)
+            offset = scope.offset(self._locate(scope.named(node.offset)))
+            return f"{table}({offset})" if test == "true" else f"{table}({offset}, {test})"
+        return address[1:] if test == "true" else f"{use('gather')}({address}, {test})"
 
     def _moves(self, node: Position) -> bool:
         return not self._integers.are_sizes(node.own_names)
@@ -186,8 +198,7 @@ class Arithmetic:
                 scope = self._scope(node)
                 return Text(f"{self._integer}({scope.text(self._locate(scope.named(value)))})")
             case Read():
-                address, test = self.place(node)
-                return Text(address[1:] if test == "true" else f"{use('gather')}({address}, {test})")
+                return Text(self._gathered(node))
             case Named(_, value):
                 return self._texts[value]
             case Cast(dtype, value):
@@ -306,7 +317,7 @@ def name_of(node: Expr) -> str:
         return node.tensor.name.lstrip("_0123456789") or "element"
     if isinstance(node, Cast):
         tensor = getattr(node.value, "tensor", None)
-        return (tensor.name.lstrip("_0123456789") if tensor else "") or node.dtype.name
+        return (tensor.name.lstrip("_0123456789") if tensor else "") or _KINDS.get(node.dtype, node.dtype.name)
     if node.dtype is BOOL:
         return "test"
     words = {"+": "sum", "-": "difference", "*": "product", "rounded *": "product", "/": "quotient"}

@@ -104,12 +104,15 @@ class Integers:
         return self.pointer(access.element.tensor, self.named(access.offset))
 
     def pointer(self, tensor: Tensor, offset: Poly) -> str:
+        return f"&{self._pointers.get(tensor.name) or self.member(tensor.name)}[{self.offset(offset)}]"
+
+    def offset(self, offset: Poly) -> str:
         scope = self
         if self._data and self.reach(offset) > _INT64_MAX:  # Where it is outside, and so unused, it may wrap round.
             scope = self.nested()
             for name in (term[0] for term, _ in offset.terms if term and term[0] in self._data.values()):
                 scope._symbols[str(name)] = Integer(Text(f"uint64_t({self._symbols[str(name)].text.code})"), True)
-        return f"&{self._pointers.get(tensor.name) or self.member(tensor.name)}[{scope.text(offset)}]"
+        return scope.text(offset)
 
     def mask(self, access: Access) -> str:
         if not self._data:

@@ -14,6 +14,7 @@ from kernwright.ir.dtypes import E4M3, E5M2, F32
 from kernwright.ir.expr import Cast, Expr
 from kernwright.ir.kernel import Kernel
 from kernwright.ir.poly import Bounds, Poly
+from kernwright.ir.tensor import Tensor
 from kernwright.plan.steps import Step, Variant
 from kernwright.plan.tiling import Group, Side, flatten
 from kernwright.plan.transfer import Access
@@ -78,6 +79,9 @@ class VariantCode:
     def text(self, value: Poly) -> str:
         return self._scope.text(value)
 
+    def pointer(self, tensor: Tensor) -> str:
+        return self._scope.member(tensor.name)
+
     def positions(self, **texts: str) -> Integers:
         """A scope in which a position along each named group is the given sum."""
         scope = self.scheduler.scope.nested()
@@ -109,7 +113,8 @@ class VariantCode:
 
     def speller(self, scope: Integers, leaves: Leaves, hastened: Collection[Expr] = ()) -> Arithmetic:
         groups, is_quick = self.variant.tiling.groups, self._kernel.has_narrow_outputs
-        return Arithmetic(leaves, scope, lambda value: flatten(value, groups), is_quick, hastened)
+        tables = {table.tensor: table.name for table in self.variant.epilogue.tables}
+        return Arithmetic(leaves, scope, lambda value: flatten(value, groups), is_quick, hastened, tables)
 
     def results(self, stores: Iterable[tuple[Access, Expr]]) -> list[tuple[str, Expr]]:
         """Element e of each output's vector, and its value."""

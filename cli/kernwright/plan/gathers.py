@@ -4,9 +4,15 @@ A gathered row, whose data are the same along a vector, is loaded in vectors as 
 loads its own indices. Any other gather is a part of the arithmetic, an element at a time, and its indices are operands.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
+from math import gcd
+from typing import NamedTuple
 
-from kernwright.ir.expr import Axis, Expr, Read, Reduce, reads, reductions
+from kernwright.ir.expr import Axis, Expr, Read, Reduce, gathers, reads, reductions
+from kernwright.ir.tensor import VECTOR_BYTES, Tensor
+
+_MOST_TABLE_BYTES = 8192
+_LEAST_USES = 4  # Of each entry of a table, on average.
 
 
 def is_row(node: Read, along: tuple[Axis, ...]) -> bool:
@@ -26,3 +32,35 @@ def loaded(values: Iterable[Expr], is_loaded: Callable[[Read], bool], into_reduc
             is_leaf = is_loaded(node) if isinstance(node, Read) else isinstance(node, Reduce) and not into_reductions
             pending += () if is_leaf else node.operands
     return [node for node in every if node in reached and (not node.data or is_loaded(node))]
+
+
+class Table(NamedTuple):
+    """A small tensor that each block copies to shared memory, to look its elements up there."""
+
+    tensor: Tensor
+    entries: int
+
+    @property
+    def name(self) -> str:
+        return f"{self.tensor.name.lstrip('_0123456789')}_lookup"
+
+    @property
+    def bytes(self) -> int:
+        size = self.entries * self.tensor.dtype.bytes
+        return size + -size % VECTOR_BYTES
+
+    @property
+    def copy_bytes(self) -> int:
+        return gcd(self.entries * self.tensor.dtype.bytes, self.tensor.align, VECTOR_BYTES)
+
+
+def tables(values: Iterable[Expr], rows: Collection[Read], lookups: int) -> tuple[Table, ...]:
+    """Those worth their copying, for a block that computes `values` so many times. `rows` are loaded in vectors."""
+    nodes = (node for node in gathers(*values) if node not in reads(*rows))
+    found: dict[str, Table] = {}
+    for tensor in dict.fromkeys(node.tensor for node in nodes if node.tensor.is_dense):
+        table = Table(tensor, tensor.span.constant or 0)
+        has_room = sum(each.bytes for each in (*found.values(), table)) <= _MOST_TABLE_BYTES
+        if has_room and 0 < table.entries * _LEAST_USES <= lookups:
+            found.setdefault(table.name, table)
+    return tuple(found.values())

@@ -73,7 +73,8 @@ class Variant:
     @property
     def transfers(self) -> list[str]:
         """How each tensor moves, in words."""
-        return [*(f"{access}, through shared memory" for access in self.staged), *map(str, self.epilogue.accesses)]
+        staged = (f"{access}, through shared memory" for access in self.staged)
+        return [*staged, *map(str, self.epilogue.accesses), *self.epilogue.gathering(self.staged)]
 
     @property
     def multiplier(self) -> Mma | None:

@@ -2,16 +2,16 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from kernwright.ir.c_names import unused
 from kernwright.ir.dtypes import DType
-from kernwright.ir.expr import Expr, Read
+from kernwright.ir.expr import Expr, Read, reads
 from kernwright.ir.kernel import Kernel
 from kernwright.ir.poly import DATA, ONE, ZERO, Monomial, Poly, product
 from kernwright.ir.tensor import VECTOR_BYTES
 from kernwright.plan.edges import mask
-from kernwright.plan.gathers import is_row, loaded
+from kernwright.plan.gathers import Table, is_row, loaded, tables
 from kernwright.plan.guards import Assumptions
 from kernwright.plan.tiling import Group, flatten
 from kernwright.plan.work import Work
@@ -45,7 +45,7 @@ class Access:
             if self.is_uniform
             else f"accesses of up to {self.width * self.dtype.bytes} bytes"
         )
-        return f"{self.element.tensor.name}: {how}"
+        return f"{self.element.tensor.name}: {how}{', in rows that data choose' * bool(self.element.data)}"
 
 
 @dataclass(frozen=True)
@@ -55,6 +55,24 @@ class Epilogue:
     vec_size: int
     loads: tuple[Access, ...]
     stores: tuple[tuple[Access, Expr], ...]
+    tables: tuple[Table, ...] = ()
+
+    def with_tables(self, block_elements: int) -> "Epilogue":
+        """For a kernel that has `tables` of `tiles/epilogue.j2`."""
+        values, rows = [value for _, value in self.stores], [access.element for access in self.loads]
+        return replace(self, tables=tables(values, rows, block_elements))
+
+    def gathering(self, others: Iterable[Access]) -> list[str]:
+        """How each tensor is read that is gathered by element, and so is not among `loads` or the kernel's `others`."""
+        rows, shared = reads(*(each.element for each in (*self.loads, *others))), [each.tensor for each in self.tables]
+        nodes = reads(*(value for _, value in self.stores), into_reductions=False)
+        tensors = dict.fromkeys(node.tensor for node in nodes if node.data and node not in rows)
+        places = {each.name: ", from a copy in shared memory" * (each in shared) for each in tensors}
+        return [f"{name}: gathered an element at a time{place}" for name, place in places.items()]
+
+    @property
+    def table_bytes(self) -> int:
+        return sum(table.bytes for table in self.tables)
 
     @property
     def accesses(self) -> tuple[Access, ...]:

@@ -89,7 +89,7 @@ class _Cut:
         else:
             sides = Side(self._lines, down), Side(self._elements, across * self._vectors, self._iterations)
         moved = self._lines if self._moves_down else self._elements
-        epilogue = self._transfers.epilogue(self._elements, self._vec_size)
+        epilogue = self._transfers.epilogue(self._elements, self._vec_size).with_tables(sides[0].span * sides[1].span)
         loaded = sum(
             load_registers([a], self._vec_size) * (self._vectors if a.varies_with(moved) else 1) for a in epilogue.loads
         )
@@ -100,6 +100,7 @@ class _Cut:
             threads=_THREADS,
             stages=1,
             stage_bytes=0,
+            result_bytes=epilogue.table_bytes,
             unroll=True,
             staged=(),
             epilogue=epilogue,

@@ -57,6 +57,7 @@ def plan(request: Request) -> MapVariant:
         vectors, iterations = 1, vectors
     epilogue = replace(epilogue, loads=tuple(access for access in epilogue.loads if access not in staged))
     doubled = staged if stages == 2 and _suits_registers(staged, vectors * epilogue.vec_size) else []
+    epilogue = epilogue if staged else epilogue.with_tables(threads * vectors * epilogue.vec_size * iterations)
     staged = [] if doubled else staged
     plain = "plain loads keep enough bytes in flight, and no thread needs another's"
     return MapVariant(
@@ -64,6 +65,7 @@ def plan(request: Request) -> MapVariant:
         threads=threads,
         stages=stages,
         stage_bytes=stage_bytes(staged, tile),
+        result_bytes=epilogue.table_bytes,
         unroll=unroll,
         staged=tuple(staged),
         epilogue=epilogue,
