@@ -40,7 +40,7 @@ def _targets(context: click.Context, parameter: click.Parameter, names: tuple[st
     return tuple(sorted({TARGETS[name] for name in names}))
 
 
-def _sizes(context: click.Context, parameter: click.Parameter, texts: tuple[str, ...]) -> dict[str, int]:
+def parse_sizes(context: click.Context, parameter: click.Parameter, texts: tuple[str, ...]) -> dict[str, int]:
     sizes = {}
     for text in texts:
         if not (found := re.fullmatch(r"\s*(\w+)\s*=\s*(-?[0-9]{1,18})\s*", text)):
@@ -59,7 +59,7 @@ kernels = click.option(
     help="Only this kernel. Repeatable.",
 )
 sizes = click.option(
-    "--size", "sizes", metavar="M=17", multiple=True, callback=_sizes, help="A launch-time size. Repeatable."
+    "--size", "sizes", metavar="M=17", multiple=True, callback=parse_sizes, help="A launch-time size. Repeatable."
 )
 source = click.option(
     "--in", "source", metavar="IN.npz", type=FILE, help="Real arrays for some inputs, by name. Their shapes give sizes."

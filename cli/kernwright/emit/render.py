@@ -15,7 +15,7 @@ from kernwright.emit.text import printable
 from kernwright.emit.variant_code import VariantCode
 from kernwright.ir.expr import walk
 from kernwright.ir.targets import architecture_flags
-from kernwright.plan.steps import Module
+from kernwright.plan.steps import Module, Plan
 from kernwright.version import __version__
 
 
@@ -47,8 +47,18 @@ def _expand(template: str, **values: object) -> str:
     return _environment().get_template(template).render(values).strip()
 
 
+def device_functions(plan: Plan) -> dict[str, str]:
+    """Each one's name as a profiler shows it, by its variant's namespace."""
+    found = _skeletons(kernel_code_for(plan))
+    return {each.variant.namespace: f"{own.name}<{each.name}>" for own in found for each in own.configurations}
+
+
+def _skeletons(code: KernelCode) -> list[skeletons.Skeleton]:
+    return skeletons.shared(((each.configuration, _parts(each)) for each in code.variants()), code.plan.kernel.name)
+
+
 def _launcher(code: KernelCode) -> str:
-    found = skeletons.shared(((each.configuration, _parts(each)) for each in code.variants()), code.plan.kernel.name)
+    found = _skeletons(code)
     for skeleton in found:
         code.dispatch.add(skeleton)
     return _expand(code.template, code=code, skeletons=found)

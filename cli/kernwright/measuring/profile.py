@@ -54,8 +54,7 @@ class Profile:
     @property
     def blocks(self) -> int:
         """On the target. A sampled block of a persistent kernel takes only one tile."""
-        cluster = self.variant.cluster
-        return cluster * min(self.sample.total, self.target.sms // cluster if self.variant.is_persistent else 2**31)
+        return self.variant.launched_blocks(self.sizes, self.target)
 
     @property
     def outputs_sampled(self) -> int:

@@ -15,7 +15,7 @@ from kernwright.ir.tensor import Size, Sizes, Tensor
 from kernwright.plan.costs import Costs
 from kernwright.plan.guards import Guard
 from kernwright.plan.standing import Standing
-from kernwright.plan.tiling import Side, Tiling
+from kernwright.plan.tiling import Group, Side, Tiling
 from kernwright.plan.transfer import Access, Epilogue
 from kernwright.plan.work import Work
 from kernwright.plan.workspace import Buffer
@@ -67,6 +67,12 @@ class Variant:
         return self.template.partition("/")[2].partition(".")[0]
 
     @property
+    def tile_label(self) -> str:
+        tile = "x".join(str(side.tile) for side in self.tiling.sides if side.tile > 1) or "1"
+        counts = {"split": self.tiling.splits, "cluster": self.cluster}
+        return ", ".join([tile, *(f"{name} {count}" for name, count in counts.items() if count > 1)])
+
+    @property
     def shared_bytes(self) -> int:
         return self.stages * self.stage_bytes + self.result_bytes
 
@@ -85,6 +91,20 @@ class Variant:
     def streamed(self) -> Iterable[Access]:
         """What it accesses for every element."""
         return (each for each in (*self.staged, *self.epilogue.accesses) if not each.is_uniform)
+
+    @property
+    def rereads(self) -> float:
+        """How many times a block loads what it needs, as passes over a long row or a halo make it do."""
+        return 1
+
+    @property
+    def cluster_shares(self) -> Mapping[Group, int]:
+        """Among how many of a cluster's blocks each group is shared out."""
+        return {self.tiling.reduced.group: self.cluster} if self.tiling.reduced else {}
+
+    def launched_blocks(self, sizes: Sizes, target: Target) -> int:
+        clusters = int(self.tiling.blocks.evaluate(sizes))
+        return self.cluster * (min(clusters, target.sms // self.cluster) if self.is_persistent else clusters)
 
     @property
     def ring_side(self) -> Side:

@@ -1,6 +1,7 @@
 """How long each launch should take on a target's card, by the cost model."""
 
 from collections.abc import Mapping, Sequence
+from itertools import islice
 from math import prod
 
 from kernwright.ir.expr import Call, walk
@@ -9,6 +10,7 @@ from kernwright.ir.poly import ONE, apply, ceil_div, product
 from kernwright.ir.targets import Target
 from kernwright.ir.tensor import Sizes
 from kernwright.kernels.loops.loop_plan import LoopPlan
+from kernwright.kernels.loops.variant import LoopVariant
 from kernwright.plan.costs import Costs, Estimate, Limit
 from kernwright.plan.steps import Plan, Step, Variant
 from kernwright.plan.tiling import Group, Side
@@ -18,6 +20,7 @@ from kernwright.planner.traffic import block_bytes, memory_bytes
 from kernwright.tiles import rates
 from kernwright.tiles.costs import copy_microseconds, in_microseconds
 
+_MOST_FOLLOWED = 1000
 _RESIDENT_THREADS = 1536  # Where no launch bound says, registers leave an SM room for about so many.
 _LANES = 128  # The threads' instructions that an SM issues in a cycle,
 _DEPENDENT_CYCLES = 3  # and the cycles between one thread's, when no other warp fills them.
@@ -41,16 +44,24 @@ def estimate(work: Work, variant: Variant, target: Target, typical: Sizes) -> Es
 
 
 def launch_us(step: Step, variant: Variant, kernel: Kernel, sizes: Sizes, target: Target) -> float:
-    costs, tiles, iterations, _ = estimate(step.work, variant, target, sizes)
     moved = launch_demand(step, variant, kernel, sizes).bytes
+    if isinstance(variant, LoopVariant):
+        return _loop_costs(variant, sizes, target).microseconds(variant.tiling.blocks.evaluate(sizes), 0, moved)
+    costs, tiles, iterations, _ = estimate(step.work, variant, target, sizes)
     return costs.microseconds(tiles.evaluate(sizes), iterations.evaluate(sizes), moved)
 
 
 def estimated_us(plan: Plan, sizes: Sizes, target: Target) -> float | None:
-    """None for loop nests, whose arithmetic the model does not count."""
-    if isinstance(plan, LoopPlan):
+    """None where a launcher's loops make too many launches to follow."""
+    plan = plan.on(target)
+    launches = plan.each_launch(sizes) if isinstance(plan, LoopPlan) else plan.launches(sizes)
+    if len(first := list(islice(launches, _MOST_FOLLOWED + 1))) > _MOST_FOLLOWED:
         return None
-    return sum(launch_us(*launch, plan.kernel, sizes, target) for launch in plan.on(target).launches(sizes))
+    return sum(launch_us(step, variant, plan.kernel, with_counters(plan, sizes), target) for step, variant in first)
+
+
+def with_counters(plan: Plan, sizes: Sizes) -> Sizes:
+    return plan.with_counters(sizes) if isinstance(plan, LoopPlan) else sizes
 
 
 def least_us(work: Work, kernel: Kernel, points: Sequence[Sizes], target: Target) -> list[float]:
@@ -73,11 +84,11 @@ def _streaming_costs(work: Work, variant: Variant, target: Target) -> Costs:
     tiling, card, cluster = variant.tiling, rates.of(target), variant.cluster
     lengths = {side.group: _most(side, side.span) for side in tiling.sides}
     steps = prod(side.iterations for side in tiling.sides)  # Through a block's own tiles.
-    once = 0
+    once = 0.0
     if reduced := tiling.reduced:
-        once = block_bytes(work, {**lengths, reduced.group: 0})
+        once = block_bytes(work, variant, {**lengths, reduced.group: 0})
         lengths[reduced.group] = _most(reduced, reduced.tile)
-    moved = (block_bytes(work, lengths) - once) / cluster
+    moved = block_bytes(work, variant, lengths) - once
     instructions = _elements(variant, lengths) * _instructions(work, variant) / cluster
     resident = variant.blocks_per_sm or -(-_RESIDENT_THREADS // variant.threads)
     resident = max(min(resident, target.resident_blocks(variant.threads, variant.shared_bytes)), 1)
@@ -91,10 +102,17 @@ def _streaming_costs(work: Work, variant: Variant, target: Target) -> Costs:
         target.resident_clusters(cluster),
     )
     limits = (
-        Limit(clusters, once / cluster / card.sm_bytes / tiles, working / tiles),
+        Limit(clusters, once / card.sm_bytes / tiles, working / tiles),
         Limit(clusters * resident, ends / tiles, max(waiting, working) / tiles),
     )
     return in_microseconds(target, ends * (1 - 1 / tiles), limits)
+
+
+def _loop_costs(variant: LoopVariant, sizes: Sizes, target: Target) -> Costs:
+    operations = variant.operations(sizes)
+    resident = max(target.resident_blocks(variant.threads, variant.shared_bytes), 1)
+    alone = Limit(target.sms * resident, rates.of(target).latency + operations * _DEPENDENT_CYCLES, 0)
+    return in_microseconds(target, 0, (alone, Limit(target.sms, operations * variant.threads / _LANES, 0)))
 
 
 def _most(side: Side, length: int) -> int:

@@ -4,25 +4,30 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from kernwright.ir.expr import reads
+from kernwright.ir.poly import ZERO
 from kernwright.ir.requirements import describe_sizes
 from kernwright.ir.tensor import Sizes
 from kernwright.kernels.loops.loop_plan import LoopPlan
 from kernwright.plan.request import as_yaml
 from kernwright.plan.steps import Module, Pins, Plan, Step, Variant
 from kernwright.plan.workspace import Buffer
+from kernwright.planner.idleness import idle_notes
 from kernwright.planner.kernels import candidates
 
 
 def notes(module: Module) -> Iterator[str]:
     """What a user should hear on every build: each value that has to pass through device memory, and lost speed."""
     for plan in module.plans:
-        variants = [variant for _, variant in plan.all_launches]
+        variants = [each for _, each in plan.all_launches if not plan.can_go_without_workspace]
         buffers = [buffer for buffer, _ in plan.buffers] + [each for variant in variants for each in variant.scratch]
         found = [
             (buffer.place, f"{buffer.tensor.name} ({buffer.contents}) goes through the workspace: {buffer.reason}")
             for buffer in {buffer.tensor.name: buffer for buffer in reversed(buffers)}.values()
         ]
+        if plan.can_go_without_workspace and plan.workspace_bytes != ZERO:
+            found.append((plan.kernel.place, "a workspace makes some sizes faster, and may be NULL"))
         found = found[::-1] + [(step.work.place, note) for step, variant in plan.all_launches for note in variant.notes]
+        found += idle_notes(plan)
         yield from (f"{place}: note: in {plan.kernel.name}, {note}" for place, note in dict.fromkeys(found))
 
 
@@ -42,7 +47,7 @@ def memory_lines(plan: Plan, sizes: Sizes) -> Iterator[str]:
         yield f"fused, so never in memory: {', '.join(sorted(fused))}"
     yield from (describe_buffer(buffer) for buffer, _ in plan.buffers)
     if size := plan.workspace_bytes.evaluate(sizes):
-        yield f"workspace: {size} bytes"
+        yield f"workspace: {size} bytes{', or none at some cost in speed' * plan.can_go_without_workspace}"
 
 
 def explain(plan: Plan, sizes: Sizes) -> Iterator[str]:
@@ -103,7 +108,7 @@ def _explain_variants(step: Step, sizes: Sizes) -> list[str]:
     lines, has_choice = [], len(step.variants) > 1
     for variant in step.variants:
         is_chosen = has_choice and variant is step.variant_at(sizes)
-        when = f"when {variant.guard}" if str(variant.guard) else "otherwise" if has_choice else "always"
+        when = f"when {why}" if (why := condition(variant)) else "otherwise" if has_choice else "always"
         lines.append(f"variant {variant.name}, {when}{' (runs at these sizes)' * is_chosen}")
         lines += indented(map(describe_buffer, step.scratch(variant)))
         launches = list(step.launches(variant))
@@ -111,6 +116,15 @@ def _explain_variants(step: Step, sizes: Sizes) -> list[str]:
             own = [describe_grid(each, sizes), *merged(part, [*each.reasons, *each.notes, *each.transfers])]
             lines += indented([f"launch {number}: {describe_step(part)}", *indented(own)] if len(launches) > 1 else own)
     return lines
+
+
+def condition(variant: Variant) -> str:
+    """When a launcher takes it, if that is not just whenever it is reached."""
+    homes = [
+        " and ".join(f"{name} is {low} to {high}" for name, (low, high) in h.items()) for h in variant.standing.homes
+    ]
+    quickest = ", or ".join(["its estimate is the least", *homes]) * bool(variant.standing.estimates)
+    return " and ".join(filter(None, [str(variant.guard), quickest]))
 
 
 def describe_grid(variant: Variant, sizes: Sizes) -> str:

@@ -10,6 +10,7 @@ from kernwright.kernels.loops.statements import calls
 from kernwright.plan.steps import Plan, Step, Variant
 from kernwright.planner.estimates import estimated_us
 from kernwright.planner.explanation import (
+    condition,
     describe_buffer,
     describe_grid,
     describe_step,
@@ -65,7 +66,7 @@ def _body(plan: Plan, numbers: list[int], sizes: Sizes, detail: _Detail) -> Iter
     steps = [line for number in numbers for line in _step(plan, number, sizes, detail)]
     yield from steps or ["nothing is launched at these sizes"]
     if times := [f"{us:,.1f} us on {t.card}" for t in plan.kernel.targets if (us := estimated_us(plan, sizes, t))]:
-        yield f"estimated from datasheets, not timed: {', '.join(times)}"
+        yield f"estimated, not timed: {', '.join(times)}"
 
 
 def _loop_classes(plan: LoopPlan) -> str:
@@ -114,9 +115,9 @@ def _launches(step: Step, sizes: Sizes, is_repeated: bool, detail: _Detail) -> I
 
 
 def _why_this_variant(step: Step, variant: Variant) -> list[str]:
-    if str(variant.guard):
-        return [f"variant {variant.name}, when {variant.guard}"]
-    others = dict.fromkeys(str(each.guard) for each in step.variants if each is not variant)
+    if why := condition(variant):
+        return [f"variant {variant.name}, when {why}"]
+    others = dict.fromkeys(str(each.guard) for each in step.variants if str(each.guard))
     return [f"variant {variant.name}, as the others need: {'; or '.join(others)}"] if others else []
 
 

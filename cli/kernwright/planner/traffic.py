@@ -1,13 +1,28 @@
-"""The bytes that a launch moves: through device memory, and through one block."""
+"""The bytes that a launch moves: through device memory, through one block, and through the busiest SM."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
+from functools import cache
+from heapq import heapreplace
 from math import prod
+from typing import NamedTuple
 
 from kernwright.ir.expr import Read, reads
+from kernwright.ir.kernel import Kernel
 from kernwright.ir.poly import Poly, product, total
+from kernwright.ir.targets import Target
 from kernwright.ir.tensor import Sizes, Tensor
+from kernwright.kernels.loops.variant import LoopVariant
+from kernwright.plan.steps import Step, Variant
 from kernwright.plan.tiling import Group
 from kernwright.plan.work import Work, free_axes
+from kernwright.planner.demand import launch_demand
+
+_MOST_FOLLOWED = 4096  # With more blocks, all are taken to be like the first.
+
+
+class Load(NamedTuple):
+    bytes: int
+    flops: int  # On tensor cores.
 
 
 def memory_bytes(work: Work, typical: Sizes) -> Poly:
@@ -17,24 +32,56 @@ def memory_bytes(work: Work, typical: Sizes) -> Poly:
         taken = total(product(dict(free_axes(node, work.all_axes)).values()) for node in nodes)
         return min(product(tensor.shape), taken, key=lambda count: count.evaluate(typical))
 
-    return total(elements(tensor, nodes) * tensor.dtype.bytes for tensor, nodes in _by_tensor(work))
+    return total(elements(t, nodes) * t.dtype.bytes for each in _by_tensor(work) for t, nodes in each.items())
 
 
-def block_bytes(work: Work, lengths: Mapping[Group, int]) -> int:
-    """What a block loads and stores that takes so many positions along each group. A tensor's taps count once."""
+def block_bytes(work: Work, variant: Variant, lengths: Mapping[Group, float]) -> float:
+    """What one block loads and stores, where its cluster takes so many positions along each group."""
+    shares, reduced = variant.cluster_shares, variant.tiling.reduced
+    own = {group: length / shares.get(group, 1) for group, length in lengths.items()}
+    sharers = shares.get(reduced.group, 1) if reduced else 1  # They share out the results too.
 
-    def elements(node: Read) -> int:
-        return prod(length for group, length in lengths.items() if free_axes(node, group.axes))
+    def elements(nodes: list[Read]) -> float:
+        """A tensor's taps count once."""
+        forms = {tuple(group for group in own if free_axes(node, group.axes)) for node in nodes}
+        return sum(prod(own[g] for g in form) / (1 if reduced and reduced.group in form else sharers) for form in forms)
 
-    def tensor_elements(nodes: list[Read]) -> int:
-        apart = {tuple(bool(free_axes(node, group.axes)) for group in lengths): node for node in nodes}
-        return sum(map(elements, apart.values()))
-
-    return sum(tensor_elements(nodes) * tensor.dtype.bytes for tensor, nodes in _by_tensor(work))
+    loaded, stored = (sum(elements(nodes) * t.dtype.bytes for t, nodes in each.items()) for each in _by_tensor(work))
+    return loaded * variant.rereads + stored
 
 
-def _by_tensor(work: Work) -> Iterator[tuple[Tensor, list[Read]]]:
-    """Those that are read, and then those that are written."""
-    for nodes in (reads(*work.values), [store.element for store in work.stores]):
-        for tensor in dict.fromkeys(node.tensor for node in nodes):
-            yield tensor, [node for node in nodes if node.tensor == tensor]
+def busiest_sm(step: Step, variant: Variant, kernel: Kernel, sizes: Sizes, target: Target) -> Load:
+    """Blocks go in order to the least loaded SM. Each multiplies a whole tile, but moves only what exists."""
+    tiling, demand = variant.tiling, launch_demand(step, variant, kernel, sizes)
+    count, slots = tiling.blocks.evaluate(sizes), target.resident_clusters(variant.cluster)
+    whole = isinstance(variant, LoopVariant) and not variant.has_regions  # Its tiling says nothing of who reads what.
+    flops = 0.0 if not variant.multiplier or variant.multiplier.is_fma else _tile_flops(variant, demand.flops, sizes)
+
+    @cache
+    def moved(lengths: tuple[int, ...]) -> float:
+        terms = [tiling.terms_at(sizes)] if tiling.reduced else []
+        return block_bytes(step.work, variant, dict(zip(tiling.groups, [*lengths, *terms], strict=True)))
+
+    if whole or count > _MOST_FOLLOWED:
+        each, waves = demand.bytes / count if whole else moved(tuple(variant.lengths(sizes))), -(-count // slots)
+        return Load(round(waves * each), round(waves * flops))
+    loads = [(0.0, 0.0)] * min(slots, count)  # A heap, in which flops outrank bytes.
+    for block in range(count):
+        own = moved(tuple(map(len, tiling.region(block, sizes))))
+        heapreplace(loads, (loads[0][0] + flops, loads[0][1] + own))
+    return Load(*map(round, max(loads)[::-1]))
+
+
+def _tile_flops(variant: Variant, flops: int, sizes: Sizes) -> float:
+    """A block's share of a launch's, with the padding of its tile and of its last k-tile."""
+    tiling = variant.tiling
+    assert tiling.reduced
+    padded = prod(side.span for side in tiling.sides) * -(-tiling.terms_at(sizes) // tiling.reduced.tile)
+    terms = prod(int(group.extent.evaluate(sizes)) for group in tiling.groups) / tiling.splits
+    return flops / max(terms, 1) * padded * tiling.reduced.tile / variant.cluster
+
+
+def _by_tensor(work: Work) -> list[dict[Tensor, list[Read]]]:
+    """Those that are read, and those that are written."""
+    sides = reads(*work.values), [store.element for store in work.stores]
+    return [{node.tensor: [each for each in nodes if each.tensor == node.tensor] for node in nodes} for nodes in sides]

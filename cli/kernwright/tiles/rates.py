@@ -12,6 +12,7 @@ BYTES_IN_FLIGHT = 64  # From each of those: twice the 32 KiB that an H100's SM n
 REREAD_SHARE = 24  # An operand that many threads share is read at most once for this many bytes of the others.
 
 _BESIDE_F16 = {"f16": 1, "bf16": 1, "int8": 2, "fp8": 2, "tf32": 1 / 2, "tf32x3": 1 / 6}
+_EMULATED_FP8 = 0.7  # Beside f16, to which it is converted.
 _SYNC_BESIDE_WGMMA = 0.6  # The share of its tensor cores' rate that mma.sync reaches.
 
 
@@ -39,14 +40,19 @@ def memory_bytes_per_us(target: Target) -> float:
     return 1000 * target.gigabytes_per_second * of(target).memory_share
 
 
-def terms_per_cycle(mma: Mma, target: Target, is_sync: bool) -> float:
-    """The multiply-adds of one SM, by mma.sync if `is_sync`, or else by its best instructions."""
+def peak_teraflops(mma: Mma, target: Target) -> float:
+    """By the datasheet. fp8 is multiplied as f16 where the chip has no instruction for it."""
     if mma.is_fma:
-        teraflops = target.f32_teraflops / (8 if mma.operands[0] is I64 else 1)
-    elif mma.name == "f64":
-        teraflops = target.f64_teraflops
-    else:
-        is_emulated = mma.name == "fp8" and (target.number < 89 or (is_sync and target.has_wgmma))
-        share = _SYNC_BESIDE_WGMMA if is_sync and target.has_wgmma else 1
-        teraflops = target.teraflops * share * (0.7 if is_emulated else _BESIDE_F16[mma.name])
-    return of(target).multiply_share * teraflops * 1000 / 2 / target.gigahertz / target.sms
+        return target.f32_teraflops / (8 if mma.operands[0] is I64 else 1)
+    if mma.name == "f64":
+        return target.f64_teraflops
+    return target.teraflops * (1 if mma.name == "fp8" and target.number < 89 else _BESIDE_F16[mma.name])
+
+
+def terms_per_cycle(mma: Mma, target: Target, is_sync: bool) -> float:
+    """The multiply-adds that one SM sustains, by mma.sync if `is_sync`, or else by its best instructions."""
+    teraflops, is_second_best = peak_teraflops(mma, target), is_sync and target.has_wgmma and mma.name in _BESIDE_F16
+    if mma.name == "fp8" and (target.number < 89 or is_second_best):
+        teraflops = target.teraflops * _EMULATED_FP8
+    share = of(target).multiply_share * (_SYNC_BESIDE_WGMMA if is_second_best else 1)
+    return share * teraflops * 1000 / 2 / target.gigahertz / target.sms

@@ -15,8 +15,8 @@ from kernwright.kernels.gemm.contraction import Contraction
 from kernwright.kernels.gemm.operands import Packing
 from kernwright.plan.request import Request
 from kernwright.plan.steps import Effort, Pins, Variant
-from kernwright.plan.tiling import Side, Tiling
 from kernwright.plan.transfer import Access, Transfers
+from kernwright.plan.tiling import Group, Side, Tiling
 from kernwright.plan.work import Work
 from kernwright.tiles.routes import Route
 from kernwright.tiles.search import Choice, Search
@@ -83,6 +83,11 @@ class GemmVariant(Variant):
     @property
     def multiplier(self) -> Mma:
         return self.mma
+
+    @property
+    def cluster_shares(self) -> dict[Group, int]:
+        counts = self.shape.cluster_rows, self.shape.cluster_columns, self.shape.cluster_splits
+        return dict(zip(self.tiling.groups[-3:], counts, strict=True))
 
     @property
     def outputs_per_thread(self) -> float:

@@ -42,9 +42,13 @@ class LoopVariant(Variant):
     tree: Tree = field(compare=False)
     counters: Sizes = field(default_factory=dict, compare=False)  # The launcher's, for one launch.
 
-    def effort(self, work: Work, sizes: Sizes) -> Effort:
+    def operations(self, sizes: Sizes) -> float:
+        """Roughly, those of a thread in the middle of the grid."""
         middle = max(self.tiling.blocks.evaluate(sizes), 1) // 2
-        count = 20 + operations(self.body, {**sizes, **self.counters, BLOCK: middle, THREAD: 0})
+        return 20 + operations(self.body, {**sizes, **self.counters, BLOCK: middle, THREAD: 0})
+
+    def effort(self, work: Work, sizes: Sizes) -> Effort:
+        count = self.operations(sizes)
         return Effort(count * self.threads * (2e-8 if self.has_regions else 8e-9), shared=count * 1e-5)
 
     def at(self, counters: Sizes) -> "LoopVariant":

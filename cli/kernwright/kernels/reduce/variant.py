@@ -68,6 +68,10 @@ class ReductionVariant(Variant):
     def streamed(self) -> list[Access]:
         return [access for each in self.passes for access in each.accesses if not access.is_uniform]
 
+    @property
+    def rereads(self) -> int:
+        return 1 if self.is_held else max(sum(bool(each.loads) for each in self.passes), 1)
+
     def effort(self, work: Work, sizes: Sizes) -> Effort:
         assert self.tiling.reduced
         terms = max(self.tiling.terms_at(sizes), 1)

@@ -52,6 +52,14 @@ class StencilVariant(Variant):
     def ring_side(self) -> Side:
         return self.tiling.sides[1 if self.roles[0] else -1]
 
+    @property
+    def rereads(self) -> float:
+        """Those of the largest source: its halo across the lines, and the steps that only warm up."""
+        halo = max(self.halo_tiles, key=lambda each: each.elements)
+        *_, lines, last = self.tiling.sides
+        across = min(halo.columns / last.tile, 2) * (min(halo.rows / lines.tile, 2) if self.roles[0] else 1)
+        return max(across, 1) * (1 + self.warm_up / (self.steps * self.ring_side.iterations))
+
     def written(self, block: int, sizes: Sizes) -> list[range]:
         *outer, last = super().written(block, sizes)
         return [*outer, range(max(last.start, self.lead), last.stop)]
