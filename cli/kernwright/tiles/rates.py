@@ -27,12 +27,19 @@ class Rates(NamedTuple):
     sm_bytes: float  # and for one when others are not.
 
 
-_H100 = Rates(2.0, 1000, 0.9, 0.95, 46, 56)
-_A100 = Rates(2.5, 1000, 0.8, 0.95, 32, 48)
+CARDS = {
+    "H100": Rates(2.0, 1000, 0.9, 0.95, 46, 56),
+    "A100": Rates(2.5, 1000, 0.8, 0.95, 32, 48),
+}
+
+
+def fitted_card(target: Target) -> str:
+    """Any other card borrows the rates of the one whose kernels it runs."""
+    return "H100" if target.has_wgmma else "A100"
 
 
 def of(target: Target) -> Rates:
-    return _H100 if target.has_wgmma else _A100
+    return CARDS[fitted_card(target)]
 
 
 def memory_bytes_per_us(target: Target) -> float:

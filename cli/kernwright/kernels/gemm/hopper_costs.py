@@ -19,11 +19,11 @@ _REMOTE_BYTES = 16  # and what an SM can send in a cycle.
 
 class HopperCosts:
     def __init__(self, contraction: Contraction, mma: WarpgroupMma, target: Target, is_swapped: bool) -> None:
-        self._contraction, self._mma, self._target, self._card = contraction, mma, target, rates.of(target)
+        self._contraction, self._mma, self._target = contraction, mma, target
         self._is_swapped = is_swapped
 
     def of(self, shape: Shape, grid: Grid, stages: int, route: Route, spare_registers: int) -> Costs:
-        mma, card, target = self._mma, self._card, self._target
+        mma, card, target = self._mma, rates.of(self._target), self._target
         l2_bytes = loaders.by_tma(mma.layouts, shape, self._contraction.most).l2_bytes
         is_ping_pong = shape.warps == PING_PONG_WARPS
         units = mma.cycles(shape, target), mma.reading_cycles(shape), _LEAST_ITERATION_CYCLES, l2_bytes / card.sm_bytes
@@ -53,7 +53,7 @@ class HopperCosts:
         chunks = parts(shape) * shape.columns // route.columns
         cycles = 400 + shape.rows * shape.columns * each / 128 + 40 * chunks * len(route.stores + route.loads)
         is_late = vector_bytes * shape.columns // 16 > spare_registers  # Each chunk waits for its own.
-        return cycles + is_late * self._card.latency / 2 * shape.columns / route.columns
+        return cycles + is_late * rates.of(self._target).latency / 2 * shape.columns / route.columns
 
     def _cluster_sums(self, shape: Shape, route: Route) -> float:
         """A block sends a tile of partial sums, most of it to the others, and reads as much again."""

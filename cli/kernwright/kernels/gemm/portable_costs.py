@@ -13,11 +13,11 @@ _SCHEDULERS = 4  # In an SM, each with its own tensor core.
 
 class PortableCosts:
     def __init__(self, contraction: Contraction, mma: WarpMma, target: Target) -> None:
-        self._contraction, self._mma, self._target, self._card = contraction, mma, target, rates.of(target)
+        self._contraction, self._mma, self._target = contraction, mma, target
 
     def of(self, shape: Shape, grid: Grid, stages: int, resident: int, can_hold: bool) -> Costs:
         """An SM holds `resident` blocks. With `can_hold`, a k-tile that cp.async cannot move waits in registers."""
-        contraction, target, mma, card = self._contraction, self._target, self._mma, self._card
+        contraction, target, mma, card = self._contraction, self._target, self._mma, rates.of(self._target)
         loads = loaders.by_cp_async(mma.layouts, shape, contraction.most)
         shared_bytes = loaders.stage_bytes(mma.layouts, *shape.tile) + mma.shared_reads(shape)
         multiplying = mma.cycles(shape, target)
