@@ -135,8 +135,9 @@ template <typename A, typename B> __host__ __device__ constexpr auto greater(A a
 template <typename A, typename B> __host__ __device__ constexpr auto ceil_div(A a, B b) { return (a + b - 1) / b; }
 
 __device__ __forceinline__ float quick_exp2(float x) {
-  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
-  return x;
+  float power;
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(x));
+  return power;
 }
 
 // As in NumPy, NaN wins.

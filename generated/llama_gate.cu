@@ -43,8 +43,9 @@ __device__ __forceinline__ float quick_reciprocal(float x) {
 }
 
 __device__ __forceinline__ float quick_exp2(float x) {
-  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
-  return x;
+  float power;
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(x));
+  return power;
 }
 
 __device__ __forceinline__ float quick_sigmoid(float x) {

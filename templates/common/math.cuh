@@ -247,8 +247,9 @@ __device__ __forceinline__ T gelu_tanh(T x) {
 
 //--- quick_exp2
 __device__ __forceinline__ float quick_exp2(float x) {
-  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
-  return x;
+  float power;
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(x));
+  return power;
 }
 
 //--- quick_reciprocal

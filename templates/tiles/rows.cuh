@@ -51,3 +51,36 @@ struct WarpResults {
     warp_reduce<Row, kAtOnce>(partial);
   }
 };
+
+//--- BlockResults: Partial, Bits, cluster_rank, map_shared_rank, st_shared_cluster, <cstring>
+// The shared memory in which the blocks of a cluster meet: each posts its rows' results in every block's copy, all
+// pass the cluster's barrier, and each collects from its own. So no block is read after it may have exited.
+template <typename Row, typename Reducer, int kCount, int kCluster>
+struct BlockResults {
+  using State = typename Reducer::State;
+  State at[kCount * Row::kRows * kCluster];
+  static_assert(Row::kWarps * Row::kPerWarp >= kCluster, "a row has a thread for each block");
+
+  __device__ static int index(int block, int e) { return (e * kCluster + block) * Row::kRows + Row::number(); }
+
+  __device__ __forceinline__ void post(const Partial<Reducer, kCount> &partial) {
+    if (Row::rank() >= kCluster) return;
+    const uint32_t copy = map_shared_rank(uint32_t(__cvta_generic_to_shared(at)), Row::rank());
+    #pragma unroll
+    for (int e = 0; e < kCount; ++e) {
+      Bits<sizeof(State)> bits;
+      memcpy(&bits, &partial.at[e], sizeof(State));
+      st_shared_cluster(copy + index(cluster_rank(), e) * sizeof(State), bits);
+    }
+  }
+
+  // In the order of the blocks, so that each gets the same bits.
+  __device__ __forceinline__ void collect(Partial<Reducer, kCount> &partial) const {
+    #pragma unroll
+    for (int e = 0; e < kCount; ++e) {
+      partial.at[e] = at[index(0, e)];
+      #pragma unroll
+      for (int block = 1; block < kCluster; ++block) partial.take(e, at[index(block, e)]);
+    }
+  }
+};

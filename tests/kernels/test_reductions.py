@@ -257,7 +257,8 @@ def test_a_few_long_rows_are_shared_among_blocks_pass_by_pass():
           top[m] = max(x[m, v])
           y[m] = min(where(x[m, v] == top[m], v, 128256))
     """)
-    assert [step.variants[0].tiling.splits > 1 for step in plan.steps] == [True, True]
+    assert [variant.tiling.splits > 1 for _, variant in launches(plan)] == [True, False, True, False]
+    assert [variant.cluster for _, variant in launches(plan.on(TARGETS["sm_90"]))] == [8]
 
 
 @pytest.mark.parametrize(

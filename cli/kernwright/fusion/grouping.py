@@ -7,19 +7,16 @@ from itertools import permutations
 from kernwright.fusion.added_products import addition
 from kernwright.fusion.marks import marked, products
 from kernwright.fusion.renaming import renamed
-from kernwright.ir.expr import Axis, Reduce, bare, reads
+from kernwright.ir.expr import Axis, Reduce, bare
 from kernwright.ir.kernel import Kernel
-from kernwright.ir.poly import Poly, product
+from kernwright.ir.poly import Poly
 from kernwright.ir.products import factors, is_product
 from kernwright.ir.substitution import substituted, substituted_element
 from kernwright.plan.passes import as_passes
 from kernwright.plan.reductions import has_only_windows
-from kernwright.plan.transfer import LINE_BYTES
 from kernwright.plan.work import Store, Work, free_axes, normalise
 
 _MOST_PERMUTED = 5  # Axes.
-_SHORT_BYTES = 256 * 1024  # One block streams this much in about the time that more launches would take.
-_MANY_BLOCKS = 256
 
 
 def grouped(works: list[Work], kernel: Kernel, most_products: int) -> list[Work]:
@@ -52,15 +49,7 @@ def _is_one_launch(work: Work, kernel: Kernel) -> bool:
     if not (passes := as_passes(normalise(work, kernel), kernel)):
         return False
     sizes = kernel.typical_sizes[-1]
-    if len({passes.lies_along_terms(sizes, node) for node in passes.work.reductions}) > 1:
-        return False
-    results, terms = (product(axis.extent for axis in own).evaluate(sizes) for own in (passes.results, passes.terms))
-    streamed = filter(passes.varies_by_term, reads(*passes.work.reductions))
-    element_bytes = max((node.dtype.bytes for node in streamed), default=1)
-    together = 1 if passes.lies_along_terms(sizes) else min(LINE_BYTES // element_bytes, max(results, 1))
-    return bool(
-        passes.count == 1 or terms * together * element_bytes <= _SHORT_BYTES or results >= together * _MANY_BLOCKS
-    )
+    return len({passes.lies_along_terms(sizes, node) for node in passes.work.reductions}) == 1
 
 
 def in_one_loop(work: Work, most_products: int) -> Work | None:

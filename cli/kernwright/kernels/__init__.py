@@ -25,7 +25,8 @@ class Family:
     keys: frozenset[str]
     candidates: Callable[[Request], Iterable[Pins]] = lambda request: ()  # Other schedules that are worth timing.
     tile_sides: int = 0  # The length of a `tile` list; 0 where `tile` is a mapping.
-    plans_each_target: bool = False  # If not, a target has its own plan only where its pins differ.
+    plans_each_target: bool = False  # If not, a target has its own plan only where its pins differ,
+    may_cluster: Callable[[Work, Kernel], bool] = lambda work, kernel: False  # or where clusters turn out to help.
     # Variants to try before the general one. It gets the guard that failed, and what plans under other assumptions.
     fallbacks: Callable[[Request, Guard, Replan], Iterable[Variant]] = lambda *_: ()
 
@@ -53,7 +54,7 @@ _TRANSPOSE = Family(
 )  # fmt: skip
 _PIPELINE = Family(
     "pipeline", "a pipeline", _lazy("pipeline.plan"), "tile: {index: size}, threads, stages and unroll",
-    frozenset(["tile", "threads"]), _lazy("pipeline.candidates"),
+    frozenset(["tile", "threads"]), _lazy("pipeline.candidates"), may_cluster=_lazy("reduce.clusters.may_cluster"),
 )  # fmt: skip
 _LOOPS = Family(
     "loops", "a loop nest", loops.plan, "tile: {index: size}, register_tile, order, separate, tree, stages and unroll",

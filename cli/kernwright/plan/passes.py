@@ -50,6 +50,32 @@ class Passes:
     def count(self) -> int:
         return len(self.levels) + self.stores_terms
 
+    @property
+    def term_values(self) -> list[Expr]:
+        """What the passes compute for each term."""
+        stored = [value for element, value in self.work.stores if self.varies_by_term(element)]
+        return [node.value for node in self.work.reductions] + stored
+
+    @property
+    def may_overwrite_operands(self) -> bool:
+        """Whether what is stored for a result may be in the place of something that all its terms need."""
+        offsets = {element.offset for element, _ in self.work.stores if not self.varies_by_term(element)}
+        return any(node.offset in offsets for node in reads(*self.term_values))
+
+    @property
+    def carried_bytes(self) -> int:
+        """The most, for one term, of the values that some passes compute and later ones use."""
+        passes = [[node.value for node in level] for level in self.levels] + [list(self.work.values)]
+
+        def carried(cut: int) -> int:
+            known = set(walk(*itertools.chain(*passes[:cut]), into_reductions=False))
+            later = [*itertools.chain(*passes[cut:])]
+            users = (node for node in walk(*later, into_reductions=False) if not isinstance(node, Reduce))
+            used = {*later, *(each for node in users if node not in known for each in node.operands)}
+            return sum(max(node.dtype.bytes, 4) for node in used & known if self.varies_by_term(node))
+
+        return max(map(carried, range(1, len(passes))))
+
     def varies_by_term(self, value: Expr) -> bool:
         leaves = (node for node in walk(value, into_reductions=False) if isinstance(node, Read | Position))
         return any(axis.name in node.own_names for node in leaves for axis in self.terms)

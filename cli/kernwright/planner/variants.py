@@ -38,6 +38,9 @@ def plan_step(
         has_own_pins = any(kernel.pins_at(s, target) != kernel.pins_at(s, lowest) for s in kernel.typical_sizes)
         if has_own_pins or (family.plans_each_target and (target != lowest or target.is_exclusive)):
             own[target] = variants_for(target)
+        elif target.has_wgmma and family.may_cluster(work, kernel):
+            found = variants_for(target)
+            own |= {target: found} if any(each.cluster > 1 for each in found) else {}
 
     known: list[Variant] = []
 

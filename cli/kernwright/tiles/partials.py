@@ -1,6 +1,6 @@
 """A step as two launches: blocks store partial results of its reductions, and then those are combined in order."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -19,9 +19,18 @@ class Partials(NamedTuple):
 
 
 def in_partials(
-    request: Request, work: Work, nodes: Iterable[Reduce], axes: tuple[Axis, ...], reason: str, most: int | None
+    request: Request,
+    work: Work,
+    nodes: Iterable[Reduce],
+    axes: tuple[Axis, ...],
+    reason: str,
+    most: int | None,
+    adjusted: Callable[[dict[Reduce, Reduce]], dict[Reduce, Reduce]] = dict,
 ) -> Partials:
-    """`axes` are the share's and then the results'. Each buffer holds at most `most` elements, if that is given."""
+    """`axes` are the share's and then the results'. Each buffer holds at most `most` elements, if that is given.
+
+    Each node becomes the same reduction of its partial results, unless `adjusted` has another.
+    """
     stores, totals = [], {}
     for number, node in enumerate(nodes, 1):
         name = request.fresh_name(f"partial_{node.dtype}_{number}".removesuffix("_1"))
@@ -30,6 +39,6 @@ def in_partials(
         totals[node] = node.over(axes[:1], element)
     return Partials(
         replace(work, axes=axes, stores=tuple(stores)),
-        (request.plan_step(work.replaced(totals)),),
+        (request.plan_step(work.replaced(adjusted(totals))),),
         tuple(Buffer(element.tensor, reason, work.place, most) for element, _ in stores),
     )

@@ -1,6 +1,6 @@
 """The expressions that the reduce kernel's templates ask for."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from itertools import chain
 from typing import NamedTuple
 
@@ -54,6 +54,7 @@ class ReductionCode(VariantCode):
         for node in (*self._reduction.work.reductions, *known):
             taken.add(name := unused(node.reducer.name if isinstance(node, Reduce) else name_of(node), taken))
             self.names[node] = f"{name}_so_far" if isinstance(node, Reduce) else f"{name}_of"
+        self.kept = {node: f"powers{number or ''}" for number, node in enumerate(self._repeated_powers())}
 
     # Positions and guards.
 
@@ -144,14 +145,12 @@ class ReductionCode(VariantCode):
     @property
     def early_loads(self) -> list[Access]:
         """Those of the epilogue that every thread needs for its passes."""
-        values = [node.value for node in self._reduction.work.reductions]
-        needed = reads(*values, *(value for _, value in self.variant.passes[-1].stores))
+        needed = reads(*self._reduction.term_values)
         return [access for access in self.variant.epilogue.loads if access.element in needed]
 
     @property
     def may_overwrite_early_loads(self) -> bool:
-        stores = self.variant.epilogue.stores
-        return any(load.offset == store.offset for load in self.early_loads for store, _ in stores)
+        return self._reduction.may_overwrite_operands
 
     # Values.
 
@@ -236,6 +235,23 @@ class ReductionCode(VariantCode):
         quotients = (value.operands[0] for _, value in self.variant.passes[-1].stores if self._divides_quickly(value))
         return [*self._powers(), *quotients] if self._kernel.has_narrow_outputs else []
 
+    def _repeated_powers(self) -> list[Expr]:
+        """The quick ones of terms in registers that several passes need. nvcc would compute each again."""
+        variant = self.variant
+        if not variant.is_held or not all(self.is_preloaded(each) for each in variant.passes[0].loads):
+            return []
+        powers = [node for node in self._powers() if node in self._hastened() and self._reduction.varies_by_term(node)]
+        return [node for node in powers if sum(each.computes(node) for each in variant.passes) > 1]
+
+    def newly_kept(self, current: Pass) -> list[Expr]:
+        """What a pass is the first to compute, of the values that stay in registers."""
+        passes = self.variant.passes
+        return [node for node in self.kept if next(each for each in passes if each.computes(node)) == current]
+
+    def keeping(self, current: Pass) -> list[str]:
+        new = [(f"{self.kept[node]}[u][e]", node) for node in self.newly_kept(current)]
+        return self._speller(self._known_by(current), computed=self.newly_kept(current)).statements(new)
+
     def _powers(self) -> list[Expr]:
         calls = (node for node in walk(*self._reduction.work.values) if isinstance(node, Call) and node.dtype is F32)
         return [node for node in calls if node.function == "exp" and reductions(node)]
@@ -246,9 +262,11 @@ class ReductionCode(VariantCode):
         by_result: bool = False,
         others: Leaves | None = None,
         powers: Iterable[Expr] = (),
+        computed: Collection[Expr] = (),
     ) -> Arithmetic:
         variant, own = self.variant, "e" if by_result else self.own
         leaves: dict[Expr, str | InVector] = {node: f"{self.names[node]}[{own}]" for node in known}
+        leaves |= {node: f"{name}[u][e]" for node, name in self.kept.items() if node not in computed}
         for node in self._reduction.work.reductions:
             text = f"{self.names[node]}.at[{own}]"
             leaves[node] = f"int64_t({text})" if node.dtype is I64 else text

@@ -44,12 +44,14 @@ class Operands:
         self.term_vec_size, self.result_vec_size = (self.vec_size, 1) if self.along_terms else (1, self.vec_size)
         self.job = Job(
             along_terms=self.along_terms,
+            is_skewed=bool(self.skewed),
             vec_size=self.vec_size,
             result_vectors=-(-request.typical(self.results.extent) // self.result_vec_size),
             term_vectors=-(-request.typical(self.reach) // self.term_vec_size),
             streamed_bytes=self.vector_bytes(self.streamed),
             shared_bytes=self.vector_bytes(self.shared),
             partial_bytes=sum(max(self.result_vec_size * node.dtype.bytes, 8) for node in work.reductions),
+            carried_bytes=self.vec_size * reduction.carried_bytes,
             passes=reduction.count,
             sms=request.target.sms,
         )
@@ -91,10 +93,30 @@ class Operands:
     def vector_bytes(self, nodes: Iterable[Read]) -> int:
         return sum(node.dtype.bytes * (1 if self.is_uniform(node) else self.vec_size) for node in nodes)
 
-    def copies_well(self, node: Read) -> bool:
+    def _copies_well(self, node: Read) -> bool:
         """Whether one cp.async takes a whole vector."""
         is_whole = self._transfers.width(node, self._along, self.vec_size) == self.vec_size
         return self.is_uniform(node) or (is_whole and self.vec_size * node.dtype.bytes >= LEAST_COPY_BYTES)
+
+    @property
+    def can_stage(self) -> bool:
+        return bool(self.streamed) and all(map(self._copies_well, self.streamed))
+
+    @property
+    def can_hold_in_shared_memory(self) -> bool:
+        return self.can_stage or bool(self.skewed)
+
+    def reducing_passes(self, is_held: bool) -> list[Pass]:
+        """Without their accesses."""
+        passes = [Pass((), tuple(level)) for level in self.reduction.levels]
+        if not is_held and len(passes) > 1 and (joined := joined_by_rescaling(*passes[:2])):
+            passes[:2] = [joined]
+        return passes
+
+    @property
+    def streamed_passes(self) -> int:
+        """How often terms that do not fit on chip are read."""
+        return self.reduction.count - len(self.reduction.levels) + len(self.reducing_passes(is_held=False))
 
     def tile_terms(self, shape: Shape) -> int:
         return shape.row_vectors * self.term_vec_size
@@ -125,9 +147,9 @@ class Operands:
             return tuple(accesses[node] for node in self._loaded(values) if node in accesses)
 
         accesses = {node: by_term(node) for node in self.streamed + self.shared}
-        passes = [Pass(loads(node.value for node in level), tuple(level)) for level in reduction.levels]
-        if not is_held and len(passes) > 1 and (joined := joined_by_rescaling(*passes[:2])):
-            passes[:2] = [joined]
+        passes = [
+            each._replace(loads=loads(n.value for n in each.reductions)) for each in self.reducing_passes(is_held)
+        ]
         if swept := [store for store in work.stores if reduction.varies_by_term(store.element)]:
             stores = tuple((by_term(element), value) for element, value in swept)
             passes.append(Pass(loads(value for _, value in swept), stores=stores))

@@ -10,6 +10,8 @@ from dataclasses import replace
 from kernwright.ir.expr import reads
 from kernwright.ir.poly import Poly
 from kernwright.ir.tensor import VECTOR_BYTES
+from kernwright.kernels.reduce.by_passes import by_passes, is_worth_launches, most_results
+from kernwright.kernels.reduce.clusters import cluster_shape
 from kernwright.kernels.reduce.operands import Operands
 from kernwright.kernels.reduce.pins import obeying_pins, tile_pin
 from kernwright.kernels.reduce.shapes import Shape
@@ -19,7 +21,7 @@ from kernwright.plan.guards import Assumptions
 from kernwright.plan.passes import as_passes
 from kernwright.plan.reductions import missed_product
 from kernwright.plan.request import Request
-from kernwright.plan.steps import Pins, Step
+from kernwright.plan.steps import Pins, Step, Variant
 from kernwright.plan.tiling import Side, Tiling
 from kernwright.plan.work import Work, normalise
 from kernwright.tiles.rates import REREAD_SHARE
@@ -29,14 +31,18 @@ _RING_BYTES = 128  # In flight for each thread.
 _MOST_STAGES = 6
 
 
-def plan(request: Request) -> ReductionVariant:
+def plan(request: Request) -> Variant:
+    return _planner(request).plan()
+
+
+def _planner(request: Request) -> "_Planner":
     reduction = as_passes(request.work, request.kernel) or as_passes(request.work, request.kernel, repeating=True)
     assert reduction, "fusion joins only reductions over the same terms"
-    return _Planner(request, Operands(request, reduction)).plan()
+    return _Planner(request, Operands(request, reduction))
 
 
 def candidates(request: Request) -> Iterator[Pins]:
-    best = plan(request)
+    best = _planner(request).in_blocks()
     result_vec_size, term_vec_size = (1, best.vec_size) if best.along_terms else (best.vec_size, 1)
     yield from ({"stages": n} for n in (1, 2, 3, 4) if best.reduction.terms and reads(*best.reduction.work.reductions))
     yield from ({"threads": threads} for threads in (128, 256, 512))
@@ -51,20 +57,26 @@ def candidates(request: Request) -> Iterator[Pins]:
 class _Planner:
     def __init__(self, request: Request, operands: Operands) -> None:
         self._request, self._operands, self._job = request, operands, operands.job
-        self._can_stage = bool(operands.streamed) and all(map(operands.copies_well, operands.streamed))
+        self._will_split = self._splits(self._job.streaming(will_split=True), 1)
 
-    def _shape(self) -> Shape:
+    def plan(self) -> Variant:
+        request, operands = self._request, self._operands
+        goes_by_passes = is_worth_launches(operands) and self._has_few_results(most_results(operands))
+        if shape := cluster_shape(request, operands, self._holds, goes_by_passes or self._will_split):
+            return replace(self._variant(shape), pins={})  # No pin asks for a cluster.
+        return by_passes(request, operands, plan) if goes_by_passes else self.in_blocks()
+
+    def in_blocks(self) -> ReductionVariant:
         job, operands = self._job, self._operands
-        will_split = self._splits(job.streaming(will_split=True), 1)
-        shape = None if will_split else job.holding(self._can_stage or bool(operands.skewed))
-        return shape if shape and self._holds(shape) else job.streaming(will_split)
+        shape = None if self._will_split else job.holding(operands.can_hold_in_shared_memory)
+        shape = shape if shape and self._holds(shape) else job.streaming(self._will_split)
+        return self._variant(*obeying_pins(self._request, operands, shape))
 
-    def plan(self) -> ReductionVariant:
-        request, operands, job, can_stage = self._request, self._operands, self._job, self._can_stage
+    def _variant(self, shape: Shape, pinned_results: int = 0) -> ReductionVariant:
+        request, operands, job, can_stage = self._request, self._operands, self._job, self._operands.can_stage
         stageable = [node for node in operands.streamed if not operands.is_uniform(node)] or operands.streamed
         if request.pinned("stages", 1) > 1 and not stageable:
             raise request.refuse("stages", "the step reads no tensor that could be buffered", 1)
-        shape, pinned_results = obeying_pins(request, operands, self._shape())
         tile_results, tile_terms = operands.tile_results(shape), operands.tile_terms(shape)
         if is_held := self._holds(shape):
             request.assumptions.cap(operands.reach, tile_terms)
@@ -77,13 +89,14 @@ class _Planner:
         wanted = min(1 + ahead, _MOST_STAGES, iterations)
         exchange_bytes = job.exchange_bytes(shape)
         stages = request.stages(wanted if can_stage and is_held else 1, job.stage_bytes(shape), exchange_bytes)
+        stages = max(stages, 1)  # A cluster's one stage may take more than every target has.
         staged = stageable if stages > 1 or not job.fits_registers(shape, job.streamed_bytes) else []
 
         side = Side(operands.results, tile_results, iterations)
         tiling = Tiling((side,), reduced=Side(operands.terms, tile_terms))
         if not pinned_results and "stages" not in request.pins:
             tiling = tiling.filling(side, job.least_blocks(shape))
-        is_split = not is_held and self._splits(shape, iterations)
+        is_split = not is_held and shape.cluster == 1 and self._splits(shape, iterations)
         work, tiling, after, scratch = (
             self._split(shape, tiling) if is_split else Split(operands.reduction.work, tiling)
         )
@@ -101,6 +114,7 @@ class _Planner:
         return ReductionVariant(
             tiling=tiling,
             threads=shape.threads,
+            cluster=shape.cluster,
             stages=stages,
             stage_bytes=shape.threads * shape.vectors * sum(held_bytes),
             result_bytes=exchange_bytes,
@@ -143,15 +157,15 @@ class _Planner:
         return self._can_cap(self._operands.reach, self._operands.tile_terms(shape))
 
     def _splits(self, shape: Shape, iterations: int) -> bool:
-        request, operands = self._request, self._operands
+        operands = self._operands
         most = most_split_results(self._job, operands.tile_results(shape) * iterations)
-        is_worth_it = is_worth_splitting(self._job, shape, request.typical(operands.terms.extent))
-        return (
-            is_worth_it
-            and request.has_workspace
-            and request.typical(operands.results.extent) <= most
-            and self._can_cap(operands.results.extent, most)
-        )
+        terms = self._request.typical(operands.terms.extent)
+        return is_worth_splitting(operands, shape, terms) and self._has_few_results(most)
+
+    def _has_few_results(self, most: int) -> bool:
+        """Whether the workspace can take something for each result."""
+        request, results = self._request, self._operands.results.extent
+        return request.has_workspace and request.typical(results) <= most and self._can_cap(results, most)
 
     def _can_cap(self, value: Poly, cap: int) -> bool:
         request = self._request
@@ -162,7 +176,7 @@ class _Planner:
         """The most tiles of results that a block takes, one after another."""
         job, operands = self._job, self._operands
         wanted = -(-REREAD_SHARE * job.shared_bytes // job.streamed_bytes) if is_sharing else 1
-        if self._can_stage and shape.vectors * job.streamed_bytes < 2 * VECTOR_BYTES:  # Too little in flight.
+        if operands.can_stage and shape.vectors * job.streamed_bytes < 2 * VECTOR_BYTES:  # Too little in flight.
             wanted = max(wanted, 8)
         stages = self._request.pinned("stages", 0)
         results = operands.results.extent
@@ -183,6 +197,8 @@ class _Planner:
             f" each with {shape.vectors} vector{'s' * (shape.vectors > 1)} in an iteration:"
             f" {request.why('tile', 'enough loads in flight to cover memory latency')}"
         )
+        if shape.cluster > 1:
+            yield f"a cluster of {shape.cluster} blocks shares each row: the rows are too long or too few for one each"
         if side.least_blocks:
             yield f"up to {side.span} results in a block: fewer where that leaves under {side.least_blocks} blocks"
         if operands.skewed:

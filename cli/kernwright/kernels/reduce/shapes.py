@@ -12,12 +12,14 @@ from kernwright.plan.transfer import LINE_BYTES
 from kernwright.tiles.rates import BUSY_THREADS, BYTES_IN_FLIGHT
 from kernwright.tiles.rows import RowThreads
 
+SHORT_BYTES = 256 * 1024  # One block streams this much in about the time that another launch would take.
 _THREADS = 256
 _LEAST_THREADS = 128  # A row that has as many is a block of its own.
 _RING_THREADS = 768  # On an SM. With rings, these have as much in flight as more would without.
 _MOST_THREADS = 512  # With more, a thread has under 128 registers.
 _MOST_LOADS = 16  # Vectors that a thread takes in one iteration.
 _REGISTER_BYTES = 128  # What a thread may hold of its operands.
+_LEAN_BYTES = 256  # Or of values, if it holds nothing else.
 _REGISTER_TERMS = 64  # The compiler may keep a value for each, from one pass to the next.
 _BLOCK_REGISTER_TERMS = 16384  # With more, an SM holds one block, which cannot load while it computes.
 
@@ -28,6 +30,7 @@ class Shape(NamedTuple):
     threads: int
     per_row: int
     vectors: int
+    cluster: int = 1  # The blocks that share each row, with `per_row` threads each.
 
     @property
     def rows(self) -> int:
@@ -37,7 +40,7 @@ class Shape(NamedTuple):
     @property
     def row_vectors(self) -> int:
         """Those of one row in an iteration."""
-        return self.per_row * self.vectors
+        return self.cluster * self.per_row * self.vectors
 
     def distance(self, other: "Shape") -> float:
         return sum(abs(log2(a / b)) for a, b in zip(self, other, strict=True))
@@ -48,18 +51,24 @@ class Job:
     """A reduction at its typical sizes. A vector is a few terms of one result, or one term of a few results."""
 
     along_terms: bool
+    is_skewed: bool  # Whether rows start inside vectors, whose elements then take registers of their own.
     vec_size: int
     result_vectors: int
     term_vectors: int
     streamed_bytes: int  # In one vector of the operands that differ from result to result,
     shared_bytes: int  # and of those that do not.
     partial_bytes: int  # In one vector of results of all the reductions.
+    carried_bytes: int  # In one vector of the values that a pass leaves for later ones.
     passes: int
     sms: int
 
+    def block_bytes(self, rows: int) -> int:
+        """What a block streams in a pass, if it has so many rows to itself."""
+        return self.term_vectors * min(rows, self.result_vectors) * max(self.streamed_bytes, self.vec_size)
+
     def least_blocks(self, shape: Shape) -> int:
         """Those that keep the chip busy, if each has a ring."""
-        return self.sms * _RING_THREADS // max(shape.threads, _LEAST_THREADS)
+        return self.sms * _RING_THREADS // (max(shape.threads, _LEAST_THREADS) * shape.cluster)
 
     def stage_bytes(self, shape: Shape) -> int:
         return shape.threads * shape.vectors * self.streamed_bytes
@@ -69,16 +78,28 @@ class Job:
 
     def exchange_bytes(self, shape: Shape) -> int:
         """Twice over, so that no iteration waits for the last."""
-        return 2 * self.row(shape).exchange_bytes(self.partial_bytes)
+        between_blocks = shape.cluster * shape.rows * self.partial_bytes * (shape.cluster > 1)
+        return 2 * (self.row(shape).exchange_bytes(self.partial_bytes) + between_blocks)
+
+    def _is_lean(self, shape: Shape) -> bool:
+        """Whether a cluster's threads can fill their registers, as each value takes the place of its operands."""
+        held = shape.vectors * max(self.streamed_bytes, self.carried_bytes)
+        is_alone = shape.cluster > 1 and shape.threads <= _THREADS and self.passes > 1 and not self.shared_bytes
+        return is_alone and self.along_terms and not self.is_skewed and _REGISTER_BYTES < held <= _LEAN_BYTES
 
     def fits_registers(self, shape: Shape, operand_bytes: int) -> bool:
+        if self._is_lean(shape):
+            return True
         share = 1 if shape.threads <= _MOST_THREADS else 2
         terms = shape.vectors * self.vec_size
-        is_few = self.passes == 1 or (terms <= _REGISTER_TERMS and terms * shape.threads <= _BLOCK_REGISTER_TERMS)
+        most = _BLOCK_REGISTER_TERMS // min(shape.cluster, 2)  # Too few clusters fit where each block needs an SM.
+        is_few = self.passes == 1 or (terms <= _REGISTER_TERMS and terms * shape.threads <= most)
         return shape.vectors == 1 or (is_few and shape.vectors * operand_bytes * share <= _REGISTER_BYTES)
 
     def registers(self, shape: Shape, operand_bytes: int, is_held: bool) -> int:
         """A generous estimate, for a thread that loads so much of each vector. What it holds, it may hold widened."""
+        if is_held and self._is_lean(shape):
+            return 40 + _LEAN_BYTES // 4
         values = shape.vectors * self.vec_size * (is_held and self.passes > 1 and operand_bytes > 0)
         return 40 + shape.vectors * operand_bytes // (2 if is_held else 4) + values + self.partial_bytes // 2
 
@@ -89,17 +110,17 @@ class Job:
         return is_held and stages * self.stage_bytes(shape) + self.exchange_bytes(shape) <= room
 
     @property
-    def _vectors_in_flight(self) -> int:
+    def vectors_in_flight(self) -> int:
         return min(max(BYTES_IN_FLIGHT // max(self.streamed_bytes, 1), 1), _MOST_LOADS // 2)
 
     @property
-    def _least_rows(self) -> int:
+    def least_rows(self) -> int:
         """Neighbouring threads take neighbouring vectors, enough to fill a cache line."""
         return 1 if self.along_terms else min(power_of_two_above(self.result_vectors), max(8, WARP // self.vec_size))
 
     def _shape(self, per_row: int, vectors: int) -> Shape:
-        threads = max(per_row * self._least_rows, _THREADS if per_row < _LEAST_THREADS else 0)
-        while threads > max(per_row * self._least_rows, WARP) and self.result_vectors * per_row < threads * self.sms:
+        threads = max(per_row * self.least_rows, _THREADS if per_row < _LEAST_THREADS else 0)
+        while threads > max(per_row * self.least_rows, WARP) and self.result_vectors * per_row < threads * self.sms:
             threads //= 2
         return Shape(threads, per_row, vectors)
 
@@ -110,7 +131,7 @@ class Job:
         while (
             self.result_vectors * per_row < self.sms * BUSY_THREADS
             and per_row * least_vectors < self.term_vectors
-            and per_row * self._least_rows < most_threads
+            and per_row * self.least_rows < most_threads
         ):
             per_row *= 2
         return per_row
@@ -118,14 +139,14 @@ class Job:
     def holding(self, can_stage: bool) -> Shape | None:
         """One that takes all the terms in one iteration, if they fit in registers or else in shared memory."""
         per_row, shapes = self._threads_per_row(2, _THREADS), []
-        while per_row * self._least_rows <= _MOST_THREADS:
+        while per_row * self.least_rows <= _MOST_THREADS:
             shapes.append(self._shape(per_row, -(-self.term_vectors // per_row)))
             per_row *= 2
         shapes = [shape for shape in shapes if shape.vectors <= _MOST_LOADS and self.fits(shape, 1)]
         light = [shape for shape in shapes if self.fits(shape, 0)]
         if self.passes == 1 and not self.shared_bytes:  # Nothing is gained by more threads than fill the chip.
             light = [each for each in light if (self.row(each).warps == 1 and self.along_terms) or each == shapes[0]]
-            light = [shape for shape in light if shape.vectors <= 2 * self._vectors_in_flight]
+            light = [shape for shape in light if shape.vectors <= 2 * self.vectors_in_flight]
         if light:
             return min(light, key=self._cost)
         return shapes[-1] if shapes and can_stage and self.passes > 1 else None
@@ -140,14 +161,14 @@ class Job:
 
     def streaming(self, will_split: bool) -> Shape:
         """One that streams the terms in iterations."""
-        vectors = self._vectors_in_flight
+        vectors = self.vectors_in_flight
         if self.along_terms:
             per_row = min(power_of_two_above(-(-self.term_vectors // (4 * vectors))), _THREADS)
             is_long = self.passes > 1 and per_row == _THREADS  # Fewer rows at once stay in L2 until their next pass.
             per_row = _MOST_THREADS if is_long else max(per_row, self._threads_per_row(vectors, _THREADS))
         elif will_split:
             rows = min(power_of_two_above(self.result_vectors), 2 * LINE_BYTES // VECTOR_BYTES)
-            per_row = _THREADS // max(rows, self._least_rows)
+            per_row = _THREADS // max(rows, self.least_rows)
         else:
             per_row = self._threads_per_row(2, _THREADS)
             if self.result_vectors * per_row < self.sms * BUSY_THREADS:  # Few threads each need more in flight.

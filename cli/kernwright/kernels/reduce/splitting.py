@@ -1,12 +1,15 @@
 """Shares a reduction's terms among blocks. Each stores a partial result, and a second launch combines those."""
 
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
-from kernwright.ir.expr import Axis
+from kernwright.ir.dtypes import BOOL
+from kernwright.ir.expr import Axis, Call, Const, Reduce
 from kernwright.ir.poly import ONE, Poly, apply, ceil_div
 from kernwright.kernels.reduce.operands import Operands
 from kernwright.kernels.reduce.shapes import Job, Shape
+from kernwright.kernels.reduce.variant import Pass
 from kernwright.plan.request import Request
 from kernwright.plan.steps import Step
 from kernwright.plan.tiling import Group, Side, Tiling
@@ -33,8 +36,8 @@ def most_split_results(job: Job, block_results: int) -> int:
     return (_LEAST_BLOCKS * job.sms - 1) * block_results
 
 
-def is_worth_splitting(job: Job, shape: Shape, terms: int) -> bool:
-    return job.passes == 1 and terms >= _LEAST_TERMS and _most_splits(job, shape, terms) > 2
+def is_worth_splitting(operands: Operands, shape: Shape, terms: int) -> bool:
+    return operands.streamed_passes == 1 and terms >= _LEAST_TERMS and _most_splits(operands.job, shape, terms) > 2
 
 
 def _most_splits(job: Job, shape: Shape, terms: int) -> int:
@@ -57,7 +60,19 @@ def split(request: Request, operands: Operands, shape: Shape, tiling: Tiling) ->
     most = min(splits * most_results, _SPLIT_BLOCKS * job.sms * side.span + most_results)
     reason = "the results are too few to fill the chip, so blocks share out their terms"
     work = operands.reduction.work
-    first, after, scratch = in_partials(request, work, work.reductions, (share, *side.group.axes), reason, most)
+    axes, (only,) = (share, *side.group.axes), operands.reducing_passes(is_held=False)
+    first, after, scratch = in_partials(request, work, work.reductions, axes, reason, most, partial(_rescaled, only))
     sides = Side(Group("share", (share,)), 1), side
     launch_splits = None if filling.constant else count
     return Split(first, replace(tiling, sides=sides, splits=splits, launch_splits=launch_splits), after, scratch)
+
+
+def _rescaled(first: Pass, totals: dict[Reduce, Reduce]) -> dict[Reduce, Reduce]:
+    """A share's sum of powers is relative to its own largest term, and means nothing if that is -inf."""
+    for node in first.rescaled:
+        top, total, real = totals[first.largest], totals[node], node.dtype
+        is_void = Call(BOOL, "==", (top.value, top.identity))
+        power = Call(real, "exp", (Call(real, "-", (top.value, top)),))
+        term = Call(real, "*", (Call(real, "where", (is_void, Const(real, 0.0), total.value)), power))
+        totals = totals | {node: total.over(total.axes, term)}
+    return totals

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from kernwright.ir.expr import Call, Expr, Named, Reduce, rewrite
+from kernwright.ir.expr import Call, Expr, Named, Reduce, rewrite, walk
 from kernwright.ir.poly import Poly
 from kernwright.ir.reducers import MAX, SUM
 from kernwright.ir.tensor import Sizes
@@ -27,6 +27,10 @@ class Pass(NamedTuple):
     def largest(self) -> Reduce:
         """What `rescaled` is relative to."""
         return self.reductions[0]
+
+    def computes(self, value: Expr) -> bool:
+        terms = [node.value for node in self.reductions] + [stored for _, stored in self.stores]
+        return value in walk(*terms, into_reductions=False)
 
     @property
     def accesses(self) -> tuple[Access, ...]:

@@ -1,0 +1,70 @@
+"""A few long rows, pass by pass: each pass is a launch that fills the chip, and leaves its results in the workspace."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from kernwright.ir.c_names import unused
+from kernwright.ir.expr import Expr, bare, read
+from kernwright.ir.substitution import replaced
+from kernwright.ir.tensor import temporary
+from kernwright.kernels.reduce.operands import Operands
+from kernwright.kernels.reduce.shapes import SHORT_BYTES
+from kernwright.plan.request import Request
+from kernwright.plan.steps import Step, Variant
+from kernwright.plan.work import Store, Work, normalise
+from kernwright.plan.workspace import Buffer
+
+_MANY_BLOCKS = 256
+
+
+def most_results(operands: Operands) -> int:
+    """More keep the chip busy in one launch."""
+    return (_MANY_BLOCKS - 1) * operands.job.least_rows * operands.result_vec_size
+
+
+def is_worth_launches(operands: Operands) -> bool:
+    job = operands.job
+    return operands.streamed_passes > 1 and job.block_bytes(job.least_rows) > SHORT_BYTES
+
+
+def by_passes(request: Request, operands: Operands, plan_pass: Callable[[Request], Variant]) -> Variant:
+    """The last launch, with the others before it."""
+    reduction, work = operands.reduction, operands.reduction.work
+    request.assumptions.cap(operands.results.extent, most_results(operands))
+    reason = "the rows are too few to fill the chip, so each pass is shared among blocks"
+    shape, taken = tuple(axis.extent for axis in reduction.results), set(request.reserved)
+    known: dict[Expr, Expr] = {}
+    steps, buffers = [], []
+
+    def add_pass(stores: list[Store]) -> None:
+        part = normalise(Work(reduction.results, tuple(stores), work.place), request.kernel)
+        steps.append(Step("pipeline", part, (plan_pass(replace(request, work=part, reserved=frozenset(taken))),)))
+        taken.update(buffer.tensor.name for buffer in steps[-1].scratch(steps[-1].variants[0]))
+
+    passes = [each.reductions + each.rescaled for each in operands.reducing_passes(is_held=False)]
+    for nodes in passes if reduction.stores_terms else passes[:-1]:
+        stores = []
+        for node in nodes:
+            taken.add(name := unused(request.fresh_name(f"row_{node.reducer.name}"), taken))
+            element = read(temporary(name, node.dtype, shape), bare(reduction.results))
+            stores.append(Store(element, node.over(node.axes, replaced(node.value, known))))
+            buffers.append(Buffer(element.tensor, reason, work.place, most_results(operands)))
+        add_pass(stores)
+        known |= {node: store.element for node, store in zip(nodes, stores, strict=True)}
+
+    by_term = tuple(store for store in work.stores if reduction.varies_by_term(store.element))
+    by_result = tuple(store for store in work.stores if store not in by_term)
+    if not by_term:
+        known |= {node: node.over(node.axes, replaced(node.value, known)) for node in passes[-1]}
+        add_pass(list(work.replaced(known).stores))
+    # What is stored for each result goes last, as it may replace an operand of the terms.
+    for axes, own in ((work.axes, by_term), (reduction.results, by_result)) if by_term else ():
+        steps += [request.plan_step(Work(axes, own, work.place).replaced(known))] if own else []
+    (last,) = steps[-1].variants
+    return replace(
+        last,
+        work=last.work or steps[-1].work,
+        before=(*steps[:-1], *last.before),
+        scratch=(*buffers, *last.scratch),
+        pins={key: pin.value for key, pin in request.pins.items()},
+    )
