@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from kernwright.checking.branches import largest_tested_index
+from kernwright.checking.effort import with_light_blocks
 from kernwright.checking.supplied import NOTHING, Supplied
 from kernwright.checking.switches import Switches
 from kernwright.ir.kernel import Kernel
@@ -124,7 +125,7 @@ def _past_int32(plan: Plan, small: Sizes) -> Iterator[Case]:
             sizes = {**small, size.name: value - (value - small[size.name]) % unit}  # Selects the same variant.
             if last.evaluate(sizes) * tensor.dtype.bytes >= 2**31 and not first_breach(plan.kernel, sizes):
                 grown.add(size.name)
-                yield Case(sizes, "offsets past 2^31")
+                yield Case(with_light_blocks(plan, sizes), "offsets past 2^31")
 
 
 class _Edges:

@@ -22,6 +22,7 @@ STYLES: dict[Style, str] = {
 }
 
 _MOST_ENTRIES = 2**24  # Of a table that must not repeat sooner.
+_MOST_CHECKED_ENTRIES = 2**20
 _MOST_ADDED_TERMS = 2**18  # That rows which are longer than the rest may add to a check.
 _LARGEST = 2**53
 _GOLDEN = 0.6180339887
@@ -43,7 +44,7 @@ class IndexData:
 
     def table(self, tensor: Tensor, sizes: Sizes, count: int) -> Array:
         """Values for the start of its memory, after which they repeat. There are `count`, unless more must differ."""
-        whole = min(max(tensor.span_at(sizes), 1), _MOST_ENTRIES)
+        whole = min(max(tensor.span_at(sizes), 1), _MOST_ENTRIES if self._style == "even" else _MOST_CHECKED_ENTRIES)
         if self._use.axis is None or not tensor.span_at(sizes):
             return self.values(whole if self._style == "even" else count)
         extent, stride = tensor.shape_at(sizes)[self._use.axis], tensor.strides_at(sizes)[self._use.axis]
@@ -100,7 +101,7 @@ class IndexData:
         """The first entries along an axis. Starts, stops and counts of the same rows agree, unless they are wild."""
         role, span = self._use.role, int(self._high - self._low)
         rows, all_rows = (max(each - (role == "offsets"), 1) for each in (entries, extent))
-        cuts = self._cuts(rows, span * rows // all_rows)
+        cuts = self._cuts(rows, total := span * rows // all_rows) + (span - total)  # The last ones are the largest.
         values = np.diff(cuts) if role == "count" else cuts[role == "stop" :][:entries] + int(self._low)
         if self._style == "wild":
             for at in self._generator.integers(len(values), size=min(len(values) // 16 + 1, 2**10)):

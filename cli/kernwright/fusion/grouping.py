@@ -12,6 +12,7 @@ from kernwright.ir.kernel import Kernel
 from kernwright.ir.poly import Poly
 from kernwright.ir.products import factors, is_product
 from kernwright.ir.substitution import substituted, substituted_element
+from kernwright.plan.lengths import mixes_segments
 from kernwright.plan.passes import as_passes
 from kernwright.plan.reductions import has_only_windows
 from kernwright.plan.work import Store, Work, free_axes, normalise
@@ -47,6 +48,8 @@ def _is_one_launch(work: Work, kernel: Kernel) -> bool:
     if has_only_windows(work):
         return True
     if not (passes := as_passes(normalise(work, kernel), kernel)):
+        return False
+    if mixes_segments(passes, kernel):
         return False
     sizes = kernel.typical_sizes[-1]
     return len({passes.lies_along_terms(sizes, node) for node in passes.work.reductions}) == 1

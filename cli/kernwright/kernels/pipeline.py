@@ -1,10 +1,10 @@
-"""The kind `pipeline`: which of the elementwise, stencil and reduce kernels takes work that is bound by memory."""
+"""The kind `pipeline`: which of the elementwise, stencil, segmented and reduce kernels takes a step."""
 
 from contextlib import suppress
 from dataclasses import replace
 
 from kernwright.errors import SpecError
-from kernwright.kernels import reduce, stencil
+from kernwright.kernels import reduce, segmented, stencil
 from kernwright.kernels.elementwise import broadcasts, maps
 from kernwright.kernels.reduce.short_terms import without_short_terms
 from kernwright.plan.passes import as_passes
@@ -19,7 +19,7 @@ _MOST_MAPPED_TERMS = 32  # A larger window that is no stencil is reduced in a lo
 def plan(request: Request) -> Variant:
     request = without_short_terms(request)
     if not has_only_windows(request.work):
-        return reduce.plan(request)
+        return segmented.plan(request) or reduce.plan(request)
     try:
         return stencil.plan(request) or _plan_plainly(request)
     except SpecError:  # Pins that a halo tile cannot take may still suit a map.
@@ -46,6 +46,6 @@ def candidates(request: Request) -> list[Pins]:
     request = without_short_terms(request)
     found = list(stencil.candidates(request)) if has_only_windows(request.work) else []
     if not found and (_is_looped(request) or not has_only_windows(request.work)):
-        found = list(reduce.candidates(request))
+        found = list(segmented.candidates(request)) or list(reduce.candidates(request))
     found = found or list(maps.candidates(replace(request, work=unrolled(request.work, request.assumptions.typical))))
     return [pins for number, pins in enumerate(found) if pins not in found[:number]]

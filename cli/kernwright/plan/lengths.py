@@ -1,0 +1,73 @@
+"""What a step's bounded reductions mean for its plan: how many terms are live, and whether they are segments."""
+
+from math import prod
+from random import Random
+from typing import NamedTuple
+
+from kernwright.ir.expr import Axis
+from kernwright.ir.kernel import Kernel
+from kernwright.ir.lengths import Length, Span, index_bounds, length_of
+from kernwright.ir.poly import DATA, ONE, Poly, apply, product
+from kernwright.ir.tensor import Sizes
+from kernwright.plan.passes import Passes
+
+_SAMPLES = 64
+_MOST_BAND_TERMS = 256  # A band that is wider is better loaded in vectors,
+_LEAST_DEAD_TERMS = 8  # and so is one that leaves out fewer terms than this for each that it has.
+
+
+class Segments(NamedTuple):
+    """Reductions in one pass, in which each row takes a short stretch of one long axis."""
+
+    lengths: tuple[Length, ...]  # One for each reduction. They all have the same bounds.
+    rows: tuple[Axis, ...]
+    sharing: Poly  # The rows that it takes to cover the axis, where they are even.
+
+    @property
+    def terms(self) -> Poly:
+        """A row's."""
+        return self.lengths[0].extent // apply("max", self.sharing, ONE)
+
+
+def lengths_in(passes: Passes, kernel: Kernel, in_any_order: bool = False) -> list[Length | None]:
+    bounds = index_bounds(passes.results + passes.terms, kernel.size_bounds)
+    return [length_of(node, bounds, in_any_order) for node in passes.work.reductions]
+
+
+def segments_of(passes: Passes, kernel: Kernel) -> Segments | None:
+    found = lengths_in(passes, kernel, in_any_order=True)
+    lengths = tuple(filter(None, found))
+    if passes.count > 1 or len(lengths) < len(found) or len({(x.axes, x.start, x.stop) for x in lengths}) > 1:
+        return None
+    length, sizes = lengths[0], kernel.typical_sizes[-1]
+    if rows := _sharing(length, passes):
+        return Segments(lengths, rows, product(axis.extent for axis in rows))
+    rows = tuple(axis for axis in passes.results if axis.name in length.names)
+    terms = round(live_share(length, passes.results, sizes) * (extent := length.extent.evaluate(sizes)))
+    is_band = rows and DATA not in length.names and terms <= min(_MOST_BAND_TERMS, extent // _LEAST_DEAD_TERMS)
+    return Segments(lengths, rows, length.extent // max(terms, 1)) if is_band else None
+
+
+def mixes_segments(passes: Passes, kernel: Kernel) -> bool:
+    """Whether rows share out an axis in some reduction, but one pass cannot make the step's others with it."""
+    lengths = filter(None, lengths_in(passes, kernel, in_any_order=True))
+    return any(_sharing(length, passes) for length in lengths) and not segments_of(passes, kernel)
+
+
+def _sharing(length: Length, passes: Passes) -> tuple[Axis, ...]:
+    return tuple(axis for axis in passes.results if axis.name in length.shared_by)
+
+
+def live_share(span: Span, results: tuple[Axis, ...], sizes: Sizes) -> float:
+    """The mean share of the terms that are within bounds, taking those that data gives as full."""
+    extents = {name: extent.evaluate(sizes) for name, extent in results if name in span.names}
+    if not (whole := span.extent.evaluate(sizes)) or not prod(extents.values()):
+        return 1
+    start = span.start.map_data(lambda datum: datum.low)
+    stop = span.stop.map_data(lambda datum: datum.high)
+    steps = [(2 * number + 1) / (2 * _SAMPLES) for number in range(_SAMPLES)]
+    samples = {
+        name: [int(extent * at) for at in Random(name).sample(steps, _SAMPLES)] for name, extent in extents.items()
+    }
+    points = ({**sizes, **{name: each[number] for name, each in samples.items()}} for number in range(_SAMPLES))
+    return float(sum(max(stop.evaluate(at) - start.evaluate(at), 0) for at in points) / (_SAMPLES * whole))
