@@ -10,7 +10,7 @@ from typing import Any
 from bench.report.matmuls import Axes, Matmul, as_matmul, jax_call, scaled_call, torch_call
 from bench.report.views import view_of
 from bench.report.workloads import NotApplicableError, Workload
-from kernwright.ir.dtypes import BF16, F32
+from kernwright.ir.dtypes import BF16, F32, I64
 from kernwright.ir.expr import (
     Argument,
     Axis,
@@ -27,6 +27,7 @@ from kernwright.ir.expr import (
     walk,
 )
 from kernwright.ir.functions import OPERATORS
+from kernwright.ir.poly import Datum, Factor, Poly
 from kernwright.ir.products import mma_of
 
 _FUNCTIONS = {
@@ -124,6 +125,38 @@ class PeerSource:
             )
         return self._view(text, view.order, wanted)
 
+    def _gathered(self, node: Read) -> str:
+        """Whole rows where the last subscripts are bare. The data that are timed lie inside, so nothing is masked."""
+        if not node.tensor.is_dense:
+            raise NotApplicableError(f"{node} is not from a dense array")
+        shape, picked, whole = node.tensor.shape_at(self._sizes), list(node.subscripts), list[Axis]()
+        while axis := next((each for each in self._axes if each.name == picked[-1].name), None):
+            if self._extent(axis) != shape[len(picked) - 1] or any(axis.name in each.names for each in picked[:-1]):
+                break
+            whole.insert(0, axis)
+            picked.pop()
+        moving = [axis for axis in self._axes if any(axis.name in each.names for each in picked)]
+        text = f"in_{node.tensor.name}.reshape({shape})[{', '.join(map(self._integers, picked))}]"
+        return self._view(text, moving + whole, self._axes)
+
+    def _integers(self, value: Poly) -> str:
+        def spelt(factor: Factor) -> str:
+            if isinstance(factor, Datum):
+                return self._texts[factor.value]
+            if isinstance(factor, str):
+                axis = next(each for each in self._axes if each.name == factor)
+                return self._view(self._forms["count"].format(self._extent(axis)), [axis], self._axes)
+            left, right = self._integers(factor.left), self._integers(factor.right)
+            limits = {"min": (None, right), "max": (right, None)}.get(factor.operator)
+            return self._forms["clip"].format(left, *limits) if limits else f"({left} {factor.operator} {right})"
+
+        value = value.substitute({name: Poly.of(size) for name, size in self._sizes.items()}, into_data=False)
+        terms = (
+            " * ".join([*map(spelt, monomial), *[f"({scale})"] * (scale != 1 or not monomial)])
+            for monomial, scale in value.terms
+        )
+        return f"({' + '.join(terms) or 0})"
+
     def _spell(self, node: Expr) -> str:
         axes, operands = self._axes, [self._texts.get(operand, "") for operand in node.operands]
         match node:
@@ -132,9 +165,9 @@ class PeerSource:
             case Argument(_, scalar):
                 return f"({self._scalars[scalar.name]})"
             case Read():
-                return self._read(node, axes)
-            case Position(_, value) if axis := next((axis for axis in axes if axis.name == value.name), None):
-                return self._view(self._forms["count"].format(self._extent(axis)), [axis], axes)
+                return self._gathered(node) if node.data else self._read(node, axes)
+            case Position(_, value):
+                return self._integers(value)
             case Reduce() if matmul := self._matmuls.get(node):
                 mma, (a, b) = mma_of(node, self._precision), self._matrices(matmul)
                 keeps_f32 = any(tensor.dtype.bytes > 2 for tensor in self.outputs)
@@ -145,6 +178,8 @@ class PeerSource:
                 return self._forms[f"{reducer.name} of"].format(operands[0], tuple(map(axes.index, over)), dtype.numpy)
             case Named():
                 return operands[0]
+            case Cast(dtype, value) if dtype is I64 and not (value.dtype.is_float or self._is_constant(value)):
+                return self._forms["cast"].format(operands[0], dtype.numpy)
             case Cast(dtype) if dtype is F32 and node not in self._step.work.values:
                 return operands[0]
             case Cast(dtype, value) if dtype.is_float or (value.dtype.is_float and dtype.bytes < 4):

@@ -47,6 +47,14 @@ SPEC = kernels("""
       outputs: {y: "i8[32, 24]"}
       compute: y[m, n] = clamp(sum(x[m, k] * w[n, k]) * scale[n] / 4, -3, 9)
     vector: {inputs: {a: "f16[8, 16]", x: "f16[16]"}, outputs: {y: "f16[8]"}, compute: "y[m] = sum(a[m, k] * x[k])"}
+    embedded:
+      inputs: {ids: "i32[5, 4]", table: {type: "f32[7, 16]", outside: clamp}}
+      outputs: {y: "f32[5, 4, 16]"}
+      compute: y[b, t, d] = table[ids[b, t] + 3, d]
+    picked:
+      inputs: {x: {type: "f32[8, 7]", outside: 0}, label: "i64[8]"}
+      outputs: {y: "f32[8]"}
+      compute: y[t] = max(x[t, v]) - x[t, label[t] + 3]
     centred:
       inputs: {x: "f32[8, 16]"}
       outputs: {y: "f32[8, 16]"}
@@ -60,6 +68,8 @@ MEANINGS = {
     "scaled": lambda x, w, down, across: x @ w.T * down[:, None] * across,
     "requantised": lambda x, w, scale: np.rint(np.clip(x @ w.T * scale / 4, -3, 9)),
     "vector": lambda a, x: a @ x,
+    "embedded": lambda ids, table: table[ids.astype(int) + 3],
+    "picked": lambda x, label: x.max(axis=1) - x[np.arange(8), label.astype(int) + 3],
     "centred": lambda x: x - x.max(axis=1, keepdims=True) + (x * x).sum(axis=1, keepdims=True),
 }
 
@@ -105,6 +115,14 @@ def test_products_and_reductions(workloads, name, library, epilogue):
     assert str(result.dtype).removeprefix("torch.") == workload.plan.kernel.outputs[0].dtype.numpy
     result = result.float() if library == "torch" else result.astype(np.float32)
     np.testing.assert_allclose(result, MEANINGS[name](*values).ravel(), rtol=2**-8)
+
+
+@pytest.mark.parametrize("name", ["embedded", "picked"])
+def test_a_gather_for_jax_means_the_same_to_numpy(workloads, name):
+    names, tensors = {"jnp": np}, [tensor for tensor in workloads[name].plan.kernel.tensors if tensor.is_input]
+    exec(PeerSource(workloads[name], {}, "jax").text, names)
+    values = [small_integers(*tensor.shape_at({})).astype(tensor.dtype.numpy) for tensor in tensors]
+    np.testing.assert_array_equal(names["peer"](*map(np.ravel, values))[0], MEANINGS[name](*values).ravel())
 
 
 def test_f32_is_not_multiplied_as_tf32_nor_are_wide_sums_rounded(workloads):

@@ -51,12 +51,20 @@ SCALED = """
       outputs: {y: "f32[500]"}
       compute: y[i] = relu(x[i]) + where(beta == 0, 0, beta * old[i])
 """
+GATHER = """
+    k:
+      inputs: {ids: "i64[200]", u: "f32[200]", x: {type: "f32[90]", outside: 0}}
+      outputs: {y: "f32[200]"}
+      compute: y[i] = x[ids[i]] + x[floor(u[i])]
+"""
 
 BARRIER = "if constexpr (kShared) __syncthreads();  // and so"
 TANH_FORM = "[](float x) { return x / (1 + expf(-1.5957691f * (x + 0.044715f * x * x * x))); }"
 TRUNCATE = "[](float x) { return __ushort_as_bfloat16(__float_as_uint(x) >> 16); }"
 STORE = "store_vector<Access<__nv_bfloat16"
 FAULTS = {
+    "an index tested in 32 bits": (GATHER, "sizeof(subscript + extent) == 4", "true", "indices that are out of range"),
+    "NaN taken for the subscript 1": (GATHER, "x != x ? 0 : __float2ll_rn", "x != x ? 1 : __float2ll_rn", "y["),
     "a missing barrier": (GEMM, BARRIER, "//", "shared-memory race"),
     "a lax wait": (GEMM, "cp_async_wait_group<kAhead - 1>", "cp_async_wait_group<kAhead>", "read before its wait"),
     "a missing wait": (RING, "cp_async_wait_group<kAhead - 1>();", "", "read before its wait"),

@@ -15,8 +15,8 @@ from kernwright.kernels.gemm.contraction import Contraction
 from kernwright.kernels.gemm.operands import Packing
 from kernwright.plan.request import Request
 from kernwright.plan.steps import Effort, Pins, Variant
-from kernwright.plan.transfer import Access, Transfers
 from kernwright.plan.tiling import Group, Side, Tiling
+from kernwright.plan.transfer import Access, Transfers
 from kernwright.plan.work import Work
 from kernwright.tiles.routes import Route
 from kernwright.tiles.search import Choice, Search
