@@ -8,8 +8,8 @@ import numpy as np
 
 from kernwright.checking.effort import MOST_BLOCK_EFFORT, block_effort
 from kernwright.devices.base import Blocks, CannotRunError, Sample
-from kernwright.ir.expr import Read, reads
-from kernwright.ir.tensor import Sizes
+from kernwright.ir.expr import Read
+from kernwright.ir.tensor import Scattered, Sizes
 from kernwright.plan.steps import Step, Variant
 
 Launches = Sequence[tuple[Step, Variant]]
@@ -36,8 +36,9 @@ def _completed(launches: Launches, sample: Sample, efforts: list[float], sizes: 
             return ()
         writers = [(earlier, *part) for earlier, (own, x) in enumerate(launches[:later]) for part in own.parts(x)]
         for (step, variant), (earlier, source, writer) in product(launch[0].parts(launch[1]), writers):
-            for element, _ in source.work.stores:
-                for node in (each for each in reads(*step.work.values) if each.tensor.name == element.tensor.name):
+            # The reference follows just those points of a scatter that run, so it needs none of them.
+            for element in (each for each, _ in source.work.stores if not isinstance(each.tensor, Scattered)):
+                for node in (each for each in step.work.all_reads if each.tensor.name == element.tensor.name):
                     if sample[earlier].total > _MOST_SEARCHED_BLOCKS:
                         return ()
                     written = _written(source, writer, element, sample[earlier].total, sizes)

@@ -15,6 +15,7 @@ from kernwright.checking.index_uses import index_uses
 from kernwright.checking.intervals import Interval
 from kernwright.checking.numbers import from_bits, numpy_dtype, stored, to_bits
 from kernwright.checking.reference import Coordinates, Reference, Source, grid
+from kernwright.checking.scatters import Outcome
 from kernwright.checking.supplied import NOTHING, Supplied
 from kernwright.checking.thresholds import thresholds
 from kernwright.errors import UsageError
@@ -167,13 +168,15 @@ class Inputs:
         # Not by `to_bits`, since a store to e5m2 saturates. The first is written last, so that there is a NaN.
         bits[places[::-1]] = np.resize(_SPECIALS, count)[::-1].astype(numpy_dtype(tensor.dtype)).view(bits.dtype)
 
-    def reference(self, whole: bool, kernel: Kernel | None = None) -> Results:
+    def reference(self, whole: bool, kernel: Kernel | None = None, outcome: Outcome | None = None) -> Results:
         """For their own kernel, or for another with the same arguments."""
         keeps_bits = self.recipe.kind == "positions"
         spans = {tensor.name: tensor.span_at(self._sizes) for tensor in self._kernel.tensors}
         repeats = all(PERIOD % len(bits) == 0 or spans[name] <= PERIOD for name, bits in self.bits.items())
         period = PERIOD if repeats else None
-        return Reference(kernel or self._kernel, self._sizes, self._sources(), self.scalars, whole, keeps_bits, period)
+        return Reference(
+            kernel or self._kernel, self._sizes, self._sources(), self.scalars, whole, keeps_bits, period, outcome
+        )
 
     def _sources(self) -> dict[str, Source]:
         """Where no statement writes an output, its poison must stay."""

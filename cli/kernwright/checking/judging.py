@@ -21,6 +21,10 @@ class Expected(NamedTuple):
     value: Interval
 
 
+def values_in(tensor: Tensor, buffer: Buffer, sizes: Sizes, at: Coordinates) -> Array:
+    return from_bits(tensor.dtype, buffer.gather(offsets(tensor, sizes, at), tensor.dtype.bytes))
+
+
 def compare(expected: Expected, buffer: Buffer, sizes: Sizes, inputs: Inputs) -> Array:
     """Raises unless these elements are right, and gives their offsets."""
     tensor, at, wanted = expected

@@ -8,6 +8,7 @@ import numpy as np
 from kernwright.checking.inputs import Inputs, Recipe, Results, offsets
 from kernwright.checking.loop_reference import LoopReference
 from kernwright.checking.numbers import from_bits, to_bits
+from kernwright.checking.scatters import Outcome
 from kernwright.checking.supplied import NOTHING, Supplied
 from kernwright.ir.kernel import Kernel
 from kernwright.ir.tensor import Sizes, Tensor
@@ -30,7 +31,7 @@ class LoopInputs(Inputs):
             bits[places] = to_bits(tensor.dtype, values[places] + 2 ** np.ceil(np.log2(1 + 2 * count * values.mean())))
         self.results = LoopReference(kernel, sizes, self._sources(), self.scalars)
 
-    def reference(self, whole: bool, kernel: Kernel | None = None) -> Results:
+    def reference(self, whole: bool, kernel: Kernel | None = None, outcome: Outcome | None = None) -> Results:
         return LoopReference(kernel, self._sizes, self._sources(), self.scalars) if kernel else self.results
 
     def telling_share(self) -> float:

@@ -15,6 +15,7 @@ from kernwright.checking.numbers import stored, to_bits, wide_dtype
 from kernwright.checking.ordered import Terms, ordered_reduction
 from kernwright.checking.parts import Coordinates, Source, overlaid
 from kernwright.checking.periods import Periods
+from kernwright.checking.scatters import Outcome, Scatter
 from kernwright.ir.dtypes import F32
 from kernwright.ir.expr import (
     Argument,
@@ -34,7 +35,9 @@ from kernwright.ir.kernel import Kernel, Statement
 from kernwright.ir.ordered import index_of, term_of
 from kernwright.ir.poly import Poly
 from kernwright.ir.products import Mma, is_product, mma_of
+from kernwright.ir.regions import is_final
 from kernwright.ir.tensor import Sizes
+from kernwright.place import Place
 from kernwright.plan.reductions import is_matrix_product
 from kernwright.ptx.memory import Array
 
@@ -55,7 +58,7 @@ def grid(shape: tuple[int, ...]) -> Coordinates:
 
 
 def is_plain_move(kernel: Kernel) -> bool:
-    values = [statement.value for statement in kernel.statements]
+    values = [value for statement in kernel.statements for value in statement.computed]
     return bool(values) and all(isinstance(value, Read) and not value.data for value in values)
 
 
@@ -68,7 +71,7 @@ class Reference:
 
     def __init__(
         self, kernel: Kernel, sizes: Sizes, inputs: Mapping[str, Source], scalars: Mapping[str, Any], whole: bool,
-        keeps_bits: bool = True, period: int | None = None,
+        keeps_bits: bool = True, period: int | None = None, outcome: Outcome | None = None,
     ) -> None:  # fmt: skip
         kernel, self._lengths = with_lengths(kernel)
         self._kernel = kernel
@@ -77,6 +80,7 @@ class Reference:
         self._period, self._periods = period, Periods(kernel)
         self._as_bits = keeps_bits and is_plain_move(kernel)
         self._sources = dict(inputs)
+        self.scatters: dict[Place, Scatter] = {}
         self._temporaries = {each.target.name: each.value for each in kernel.statements if each.target.is_temporary}
         found = [(node, statement.axes) for statement in kernel.statements for node in reductions(statement.value)]
         self._products = {node for node, axes in found if is_matrix_product(node, axes, kernel)}
@@ -89,9 +93,14 @@ class Reference:
             elif not whole and reductions(statement.value):
                 source = _on_a_grid(source)
             source = _tabulated(source, shape) if whole else _remembering(source)
-            self._sources[name] = (
-                source if statement.is_whole else overlaid(statement, source, self._sources.get(name), sizes)
-            )
+            if statement.is_scatter:
+                evaluate = partial(self._data, dict(self._sources))
+                source = self.scatters[statement.place] = Scatter(
+                    statement, source, evaluate, self._sources.get(name), sizes, outcome, is_final(kernel, statement)
+                )
+            elif not statement.is_whole:
+                source = overlaid(statement, source, self._sources.get(name), sizes)
+            self._sources[name] = source
 
     def at(self, output: str, coordinates: Coordinates) -> Interval:
         return self._sources[output](coordinates)
@@ -100,6 +109,9 @@ class Reference:
         indices = {axis.name: values for axis, values in zip(statement.axes, at, strict=True)}
         with np.errstate(all="ignore"):
             return self.evaluate(statement.value, sources, indices)
+
+    def _data(self, sources: Mapping[str, Source], root: Expr, indices: dict[str, Array]) -> Interval:
+        return self.evaluate(root, sources, indices)
 
     def evaluate(self, root: Expr, sources: Mapping[str, Source], indices: dict[str, Array]) -> Interval:
         values: dict[Expr, Interval] = {}

@@ -12,7 +12,7 @@ from kernwright.checking.reference import Coordinates, grid
 from kernwright.devices.base import Blocks, Sample
 from kernwright.ir.expr import Read, reads
 from kernwright.ir.poly import ZERO
-from kernwright.ir.tensor import Sizes, Tensor
+from kernwright.ir.tensor import Scattered, Sizes, Tensor
 from kernwright.plan.steps import Step, Variant
 from kernwright.plan.work import free_axes
 from kernwright.ptx.memory import Array
@@ -37,7 +37,7 @@ def choose_sample(launches: Launches, sizes: Sizes) -> Sample:
         wanted = affordable(step, variant, sizes)
         if first := _split_by(variant, launches):
             results = prod(variant.lengths(sizes))
-            wanted = min(wanted, max(_MOST_TERMS // (results * _terms(first, sizes)), 2))
+            wanted = min(wanted, max(_MOST_TERMS // (results * terms_of(first, sizes)), 2))
         sample.append(_blocks(variant, sizes, wanted))
     return sample
 
@@ -47,7 +47,7 @@ def _split_by(variant: Variant, launches: Launches) -> Variant | None:
     return next((first for _, first in launches if any(step.variants[0] is variant for step in first.after)), None)
 
 
-def _terms(variant: Variant, sizes: Sizes) -> int:
+def terms_of(variant: Variant, sizes: Sizes) -> int:
     return max(variant.tiling.reduced.group.extent.evaluate(sizes), 1) if variant.tiling.reduced else 1
 
 
@@ -77,7 +77,7 @@ def regions(
             if scatters and first and _operand_elements(first, sizes) <= _MOST_READ:
                 found.append(grid(tensor.shape_at(sizes)))
             elif scatters:
-                found.append(_scattered(_terms(first or variant, sizes), tensor, sizes))
+                found.append(from_all_over(terms_of(first or variant, sizes), tensor, sizes))
             yield from [_merged(found, tensor.shape_at(sizes))] if first else found
 
 
@@ -93,7 +93,7 @@ def _merged(parts: list[Coordinates], shape: tuple[int, ...]) -> Coordinates:
 
 
 def written_by(blocks: Blocks, variant: Variant, element: Read, sizes: Sizes, address: int) -> list[Coordinates]:
-    """For each of these blocks that stores such elements."""
+    """For each of these blocks that stores such elements. For a scatter, they are its statement's points."""
     owner = next((each for each in variant.parts if each.work and element in dict(each.work.stores)), variant)
     own = (block for block in blocks.chosen if owner.tiling.has(block, sizes))
     return [_written_by(block, owner, element, sizes, address) for block in own]
@@ -110,8 +110,9 @@ def _written_by(block: int, variant: Variant, element: Read, sizes: Sizes, addre
     positions = np.ix_(*(np.arange(span.start, end) for span, end in zip(region, ends, strict=True)))
     values = {**sizes, **{side.group.symbol: each for side, each in zip(sides, positions, strict=True)}}
     indices = {name: index.evaluate(values) for side in sides for name, index in side.group.coordinates().items()}
+    subscripts = element.subscripts[element.tensor.rank if isinstance(element.tensor, Scattered) else 0 :]
     blank = np.zeros((1,) * len(sides), np.int64)
-    at = tuple(blank + subscript.evaluate({**sizes, **indices}) for subscript in element.subscripts)
+    at = tuple(blank + subscript.evaluate({**sizes, **indices}) for subscript in subscripts)
     if not any(side.halo for side in sides):
         return at
     ((access, _),) = variant.epilogue.stores
@@ -130,7 +131,7 @@ def _starts_in_tile(variant: Variant, offsets: Array, address: int, region: list
     return found
 
 
-def _scattered(terms: int, tensor: Tensor, sizes: Sizes) -> Coordinates:
+def from_all_over(terms: int, tensor: Tensor, sizes: Sizes) -> Coordinates:
     """Seeded random elements from all over an output, for a device that has run every block."""
     count = max(min(_MOST_SCATTERED, _MOST_TERMS // terms), 1)
     return tuple(np.random.default_rng(axis).integers(0, n, count) for axis, n in enumerate(tensor.shape_at(sizes)))

@@ -173,11 +173,7 @@ class _Resizing:
         return rewrite(value, change)
 
     def _statement(self, old: Statement) -> Statement:
-        new = replace(old, target=self._tensor(old.target), axes=self._axes(old.axes), value=self._value(old.value))
-        data = {each: Poly.of(replace(each, value=self._value(each.value))) for each in old.element.data}
-        return replace(
-            new, subscripts=old.subscripts and (*(each.map_data(data.__getitem__) for each in old.subscripts),)
-        )
+        return replace(old.with_computed(self._value), target=self._tensor(old.target), axes=self._axes(old.axes))
 
     def _nodes(self, body: tuple[Node, ...]) -> Iterator[Node]:
         for node in body:

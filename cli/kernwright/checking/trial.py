@@ -1,9 +1,10 @@
 """Runs one kernel at one case's sizes on a device, and judges what it leaves in memory."""
 
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -21,17 +22,18 @@ from kernwright.checking.effort import (
     loops_effort,
     runs_whole_only,
 )
-from kernwright.checking.inputs import Inputs, Recipe, offsets, poison
-from kernwright.checking.judging import Expected, compare, refuse_strays
+from kernwright.checking.inputs import Inputs, Recipe, poison
+from kernwright.checking.judging import Expected, compare, refuse_strays, values_in
 from kernwright.checking.loop_inputs import LoopInputs, choose_inputs
-from kernwright.checking.overwrites import settled
+from kernwright.checking.overwrites import Sampled, all_written
 from kernwright.checking.recipes import choose_recipes, edge_recipes, search_recipes, special_recipes
-from kernwright.checking.reference import Coordinates, grid
+from kernwright.checking.reference import Coordinates, Reference, grid
+from kernwright.checking.scatters import Outcome
 from kernwright.checking.shrinking import shrunk
 from kernwright.checking.supplied import NOTHING, Supplied
 from kernwright.devices.base import Buffer, CannotRunError, Device, LaunchError, Library, Sample
 from kernwright.ir.kernel import Spec
-from kernwright.ir.tensor import VECTOR_BYTES, Sizes, Tensor
+from kernwright.ir.tensor import MOST_TENSOR_BYTES, VECTOR_BYTES, Sizes, Tensor
 from kernwright.plan.steps import Module, Plan
 from kernwright.ptx.memory import Array
 
@@ -39,6 +41,7 @@ Status = Literal["passed", "failed", "skipped"]
 
 _GPU_EFFORT = 8  # With no executor to wait for, this many times more is compared in full.
 _SLIGHT_EFFORT = 0.25
+_MOST_SPARE_ELEMENTS = 2**18  # Of a larger output, what is not written is only looked at for changes.
 
 
 @dataclass(frozen=True)
@@ -89,6 +92,14 @@ def placed(plan: Plan, case: Case, inputs: Inputs, device: Device, library: Libr
         if size:
             buffers["the workspace"] = allocate("the workspace", size, poison("workspace"), True, VECTOR_BYTES)
         workspace = buffers["the workspace"].address if size else 0
+        scattered = {each.target.name for each in kernel.statements if each.is_scatter and not each.adds}
+        for name in scattered & buffers.keys():
+            buffers[name].allow_collisions(range(MOST_TENSOR_BYTES))
+        for buffer, offset in (pair for pair in plan.buffers if size and pair[0].tensor.name in scattered):
+            start, tensor = offset.evaluate(case.sizes), buffer.tensor
+            buffers["the workspace"].allow_collisions(
+                range(start, start + tensor.span_at(case.sizes) * tensor.dtype.bytes)
+            )
         yield Placed(buffers, {**arguments, **inputs.scalars, **case.sizes}, workspace)
 
 
@@ -193,20 +204,30 @@ class Trial:
 
     def _pass(self, inputs: Inputs, sample: Sample) -> tuple[Inputs, list[Expected]]:
         """Raises unless all is well. Gives what was compared."""
-        kernel, found = self._plan.kernel, []
+        kernel, sizes, found = self._plan.kernel, self._case.sizes, []
         with placed(self._plan, self._case, inputs, self._device, self._library) as (buffers, arguments, workspace):
             self._library.run(kernel, arguments, workspace, sample)
-            reference = inputs.reference(self._is_whole and bool(self._launches))
+            sampled = (
+                Sampled(kernel, self._launches, sample, sizes, self._device.samples)
+                if sample and kernel.partly_written
+                else None
+            )
+            left = {each.name: partial(values_in, each, buffers[each.name], sizes) for each in kernel.outputs}
+            reference = inputs.reference(
+                self._is_whole and bool(self._launches), outcome=Outcome(left, sampled.ran if sampled else None)
+            )
             for buffer in buffers.values():
                 buffer.check_surroundings()
             for tensor, buffer in ((each, buffers[each.name]) for each in kernel.tensors if each.name in buffers):
-                regions: Iterable[Coordinates]
-                regions = self._regions(tensor, buffer.address, inputs, sample) if tensor.is_output else ()
-                unfinished = []
-                if sample and self._device.samples and tensor.is_output and kernel.partly_written:
-                    at, is_final = settled(kernel, self._launches, sample, tensor, self._case.sizes, buffer.address)
-                    regions = [tuple(each[is_final] for each in at)] * bool(is_final.any())
-                    unfinished = [offsets(tensor, self._case.sizes, at)] * bool(len(is_final))
+                unfinished: list[Array] = []
+                if sampled and tensor.is_output:
+                    assert isinstance(reference, Reference)
+                    regions, unfinished = sampled.regions(tensor, buffer.address, reference.scatters)
+                elif tensor in kernel.partly_written and tensor.span_at(sizes) > _MOST_SPARE_ELEMENTS:
+                    assert isinstance(reference, Reference)
+                    regions = all_written(kernel, tensor, sizes, reference.scatters)
+                else:
+                    regions = [*self._regions(tensor, buffer.address, inputs, sample)] if tensor.is_output else []
                 expected = [Expected(tensor, at, reference.at(tensor.name, at)) for at in regions]
                 self._judge(tensor, buffer, expected, inputs, unfinished)
                 found += expected

@@ -48,6 +48,9 @@ class Buffer(ABC):
     def changed(self, element_bytes: int) -> Array | None:
         """The numbers of the elements that differ from the initial pattern, or None if too costly to tell."""
 
+    def allow_collisions(self, offsets: range) -> None:  # noqa: B027
+        """On a device that looks for races, two writes to one of these bytes are none: a scatter may make them."""
+
     def check_surroundings(self) -> None:  # noqa: B027
         """On a device that cannot stop a write out of bounds, raises if one has left its mark."""
 

@@ -66,6 +66,9 @@ class _CpuBuffer(Buffer):
         # A write to what is not writable has already faulted.
         return self._allocation.changed(element_bytes) if self._allocation.writable else None
 
+    def allow_collisions(self, offsets: range) -> None:
+        self._allocation.colliding.append(offsets)
+
     def free(self) -> None:
         self._memory.free(self._allocation)
 

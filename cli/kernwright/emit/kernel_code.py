@@ -11,6 +11,7 @@ from kernwright.emit.refusal_code import RefusalCode
 from kernwright.emit.skeletons import configuration_name
 from kernwright.emit.variant_code import Site, VariantCode, code_for
 from kernwright.ir.c_names import respell, symbols
+from kernwright.ir.regions import sets_all_of
 from kernwright.ir.tensor import Scalar, Size, Tensor
 from kernwright.plan.steps import Plan, Variant
 
@@ -70,6 +71,12 @@ class KernelCode:
         lines.append("")
         for name, text in entries:
             lines += textwrap.wrap(name.ljust(width) + text, 95, subsequent_indent=" " * min(width, 40))
+        for name in dict.fromkeys(
+            e.target.name for e in kernel.statements if e.is_scatter and not e.adds and e.target.is_temporary
+        ):
+            lines += textwrap.wrap(
+                f"An element of {name} that two writes fall on gets either value, which may vary from run to run.", 95
+            )
         return lines
 
     def _describe(self, argument: Tensor | Scalar | Size) -> str:
@@ -85,6 +92,13 @@ class KernelCode:
             notes.insert(1, f"strides [{', '.join(map(str, argument.strides))}]")
         if twins := [self._names[source.name] for source, output in self.plan.may_alias if output == argument]:
             notes.append(f"may be the very same pointer as {' or '.join(twins)}")
+        own = [each for each in self._kernel.statements if each.target == argument]
+        if argument in self._kernel.partly_written and not sets_all_of(self._kernel, argument):
+            notes.append("elements that are not written stay as they were")
+        if any(each.is_scatter for each in own):
+            notes.append("a write outside it is dropped")
+        if any(each.is_scatter and not each.adds for each in own):
+            notes.append("an element that two writes fall on gets either value, which may vary from run to run")
         return ", ".join(notes)
 
     def parameters(self, workspace: str = "workspace", stream: str = "stream") -> list[str]:

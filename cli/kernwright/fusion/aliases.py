@@ -7,12 +7,14 @@ from kernwright.fusion.marks import marked
 from kernwright.ir.expr import Read, reads, reductions
 from kernwright.ir.kernel import Kernel
 from kernwright.ir.poly import Poly
-from kernwright.ir.tensor import Tensor
+from kernwright.ir.tensor import Scattered, Tensor
 from kernwright.plan.passes import as_passes
 from kernwright.plan.reductions import has_only_windows
 from kernwright.plan.work import Work
 
 Alias = tuple[Tensor, Tensor]  # An input, and the output that has its memory.
+
+_ANYWHERE = Poly.of("@anywhere")
 
 
 def safe_steps(works: list[Work], kernel: Kernel) -> list[Work]:
@@ -32,12 +34,14 @@ def harmless_aliases(kernel: Kernel, works: Sequence[Work], in_turn: bool = Fals
     If each step is a launch, `in_turn`, that still holds where fusion has copied the output's math into its readers.
     """
     found, named = _residuals(kernel) if in_turn else [], {tensor.name: tensor for tensor in kernel.tensors}
-    writes = Counter(each.target for each in kernel.statements)
+    writes = Counter(each.target.name for each in kernel.statements)
     # Where a kernel has phases, an output may be stored more than once.
-    spoilt = {*kernel.partly_written, *(each for each in writes if writes[each] > 1 and kernel.partly_written)}
+    spoilt = {each.name for each in kernel.partly_written}
+    spoilt |= {name for name, count in writes.items() if count > 1 and spoilt}
     for number, work in enumerate(works):
-        others = reads(*work.reductions, *(value for other in works if other is not work for value in other.values))
-        for tensor in dict.fromkeys(element.tensor for element, _ in work.stores if element.tensor not in spoilt):
+        others = reads(*work.reductions) + work.address_reads
+        others += (node for other in works if other is not work for node in other.all_reads)
+        for tensor in dict.fromkeys(element.tensor for element, _ in work.stores if element.tensor.name not in spoilt):
             for source, _ in _laid_under(tensor, _written(work, tensor), work.elementwise_reads, others):
                 if (alias := (named[source.name], tensor)) not in found:
                     yield alias
@@ -48,7 +52,7 @@ def harmless_aliases(kernel: Kernel, works: Sequence[Work], in_turn: bool = Fals
 
 def _residuals(kernel: Kernel) -> list[Alias]:
     """Those where, as the statements are written, only one reads the input, at the element that it writes."""
-    readers = Counter(tensor for each in kernel.statements for tensor in {node.tensor for node in reads(each.value)})
+    readers = Counter(tensor for each in kernel.statements for tensor in {node.tensor for node in each.reads})
     found: list[Alias] = []
     for statement in kernel.statements:
         own = [node for node in reads(statement.value, into_reductions=False) if readers[node.tensor] == 1]
@@ -57,8 +61,12 @@ def _residuals(kernel: Kernel) -> list[Alias]:
 
 
 def _written(work: Work, output: Tensor) -> set[Poly]:
-    """The offsets at which one thread stores: two, where the step makes its outputs in pairs."""
-    return {element.offset for element, _ in work.stores if element.tensor.name == output.name}
+    """The offsets at which one thread stores: two, where the step makes its outputs in pairs.
+
+    Another thread may scatter to the same element, so no read is at a scatter's offset.
+    """
+    elements = (element for element, _ in work.stores if element.tensor.name == output.name)
+    return {_ANYWHERE if isinstance(each.tensor, Scattered) else each.offset for each in elements}
 
 
 def _laid_under(output: Tensor, offsets: set[Poly], own: list[Read], others: list[Read]) -> Iterator[Alias]:
@@ -72,7 +80,7 @@ def _laid_under(output: Tensor, offsets: set[Poly], own: list[Read], others: lis
 
 def _overwrites(writer: Work, later: Iterable[Work], kernel: Kernel, aliases: Iterable[Alias]) -> bool:
     """Whether a step would store over an input that another thread, or a later step, has yet to read."""
-    others = reads(*(value for work in later for value in work.values))
+    others = writer.address_reads + [node for work in later for node in work.all_reads]
     passes = as_passes(writer, kernel) if marked(*writer.values) and not has_only_windows(writer) else None
     if passes and passes.stores_terms:  # The threads that share a row store it only in their last pass.
         writer, own = passes.work, reads(*passes.work.values)

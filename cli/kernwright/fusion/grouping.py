@@ -25,7 +25,7 @@ def grouped(works: list[Work], kernel: Kernel, most_products: int) -> list[Work]
     groups: list[Work] = []
     for work in works:
         for number, group in enumerate(groups):
-            if (order := _matching_order(group, work)) is not None:
+            if not (group.adds or work.adds) and (order := _matching_order(group, work)) is not None:
                 (element, value), subscripts = work.stores[0], bare(order)
                 indices = dict(zip(dict(work.axes), subscripts, strict=True))
                 store = Store(substituted_element(element, indices), renamed(value, work.axes, subscripts))

@@ -80,9 +80,9 @@ class _Fusion:
         parts = []
         for number, statement in enumerate(self._phase.statements):
             name, axes, place = statement.target.name, statement.axes, statement.place
-            value = self._fitted(statement.element, self._inline(statement.value, axes, place), axes, place)
+            value = self._fitted(statement.stored, self._inline(statement.value, axes, place), axes, place)
             if not statement.is_whole:
-                parts.append(replace(statement, value=value))
+                parts.append(self._part(statement, value))
                 continue
             own = list(walk(statement.value))
             operations = len(own) + sum(self._operations[each.tensor.name] for each in own if isinstance(each, Read))
@@ -93,10 +93,26 @@ class _Fusion:
                 self._reducing.setdefault(name, []).append(number)
 
         finals = [self._latest[tensor.name][1] for tensor in self._phase.results] + parts
-        works = [Work(s.axes, (Store(s.element, s.value),), s.place) for s in finals if s.value is not s.element]
+        works = [Work(s.axes, (Store(s.stored, s.value),), s.place) for s in finals if s.value is not s.stored]
         works = self._ordering.steps(grouped(works, self._kernel, self._most_products), pairs)
         self._check_none_repeats(works)
         return [normalise(work, self._kernel) for work in works]
+
+    def _part(self, statement: Statement, value: Expr) -> Statement:
+        """With the data on its left inlined too. An address has no reduction in it, and neither has a scatter-add."""
+        axes, place = statement.axes, statement.place
+
+        def plain(name: str, own: Expr) -> Expr:
+            if not reductions(own):
+                return own
+            free = free_axes(own, axes)
+            element = read(temporary("", own.dtype, tuple(axis.extent for axis in free)), bare(free))
+            return self._ordering.keep(name, free, self._fitted(element, own, free, place), "a scatter needs it", place)
+
+        term = plain("term", value) if statement.adds else value
+        data = {own: plain("index", self._inline(own, axes, place)) for own in statement.element.operands}
+        found = statement.with_computed(lambda own: data.get(own, own))
+        return replace(found, value=term)
 
     def _store(self, name: str) -> None:
         """Puts what a name now holds in memory: in its output, if that is its last value and nothing else is there."""

@@ -38,7 +38,7 @@ class Ordering:
 
     def is_vacant(self, tensor: Tensor) -> bool:
         """Whether it is a result whose memory holds nothing yet."""
-        is_written = any(element.tensor == tensor for work in self._done for element, _ in work.stores)
+        is_written = any(element.tensor.name == tensor.name for work in self._done for element, _ in work.stores)
         return tensor in self._results and not (tensor.is_input or is_written)
 
     def steps(self, late: list[Work], pairs: bool) -> list[Work]:
@@ -75,18 +75,31 @@ class Ordering:
             for element, value in work.stores:
                 axes, name = free_axes(element, work.axes), element.tensor.name
                 new = self.keep(f"new_{name}", axes, value, reason.format(name), work.place)
-                copies.setdefault(axes, []).append(Store(element, new))
+                copies.setdefault(axes, []).append(Store(self._with_data_kept(element, work), new))
             works = [*works[1:], *(Work(axes, tuple(stores), work.place) for axes, stores in copies.items())]
         return ordered
+
+    def _with_data_kept(self, element: Read, work: Work) -> Read:
+        """For a scatter that may overwrite what says where it goes."""
+
+        def kept(value: Expr) -> Expr:
+            if all(node.tensor.is_input and not node.tensor.is_output for node in reads(value)):
+                return value
+            reason = f"{element.tensor.name} is scattered to where old values say"
+            return self.keep("index", free_axes(value, work.axes), value, reason, work.place)
+
+        found = element.with_operands(tuple(map(kept, element.operands)))
+        assert isinstance(found, Read)
+        return found
 
     def _needed(self, late: list[Work]) -> list[Work]:
         """All steps in order, less those whose buffer nothing reads."""
         works = late
-        wanted = {node.tensor.name for work in late for node in reads(*work.values)}
+        wanted = {node.tensor.name for work in late for node in work.all_reads}
         for work in reversed(self.early):
             tensor = work.stores[0].element.tensor
             if tensor in self._results or tensor.name in wanted:
                 works = [work, *works]
-                wanted |= {node.tensor.name for node in reads(*work.values)}
+                wanted |= {node.tensor.name for node in work.all_reads}
         self.buffers = [buffer for buffer in self.buffers if buffer.tensor.name in wanted]
         return works

@@ -12,7 +12,7 @@ from kernwright.fusion.grouping import in_one_loop
 from kernwright.fusion.marks import products
 from kernwright.fusion.renaming import renamed
 from kernwright.ir.dtypes import BOOL, I64
-from kernwright.ir.expr import Axis, Call, Const, Expr, Named, Position, Read, read, reads, rewrite
+from kernwright.ir.expr import Axis, Call, Const, Expr, Named, Position, Read, read, rewrite
 from kernwright.ir.kernel import Kernel
 from kernwright.ir.poly import Poly, product
 from kernwright.ir.ranges import Ranges
@@ -26,7 +26,7 @@ def paired(works: list[Work], kernel: Kernel, buffers: set[Tensor]) -> list[Work
 
 
 def _pairings(work: Work, works: list[Work], kernel: Kernel, buffers: set[Tensor]) -> Iterator[Work]:
-    if work.reductions or not _read_twice(work):
+    if work.reductions or work.adds or not _read_twice(work):
         return
     plain = normalise(work, kernel)
     for tensor, nodes in _read_twice(plain).items():
@@ -55,7 +55,7 @@ def _product_behind(tensor: Tensor, reader: Work, works: list[Work]) -> Work | N
     source = next((work for work in works if work.stores[0].element.tensor == tensor), None)
     if not (source and len(products(*source.values)) == 1):
         return None
-    others = reads(*(value for work in works if work is not reader for value in work.values))
+    others = [node for work in works for node in (work.address_reads if work is reader else work.all_reads)]
     return source if all(node.tensor.name != tensor.name for node in others) else None
 
 

@@ -58,10 +58,12 @@ class Parts:
         self._parts = self._with(part)
 
     def _with(self, part: Part) -> list[Part]:
+        if part.statement.is_scatter:
+            return [*self._parts, part]
         return [*(each for each in self._parts if not self._regions.contains(part.region, each.region)), part]
 
     def _union(self, parts: list[Part]) -> Region | None:
-        if len(parts) > _MOST_CHOICES or not all(each.is_light for each in parts):
+        if len(parts) > _MOST_CHOICES or not all(each.is_light and not each.statement.is_scatter for each in parts):
             return None
         return self._regions.union([each.region for each in parts])
 
@@ -71,6 +73,8 @@ class Parts:
         near = [each for each in self._parts if not regions.are_disjoint(each.region, wanted)]
         lasts = (near[-count:] for count in range(1, min(len(near), _MOST_CHOICES) + 1))
         found = next((own for own in lasts if regions.cover([each.region for each in own], wanted)), None)
+        if any(each.statement.is_scatter for each in found or ()):
+            return None
         if not found or (len(found) == 1 and found[0].statement.is_whole):
             return found if near else []
         is_inside = self._tensor.outside is None or regions.written(node, axes) == wanted

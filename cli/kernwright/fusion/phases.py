@@ -72,10 +72,11 @@ class _Cutter:
 
     def _add(self, statement: Statement) -> bool:
         """False if it must wait for the next phase."""
-        axes, terms = statement.all_axes, set(reads(*reductions(statement.value)))
+        axes, nodes = statement.all_axes, statement.reads
+        terms = set(reads(*reductions(*statement.computed)))
         if any(
             self._parts[node.tensor].sources(node, axes, node in terms) is None
-            for node in statement.reads
+            for node in nodes
             if node.tensor in self._parts
         ):
             return False
@@ -88,8 +89,8 @@ class _Cutter:
                 return read(self._renamed[node.tensor.name], node.subscripts)
             return node
 
-        names = {self._renamed.get(node.tensor.name, node.tensor).name for node in statement.reads}
-        is_light = not reductions(statement.value) and names.isdisjoint(self._heavy)
+        names = {self._renamed.get(node.tensor.name, node.tensor).name for node in nodes}
+        is_light = not reductions(*statement.computed) and names.isdisjoint(self._heavy)
         statement, target = statement.rewritten(resolved), statement.target
         if parts := self._parts.get(target):
             if not parts.admits(part := parts.part(statement, is_light)):

@@ -1,7 +1,7 @@
 """Whether inlining a read would repeat work, or put a reduction where no kernel could compute it."""
 
 from kernwright.fusion.marks import products
-from kernwright.ir.expr import Axis, Expr, Read, reads, reductions
+from kernwright.ir.expr import Axis, Expr, Read, reductions
 from kernwright.ir.kernel import Kernel, Statement
 from kernwright.ir.poly import Atom, Poly, product
 from kernwright.plan.reductions import MARK, is_window
@@ -19,7 +19,7 @@ def is_read_once(node: Read, axes: tuple[Axis, ...], kernel: Kernel) -> bool:
         return True
     sizes, count = kernel.typical_sizes[-1], 0
     for statement in kernel.statements:
-        for other in (each for each in reads(statement.value) if each.tensor == node.tensor):
+        for other in (each for each in statement.reads if each.tensor == node.tensor):
             count += product(axis.extent for axis in free_axes(other, statement.all_axes)).evaluate(sizes)
     return node.tensor.is_temporary and free_axes(node, axes) == axes and count <= node.tensor.span_at(sizes)
 

@@ -1,6 +1,6 @@
 """A kernel, and the file of them that one spec describes."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
 from itertools import product
 from typing import Any, NamedTuple
@@ -8,11 +8,13 @@ from typing import Any, NamedTuple
 from kernwright.ir.dtypes import BOOL
 from kernwright.ir.expr import Axis, Expr, Read, bare, read, reads, reductions, rewrite
 from kernwright.ir.loops import Program, Whole
-from kernwright.ir.poly import Bounds, Poly
+from kernwright.ir.poly import ONE, ZERO, Bounds, Poly
 from kernwright.ir.products import Precision
 from kernwright.ir.targets import Target
-from kernwright.ir.tensor import Scalar, Size, Sizes, Tensor
+from kernwright.ir.tensor import Scalar, Scattered, Size, Sizes, Tensor
 from kernwright.place import Place
+
+_ENDLESS = Poly.of(2**63)
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,8 @@ class Statement:
     value: Expr
     place: Place
     subscripts: tuple[Poly, ...] | None = None  # None where they are the bare indices, and every element is set.
+    is_scatter: bool = False  # Whether they have data. A write outside is then dropped, and two may collide.
+    adds: bool = False  # Whether a scatter adds its value, a 64-bit integer, to the element, wrapping round.
 
     @property
     def is_whole(self) -> bool:
@@ -35,22 +39,46 @@ class Statement:
         return read(self.target, bare(self.axes) if self.subscripts is None else self.subscripts)
 
     @property
-    def all_axes(self) -> tuple[Axis, ...]:
-        return self.axes + tuple(axis for node in reductions(self.value) for axis in node.axes)
+    def stored(self) -> Read:
+        """That element as a step has it."""
+        if not self.is_scatter:
+            return self.element
+        target, count = self.target, len(self.axes)
+        shape, strides = target.shape + (_ENDLESS,) * count, target.strides + (ZERO,) * count
+        fields = target.name, target.dtype, shape, strides, target.align, 0, target.is_input, target.is_output
+        view = Scattered(*fields, rank=len(target.shape), adds=self.adds, place=self.place)
+        return read(view, self.element.subscripts + bare(self.axes))
+
+    @property
+    def computed(self) -> tuple[Expr, ...]:
+        """The data on the left, and the value."""
+        return *self.element.operands, self.value
 
     @property
     def reads(self) -> list[Read]:
-        """Those on both sides."""
-        return reads(*self.element.operands, self.value)
+        return reads(*self.computed)
+
+    @property
+    def all_axes(self) -> tuple[Axis, ...]:
+        return self.axes + tuple(axis for node in reductions(*self.computed) for axis in node.axes)
+
+    def with_computed(self, change: Callable[[Expr], Expr]) -> "Statement":
+        element = self.element.with_operands(tuple(map(change, self.element.operands)))
+        assert isinstance(element, Read)
+        return replace(self, value=change(self.value), subscripts=self.subscripts and element.subscripts)
 
     def rewritten(self, change: Callable[[Expr], Expr]) -> "Statement":
-        """With each node on either side, but the element that is written, passed through `change`."""
-        element = self.element.with_operands(tuple(rewrite(each, change) for each in self.element.operands))
-        assert isinstance(element, Read)
-        return replace(self, value=rewrite(self.value, change), subscripts=self.subscripts and element.subscripts)
+        """With each node of what it computes passed through `change`."""
+        return self.with_computed(lambda root: rewrite(root, change))
 
     def among_loops(self, name: str, text: str) -> Whole:
         return Whole(name, ((self.element, self.value),), text, self.place, self.axes)
+
+
+def is_offset(subscript: Poly, indices: Collection[str]) -> bool:
+    """Whether it is a constant, or one index with an offset."""
+    own = [name for name in indices if name in subscript.names]
+    return not subscript.data and len(own) <= 1 and all(subscript.stride(name) == ONE for name in own)
 
 
 class Pin(NamedTuple):

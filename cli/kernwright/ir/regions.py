@@ -107,14 +107,26 @@ def unwritten_reads(kernel: Kernel) -> Iterator[tuple[Statement, Read]]:
     written: dict[Tensor, list[Region]] = defaultdict(list)
     parted = kernel.partly_written
     for statement in kernel.statements if parted else ():
-        for node in (each for each in statement.reads if each.tensor in parted and not each.tensor.is_input):
+        needed = statement.reads + [statement.element] * statement.adds
+        for node in (each for each in needed if each.tensor in parted and not each.tensor.is_input):
             regions = Regions(node.tensor, kernel)
             if not regions.cover(written[node.tensor], regions.read(node, statement.all_axes)):
                 yield statement, node
-        written[statement.target].append(Regions(statement.target, kernel).written(statement.element, statement.axes))
+        if not statement.is_scatter:
+            written[statement.target].append(
+                Regions(statement.target, kernel).written(statement.element, statement.axes)
+            )
 
 
 def sets_all_of(kernel: Kernel, tensor: Tensor) -> bool:
     """Whether every element is written for certain. Explicit loops are not looked into."""
-    regions, own = Regions(tensor, kernel), (each for each in kernel.statements if each.target == tensor)
+    regions, own = Regions(tensor, kernel), (e for e in kernel.statements if e.target == tensor and not e.is_scatter)
     return regions.cover([regions.written(each.element, each.axes) for each in own], regions.whole)
+
+
+def is_final(kernel: Kernel, statement: Statement) -> bool:
+    """Whether no later statement can write an element that this one does."""
+    regions, later = Regions(statement.target, kernel), kernel.statements[kernel.statements.index(statement) + 1 :]
+    own = regions.written(statement.element, statement.axes)
+    others = (regions.written(each.element, each.axes) for each in later if each.target == statement.target)
+    return all(regions.are_disjoint(own, other) for other in others)

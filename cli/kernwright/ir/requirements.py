@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from kernwright.ir.expr import Axis, Expr, reads, reductions
-from kernwright.ir.kernel import Kernel, Requirement, Statement
+from kernwright.ir.kernel import Kernel, Requirement, Statement, is_offset
 from kernwright.ir.poly import ONE, ZERO, Poly
 from kernwright.ir.ranges import Ranges
 from kernwright.ir.tensor import MOST_TENSOR_BYTES, Sizes, for_gathering, for_reading_outside
@@ -16,8 +16,9 @@ def requirements(kernel: Kernel) -> list[Requirement]:
     found = [*_sound_extents(kernel)]
     for statement in kernel.statements:
         found += _writes_inside(kernel, statement)
-        found += _reads_inside(kernel, statement, statement.axes, statement.value)
-        for reduction in reductions(statement.value):
+        for root in statement.computed:
+            found += _reads_inside(kernel, statement, statement.axes, root)
+        for reduction in reductions(*statement.computed):
             found += _reads_inside(kernel, statement, statement.axes + reduction.axes, reduction.value)
     if kernel.program:
         from kernwright.ir.instances import program_requirements  # It imports islpy.
@@ -65,9 +66,10 @@ def _writes_inside(kernel: Kernel, statement: Statement) -> Iterator[Requirement
     breach = f"{statement.element} writes outside {statement.target.name}"
     fix = "narrow the indices with `ranges`, or change the offset"
     for subscript, extent in zip(statement.subscripts or (), statement.target.shape, strict=False):
-        low, high = ranges.ends(subscript)
-        yield Requirement(Poly.of(0), low, breach, fix, statement.place, extents)
-        yield Requirement(high, extent - 1, breach, fix, statement.place, extents)
+        if is_offset(subscript, dict(statement.axes)):
+            low, high = ranges.ends(subscript)
+            yield Requirement(Poly.of(0), low, breach, fix, statement.place, extents)
+            yield Requirement(high, extent - 1, breach, fix, statement.place, extents)
 
 
 def _reads_inside(kernel: Kernel, statement: Statement, axes: tuple[Axis, ...], root: Expr) -> Iterator[Requirement]:

@@ -8,6 +8,7 @@ from typing import Literal, TypeAlias
 
 from kernwright.ir.dtypes import DType
 from kernwright.ir.poly import ONE, Poly, apply, total
+from kernwright.place import Place
 
 MOST_TENSOR_BYTES = 2**40
 VECTOR_BYTES = 16  # The widest access, and the default alignment of a pointer.
@@ -89,6 +90,19 @@ def folded(subscript: Poly, extent: Poly, outside: str) -> Poly:
     period = extent * 2 if outside == "symmetric" else apply("max", extent * 2 - 2, ONE)
     phase = subscript % period
     return apply("min", phase, period - phase - int(outside == "symmetric"))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Scattered(Tensor):
+    """A tensor as a step sees it while it scatters: padded, so that a write outside is masked as a read would be.
+
+    After its own `rank` axes it has one of stride 0 for each index of the statement. Those subscripts cost nothing, and
+    say which of the statement's points a store is, however fusion has renamed and split its indices.
+    """
+
+    rank: int
+    adds: bool
+    place: Place  # The statement's.
 
 
 def dense_strides(shape: tuple[Poly, ...]) -> tuple[Poly, ...]:

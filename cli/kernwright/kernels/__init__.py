@@ -68,13 +68,15 @@ def choose(work: Work, kernel: Kernel) -> Family:
     wanted = kernel.kind.value if kernel.kind else None
     if work.reductions and all(goes_to_gemm(node, work.axes, kernel) for node in work.reductions):
         return _GEMM
-    if work.reductions:
+    if work.reductions or work.adds:
         return _PIPELINE
     tiles = [schedule.pins["tile"].value for schedule in kernel.schedules if "tile" in schedule.pins]
     source = _lazy("transpose.source_of")(work, kernel)
     if not source or wanted == "pipeline":
         return _PIPELINE
     output = work.stores[0].element
+    if work.scatters:  # Only one that lies across its source has use for a tile.
+        return _TRANSPOSE if wanted == "transpose" or _lazy("transpose.patches.recognise")(work, kernel) else _PIPELINE
     if wanted == "transpose" or source.subscripts != output.subscripts:
         return _TRANSPOSE
     # A copy, which is both a move and a map. The form of a pinned tile says which is meant.
@@ -85,6 +87,8 @@ def choose(work: Work, kernel: Kernel) -> Family:
 def why_not(kind: str, work: Work) -> str:
     if isinstance(work, loops.NestWork):
         return "only a rectangular nest of parallel loops around at most one sum can leave the kind loops"
+    if kind == "loops":
+        return "a loop nest cannot scatter"
     if kind == "gemm":
         return "it has no sum of products"
     if work.reductions:

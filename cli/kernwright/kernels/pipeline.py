@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from kernwright.errors import SpecError
 from kernwright.kernels import reduce, segmented, stencil
-from kernwright.kernels.elementwise import broadcasts, maps
+from kernwright.kernels.elementwise import broadcasts, maps, scatter_add
 from kernwright.kernels.reduce.short_terms import without_short_terms
 from kernwright.plan.passes import as_passes
 from kernwright.plan.reductions import has_only_windows, term_count
@@ -17,6 +17,8 @@ _MOST_MAPPED_TERMS = 32  # A larger window that is no stencil is reduced in a lo
 
 
 def plan(request: Request) -> Variant:
+    if request.work.adds:
+        return scatter_add.plan(request)
     request = without_short_terms(request)
     if not has_only_windows(request.work):
         return segmented.plan(request) or reduce.plan(request)
@@ -43,6 +45,8 @@ def _is_looped(request: Request) -> bool:
 
 def candidates(request: Request) -> list[Pins]:
     """Schedules that are worth timing, the likeliest first."""
+    if request.work.adds:
+        return [{"threads": threads} for threads in (512, 256, 1024)]
     request = without_short_terms(request)
     found = list(stencil.candidates(request)) if has_only_windows(request.work) else []
     if not found and (_is_looped(request) or not has_only_windows(request.work)):

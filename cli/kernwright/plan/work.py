@@ -11,7 +11,7 @@ from kernwright.ir.kernel import Kernel
 from kernwright.ir.poly import ONE, ZERO, Poly
 from kernwright.ir.ranges import Ranges
 from kernwright.ir.substitution import replaced
-from kernwright.ir.tensor import Sizes
+from kernwright.ir.tensor import Scattered, Sizes
 from kernwright.place import Place
 
 
@@ -29,6 +29,24 @@ class Work:
     @property
     def values(self) -> tuple[Expr, ...]:
         return tuple(store.value for store in self.stores)
+
+    @property
+    def scatters(self) -> list[Scattered]:
+        return [element.tensor for element, _ in self.stores if isinstance(element.tensor, Scattered)]
+
+    @property
+    def adds(self) -> bool:
+        """Whether it is a scatter-add, which has one store and no reduction."""
+        return any(each.adds for each in self.scatters)
+
+    @property
+    def address_reads(self) -> list[Read]:
+        """Those that say where it scatters."""
+        return reads(*(each for element, _ in self.stores for each in element.operands))
+
+    @property
+    def all_reads(self) -> list[Read]:
+        return [*dict.fromkeys(reads(*self.values) + self.address_reads)]
 
     @property
     def reductions(self) -> list[Reduce]:
@@ -120,7 +138,16 @@ def normalise(work: Work, kernel: Kernel) -> Work:
     single = {axis.name: ZERO for axis in work.axes if axis.extent.constant == 1}
     work = _substituted(work, tuple(axis for axis in work.axes if axis.name not in single), single, kernel)
     work = split_axes(work, kernel)
-    return replace(work, axes=by_stride(work.axes, work.stores[0].element, kernel.typical_sizes[-1]))
+    return replace(work, axes=by_stride(work.axes, _leader(work), kernel.typical_sizes[-1]))
+
+
+def _leader(work: Work) -> Read:
+    """The first output; or, if that is scattered to element by element, the largest read."""
+    output = work.stores[0].element
+    if not output.data or any(output.offset.stride(axis.name) == ONE for axis in work.axes):
+        return output
+    plain = (node for node in work.plain_reads + work.address_reads if not node.data)
+    return max(plain, key=lambda node: len(free_axes(node, work.axes)), default=output)
 
 
 def split_axes(work: Work, kernel: Kernel) -> Work:
@@ -141,7 +168,8 @@ def _substituted(work: Work, axes: tuple[Axis, ...], values: dict[str, Poly], ke
 
 
 def _find_split(work: Work, kernel: Kernel) -> tuple[Axis, Poly] | None:
-    atoms = (atom for node in reads(*work.values) for atom in node.offset.atoms() if atom.operator in ("//", "%"))
+    nodes = [*work.all_reads, *(element for element, _ in work.stores)]
+    atoms = (atom for node in nodes for atom in node.offset.atoms() if atom.operator in ("//", "%"))
     for atom, axis in product(atoms, work.axes):
         stride = atom.left.stride(axis.name)
         factor = atom.right.exactly_over(stride) if stride and stride.terms else None

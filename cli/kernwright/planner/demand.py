@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from math import prod
 from typing import NamedTuple
 
-from kernwright.ir.expr import Expr, reads
+from kernwright.ir.expr import Expr
 from kernwright.ir.kernel import Kernel
 from kernwright.ir.poly import Poly, product
 from kernwright.ir.products import Mma, mma_of
@@ -55,12 +55,15 @@ def launch_demand(step: Step, variant: Variant, kernel: Kernel, sizes: Sizes) ->
 def _elements(runs: Iterable[tuple[Work, Sizes]]) -> tuple[Counter[Tensor], Counter[Tensor]]:
     """Those read and those written. What an earlier run has written need not be read."""
     read, written = Counter[Tensor](), Counter[Tensor]()
+    named: dict[str, Tensor] = {}  # A step may see a tensor with another `outside`, or as it scatters to it.
     for work, sizes in runs:
-        for node in reads(*work.values):
-            left = _size(node.tensor, sizes) - max(read[node.tensor], written[node.tensor])
-            read[node.tensor] += min(_count(node, work, sizes), left)
+        for node in work.all_reads:
+            tensor = named.setdefault(node.tensor.name, node.tensor)
+            left = _size(tensor, sizes) - max(read[tensor], written[tensor])
+            read[tensor] += min(_count(node, work, sizes), left)
         for node, _ in work.stores:
-            written[node.tensor] = min(written[node.tensor] + _count(node, work, sizes), _size(node.tensor, sizes))
+            tensor = named.setdefault(node.tensor.name, node.tensor)
+            written[tensor] = min(written[tensor] + _count(node, work, sizes), _size(tensor, sizes))
     return read, written
 
 

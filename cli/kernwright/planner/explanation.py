@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
-from kernwright.ir.expr import reads
 from kernwright.ir.poly import ZERO
 from kernwright.ir.requirements import describe_sizes
 from kernwright.ir.tensor import Sizes
@@ -99,7 +98,7 @@ def indented(lines: Iterable[str]) -> list[str]:
 def describe_step(step: Step) -> str:
     sources, targets = (
         ", ".join(dict.fromkeys(node.tensor.name for node in nodes if node.tensor.name[0] != "@")) or "nothing"
-        for nodes in (reads(*step.work.values), [store.element for store in step.work.stores])
+        for nodes in (step.work.all_reads, [store.element for store in step.work.stores])
     )
     return f"{step.kind}, from {sources} to {targets}"
 
@@ -141,7 +140,7 @@ def _counted(count: int, noun: str) -> str:
 
 def merged(step: Step, lines: Iterable[str]) -> list[str]:
     """Each line once; and those that say the same of several tensors, after a name and a colon, as one."""
-    tensors = {node.tensor.name for node in (*reads(*step.work.values), *(each.element for each in step.work.stores))}
+    tensors = {node.tensor.name for node in (*step.work.all_reads, *(each.element for each in step.work.stores))}
     names: dict[str, list[str]] = {}
     for line in dict.fromkeys(lines):
         name, colon, rest = line.partition(": ")

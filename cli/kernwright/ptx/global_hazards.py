@@ -1,5 +1,7 @@
 """Races in global memory. A party is known here by its cluster's place in the launch, and its column."""
 
+from typing import Any
+
 import numpy as np
 
 from kernwright.ptx.batch import Batch
@@ -55,16 +57,20 @@ class GlobalHazards:
             return (times > 0) & (others != thread) & ~is_ordered, others, times
 
         visit = UPDATE if access.scope else None if access.is_write else READ
+        is_exclusive: Any = True
+        for shared in allocation.colliding if visit is None else ():
+            is_exclusive &= (access.offsets[numbers] < shared.start) | (access.offsets[numbers] >= shared.stop)
         if access.scope:
             shadow.extend(updated=np.int32, updater=np.int64)
         for verb, party in (("written", "writer"), READ, UPDATE):
             if (verb, party) != visit and verb in shadow:
                 clashes, others, times = unordered(verb, party)
+                clashes = clashes & is_exclusive if verb == "written" else clashes
                 if clashes.any():
                     raise race(clashes, verb, others, times)
         if visit is None:
             shadow["written"][granules], shadow["writer"][granules] = clocks.history.now, own
-            if (clashes := (others := shadow["writer"][granules]) != own).any():
+            if (clashes := ((others := shadow["writer"][granules]) != own) & is_exclusive).any():
                 raise race(clashes, "written", others, shadow["written"][granules])
             return
         (clashes, others, times), parties = unordered(*visit), shadow[visit.party]

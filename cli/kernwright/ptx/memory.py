@@ -32,6 +32,7 @@ class Allocation:
         self.address = address
         self.size = size
         self.writable = writable
+        self.colliding: list[range] = []  # The bytes that unordered stores may share, leaving either's value.
         self._skew = address % _PAGE
         self._pattern = pattern
         self.data: Array = self._initial_data()

@@ -4,14 +4,13 @@ import ast
 import math
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import replace
 from functools import reduce
 from itertools import chain
 from typing import NamedTuple
 
 from kernwright.errors import Faults, SpecError
 from kernwright.ir.dtypes import BOOL, DTYPES, F32, F64, I64, U64, DType
-from kernwright.ir.expr import Argument, Axis, Expr, Read, bare, free_names, position, read
+from kernwright.ir.expr import Argument, Axis, Expr, Read, free_names, position, read
 from kernwright.ir.functions import FUNCTIONS, OPERATIONS, Typing
 from kernwright.ir.kernel import Statement
 from kernwright.ir.poly import Poly
@@ -62,8 +61,8 @@ def read_statements(
     check_outputs_are_written(source, scope, written, faults)
     idle = idle_twins([(each.element, each.value) for each in statements], twins)
     statements = [each for number, each in enumerate(statements) if number not in idle]
-    consistent = consistent_rounding([(each.element, each.value) for each in statements])
-    return tuple(replace(each, value=consistent(each.value)) for each in statements), tuple(map(ast.unparse, nodes))
+    consistent = consistent_rounding([(each.element, root) for each in statements for root in each.computed])
+    return tuple(each.with_computed(consistent) for each in statements), tuple(map(ast.unparse, nodes))
 
 
 def check_outputs_are_written(source: Source, scope: Scope, written: set[str], faults: Faults) -> None:
@@ -106,19 +105,17 @@ class StatementReader:
         """The statement, and after it any twin in f64."""
         left = Left(self._source, self._scope, node)
         name, target, right, self._left = left.name, left.target, left.right, [*left.indices]
-        self._find_extents(left.element, target, right)
+        self._find_extents(left.element, target, left.computed)
         axes = tuple(self._axis(*each) for each in left.indices.items())
         is_literal = target is None and self._is_literal(right)
-        self._choose_types(name.id, target, right, is_literal)
+        self._choose_types(name.id, target, left.computed, is_literal)
         value = self._value(right, inside=False)
+        at = [self._subscript(each, inside=False) for each in subscripts(left.element)]
         self._faults.raise_any()
         place = self._place_of_statement(node)
         if target:
-            element = read(target, left.subscripts(lambda each: self._subscript(each, inside=False)))
-            self._elements.append((element, self._source.place(left.element)))
-            is_whole = element.subscripts == bare(axes) and target.shape == tuple(extent for _, extent in axes)
-            value = self._math.stored(target.dtype, value)
-            statement = Statement(target, axes, value, place, None if is_whole else element.subscripts)
+            statement = left.statement(read(target, at), axes, value, self._math, place)
+            self._elements.append((statement.element, self._source.place(left.element)))
             self._temporaries.heed_declared(statement, self._math)
             return [statement]
         check_rank(name.id, len(axes), self._source.place(name))

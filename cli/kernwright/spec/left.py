@@ -1,14 +1,19 @@
 """Reads the left side of a statement in index notation: which elements it sets."""
 
 import ast
-from collections.abc import Callable
+from functools import cached_property
 
 from kernwright.errors import Diagnostic, SpecError
-from kernwright.ir.kernel import Kernel
-from kernwright.ir.poly import ONE, Poly
+from kernwright.ir.c_names import unused
+from kernwright.ir.dtypes import I64, U64
+from kernwright.ir.expr import Axis, Expr, Read, bare
+from kernwright.ir.kernel import Kernel, Statement, is_offset
+from kernwright.ir.reducers import REDUCTIONS
 from kernwright.ir.regions import unwritten_reads
 from kernwright.ir.tensor import Tensor
+from kernwright.place import Place
 from kernwright.spec import slips
+from kernwright.spec.arithmetic import Arithmetic
 from kernwright.spec.scope import Scope
 from kernwright.spec.syntax import Element, Source, brief, subscripts, tensor_name
 
@@ -58,22 +63,32 @@ def for_unequal_extents(index: str, on_the_left: list[ast.expr]) -> str:
 
 
 class Left:
-    """`right` is the statement's other side, which for `+=` and `-=` holds the old value too."""
+    """`right` is the statement's other side. For `+=` and `-=` it holds the old value too, except in a scatter."""
 
     def __init__(self, source: Source, scope: Scope, node: ast.stmt) -> None:
         self._source = source
         self._scope = scope
+        self._node = node
         self.element, self.right = self._sides(node)
         self.name = tensor_name(self.element)
         self.target = written_tensor(source, scope, self.name)
+        own = subscripts(self.element)
+        parts = [part for each in own for part in ast.walk(each)]
+        self._is_scatter = any(
+            isinstance(part, ast.Subscript) or getattr(part, "id", "") in scope.values for part in parts
+        )
+        self._adds = self._is_scatter and isinstance(node, ast.AugAssign)
+        if isinstance(node, ast.AugAssign) and not self._adds:
+            self.right = ast.copy_location(ast.BinOp(self.element, node.op, self.right), node)
         self.indices = self._indices()
+        self.computed = ast.Tuple([*own, self.right]) if self._is_scatter else self.right  # All that has values.
 
     def _sides(self, node: ast.stmt) -> tuple[Element, ast.expr]:
         match node:
             case ast.Assign([ast.Name() | ast.Subscript(ast.Name()) as left], right):
                 return left, right
-            case ast.AugAssign(ast.Name() | ast.Subscript(ast.Name()) as left, ast.Add() | ast.Sub() as sign, term):
-                return left, ast.copy_location(ast.BinOp(left, sign, term), node)
+            case ast.AugAssign(ast.Name() | ast.Subscript(ast.Name()) as left, ast.Add() | ast.Sub(), term):
+                return left, term
             case ast.AugAssign(ast.Name() | ast.Subscript(ast.Name())):
                 fix = "write it out, as `y[i] = y[i] * x[i]`"
                 raise self._source.error(node, "outside loops, a statement assigns with `=`, `+=` or `-=`", fix)
@@ -83,35 +98,84 @@ class Left:
         indices: dict[str, ast.Name] = {}
         for node in subscripts(self.element):
             own = self._indices_in(node)
-            if len(own) > 1 or set(own) & set(indices):
-                raise self._misfit(node)
             if not self.target and not (own and isinstance(node, ast.Name)):
                 message = f"{self.name.id} is not declared, so `{brief(node)}` cannot be a subscript on the left"
-                fix = (
-                    f"put a bare index on each axis, or declare it under `temporaries`, as `{self.name.id}: f32[M, N]`"
-                )
+                fix = f"give each axis a bare index, or declare it under `temporaries`, as `{self.name.id}: f32[M, N]`"
                 raise self._source.error(node, message, fix)
+            if not self._is_scatter and (len(own) > 1 or own.keys() & indices.keys()):
+                raise self._misfit(node)
             indices |= own
         return indices
 
     def _indices_in(self, node: ast.expr) -> dict[str, ast.Name]:
-        called = {each.func for each in ast.walk(node) if isinstance(each, ast.Call)}
-        names = [each for each in ast.walk(node) if isinstance(each, ast.Name) and each not in called]
-        if any(each.id in self._scope.values for each in names):
-            raise self._misfit(node)
-        found = [each for each in names if self._scope.meaning(each.id) != "a size"]
+        others: set[ast.expr] = set()
+        for part in ast.walk(node):
+            match part:
+                case ast.Call(ast.Name(name) as function, [_]) if name in REDUCTIONS:
+                    fix = "give it a statement of its own, and put that temporary here"
+                    raise self._source.error(function, "a reduction cannot be on the left", fix)
+                case ast.Call(head) | ast.Subscript(head):
+                    others.add(head)
+                case ast.Name("pi" | "inf") if part is not node and part.id not in self._alone:
+                    others.add(part)
+        names = (each for each in ast.walk(node) if isinstance(each, ast.Name) and each not in others)
+        found = [each for each in names if self._scope.meaning(each.id) in (None, "a dtype")]
         for each in found:
             self._scope.check_new(each.id, self._source.place(each))
         return {each.id: each for each in sorted(found, key=lambda each: (each.lineno, each.col_offset))}
 
-    def subscripts(self, subscript: Callable[[ast.expr], Poly]) -> tuple[Poly, ...]:
-        """`subscript` reads one, as on the right."""
-        found = []
-        for node in subscripts(self.element):
-            found.append(value := subscript(node))
-            if any(value.stride(index) != ONE for index in self._indices_in(node)):
+    @cached_property
+    def _alone(self) -> set[str]:
+        """The names that stand alone in some subscript."""
+        elements = (each for each in ast.walk(self._node) if isinstance(each, ast.Subscript))
+        return {each.id for element in elements for each in subscripts(element) if isinstance(each, ast.Name)}
+
+    def statement(
+        self, element: Read, axes: tuple[Axis, ...], value: Expr, math: Arithmetic, place: Place
+    ) -> Statement:
+        """For a declared target, given both sides as they were read."""
+        target = element.tensor
+        if self._adds:
+            return Statement(target, axes, self._term(target, value, math), place, element.subscripts, True, adds=True)
+        for node, subscript in zip(subscripts(self.element), element.subscripts, strict=True):
+            is_idle = not subscript.names.issuperset(self._indices_in(node))
+            if not self._is_scatter and (is_idle or not is_offset(subscript, self.indices)):
                 raise self._misfit(node)
-        return tuple(found)
+        is_whole = element.subscripts == bare(axes) and target.shape == tuple(extent for _, extent in axes)
+        at = None if is_whole else element.subscripts
+        return Statement(target, axes, math.stored(target.dtype, value), place, at, self._is_scatter and not is_whole)
+
+    def _term(self, target: Tensor, value: Expr, math: Arithmetic) -> Expr:
+        if target.dtype.is_float or target.dtype.bytes < 4:
+            if target.dtype.is_float:
+                message = f"adding to the {target.dtype} elements of {target.name} through data would round in an order"
+                raise self._source.error(self._node, f"{message} that varies from run to run", self._gathering(target))
+            message = (
+                f"only integers of 32 or 64 bits can be added to through data, but {target.name} is {target.dtype}"
+            )
+            raise self._source.error(self._node, message, f"make it i32 or u32; or {self._gathering(target)}")
+        if value.dtype.is_float:
+            message = f"`{brief(self.right)}` is {value.dtype}, but only integers can be added to {target.name}"
+            raise self._source.error(self.right, message, f"round each term, as `i64({brief(self.right)})`")
+        is_taken = isinstance(self._node, ast.AugAssign) and isinstance(self._node.op, ast.Sub)
+        if is_taken and value.dtype is U64:
+            raise self._source.error(self.right, "u64 is only moved or cast", slips.instead_of_u64(brief(self.right)))
+        return math.call("neg", value) if is_taken else value if value.dtype is U64 else math.convert(I64, value)
+
+    def _gathering(self, target: Tensor) -> str:
+        """The same statement as a sum for each element."""
+        own, left, tests = subscripts(self.element), list[str](), []
+        taken = {each.id for each in ast.walk(self._node) if isinstance(each, ast.Name)} | self._scope.names
+        for node in own:
+            if isinstance(node, ast.Name) and node.id in self.indices and node.id not in left:
+                left.append(node.id)
+            else:
+                left.append(unused("b", {*taken, *left}))
+                tests.append(ast.Compare(node, [ast.Eq()], [ast.Name(left[-1])]))
+        terms = f"where({ast.unparse(ast.BoolOp(ast.And(), [*tests]))}, {ast.unparse(self.right)}, 0)"
+        total = f"sum({terms})" if self.indices.keys() - {*left} else terms
+        sign = "-=" if isinstance(getattr(self._node, "op", None), ast.Sub) else "+="
+        return f"have each element gather its terms: `{target.name}[{', '.join(left)}] {sign} {total}`"
 
     def _misfit(self, node: ast.expr) -> SpecError:
         fix = (
@@ -130,6 +194,7 @@ def check_reads_follow_writes(kernel: Kernel, scope: Scope) -> None:
         fix = f"first set it all, as `{tensor.name}[{', '.join(f'i{n}' for n in range(len(tensor.shape)))}] = 0`"
         fix += "" if tensor.is_temporary else f"; or, {for_unwritten(tensor)}"
         message = f"{node} may be an element that no earlier statement has set"
+        message += ", so there is nothing to add to" * (statement.adds and node is statement.element)
         found.append(Diagnostic(next(named, statement.place), message, fix))
     if found:
         raise SpecError(found)

@@ -28,6 +28,10 @@ class Scope:
     declarations: dict[str, Node] = field(default_factory=dict)  # Of the tensors that give their own layout.
     elements: dict[Place, list[tuple[Read, Place]]] = field(default_factory=dict)  # Those that each statement names.
 
+    @property
+    def names(self) -> set[str]:
+        return {*self.fixed, *self.sizes, *self.dtypes, *self.values, *self.broken}
+
     def meaning(self, name: str) -> str | None:
         if name in self.fixed or name in self.sizes:
             return "a size"

@@ -141,5 +141,5 @@ def idle_twins(stores: Sequence[tuple[Read, Expr]], twins: Collection[int]) -> s
                 idle.add(number)
                 continue
             wanted.remove(element.tensor.name)
-        wanted |= {node.tensor.name for node in reads(value)}
+        wanted |= {node.tensor.name for node in reads(*element.operands, value)}
     return idle

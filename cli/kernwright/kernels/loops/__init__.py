@@ -19,6 +19,8 @@ _LEAST_REUSE = 16
 
 
 def wants(work: Work, kernel: Kernel) -> bool:
+    if any(statement.is_scatter for statement in kernel.statements):
+        return False
     if isinstance(work, NestWork) or (kernel.kind and kernel.kind.value == "loops"):
         return True
     if not kernel.program and any(OWN_PINS & schedule.pins.keys() for schedule in kernel.schedules):

@@ -18,7 +18,7 @@ def with_lead(work: Work) -> tuple[Work, int]:
     elements = [element for element, _ in work.stores]
     vec_size = VECTOR_BYTES // max(element.dtype.bytes for element in elements)
     starts = {(each.subscripts[-1] - Poly.of(name)).constant if each.subscripts else None for each in elements}
-    if len(starts) > 1 or not (lead := (starts.pop() or 0) % vec_size):
+    if work.scatters or len(starts) > 1 or not (lead := (starts.pop() or 0) % vec_size):
         return work, 0
     earlier = partial(Poly.substitute, values={name: Poly.of(name) - lead})
     return work.reindexed((*outer, Axis(name, extent + lead)), earlier), lead

@@ -53,12 +53,12 @@ def plan(request: Request, plan_map: Callable[[Request], Variant]) -> Variant:
     assert source
     tile, threads = request.pinned("tile"), request.pinned("threads", 1)
     needs_permute = threads != power_of_two_above(threads)
-    if source.data and tile != UNTILED:  # Segments are found before any load.
+    if _is_indirect(request, source) and tile != UNTILED:  # Segments are found before any load.
         if not needs_permute and patches.suits(request, at_any_width=True):
             return patches.plan(request)
         if tile:
-            raise request.refuse("tile", "gathered rows are transposed in patches, and these do not suit", UNTILED)
-        return untiled("its gathered rows are too short for patches")
+            raise request.refuse("tile", "rows that data selects need patches, and these do not suit", UNTILED)
+        return untiled("the rows that data selects are too short for patches")
     if tile == UNTILED or (not tile and not needs_permute and _streams_well(request, source)):
         return untiled("both sides are already contiguous")
     if not needs_permute and patches.suits(request):
@@ -79,14 +79,18 @@ def candidates(request: Request) -> list[Pins]:
     assert source
     tiles = (
         []
-        if source.data or patches.suits(request)
+        if _is_indirect(request, source) or patches.suits(request)
         else [layout.lengths for layout in PermutePlanner(request, source).ranked()]
     )
     if not tiles and patches.suits(request, at_any_width=True):
         tiles = patches.ranked_tiles(request)
     found = [list(tile) for tile in tiles[:_MOST_CANDIDATES]]
-    found.insert(0 if _streams_well(request, source) else len(found), UNTILED)
+    found.insert(0 if not _is_indirect(request, source) and _streams_well(request, source) else len(found), UNTILED)
     return [{"tile": tile} for tile in found]
+
+
+def _is_indirect(request: Request, source: Read) -> bool:
+    return bool(source.data or request.work.scatters)
 
 
 def _pinned_layout(request: Request, permute: PermutePlanner) -> Layout:
