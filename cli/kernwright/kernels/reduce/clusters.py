@@ -40,7 +40,8 @@ def cluster_shape(
     filling = min(power_of_two_above(wanted), power_of_two_above(block_bytes // _LEAST_SLICE_BYTES + 1) // 2)
     filling = min(filling, _SIZES[-1])
 
-    if job.passes > 1 and (filling > 1 or not job.holding(operands.can_hold_in_shared_memory)):
+    would_reread = len(operands.reducing_passes(is_held=False)) + operands.reduction.stores_terms > 1
+    if job.passes > 1 and (filling > 1 or (would_reread and not job.holding(operands.can_hold_in_shared_memory))):
         shapes = [_holding(job, cluster) for cluster in _SIZES if cluster >= filling]
         room = request.target.block_shared_bytes - job.exchange_bytes(shapes[-1])
         found = [shape for shape in shapes if job.fits_registers(shape, job.streamed_bytes + job.shared_bytes)]
