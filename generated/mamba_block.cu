@@ -134,9 +134,9 @@ __device__ __forceinline__ Bits<kBytes> ld_global(const void *from) {
 }
 
 // Starts a copy to shared memory, or of zeros if `skip` is set. Only 16-byte copies may bypass L1.
-template <int kBytes>
+template <int kBytes, bool kBypass = true>
 __device__ __forceinline__ void cp_async(uint32_t to, const void *from, bool skip) {
-  if constexpr (kBytes == 16) {
+  if constexpr (kBytes == 16 && kBypass) {
     asm volatile("{ .reg .pred p; setp.ne.b32 p, %2, 0; cp.async.cg.shared.global.L2::128B [%0], [%1], 16, p; }"
                  :: "r"(to), "l"(from), "r"(int(skip)) : "memory");
   } else {
@@ -371,9 +371,10 @@ struct ThreadVectors {
 template <typename Tile, typename A, typename At, typename Inside>
 __device__ __forceinline__ void copy_vector(uint32_t tile, int u, At at, Inside inside, int across, int along) {
   static_assert(A::kBytes >= 4 && !A::kCut, "cp.async moves 4 bytes or more, and takes all of them or none");
+  constexpr bool kBypass = A::kWidth == Tile::kVecSize;  // A vector's pieces share sectors, which L1 then loads once.
   #pragma unroll
   for (int e = 0; e < Tile::kVecSize; e += A::kWidth) {
-    cp_async<A::kBytes>(tile + Tile::offset(u, e), at(across, along + e), !inside(across, along + e));
+    cp_async<A::kBytes, kBypass>(tile + Tile::offset(u, e), at(across, along + e), !inside(across, along + e));
   }
 }
 

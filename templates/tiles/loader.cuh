@@ -177,9 +177,10 @@ struct ThreadVectors {
 template <typename Tile, typename A, typename At, typename Inside>
 __device__ __forceinline__ void copy_vector(uint32_t tile, int u, At at, Inside inside, int across, int along) {
   static_assert(A::kBytes >= 4 && !A::kCut, "cp.async moves 4 bytes or more, and takes all of them or none");
+  constexpr bool kBypass = A::kWidth == Tile::kVecSize;  // A vector's pieces share sectors, which L1 then loads once.
   #pragma unroll
   for (int e = 0; e < Tile::kVecSize; e += A::kWidth) {
-    cp_async<A::kBytes>(tile + Tile::offset(u, e), at(across, along + e), !inside(across, along + e));
+    cp_async<A::kBytes, kBypass>(tile + Tile::offset(u, e), at(across, along + e), !inside(across, along + e));
   }
 }
 

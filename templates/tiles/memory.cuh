@@ -114,9 +114,9 @@ __device__ __forceinline__ void st_shared(uint32_t to, Bits<kBytes> bits) {
 
 //--- cp_async
 // Starts a copy to shared memory, or of zeros if `skip` is set. Only 16-byte copies may bypass L1.
-template <int kBytes>
+template <int kBytes, bool kBypass = true>
 __device__ __forceinline__ void cp_async(uint32_t to, const void *from, bool skip) {
-  if constexpr (kBytes == 16) {
+  if constexpr (kBytes == 16 && kBypass) {
     asm volatile("{ .reg .pred p; setp.ne.b32 p, %2, 0; cp.async.cg.shared.global.L2::128B [%0], [%1], 16, p; }"
                  :: "r"(to), "l"(from), "r"(int(skip)) : "memory");
   } else {

@@ -102,17 +102,23 @@ def written_by(blocks: Blocks, variant: Variant, element: Read, sizes: Sizes, ad
 def _written_by(block: int, variant: Variant, element: Read, sizes: Sizes, address: int) -> Coordinates:
     """The coordinates of the elements that the plan gives to this block, in an output at this address."""
     sides, region, terms = variant.tiling.sides, variant.written(block, sizes), variant.tiling.reduced
-    if terms and free_axes(element, terms.group.axes):  # An output with an element for each term.
-        sides, region = (*sides, terms), [*region, range(terms.group.extent.evaluate(sizes))]
     ends = [
         min(span.stop + side.halo, side.group.extent.evaluate(sizes)) for side, span in zip(sides, region, strict=True)
     ]
-    positions = np.ix_(*(np.arange(span.start, end) for span, end in zip(region, ends, strict=True)))
+    lines = [np.arange(span.start, end) for span, end in zip(region, ends, strict=True)]
+    if has_terms := terms and free_axes(element, terms.group.axes):  # An output with an element for each term.
+        own = [np.arange(each.start, each.stop) for each in (range(0), *variant.written_terms(block, sizes))]
+        sides, lines = (*sides, *filter(None, [terms])), [*lines, np.concatenate(own)]
+    positions = np.ix_(*lines)
     values = {**sizes, **{side.group.symbol: each for side, each in zip(sides, positions, strict=True)}}
     indices = {name: index.evaluate(values) for side in sides for name, index in side.group.coordinates().items()}
     subscripts = element.subscripts[element.tensor.rank if isinstance(element.tensor, Scattered) else 0 :]
     blank = np.zeros((1,) * len(sides), np.int64)
     at = tuple(blank + subscript.evaluate({**sizes, **indices}) for subscript in subscripts)
+    if has_terms and variant.after:  # Rows that are taken several at a time may run out.
+        ends_at = zip(at[::-1], element.tensor.shape_at(sizes)[::-1], strict=False)
+        exists = np.logical_and.reduce(np.broadcast_arrays(*(each < extent for each, extent in ends_at)))
+        return tuple(np.broadcast_to(each, exists.shape)[exists] for each in at)
     if not any(side.halo for side in sides):
         return at
     ((access, _),) = variant.epilogue.stores

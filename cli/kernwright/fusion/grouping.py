@@ -7,6 +7,7 @@ from itertools import permutations
 from kernwright.fusion.added_products import addition
 from kernwright.fusion.marks import marked, products
 from kernwright.fusion.renaming import renamed
+from kernwright.fusion.results import with_results_joined
 from kernwright.ir.expr import Axis, Reduce, bare
 from kernwright.ir.kernel import Kernel
 from kernwright.ir.poly import Poly
@@ -20,7 +21,7 @@ from kernwright.plan.work import Store, Work, free_axes, normalise
 _MOST_PERMUTED = 5  # Axes.
 
 
-def grouped(works: list[Work], kernel: Kernel, most_products: int) -> list[Work]:
+def grouped(works: list[Work], kernel: Kernel, most_products: int, joins_maps: bool) -> list[Work]:
     """Joins outputs of one shape into one step, unless one loop cannot compute their products."""
     groups: list[Work] = []
     for work in works:
@@ -35,7 +36,7 @@ def grouped(works: list[Work], kernel: Kernel, most_products: int) -> list[Work]
                     break
         else:
             groups.append(work)
-    return _with_results_joined(groups, kernel)
+    return with_results_joined(groups, kernel, partial(fits_one_launch, kernel=kernel), joins_maps)
 
 
 def fits_one_launch(work: Work, kernel: Kernel) -> bool:
@@ -77,22 +78,6 @@ def together(nodes: list[Reduce], axes: tuple[Axis, ...], most: int) -> dict[Red
         if is_alike and len(found) < most and (moved := _over(node, last.axes)):
             found[node] = moved
     return found
-
-
-def _with_results_joined(works: list[Work], kernel: Kernel) -> list[Work]:
-    """Lets a step that stores each term, as a normalisation does, store what it knows of each result too."""
-    works = [normalise(work, kernel) if marked(*work.values) else work for work in works]
-    for guest in [work for work in works if marked(*work.values)]:
-        for host in (work for work in works if work is not guest and marked(*work.values)):
-            results = free_axes(host.reductions[0], host.axes)
-            if results != host.axes and [each.extent for each in results] == [each.extent for each in guest.axes]:
-                indices = {own.name: Poly.of(new.name) for own, new in zip(guest.axes, results, strict=True)}
-                stores = guest.reindexed(results, partial(Poly.substitute, values=indices)).stores
-                joined = replace(host, stores=host.stores + stores)
-                if not has_only_windows(joined) and fits_one_launch(joined, kernel):
-                    works = [joined if work is host else work for work in works if work is not guest]
-                    break
-    return works
 
 
 def _over(node: Reduce, axes: tuple[Axis, ...]) -> Reduce | None:

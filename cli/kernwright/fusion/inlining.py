@@ -41,7 +41,9 @@ class _MustKeep(Exception):
 
 
 def fuse(kernel: Kernel, joins_products: bool = True, pairs: bool = False) -> tuple[list[Work], list[Buffer]]:
-    """The steps in order, and the buffers that they need. With `pairs`, a step may store two parts of one tensor."""
+    """The steps in order, and the buffers that they need. With `pairs`, a step may store two parts of one tensor,
+    or a map beside a reduction.
+    """
     cut, buffers = phases(kernel)
     works: list[Work] = []
     if kernel.partly_written:
@@ -94,7 +96,7 @@ class _Fusion:
 
         finals = [self._latest[tensor.name][1] for tensor in self._phase.results] + parts
         works = [Work(s.axes, (Store(s.stored, s.value),), s.place) for s in finals if s.value is not s.stored]
-        works = self._ordering.steps(grouped(works, self._kernel, self._most_products), pairs)
+        works = self._ordering.steps(grouped(works, self._kernel, self._most_products, pairs), pairs)
         self._check_none_repeats(works)
         return [normalise(work, self._kernel) for work in works]
 

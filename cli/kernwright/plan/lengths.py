@@ -37,7 +37,12 @@ def lengths_in(passes: Passes, kernel: Kernel, in_any_order: bool = False) -> li
 def segments_of(passes: Passes, kernel: Kernel) -> Segments | None:
     found = lengths_in(passes, kernel, in_any_order=True)
     lengths = tuple(filter(None, found))
-    if passes.count > 1 or len(lengths) < len(found) or len({(x.axes, x.start, x.stop) for x in lengths}) > 1:
+    if (
+        passes.count > 1
+        or passes.stores_terms
+        or len(lengths) < len(found)
+        or len({(x.axes, x.start, x.stop) for x in lengths}) > 1
+    ):
         return None
     length, sizes = lengths[0], kernel.typical_sizes[-1]
     if rows := _sharing(length, passes):

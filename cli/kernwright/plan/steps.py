@@ -120,6 +120,10 @@ class Variant:
         """The positions along each side at which a block stores."""
         return self.tiling.region(block, sizes)
 
+    def written_terms(self, block: int, sizes: Sizes) -> list[range]:
+        """Likewise along the reduced group, for an output with an element for each term."""
+        return [range(self.tiling.reduced.group.extent.evaluate(sizes))] if self.tiling.reduced else []
+
     def effort(self, work: Work, sizes: Sizes) -> Effort:
         return self.effort_on(prod(self.lengths(sizes)), work, 3e-8)
 

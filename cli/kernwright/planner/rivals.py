@@ -24,7 +24,8 @@ def rivals(planner: VariantPlanner, has_workspace: bool) -> list[Variant]:
     own = [_timed(planner, planner.for_typical(each), each) for each in typicals]
     *lesser, last = numbered([each for number, each in enumerate(own) if not is_among(each, own[number + 1 :])])
     found = [*map(_as_spare, lesser), last]
-    if last.after and planner.has_scratch(last) and not has_workspace:
+    is_split = last.after or any(step.variants[0].after for step in last.before)
+    if is_split and planner.has_scratch(last) and not has_workspace:
         unsplit = planner.fallback("unsplit", typicals[-1], has_workspace=False)
         found += [_timed(planner, unsplit, typicals[-1])] * (not planner.has_scratch(unsplit))
     found += [_timed(planner, each, typicals[-1]) for each in planner.past_caps(found[-1], has_workspace)]

@@ -2,16 +2,19 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from itertools import chain
 
 from kernwright.ir.c_names import unused
-from kernwright.ir.expr import Expr, bare, read
-from kernwright.ir.substitution import replaced
+from kernwright.ir.expr import Axis, Expr, bare, read
+from kernwright.ir.poly import Poly
+from kernwright.ir.substitution import replaced, substituted
 from kernwright.ir.tensor import temporary
 from kernwright.kernels.reduce.operands import Operands
 from kernwright.kernels.reduce.shapes import SHORT_BYTES
+from kernwright.plan.reductions import MARK
 from kernwright.plan.request import Request
 from kernwright.plan.steps import Step, Variant
-from kernwright.plan.work import Store, Work, normalise
+from kernwright.plan.work import Store, Work, free_axes, normalise
 from kernwright.plan.workspace import Buffer
 
 _MANY_BLOCKS = 256
@@ -52,13 +55,17 @@ def by_passes(request: Request, operands: Operands, plan_pass: Callable[[Request
         add_pass(stores)
         known |= {node: store.element for node, store in zip(nodes, stores, strict=True)}
 
-    by_term = tuple(store for store in work.stores if reduction.varies_by_term(store.element))
-    by_result = tuple(store for store in work.stores if store not in by_term)
+    by_term, by_result = tuple(reduction.term_stores), tuple(reduction.result_stores)
+    apart = {axis.name: Poly.of(axis.name + MARK) for axis in reduction.in_group}
+    in_group = tuple(Axis(name + MARK, extent) for name, extent in reduction.in_group)
+    for node in chain(*reduction.group_levels):
+        known[node] = node.over(in_group, substituted(replaced(node.value, known), apart))
     if not by_term:
         known |= {node: node.over(node.axes, replaced(node.value, known)) for node in passes[-1]}
         add_pass(list(work.replaced(known).stores))
+    swept = tuple(axis for axis in work.axes if any(free_axes(element, (axis,)) for element, _ in by_term))
     # What is stored for each result goes last, as it may replace an operand of the terms.
-    for axes, own in ((work.axes, by_term), (reduction.results, by_result)) if by_term else ():
+    for axes, own in ((swept, by_term), (reduction.results, by_result)) if by_term else ():
         steps += [request.plan_step(Work(axes, own, work.place).replaced(known))] if own else []
     (last,) = steps[-1].variants
     return replace(

@@ -40,7 +40,7 @@ def cluster_shape(
     filling = min(power_of_two_above(wanted), power_of_two_above(block_bytes // _LEAST_SLICE_BYTES + 1) // 2)
     filling = min(filling, _SIZES[-1])
 
-    would_reread = len(operands.reducing_passes(is_held=False)) + operands.reduction.stores_terms > 1
+    would_reread = operands.streamed_passes > 1
     if job.passes > 1 and (filling > 1 or (would_reread and not job.holding(operands.can_hold_in_shared_memory))):
         shapes = [_holding(job, cluster) for cluster in _SIZES if cluster >= filling]
         room = request.target.block_shared_bytes - job.exchange_bytes(shapes[-1])

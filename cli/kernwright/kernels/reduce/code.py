@@ -11,9 +11,10 @@ from kernwright.emit.text import ATOM, SUM, Text
 from kernwright.emit.variant_code import Site, VariantCode, code_for
 from kernwright.ir.c_names import unused
 from kernwright.ir.dtypes import BF16, F16, F32, I64
-from kernwright.ir.expr import Call, Cast, Expr, Reduce, gathers, reads, reductions, walk
+from kernwright.ir.expr import Call, Cast, Expr, Named, Position, Read, Reduce, gathers, reads, reductions, walk
 from kernwright.ir.poly import ZERO
 from kernwright.ir.products import is_product
+from kernwright.ir.targets import WARP
 from kernwright.kernels.reduce.variant import Pass, ReductionVariant
 from kernwright.plan.tiling import Side
 from kernwright.plan.transfer import LEAST_COPY_BYTES, Access
@@ -29,6 +30,10 @@ class Terms(NamedTuple):
 def _parts(node: Reduce) -> tuple[Expr, ...]:
     """A term, or its factors if the sum takes their product unrounded."""
     return node.value.operands if node.dtype.is_float and is_product(node) else (node.value,)
+
+
+def _unnamed(value: Expr) -> Expr:
+    return _unnamed(value.value) if isinstance(value, Named) else value
 
 
 class ReductionCode(VariantCode):
@@ -49,12 +54,14 @@ class ReductionCode(VariantCode):
             self.known[each] = [node for node in self._needed(each) if node not in known]
             known += self.known[each]
 
+        self._by_group = self._same_in_groups()  # And those that are computed once for each vector of a group.
+
         taken: set[str] = set()
         self.names: dict[Expr, str] = {}
-        for node in (*self._reduction.work.reductions, *known):
+        for node in (*self._reduction.work.reductions, *known, *self._by_group):
             taken.add(name := unused(node.reducer.name if isinstance(node, Reduce) else name_of(node), taken))
             self.names[node] = f"{name}_so_far" if isinstance(node, Reduce) else f"{name}_of"
-        self.kept = {node: f"powers{number or ''}" for number, node in enumerate(self._repeated_powers())}
+        self.kept = {node: f"{name_of(node)}_kept{number or ''}" for number, node in enumerate(self._repeated())}
 
     # Positions and guards.
 
@@ -85,7 +92,7 @@ class ReductionCode(VariantCode):
             return super().is_ragged(side)
         if self.variant.is_held:
             return side.group.extent.constant != side.tile
-        return super().is_ragged(side) or bool(self.variant.skewed)
+        return super().is_ragged(side) or bool(self.variant.skewed or self.variant.margin)
 
     def _has_term(self, term: str) -> str:
         if not self.variant.skewed:
@@ -98,21 +105,38 @@ class ReductionCode(VariantCode):
 
     @property
     def is_inside(self) -> str:
-        return " && ".join(filter(None, [self.has_result, self._has_term("term")]))
+        has_row = f"{self.at().text(self.variant.margin)} >= 0" if self.variant.margin else ""
+        return " && ".join(filter(None, [self.has_result, self._has_term("term"), has_row]))
 
     @property
     def is_whole(self) -> str:
         tests = [f"results == {self.span_name(self.result_side)}"] * bool(self.has_result) + ["first_term > 0"] * bool(
             self.variant.skewed
         )
+        if self.variant.margin:  # Only the last term along the innermost axis can be incomplete.
+            is_flat = len(self.term_side.group.axes) == 1
+            tests.append(f"first_term + kTileTerms < {self.term_count}" if is_flat else "false")
         return " && ".join(tests + ["terms == kTileTerms"] * self.is_ragged(self.term_side))
 
     @property
     def exists(self) -> list[str]:
         """The test of element e, unless every term exists."""
         term = "term + e" if self.variant.ends_inside_vectors else "term"
-        test = self._has_term(term) if self.variant.is_held else f"inside({', '.join(self.place('row', term))})"
-        return [test] * self.is_ragged(self.term_side)
+        row = "row + e" if self.variant.margin else "row"
+        test = self._has_term(term) if self.variant.is_held else f"inside({', '.join(self.place(row, term))})"
+        return [test] * (self.is_ragged(self.term_side) and not self.skips_vectors)
+
+    @property
+    def skips_vectors(self) -> bool:
+        """Whether a pass branches round a thread's last vector, where that is past the end of the row.
+
+        A group's shuffles need the whole warp to go one way.
+        """
+        variant, terms = self.variant, self.term_side.group.extent.constant
+        if not (terms and variant.is_held and variant.along_terms and self.is_ragged(self.term_side)):
+            return False
+        is_by_warp = variant.row.per_row >= WARP and terms % (WARP * variant.vec_size) == 0
+        return not variant.ends_inside_vectors and (is_by_warp or not self._reduction.in_group)
 
     @property
     def shares(self) -> str:
@@ -152,6 +176,10 @@ class ReductionCode(VariantCode):
     def may_overwrite_early_loads(self) -> bool:
         return self._reduction.may_overwrite_operands
 
+    def may_overwrite_loads(self, current: Pass) -> bool:
+        """Whether a group's result may be stored in the place of an operand of its terms."""
+        return any(load.offset == store.offset for load in current.loads for store, _ in current.group_stores)
+
     # Values.
 
     def reducer(self, node: Reduce) -> str:
@@ -159,7 +187,9 @@ class ReductionCode(VariantCode):
         side, state = self.term_side, node.dtype.cuda
         if node.dtype is I64:
             fewest, most = side.group.extent.bounds(self.at().bounds)
-            if not self.variant.tiling.launch_splits:
+            if node.axes == self._reduction.in_group:
+                fewest = most = self._reduction.group_size
+            elif not self.variant.tiling.launch_splits:
                 most = min(most, most // self.variant.tiling.splits + side.tile)
             if fits_int(node.reducer.bounds(self._speller().bounds(node.value), (min(fewest, most), most))):
                 state = "int"
@@ -168,8 +198,7 @@ class ReductionCode(VariantCode):
     def _needed(self, current: Pass) -> list[Expr]:
         """The values that a pass needs from earlier ones, and that are the same for every term."""
         found: dict[Expr, None] = {}
-        pending = [part for node in current.reductions for part in _parts(node)]
-        pending += [value for _, value in current.stores]
+        pending = self._roots(current)
         for node in reversed(list(walk(*pending, into_reductions=False))):
             if node in pending and not isinstance(node, Reduce) and (reductions(node) or self._gathers(node)):
                 if self._reduction.varies_by_term(node):
@@ -201,10 +230,41 @@ class ReductionCode(VariantCode):
 
     def terms_of(self, current: Pass) -> Terms:
         """Those of the reductions that are not `paired`."""
-        parts = {self.names[node]: _parts(node) for node in current.reductions if not self.paired(node)}
+        return self.terms(current, [node for node in current.reductions if not self.paired(node)])
+
+    def _same_in_groups(self) -> list[Expr]:
+        """The largest values that follow from a group's reductions, and are the same for all its terms."""
+        reduction, names = self._reduction, {axis.name for axis in self._reduction.in_group}
+        grouped = list(chain(*reduction.group_levels))
+
+        def is_same(value: Expr) -> bool:
+            leaves = (node for node in walk(value, into_reductions=False) if isinstance(node, Read | Position))
+            return all(names.isdisjoint(node.own_names) for node in leaves)
+
+        values = [part for node in grouped for part in _parts(node)] + [value for _, value in reduction.term_stores]
+        users = [node for node in walk(*values, into_reductions=False) if not is_same(node)] if grouped else []
+        used = dict.fromkeys(_unnamed(each) for node in users for each in node.inputs if is_same(each))
+        found = (node for node in used if node.dtype.is_float and not isinstance(node, Reduce))
+        return [node for node in found if not set(grouped).isdisjoint(reductions(node))]
+
+    def following(self, level: list[Reduce]) -> list[Expr]:
+        """Those of a group's values that this level's reductions complete."""
+        levels = self._reduction.group_levels
+        later = set(chain(*levels[levels.index(level) + 1 :]))
+        return [n for n in self._by_group if later.isdisjoint(reductions(n)) and set(level) & set(reductions(n))]
+
+    def knowing_group(self, current: Pass, level: list[Reduce]) -> list[str]:
+        values = [(self.names[node], node) for node in self.following(level)]
+        return self._speller(self._known_by(current), computed=self.following(level)).statements(values)
+
+    def terms(self, current: Pass, nodes: list[Reduce]) -> Terms:
+        parts = {self.names[node]: _parts(node) for node in nodes}
         statements, texts = self._speller(self._known_by(current)).values([*chain(*parts.values())])
         remaining = iter(texts)
         return Terms(statements, {name: [next(remaining) for _ in own] for name, own in parts.items()})
+
+    def group_levels(self, current: Pass) -> list[list[Reduce]]:
+        return self._reduction.group_levels if current == self.variant.passes[-1] else []
 
     def rescaled_terms_of(self, current: Pass) -> Terms:
         """Those of a sum that is relative to the largest term so far."""
@@ -215,8 +275,8 @@ class ReductionCode(VariantCode):
         statements, texts = self._speller(self._known_by(current), others=others, powers=powers).values([total.value])
         return Terms(statements, {self.names[total]: texts})
 
-    def storing(self, current: Pass) -> list[str]:
-        return self._speller(self._known_by(current)).statements(self.results(current.stores))
+    def storing(self, current: Pass, stores: Iterable[tuple[Access, Expr]]) -> list[str]:
+        return self._speller(self._known_by(current)).statements(self.results(stores))
 
     def finishing(self) -> list[str]:
         speller = self._speller(self._known_by(self.variant.passes[-1]), by_result=True)
@@ -235,18 +295,27 @@ class ReductionCode(VariantCode):
         quotients = (value.operands[0] for _, value in self.variant.passes[-1].stores if self._divides_quickly(value))
         return [*self._powers(), *quotients] if self._kernel.has_narrow_outputs else []
 
-    def _repeated_powers(self) -> list[Expr]:
-        """The quick ones of terms in registers that several passes need. nvcc would compute each again."""
+    def _repeated(self) -> list[Expr]:
+        """The quick powers of terms in registers that several passes need. nvcc would compute each again."""
         variant = self.variant
         if not variant.is_held or not all(self.is_preloaded(each) for each in variant.passes[0].loads):
             return []
-        powers = [node for node in self._powers() if node in self._hastened() and self._reduction.varies_by_term(node)]
-        return [node for node in powers if sum(each.computes(node) for each in variant.passes) > 1]
+        found = [node for node in self._powers() if node in self._hastened() and self._reduction.varies_by_term(node)]
+        return [node for node in found if sum(self._computes(each, node) for each in variant.passes) > 1]
+
+    def _roots(self, current: Pass) -> list[Expr]:
+        """What a pass computes for each term."""
+        nodes = [*current.reductions, *chain(*self.group_levels(current))]
+        stored = [value for _, value in current.stores + current.group_stores]
+        return [part for node in nodes for part in _parts(node)] + stored
+
+    def _computes(self, current: Pass, value: Expr) -> bool:
+        return value in walk(*self._roots(current), into_reductions=False)
 
     def newly_kept(self, current: Pass) -> list[Expr]:
         """What a pass is the first to compute, of the values that stay in registers."""
         passes = self.variant.passes
-        return [node for node in self.kept if next(each for each in passes if each.computes(node)) == current]
+        return [node for node in self.kept if next(each for each in passes if self._computes(each, node)) == current]
 
     def keeping(self, current: Pass) -> list[str]:
         new = [(f"{self.kept[node]}[u][e]", node) for node in self.newly_kept(current)]
@@ -267,6 +336,7 @@ class ReductionCode(VariantCode):
         variant, own = self.variant, "e" if by_result else self.own
         leaves: dict[Expr, str | InVector] = {node: f"{self.names[node]}[{own}]" for node in known}
         leaves |= {node: f"{name}[u][e]" for node, name in self.kept.items() if node not in computed}
+        leaves |= {node: self.names[node] for node in self._by_group if node not in computed}
         for node in self._reduction.work.reductions:
             text = f"{self.names[node]}.at[{own}]"
             leaves[node] = f"int64_t({text})" if node.dtype is I64 else text

@@ -1,9 +1,11 @@
 """How a reduction's operands move: the length of a vector, and each pass's accesses."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 
 from kernwright.ir.expr import Expr, Read
 from kernwright.ir.poly import ONE
+from kernwright.ir.targets import WARP
 from kernwright.ir.tensor import VECTOR_BYTES
 from kernwright.kernels.reduce.shapes import Job, Shape
 from kernwright.kernels.reduce.variant import Pass, joined_by_rescaling
@@ -35,8 +37,8 @@ class Operands:
         nodes = [node for node in self._loaded(work.values, into_reductions=True) if reduction.varies_by_term(node)]
         self.streamed = [node for node in nodes if free_axes(node, reduction.results)] or nodes
         self.shared = [node for node in nodes if node not in self.streamed]
-        stored = [element for element, _ in work.stores if reduction.varies_by_term(element)]
-        large = [node for node in self.streamed + stored if not self.is_uniform(node)]
+        stored = [element for element, _ in reduction.term_stores]
+        self.large = large = [node for node in self.streamed + stored if not self.is_uniform(node)]
         self.vec_size = self._choose_vec_size(large)
         self.skewed = large if (skewed_vec_size := self._skewed_vec_size(large)) > self.vec_size else []
         self.vec_size = max(self.vec_size, skewed_vec_size)
@@ -46,11 +48,12 @@ class Operands:
             along_terms=self.along_terms,
             is_skewed=bool(self.skewed),
             vec_size=self.vec_size,
+            group_threads=max(reduction.group_size // self.vec_size, 1),
             result_vectors=-(-request.typical(self.results.extent) // self.result_vec_size),
             term_vectors=-(-request.typical(self.reach) // self.term_vec_size),
             streamed_bytes=self.vector_bytes(self.streamed),
             shared_bytes=self.vector_bytes(self.shared),
-            partial_bytes=sum(max(self.result_vec_size * node.dtype.bytes, 8) for node in work.reductions),
+            partial_bytes=sum(max(self.result_vec_size * node.dtype.bytes, 8) for node in reduction.row_reductions),
             carried_bytes=self.vec_size * reduction.carried_bytes,
             passes=reduction.count,
             sms=request.target.sms,
@@ -61,7 +64,9 @@ class Operands:
         most = 4 * VECTOR_BYTES // max((node.dtype.bytes for node in large), default=4)
         most = min(most, power_of_two_above(self._request.typical(self._along.extent)))
         transfers = for_choosing_vectors(self._request, self.reduction.work, [self.results, self.terms])
-        return max((transfers.width(node, self._along, most) for node in large), default=1)
+        widest = max((transfers.width(node, self._along, most) for node in large), default=1)
+        group = self.reduction.group_size  # A vector lies in one, and one lies in a warp.
+        return min(max(widest, group // WARP), group) if group > 1 else widest
 
     def _skewed_vec_size(self, large: list[Read]) -> int:
         """The vector size with which rows that are all misaligned alike could be walked in aligned accesses; or 0."""
@@ -94,8 +99,9 @@ class Operands:
         return sum(node.dtype.bytes * (1 if self.is_uniform(node) else self.vec_size) for node in nodes)
 
     def _copies_well(self, node: Read) -> bool:
-        """Whether one cp.async takes a whole vector."""
-        is_whole = self._transfers.width(node, self._along, self.vec_size) == self.vec_size
+        """Whether cp.async takes a vector whole, or in its widest pieces."""
+        width = self._transfers.width(node, self._along, self.vec_size)
+        is_whole = width == self.vec_size or width * node.dtype.bytes == VECTOR_BYTES
         return self.is_uniform(node) or (is_whole and self.vec_size * node.dtype.bytes >= LEAST_COPY_BYTES)
 
     @property
@@ -125,9 +131,12 @@ class Operands:
         return shape.rows * self.result_vec_size
 
     def accesses(
-        self, work: Work, tiling: Tiling, is_held: bool
+        self, work: Work, tiling: Tiling, is_held: bool, is_cut: bool
     ) -> tuple[dict[Read, Access], tuple[Pass, ...], Epilogue]:
-        """Those of each operand that varies by term; the passes; and what is left. `work` says what is stored."""
+        """Those of each operand that varies by term; the passes; and what is left.
+
+        `work` says what is stored. With `is_cut`, the terms may end inside a vector of results.
+        """
         request, reduction = self._request, self.reduction
         transfers = Transfers(work, request.kernel, tiling.groups, request.assumptions)
 
@@ -138,7 +147,8 @@ class Operands:
                 return transfers.unaligned(node, width, is_cut=True)
             if self.skewed:
                 return transfers.unaligned(node, 1)
-            return transfers.access(node, self._along, self.vec_size, prefer_uncut=is_held or not self.along_terms)
+            access = transfers.access(node, self._along, self.vec_size, prefer_uncut=is_held or not self.along_terms)
+            return replace(access, is_cut=True) if is_cut and access.width > 1 else access
 
         def by_result(node: Read) -> Access:
             return transfers.access(node, self.results, self.result_vec_size)
@@ -151,8 +161,12 @@ class Operands:
             each._replace(loads=loads(n.value for n in each.reductions)) for each in self.reducing_passes(is_held)
         ]
         if swept := [store for store in work.stores if reduction.varies_by_term(store.element)]:
-            stores = tuple((by_term(element), value) for element, value in swept)
-            passes.append(Pass(loads(value for _, value in swept), stores=stores))
+            last = passes.pop() if reduction.stores_beside else Pass(())
+            stores = [(by_term(element), value) for element, value in swept]
+            by_group = [each for each in stores if reduction.in_group and self.is_uniform(each[0].element)]
+            values = [value for _, value in swept] + [node.value for level in reduction.group_levels for node in level]
+            last = last._replace(loads=tuple(dict.fromkeys(last.loads + loads(values))), group_stores=tuple(by_group))
+            passes.append(last._replace(stores=tuple(each for each in stores if each not in by_group)))
         epilogue = Epilogue(
             self.result_vec_size,
             tuple(by_result(node) for node in self._loaded(work.values, into_reductions=True) if node not in accesses),

@@ -12,6 +12,7 @@ from kernwright.ir.poly import Poly
 from kernwright.ir.tensor import VECTOR_BYTES
 from kernwright.kernels.reduce.by_passes import by_passes, is_worth_launches, most_results
 from kernwright.kernels.reduce.clusters import cluster_shape
+from kernwright.kernels.reduce.folding import Folded, folded
 from kernwright.kernels.reduce.operands import Operands
 from kernwright.kernels.reduce.pins import obeying_pins, tile_pin
 from kernwright.kernels.reduce.shapes import Shape
@@ -22,7 +23,7 @@ from kernwright.plan.passes import as_passes
 from kernwright.plan.reductions import missed_product
 from kernwright.plan.request import Request
 from kernwright.plan.steps import Pins, Step, Variant
-from kernwright.plan.tiling import Side, Tiling
+from kernwright.plan.tiling import Side, Tiling, flatten
 from kernwright.plan.work import Work, normalise
 from kernwright.tiles.rates import REREAD_SHARE
 from kernwright.tiles.registers import blocks_if_heavy
@@ -55,15 +56,18 @@ def candidates(request: Request) -> Iterator[Pins]:
 
 
 class _Planner:
-    def __init__(self, request: Request, operands: Operands) -> None:
-        self._request, self._operands, self._job = request, operands, operands.job
+    def __init__(self, request: Request, operands: Operands, fold: Folded | None = None) -> None:
+        self._request, self._operands, self._job, self._fold = request, operands, operands.job, fold
         self._will_split = self._splits(self._job.streaming(will_split=True), 1)
 
     def plan(self) -> Variant:
         request, operands = self._request, self._operands
+        if fold := folded(request, operands):
+            variant = _Planner(request, fold.operands, fold)._variant(fold.operands.job.streaming(will_split=True))
+            return replace(variant, pins={})  # Any pin rules a fold out, as it does a cluster.
         goes_by_passes = is_worth_launches(operands) and self._has_few_results(most_results(operands))
         if shape := cluster_shape(request, operands, self._holds, goes_by_passes or self._will_split):
-            return replace(self._variant(shape), pins={})  # No pin asks for a cluster.
+            return replace(self._variant(shape), pins={})
         return by_passes(request, operands, plan) if goes_by_passes else self.in_blocks()
 
     def in_blocks(self) -> ReductionVariant:
@@ -78,7 +82,7 @@ class _Planner:
         if request.pinned("stages", 1) > 1 and not stageable:
             raise request.refuse("stages", "the step reads no tensor that could be buffered", 1)
         tile_results, tile_terms = operands.tile_results(shape), operands.tile_terms(shape)
-        if is_held := self._holds(shape):
+        if is_held := not self._fold and self._holds(shape):
             request.assumptions.cap(operands.reach, tile_terms)
 
         unroll = bool(request.pinned("unroll", True))
@@ -96,11 +100,12 @@ class _Planner:
         tiling = Tiling((side,), reduced=Side(operands.terms, tile_terms))
         if not pinned_results and "stages" not in request.pins:
             tiling = tiling.filling(side, job.least_blocks(shape))
-        is_split = not is_held and shape.cluster == 1 and self._splits(shape, iterations)
+        is_split = self._fold or (not is_held and shape.cluster == 1 and self._splits(shape, iterations))
         work, tiling, after, scratch = (
             self._split(shape, tiling) if is_split else Split(operands.reduction.work, tiling)
         )
-        accesses, passes, epilogue = operands.accesses(work, tiling, is_held)
+        margin = self._fold and self._fold.margin and flatten(self._fold.margin, tiling.groups)
+        accesses, passes, epilogue = operands.accesses(work, tiling, is_held, is_cut=bool(margin))
         late = operands.shared if is_held and not has_room else []
         is_roomy = job.fits_registers(shape, job.streamed_bytes + job.shared_bytes * bool(hoisted))
         late = late + ([] if is_held and is_roomy and job.passes > 1 else staged)
@@ -131,6 +136,7 @@ class _Planner:
             is_held=is_held,
             ends_inside_vectors=not is_whole,
             skewed=tuple(access for access in term_accesses(passes) if access.element in operands.skewed),
+            margin=margin,
             passes=passes,
             hoisted=tuple(accesses[node] for node in hoisted),
             preloaded=tuple(each for n, each in accesses.items() if unroll and n not in hoisted + late),
@@ -148,10 +154,13 @@ class _Planner:
             """It is too small to be worth a guard, such as that the results are a whole number of vectors."""
             proven = Assumptions(request.kernel, request.assumptions.typical, hopeful=False)
             work = normalise(work, request.kernel)
-            return Step("pipeline", work, (plan(replace(request, work=work, pins={}, assumptions=proven)),))
+            return Step(
+                "pipeline", work, (plan(replace(request, work=work, pins={}, assumptions=proven, may_split=False)),)
+            )
 
         is_fixed = self._operands.results.extent.constant is not None
-        return split(request if is_fixed else replace(request, plan_step=plan_finish), self._operands, shape, tiling)
+        own = request if is_fixed else replace(request, plan_step=plan_finish)
+        return split(own, self._operands, shape, tiling, (self._fold.phase,) if self._fold else ())
 
     def _holds(self, shape: Shape) -> bool:
         return self._can_cap(self._operands.reach, self._operands.tile_terms(shape))
@@ -201,6 +210,12 @@ class _Planner:
             yield f"a cluster of {shape.cluster} blocks shares each row: the rows are too long or too few for one each"
         if side.least_blocks:
             yield f"up to {side.span} results in a block: fewer where that leaves under {side.least_blocks} blocks"
+        if self._fold:
+            yield f"{self._fold.phase.extent} rows at a time are taken as one, which is aligned"
+        if operands.reduction.stores_beside:
+            yield "a map of the same inputs is stored as they are read"
+        if operands.reduction.in_group:
+            yield f"the last pass also reduces groups of {operands.reduction.group_size} terms, within a warp"
         if operands.skewed:
             yield "each row is walked from the 16-byte boundary before it"
         if passes > 1:

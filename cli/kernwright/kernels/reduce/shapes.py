@@ -53,6 +53,7 @@ class Job:
     along_terms: bool
     is_skewed: bool  # Whether rows start inside vectors, whose elements then take registers of their own.
     vec_size: int
+    group_threads: int  # Those that share a group of terms, which a row must have.
     result_vectors: int
     term_vectors: int
     streamed_bytes: int  # In one vector of the operands that differ from result to result,
@@ -107,6 +108,7 @@ class Job:
         """With 0 stages, nothing passes through the ring."""
         room = PORTABLE_SHARED_BYTES if stages else 48 * 1024
         is_held = stages > 0 or self.fits_registers(shape, self.streamed_bytes)
+        is_held &= shape.per_row >= self.group_threads
         return is_held and stages * self.stage_bytes(shape) + self.exchange_bytes(shape) <= room
 
     @property
@@ -127,7 +129,7 @@ class Job:
     def _threads_per_row(self, least_vectors: int, most_threads: int) -> int:
         """As few as fill cache lines and keep the chip busy."""
         is_alone = not self.along_terms or self.term_vectors * self.streamed_bytes <= SECTOR_BYTES
-        per_row = 1 if is_alone else min(power_of_two_above(self.term_vectors), 8)
+        per_row = max(1 if is_alone else min(power_of_two_above(self.term_vectors), 8), self.group_threads)
         while (
             self.result_vectors * per_row < self.sms * BUSY_THREADS
             and per_row * least_vectors < self.term_vectors
@@ -144,7 +146,8 @@ class Job:
             per_row *= 2
         shapes = [shape for shape in shapes if shape.vectors <= _MOST_LOADS and self.fits(shape, 1)]
         light = [shape for shape in shapes if self.fits(shape, 0)]
-        if self.passes == 1 and not self.shared_bytes:  # Nothing is gained by more threads than fill the chip.
+        # In one pass, nothing is gained by more threads than fill the chip, unless that spares tiles with two ends.
+        if self.passes == 1 and not (self.shared_bytes or self.is_skewed):
             light = [each for each in light if (self.row(each).warps == 1 and self.along_terms) or each == shapes[0]]
             light = [shape for shape in light if shape.vectors <= 2 * self.vectors_in_flight]
         if light:

@@ -1,7 +1,6 @@
 """Shares a reduction's terms among blocks. Each stores a partial result, and a second launch combines those."""
 
 from dataclasses import replace
-from functools import partial
 from typing import NamedTuple
 
 from kernwright.ir.dtypes import BOOL
@@ -19,7 +18,7 @@ from kernwright.tiles.partials import in_partials
 
 _LEAST_BLOCKS = 4  # For each SM, with no split,
 _SPLIT_BLOCKS = 16  # and with one.
-_LEAST_TERMS = 1024
+LEAST_TERMS = 1024
 _LEAST_SHARE_BYTES = 64 * 1024
 _LEAST_SHARE_TERMS = 128  # So that the partial results are few beside the input.
 
@@ -37,33 +36,46 @@ def most_split_results(job: Job, block_results: int) -> int:
 
 
 def is_worth_splitting(operands: Operands, shape: Shape, terms: int) -> bool:
-    return operands.streamed_passes == 1 and terms >= _LEAST_TERMS and _most_splits(operands.job, shape, terms) > 2
+    return operands.streamed_passes == 1 and terms >= LEAST_TERMS and _most_splits(operands.job, shape, terms) > 2
 
 
 def _most_splits(job: Job, shape: Shape, terms: int) -> int:
     vectors = -(-terms // job.vec_size) if job.along_terms else terms
     block_bytes = vectors * min(shape.rows, job.result_vectors) * max(job.streamed_bytes, job.vec_size)
-    # Under _LEAST_TERMS, the partial results are not split again.
-    return min(block_bytes // _LEAST_SHARE_BYTES, terms // _LEAST_SHARE_TERMS, _LEAST_TERMS - 1)
+    # Under LEAST_TERMS, the partial results are not split again.
+    return min(block_bytes // _LEAST_SHARE_BYTES, terms // _LEAST_SHARE_TERMS, LEAST_TERMS - 1)
 
 
-def split(request: Request, operands: Operands, shape: Shape, tiling: Tiling) -> Split:
-    """A launch has as many shares as fill the chip, or one for each tile of terms if those are fewer."""
+def split(request: Request, operands: Operands, shape: Shape, tiling: Tiling, folded: tuple[Axis, ...] = ()) -> Split:
+    """A launch has as many shares as fill the chip, or one for each tile of terms if those are fewer.
+
+    The second launch also reduces over the results' `folded` axes.
+    """
     job, (side,), bounds = operands.job, tiling.sides, request.kernel.size_bounds
     most_results = most_split_results(job, side.span)
+    most_results = max(most_results, 4 * request.typical(side.group.extent) * bool(folded))
     request.assumptions.cap(side.group.extent, most_results)
     filling = Poly.of(_SPLIT_BLOCKS * job.sms - 1) // apply("max", side.blocks, ONE) + 1
     splits = min(_most_splits(job, shape, operands.terms.extent.bounds(bounds)[1]), filling.bounds(bounds)[1])
+    splits = max(splits, 1)
     count = ceil_div(operands.reach, operands.tile_terms(shape))
     count = apply("min", count if filling.constant else apply("min", count, filling), Poly.of(splits))
     share = Axis(request.fresh_name("share"), count)
     most = min(splits * most_results, _SPLIT_BLOCKS * job.sms * side.span + most_results)
     reason = "the results are too few to fill the chip, so blocks share out their terms"
-    work = operands.reduction.work
-    axes, (only,) = (share, *side.group.axes), operands.reducing_passes(is_held=False)
-    first, after, scratch = in_partials(request, work, work.reductions, axes, reason, most, partial(_rescaled, only))
+    reason = "the rows are misaligned, so several at a time are taken as one" if folded else reason
+    reduction, axes, (only,) = operands.reduction, (share, *side.group.axes), operands.reducing_passes(is_held=False)
+    results = tuple(axis for axis in reduction.results if axis not in folded)
+    work = replace(reduction.work, axes=results, stores=tuple(reduction.result_stores))
+
+    def adjusted(totals: dict[Reduce, Reduce]) -> dict[Reduce, Reduce]:
+        return _rescaled(only, {node: total.over((share, *folded)) for node, total in totals.items()})
+
+    first, after, scratch = in_partials(request, work, work.reductions, axes, reason, most, adjusted)
+    if beside := reduction.term_stores:
+        first = replace(first, axes=(*axes, *reduction.terms), stores=(*first.stores, *beside))
     sides = Side(Group("share", (share,)), 1), side
-    launch_splits = None if filling.constant else count
+    launch_splits = None if filling.constant or splits == 1 else count
     return Split(first, replace(tiling, sides=sides, splits=splits, launch_splits=launch_splits), after, scratch)
 
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from kernwright.ir.expr import Call, Expr, Named, Reduce, rewrite, walk
+from kernwright.ir.expr import Call, Expr, Named, Reduce, rewrite
 from kernwright.ir.poly import Poly
 from kernwright.ir.reducers import MAX, SUM
 from kernwright.ir.tensor import Sizes
@@ -16,25 +16,22 @@ from kernwright.tiles.rows import RowThreads
 
 
 class Pass(NamedTuple):
-    """One pass over the terms, which either reduces or stores."""
+    """One pass over the terms, which reduces, or stores, or both."""
 
     loads: tuple[Access, ...]
     reductions: tuple[Reduce, ...] = ()
     stores: tuple[tuple[Access, Expr], ...] = ()
     rescaled: tuple[Reduce, ...] = ()  # Sums of exp(term - largest), made while the largest is being found.
+    group_stores: tuple[tuple[Access, Expr], ...] = ()  # An element for each group of terms.
 
     @property
     def largest(self) -> Reduce:
         """What `rescaled` is relative to."""
         return self.reductions[0]
 
-    def computes(self, value: Expr) -> bool:
-        terms = [node.value for node in self.reductions] + [stored for _, stored in self.stores]
-        return value in walk(*terms, into_reductions=False)
-
     @property
     def accesses(self) -> tuple[Access, ...]:
-        return self.loads + tuple(access for access, _ in self.stores)
+        return self.loads + tuple(access for access, _ in self.stores + self.group_stores)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,6 +48,7 @@ class ReductionVariant(Variant):
     is_held: bool  # Whether one iteration takes all the terms.
     ends_inside_vectors: bool  # Whether the last term may be in the middle of a vector.
     skewed: tuple[Access, ...]  # Rows that start anywhere, and are walked from the aligned address before.
+    margin: Poly | None  # Negative at positions that hold no term, where results have different numbers of them.
     passes: tuple[Pass, ...]
     hoisted: tuple[Access, ...]  # What a thread loads once for all its results.
     preloaded: tuple[Access, ...]  # What it loads for a whole iteration at once. It loads the rest as it goes.
@@ -75,6 +73,15 @@ class ReductionVariant(Variant):
     @property
     def rereads(self) -> int:
         return 1 if self.is_held else max(sum(bool(each.loads) for each in self.passes), 1)
+
+    def written_terms(self, block: int, sizes: Sizes) -> list[range]:
+        """Under a split, the block's own tiles; less the ends that skewed rows may move into the next."""
+        (whole,), side = super().written_terms(block, sizes), self.tiling.reduced
+        if not (side and self.after):
+            return [whole]
+        share, shares = self.tiling.starts(block, sizes)[0], self.tiling.sides[0].blocks.evaluate(sizes)
+        length = side.tile - (self.vec_size - 1) * bool(self.skewed)
+        return [whole[first : first + length] for first in whole[share * side.tile :: shares * side.tile]]
 
     def effort(self, work: Work, sizes: Sizes) -> Effort:
         assert self.tiling.reduced
