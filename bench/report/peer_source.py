@@ -29,6 +29,7 @@ from kernwright.ir.expr import (
 from kernwright.ir.functions import OPERATORS
 from kernwright.ir.poly import Datum, Factor, Poly
 from kernwright.ir.products import mma_of
+from kernwright.plan.work import free_axes
 
 _FUNCTIONS = {
     "torch": {
@@ -39,7 +40,7 @@ _FUNCTIONS = {
         "pad": "F.pad({array}, {last_first})", "clamp": "torch.clamp({}, {}, {})", "round": "torch.round({})",
         "abs": "torch.abs({})", "log": "torch.log({})", "sqrt": "torch.sqrt({})", "rsqrt": "torch.rsqrt({})",
         "neg": "(-{})", "sum of": "{}.sum({}, keepdim=True, dtype=torch.{})", "max of": "{}.amax({}, keepdim=True)",
-        "min of": "{}.amin({}, keepdim=True)",
+        "min of": "{}.amin({}, keepdim=True)", "max": "torch.maximum(torch.as_tensor({}), torch.as_tensor({}))",
     },
     "jax": {
         "relu": "nn.relu({})", "gelu": "nn.gelu({}, approximate=False)", "gelu_tanh": "nn.gelu({})",
@@ -49,7 +50,7 @@ _FUNCTIONS = {
         "pad": "jnp.pad({array}, {pairs})", "clamp": "jnp.clip({}, {}, {})", "round": "jnp.round({})",
         "abs": "jnp.abs({})", "log": "jnp.log({})", "sqrt": "jnp.sqrt({})", "rsqrt": "(1 / jnp.sqrt({}))",
         "neg": "(-{})", "sum of": "{}.sum({}, keepdims=True, dtype=jnp.{})", "max of": "{}.max({}, keepdims=True)",
-        "min of": "{}.min({}, keepdims=True)",
+        "min of": "{}.min({}, keepdims=True)", "max": "jnp.maximum({}, {})",
     },
 }  # fmt: skip
 
@@ -81,7 +82,7 @@ class PeerSource:
             self._texts[node] = text
         results = []
         for element, value in self._step.work.stores:
-            if self._memory_order(element) != self._long(self._step.work.axes):
+            if self._memory_order(element) != self._long(free_axes(element, self._step.work.axes)):
                 raise NotApplicableError("its outputs differ in layout")
             results.append(self._forms["dense"].format(self._texts[value]) + ".reshape(-1),")
         self.text = "\n".join([*lines, f"    return {' '.join(results)}", ""])

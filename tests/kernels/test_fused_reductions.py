@@ -3,6 +3,8 @@
 import numpy as np
 import pytest
 
+from bench.report.peer_source import PeerSource
+from bench.report.workloads import read_workloads
 from kernwright.checking.reports import verdict
 from kernwright.devices.cpu import CpuDevice
 from kernwright.ir.targets import TARGETS
@@ -101,6 +103,26 @@ def test_groups_that_need_each_other_are_reduced_in_the_last_pass():
 def test_a_norm_is_quantised_in_its_own_launch_where_a_warp_holds_a_group(group, is_fused):
     plan = plan_one(NORM.replace("GROUP", str(group)))
     assert (len(launches(plan)) == 1 and not plan.buffers) == is_fused
+
+
+def test_a_peer_is_written_for_outputs_of_several_shapes(tmp_path):
+    (path := tmp_path / "ops.yaml").write_text(
+        kernels("""
+        k:
+          inputs: {x: "f32[3, 64]"}
+          outputs: {q: "f32[3, 64]", s: "f32[3, 4]"}
+          ranges: {i: 16}
+          compute: |
+            total[m] = sum(x[m, j])
+            s[m, g] = max(max(x[m, 16 * g + i] - total[m]), 1)
+            q[m, n] = x[m, n] * s[m, n // 16]
+        """)
+    )
+    (workload,), names, x = read_workloads([path]).values(), {"jnp": np}, small_integers(3, 64)
+    exec(PeerSource(workload, {}, "jax").text, names)
+    scales = np.maximum(x.reshape(3, 4, 16).max(2) - x.sum(1, keepdims=True), 1)
+    for got, wanted in zip(names["peer"](x.ravel()), (x * scales.repeat(16, 1), scales), strict=True):
+        np.testing.assert_array_equal(got, wanted.ravel())
 
 
 FAULTS = {

@@ -68,3 +68,11 @@ def test_rows_have_fewer_shares_as_they_grow_in_number():
     assert [blocks(plan, M=1, N=terms) for terms in (1, 2**16)] == [1, 16]
     x = small_integers(3, 20004)
     np.testing.assert_array_equal(BUILT.run("sums", x=x), x.sum(1))
+
+
+def test_bytes_in_flight_follow_the_hungriest_target():
+    def vectors(arch):
+        text = 'inputs: {x: "f32[100000000]"}\noutputs: {y: "f32[100000000]"}\ncompute: y[i] = 2 * x[i]'
+        return plan_one(f"arch: {arch}\n{text}").steps[0].variants[0].vectors
+
+    assert [vectors(arch) for arch in ("sm_80", "[sm_80, sm_90]", "[sm_80, sm_100]")] == [2, 4, 8]

@@ -24,6 +24,7 @@ class Target:
     teraflops: float  # Dense f16 products, summed in f32.
     f32_teraflops: float  # Without tensor cores.
     f64_teraflops: float
+    kib_in_flight: int  # On each SM, to cover memory's latency. CUB's figures; lesser cards take the A100's.
     has_wgmma: bool = False  # With TMA, clusters and setmaxnreg.
     is_exclusive: bool = (
         False  # Whether its own plan uses instructions that are on no other chip, not even a later one.
@@ -60,13 +61,13 @@ _H100_GPCS = (18, 18, 16, 16, 16, 16, 16, 8)
 TARGETS = {
     target.name: target
     for target in (
-        Target(80, "A100", 108, 163 * 1024, 2048, 32, 2039, 1.41, 312, 19.5, 19.5),
-        Target(86, "A10", 72, 99 * 1024, 1536, 16, 600, 1.7, 125, 31.2, 0.5),
-        Target(89, "L40S", 142, 99 * 1024, 1536, 24, 864, 2.52, 362, 91.6, 1.4),
-        Target(90, "H100", 132, 227 * 1024, 2048, 32, 3350, 1.83, 989, 67, 67, has_wgmma=True, is_exclusive=True,
+        Target(80, "A100", 108, 163 * 1024, 2048, 32, 2039, 1.41, 312, 19.5, 19.5, 16),
+        Target(86, "A10", 72, 99 * 1024, 1536, 16, 600, 1.7, 125, 31.2, 0.5, 16),
+        Target(89, "L40S", 142, 99 * 1024, 1536, 24, 864, 2.52, 362, 91.6, 1.4, 16),
+        Target(90, "H100", 132, 227 * 1024, 2048, 32, 3350, 1.83, 989, 67, 67, 32, has_wgmma=True, is_exclusive=True,
                gpcs=_H100_GPCS),
-        Target(100, "B200", 148, 227 * 1024, 2048, 32, 8000, 1.86, 2250, 75, 37),
-        Target(120, "RTX 5090", 170, 99 * 1024, 1536, 24, 1792, 2.41, 209, 105, 1.6),
+        Target(100, "B200", 148, 227 * 1024, 2048, 32, 8000, 1.86, 2250, 75, 37, 64),
+        Target(120, "RTX 5090", 170, 99 * 1024, 1536, 24, 1792, 2.41, 209, 105, 1.6, 16),
     )
 }  # fmt: skip
 HOPPER = TARGETS["sm_90"]

@@ -5,10 +5,10 @@ from typing import NamedTuple
 from kernwright.ir.dtypes import I64
 from kernwright.ir.products import Mma
 from kernwright.ir.targets import Target
+from kernwright.plan.request import Request
 
 SHARED_BYTES_PER_CYCLE = 128
 BUSY_THREADS = 1024  # Enough to keep an SM at work.
-BYTES_IN_FLIGHT = 64  # From each of those: twice the 32 KiB that an H100's SM needs.
 REREAD_SHARE = 24  # An operand that many threads share is read at most once for this many bytes of the others.
 
 _BESIDE_F16 = {"f16": 1, "bf16": 1, "int8": 2, "fp8": 2, "tf32": 1 / 2, "tf32x3": 1 / 6}
@@ -40,6 +40,12 @@ def fitted_card(target: Target) -> str:
 
 def of(target: Target) -> Rates:
     return CARDS[fitted_card(target)]
+
+
+def bytes_in_flight(request: Request) -> int:
+    """For each of BUSY_THREADS: twice what an SM needs, on the hungriest target that may run the plan."""
+    targets = request.kernel.targets if request.is_portable else [request.target]
+    return 2 * 1024 * max(target.kib_in_flight for target in targets) // BUSY_THREADS
 
 
 def memory_bytes_per_us(target: Target) -> float:

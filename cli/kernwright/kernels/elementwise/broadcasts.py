@@ -10,7 +10,7 @@ from kernwright.plan.steps import Variant
 from kernwright.plan.tiling import Group, Side, Tiling
 from kernwright.plan.transfer import LINE_BYTES, Transfers
 from kernwright.plan.work import free_axes
-from kernwright.tiles.rates import BUSY_THREADS, BYTES_IN_FLIGHT, REREAD_SHARE
+from kernwright.tiles.rates import BUSY_THREADS, REREAD_SHARE, bytes_in_flight
 from kernwright.tiles.registers import SCALAR_ACCESS_REGISTERS, blocks_if_heavy, load_registers, vector_registers
 
 _THREADS = 128
@@ -54,7 +54,7 @@ class _Cut:
         moving = [node for node in nodes if free_axes(node, (lines if moves_down else elements).axes)]
         fixed = [node for node in nodes if node not in moving and free_axes(node, work.axes)]
         self._fixed_bytes, self._moving_bytes = sum(map(size, fixed)), sum(map(size, moving))
-        self._vectors = min(power_of_two_above(-(-BYTES_IN_FLIGHT // max(self._moving_bytes, 8))), 8)
+        self._vectors = min(power_of_two_above(-(-bytes_in_flight(request) // max(self._moving_bytes, 8))), 8)
         gathered = [node for node in moving if size(node) > node.dtype.bytes and width_of(node, elements) == 1]
         registers = sum(vector_registers(node.dtype.bytes, vec_size) for node in gathered)
         while self._vectors > 1 and self._vectors * registers > MOST_LOAD_REGISTERS:

@@ -11,7 +11,7 @@ from kernwright.plan.request import Request, nearest_power_of_two, power_of_two_
 from kernwright.plan.steps import Pins, Variant
 from kernwright.plan.tiling import Group, Side, Tiling
 from kernwright.plan.transfer import LEAST_COPY_BYTES, Access, Epilogue, Transfers, stage_bytes
-from kernwright.tiles.rates import BYTES_IN_FLIGHT
+from kernwright.tiles.rates import bytes_in_flight
 from kernwright.tiles.registers import blocks_if_heavy, load_registers
 
 MOST_LOAD_REGISTERS = 32  # For the vectors that a thread has in flight.
@@ -130,7 +130,7 @@ def _block_shape(
         key = "threads" if threads > 32 else "stages"
         raise request.refuse(key, "one stage would not fit in shared memory", 32 if threads > 32 else 1)
     loaded = epilogue.vec_size * sum(access.dtype.bytes for access in streamed) * max(stages - 1, 1)
-    vectors = min(power_of_two_above(-(-BYTES_IN_FLIGHT // max(loaded, 16 // _MOST_VECTORS))), _MOST_VECTORS)
+    vectors = min(power_of_two_above(-(-bytes_in_flight(request) // max(loaded, 16 // _MOST_VECTORS))), _MOST_VECTORS)
     # Small inputs get small tiles, so that every SM has a share.
     fair_share = request.typical(group.extent) // (2 * request.target.sms * epilogue.vec_size)
     most_vectors = min(

@@ -17,6 +17,7 @@ from kernwright.plan.tiling import Group, Tiling
 from kernwright.plan.transfer import LEAST_COPY_BYTES, Access, Epilogue, Transfers
 from kernwright.plan.work import Work, by_stride, free_axes
 from kernwright.tiles.pins import for_choosing_vectors
+from kernwright.tiles.rates import bytes_in_flight
 
 _LEAST_SKEWED_VECTORS = 16  # In a shorter row, the two ends would be most of the work.
 
@@ -57,6 +58,7 @@ class Operands:
             carried_bytes=self.vec_size * reduction.carried_bytes,
             passes=reduction.count,
             sms=request.target.sms,
+            bytes_in_flight=bytes_in_flight(request),
         )
 
     def _choose_vec_size(self, large: list[Read]) -> int:

@@ -28,7 +28,6 @@ from kernwright.plan.work import Work, normalise
 from kernwright.tiles.rates import REREAD_SHARE
 from kernwright.tiles.registers import blocks_if_heavy
 
-_RING_BYTES = 128  # In flight for each thread.
 _MOST_STAGES = 6
 
 
@@ -89,7 +88,7 @@ class _Planner:
         has_room = job.fits_registers(shape, job.shared_bytes + job.streamed_bytes * (not can_stage))
         hoisted = operands.shared if is_held and unroll and has_room and not operands.skewed else []
         iterations = pinned_results // tile_results or (self._iterations(shape, bool(hoisted)) if is_held else 1)
-        ahead = -(-_RING_BYTES * shape.threads // max(job.stage_bytes(shape), 1))
+        ahead = -(-2 * job.bytes_in_flight * shape.threads // max(job.stage_bytes(shape), 1))  # Its threads are fewer.
         wanted = min(1 + ahead, _MOST_STAGES, iterations)
         exchange_bytes = job.exchange_bytes(shape)
         stages = request.stages(wanted if can_stage and is_held else 1, job.stage_bytes(shape), exchange_bytes)

@@ -9,7 +9,7 @@ from kernwright.ir.targets import PORTABLE_SHARED_BYTES, SECTOR_BYTES, WARP
 from kernwright.ir.tensor import VECTOR_BYTES
 from kernwright.plan.request import power_of_two_above
 from kernwright.plan.transfer import LINE_BYTES
-from kernwright.tiles.rates import BUSY_THREADS, BYTES_IN_FLIGHT
+from kernwright.tiles.rates import BUSY_THREADS
 from kernwright.tiles.rows import RowThreads
 
 SHORT_BYTES = 256 * 1024  # One block streams this much in about the time that another launch would take.
@@ -62,6 +62,7 @@ class Job:
     carried_bytes: int  # In one vector of the values that a pass leaves for later ones.
     passes: int
     sms: int
+    bytes_in_flight: int  # For each thread.
 
     def block_bytes(self, rows: int) -> int:
         """What a block streams in a pass, if it has so many rows to itself."""
@@ -113,7 +114,7 @@ class Job:
 
     @property
     def vectors_in_flight(self) -> int:
-        return min(max(BYTES_IN_FLIGHT // max(self.streamed_bytes, 1), 1), _MOST_LOADS // 2)
+        return min(max(self.bytes_in_flight // max(self.streamed_bytes, 1), 1), _MOST_LOADS // 2)
 
     @property
     def least_rows(self) -> int:

@@ -20,13 +20,13 @@ from kernwright.plan.tiling import Group, Side, Tiling
 from kernwright.plan.transfer import LINE_BYTES, Access, Epilogue, Transfers
 from kernwright.plan.work import free_axes
 from kernwright.tiles.pins import for_choosing_vectors, own_tile
+from kernwright.tiles.rates import bytes_in_flight
 from kernwright.tiles.registers import FEW_REGISTERS, MOST_REGISTERS, blocks_per_sm, vector_registers
 
 _BASE_REGISTERS = 36  # For addresses, the ring and the arithmetic at hand.
 _SPARE_REGISTERS = 16
 _MOST_STAGE_BYTES = 24 * 1024
 _STAGE_BYTES = 80  # For each thread, as are the bytes in flight.
-_BYTES_IN_FLIGHT = 96
 _LEAST_BLOCKS = 2  # For each SM. With fewer, shorter blocks are worth their halos.
 _MOST_STEPS = 8  # In an iteration.
 _MOST_UNROLLED_NODES = 4000
@@ -242,7 +242,8 @@ class _Planner:
         warm_up = max(source.warm_up(streamed) for source in self._sources)
         steps, iterations = self._steps_and_iterations(shape, warm_up)
         size = self._stage_bytes(shape, steps)
-        stages = request.stages(max(3, min(1 + -(-threads * _BYTES_IN_FLIGHT // size), 6)), size)
+        in_flight = threads * bytes_in_flight(request) * 3 // 2  # An SM holds fewer threads than a map's.
+        stages = request.stages(max(3, min(1 + -(-in_flight // size), 6)), size)
         unroll = bool(request.pinned("unroll", True))
 
         staged: list[Access] = []
