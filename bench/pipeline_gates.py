@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from bench.gate import Gate, in_flight, loaded_for_a_tile
+from kernwright.kernels.ordered.rows import RowsVariant
 from kernwright.kernels.reduce.variant import ReductionVariant
 from kernwright.kernels.stencil.variant import StencilVariant
 from kernwright.measuring.profile import Profile
@@ -30,7 +31,8 @@ def gates(profile: Profile) -> Iterator[Gate]:
 def _finishing_share(profile: Profile) -> float | None:
     for step in profile.plan.steps:
         variant = step.variant_at(profile.sizes)
-        if any(profile.variant is each.variants[0] for each in variant.after):
+        totals = variant.before[1:] if isinstance(variant, RowsVariant) else ()  # The running sums of a scan's shares.
+        if any(profile.variant is each.variants[0] for each in (*variant.after, *totals)):
             return profile.demand.bytes / work_demand(step.work, profile.plan.kernel, profile.sizes).bytes
     return None
 
@@ -44,4 +46,4 @@ def _bytes_in_flight(profile: Profile) -> float:
         first = [access for access in variant.preloaded if variant.is_held or access in variant.passes[0].loads]
         vector_bytes = sum(access.dtype.bytes * (1 if access.is_uniform else variant.vec_size) for access in first)
         return variant.threads * variant.vectors * vector_bytes
-    return loaded_for_a_tile(profile)
+    return variant.loaded_bytes if isinstance(variant, RowsVariant) else loaded_for_a_tile(profile)

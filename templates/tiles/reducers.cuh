@@ -91,22 +91,27 @@ __device__ __forceinline__ void rescale(Partial<Reducer, kCount> &total, const T
 template <typename T>
 __device__ __forceinline__ bool is_minus_infinity(T x) { return x == -T(INFINITY); }
 
-//--- ordered: lesser, where
+//--- order_key: lesser, where, <type_traits>
 // An integer whose order is argmax's: the two zeros are equal, and so are all NaNs, which come above infinity.
-__device__ __forceinline__ int ordered(float x) {
-  const int size = lesser(__float_as_int(x) & INT32_MAX, __float_as_int(INFINITY) + 1);
-  return where(x < 0, -size, size);
+template <typename T>
+__device__ __forceinline__ auto order_key(T x) {
+  if constexpr (std::is_integral_v<T>) {
+    return x;
+  } else if constexpr (sizeof(T) == 4) {
+    const int size = lesser(__float_as_int(x) & INT32_MAX, __float_as_int(INFINITY) + 1);
+    return where(x < 0, -size, size);
+  } else {
+    const int64_t size = lesser(__double_as_longlong(x) & INT64_MAX, __double_as_longlong(INFINITY) + 1);
+    return where(x < 0, -size, size);
+  }
 }
 
-//--- with_place: ordered, <type_traits>
+//--- with_place: order_key
 // A term of 32 bits above the complement of its place. So the largest of these is the first of the largest terms.
 template <typename T>
 __device__ __forceinline__ int64_t with_place(T term, int place) {
-  int key;
-  if constexpr (std::is_integral_v<T>) key = term;
-  else key = ordered(term);
   int64_t both;
-  asm("mov.b64 %0, {%1, %2};" : "=l"(both) : "r"(~place), "r"(key));
+  asm("mov.b64 %0, {%1, %2};" : "=l"(both) : "r"(~place), "r"(int(order_key(term))));
   return both;
 }
 

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import cached_property, partial
+from math import prod
 from typing import Any, Literal, Protocol
 
 import numpy as np
@@ -14,6 +15,7 @@ from kernwright.checking.index_data import STYLES, IndexData, Style
 from kernwright.checking.index_uses import index_uses
 from kernwright.checking.intervals import Interval
 from kernwright.checking.numbers import from_bits, numpy_dtype, stored, to_bits
+from kernwright.checking.order_data import ordered_rows
 from kernwright.checking.reference import Coordinates, Reference, Source, grid
 from kernwright.checking.scatters import Outcome
 from kernwright.checking.supplied import NOTHING, Supplied
@@ -36,6 +38,7 @@ _KINDS = {
     "exact": "small integers",
     "random": "random data",
     "edges": "limits, constants and large rows",
+    "orders": "rows with ties, masks and NaNs",
     "constants": "data around the spec's constants",
 }
 
@@ -46,7 +49,7 @@ class Results(Protocol):
 
 @dataclass(frozen=True)
 class Recipe:
-    kind: Literal["positions", "exact", "random", "edges", "constants"]
+    kind: Literal["positions", "exact", "random", "edges", "constants", "orders"]
     digit: int = 0  # Which part of its position's code an element holds, if it is too narrow for all.
     is_positive: bool = False
     scale: float = 1
@@ -194,6 +197,8 @@ class Inputs:
             return self._index_table(tensor, count)
         if self.recipe.kind in ("edges", "constants"):
             return to_bits(dtype, self._edges(tensor, count))
+        if self.recipe.kind == "orders" and tensor.span_at(self._sizes) and tensor.name in summed_axes(self._kernel):
+            return to_bits(dtype, self._orders(tensor, count))
         if self.recipe.kind != "positions":
             values = self._values(tensor.name, dtype, count)
             if self.recipe.last and tensor.name in self._depths:
@@ -226,12 +231,20 @@ class Inputs:
             else values.constant_rows(rows)
         )
 
+    def _orders(self, tensor: Tensor, count: int) -> Array:
+        """Each turn goes on from the kinds of row that the last one's table had room for."""
+        recipe, sizes, axes = self.recipe, self._sizes, summed_axes(self._kernel)[tensor.name]
+        rows, terms = rows_and_terms(tensor, axes, sizes, count)
+        length = prod(tensor.shape_at(sizes)[axis] for axis in axes)
+        rows = rows + recipe.turn * (rows.max() + 1)
+        return ordered_rows(tensor.dtype, rows, terms, length, recipe.sign, seeded(tensor.name, recipe.turn))
+
     def _values(self, name: str, dtype: DType, count: int) -> Array:
         recipe, depth = self.recipe, self._depths.get(name, 1)
         generator = seeded(name, recipe.kind, *[recipe.turn] * bool(recipe.turn))
         if dtype is BOOL:
             return generator.integers(0, 2, count)
-        if recipe.kind == "exact":
+        if recipe.kind in ("exact", "orders"):
             # Long sums take only 1 and -1, to stay where even bf16 holds every integer.
             sizes: Array = generator.integers(1, 4 if depth <= 256 else 2, count)
             if depth > _MOST_EXACT_TERMS:  # Even f32 would round, so most terms are zero.

@@ -9,7 +9,7 @@ from kernwright.checking.intervals import Interval, centred, sum_error
 from kernwright.checking.numbers import stored
 from kernwright.ir.dtypes import DType
 from kernwright.ir.expr import Reduce
-from kernwright.ir.functions import ordered
+from kernwright.ir.functions import order_key
 from kernwright.ir.reducers import ARGMIN
 from kernwright.ptx.memory import Array
 
@@ -70,8 +70,8 @@ def _keys(value: Interval, is_reversed: bool) -> tuple[Array, Array]:
     if low.dtype.kind != "f":
         return (~low.astype(np.int64), ~high.astype(np.int64)) if is_reversed else (low, high)
     sign = -1.0 if is_reversed else 1.0
-    least = ordered(np, low * sign)
-    return least, least if low is high else ordered(np, np.where(value.is_unknown, np.nan, high * sign))
+    least = order_key(np, low * sign)
+    return least, least if low is high else order_key(np, np.where(value.is_unknown, np.nan, high * sign))
 
 
 def _places(parts: Iterator[tuple[Array, Interval]], height: int, ranks: int, is_reversed: bool) -> Interval | None:
@@ -129,7 +129,9 @@ def _running_sums(
         size = np.nan_to_num(np.abs(middle), posinf=0)
         if not dtype.is_float:
             middle, radius = value.low, 2 * radius
-        own = _Sums(middle, np.broadcast_to(radius, size.shape), size, middle != np.rint(middle), middle != middle)
+        own = _Sums(
+            middle, np.broadcast_to(radius, size.shape), size, middle != np.rint(middle), value.low != value.low
+        )
         running = [end + np.cumsum(each, 1) for end, each in zip(ends, own, strict=False)]
         running.append(np.fmax(ends[-1], np.fmax.accumulate(np.abs(running[0]), 1)))
         is_here = (rest >= places[0]) & (rest <= places[-1])

@@ -6,9 +6,10 @@ from functools import partial
 
 import numpy as np
 
-from kernwright.checking.edge_values import ROW_KINDS, count_rows, summed_axes
+from kernwright.checking.edge_values import ROW_KINDS, count_rows, rows_and_terms, summed_axes
 from kernwright.checking.index_uses import index_uses
 from kernwright.checking.inputs import PERIOD, Inputs, Recipe, float_inputs, seeded
+from kernwright.checking.order_data import ORDER_KINDS, has_softmax, sought_signs
 from kernwright.checking.reference import is_plain_move
 from kernwright.checking.supplied import NOTHING, Supplied
 from kernwright.ir.expr import reductions
@@ -58,7 +59,19 @@ def edge_recipes(kernel: Kernel, sizes: Sizes) -> list[Recipe]:
     elements = max((each.span_at(sizes) for each in inputs), default=_ENOUGH_ELEMENTS)
     has_integer = any(isinstance(each, Scalar) and not each.dtype.is_float for each in kernel.arguments)
     count = min(max(-(-ROW_KINDS // rows), -(-_ENOUGH_ELEMENTS // elements), 1 + 2 * has_integer), _MOST_EDGE_PASSES)
-    return [] if is_plain_move(kernel) else [Recipe("edges", turn=turn, indices="wild") for turn in range(count)]
+    edges = [Recipe("edges", turn=turn, indices="wild") for turn in range(count)]
+    return [] if is_plain_move(kernel) else [*edges, *_for_orders(kernel, sizes)]
+
+
+def _for_orders(kernel: Kernel, sizes: Sizes) -> Iterator[Recipe]:
+    """Enough turns for each kind of row to be in the table of the largest operand. Every case has a place's first."""
+    signs, summed = sought_signs(kernel), summed_axes(kernel)
+    inputs = [each for each in kernel.tensors if each.is_input and each.name in summed and each.span_at(sizes)]
+    if inputs and (signs or has_softmax(kernel)):
+        tensor = max(inputs, key=lambda each: each.span_at(sizes))
+        rows = rows_and_terms(tensor, summed[tensor.name], sizes, min(tensor.span_at(sizes), PERIOD))[0].max() + 1
+        turns = range(bool(signs), -(-ORDER_KINDS // rows))
+        yield from (Recipe("orders", sign=sign, turn=turn, indices="varied") for sign in signs or [1] for turn in turns)
 
 
 def search_recipes() -> Iterator[Recipe]:
@@ -85,6 +98,7 @@ def special_recipes(kernel: Kernel, sizes: Sizes) -> Iterator[Recipe]:
 
 def _for_extremes(kernel: Kernel, sizes: Sizes, thorough: bool) -> Iterator[Recipe]:
     """One term decides a max or a min, so that random data seldom shows a zero let in, or the last term left out."""
+    yield from (Recipe("orders", sign=sign, indices="varied") for sign in sought_signs(kernel))
     for reducer, sign in ((MAX, 1), (MIN, -1)):
         own = [each for each in kernel.statements if any(n.reducer is reducer for n in reductions(each.value))]
         if own and thorough:

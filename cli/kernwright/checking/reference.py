@@ -185,14 +185,14 @@ class Reference:
     def _read(self, node: Read, source: Source, indices: Indices) -> Interval:
         at = tuple(self._integers(subscript, indices) for subscript in node.subscripts)
         outside, shape = node.tensor.outside, node.tensor.shape_at(self._sizes)
-        if outside is None:
+        if outside is None and not node.data:
             return source(at)
         if outside == "wrap":
             return source(tuple(map(np.mod, at, shape)))
         if outside in ("reflect", "symmetric"):
             return source(tuple(_mirrored(*each, outside == "symmetric") for each in zip(at, shape, strict=True)))
         clamped = tuple(np.clip(values, 0, extent - 1) for values, extent in zip(at, shape, strict=True))
-        if outside == "clamp":
+        if outside in (None, "clamp"):  # The ends of a datum that is unknown may be outside, though no value is.
             return source(clamped)
         fill = np.array([outside], wide_dtype(node.dtype))
         fill = to_bits(node.dtype, fill) if self._as_bits else stored(node.dtype, fill)

@@ -6,8 +6,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from kernwright.fusion.marks import marked
 from kernwright.ir.expr import Read, reads, reductions
 from kernwright.ir.kernel import Kernel
+from kernwright.ir.ordered import indexed
 from kernwright.ir.poly import Poly
 from kernwright.ir.tensor import Scattered, Tensor
+from kernwright.plan.ordered import as_scan
 from kernwright.plan.passes import as_passes
 from kernwright.plan.reductions import has_only_windows
 from kernwright.plan.work import Work
@@ -81,8 +83,11 @@ def _laid_under(output: Tensor, offsets: set[Poly], own: list[Read], others: lis
 def _overwrites(writer: Work, later: Iterable[Work], kernel: Kernel, aliases: Iterable[Alias]) -> bool:
     """Whether a step would store over an input that another thread, or a later step, has yet to read."""
     others = writer.address_reads + [node for work in later for node in work.all_reads]
-    passes = as_passes(writer, kernel) if marked(*writer.values) and not has_only_windows(writer) else None
-    if passes and passes.stores_terms:  # The threads that share a row store it only in their last pass.
+    is_in_passes = marked(*writer.values) and not (indexed(*writer.values) or has_only_windows(writer))
+    passes = as_passes(writer, kernel) if is_in_passes else None
+    if scan := as_scan(writer):  # A thread loads a term before it stores that term's sum.
+        own = reads(*writer.values, *scan.summed.values(), into_reductions=False)
+    elif passes and passes.stores_terms:  # The threads that share a row store it only in their last pass.
         writer, own = passes.work, reads(*passes.work.values)
     else:
         others, own = others + reads(*writer.reductions), writer.elementwise_reads

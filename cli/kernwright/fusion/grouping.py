@@ -10,10 +10,12 @@ from kernwright.fusion.renaming import renamed
 from kernwright.fusion.results import with_results_joined
 from kernwright.ir.expr import Axis, Reduce, bare
 from kernwright.ir.kernel import Kernel
+from kernwright.ir.ordered import indexed
 from kernwright.ir.poly import Poly
 from kernwright.ir.products import factors, is_product
 from kernwright.ir.substitution import substituted, substituted_element
 from kernwright.plan.lengths import mixes_segments
+from kernwright.plan.ordered import as_ranking, as_scan
 from kernwright.plan.passes import as_passes
 from kernwright.plan.reductions import has_only_windows
 from kernwright.plan.work import Store, Work, free_axes, normalise
@@ -46,6 +48,8 @@ def fits_one_launch(work: Work, kernel: Kernel) -> bool:
 
 def _is_one_launch(work: Work, kernel: Kernel) -> bool:
     """Whether a step with no matrix product can be made in one launch, and would be no faster in several."""
+    if indexed(*work.values):
+        return bool(as_scan(work) or as_ranking(work))
     if has_only_windows(work):
         return True
     if not (passes := as_passes(normalise(work, kernel), kernel)):

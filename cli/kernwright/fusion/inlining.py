@@ -9,17 +9,33 @@ from kernwright.fusion.grouping import fits_one_launch, grouped, together
 from kernwright.fusion.marks import marked, products
 from kernwright.fusion.ordering import Ordering
 from kernwright.fusion.phases import Phase, phases
+from kernwright.fusion.rankings import with_rankings_joined
 from kernwright.fusion.renaming import renamed
 from kernwright.fusion.repeats import has_few_terms, is_read_once, why_not_reduced_here
 from kernwright.ir.dtypes import BOOL, U8
-from kernwright.ir.expr import Axis, Const, Expr, Named, Read, Reduce, bare, cast, read, reductions, rewrite, walk
+from kernwright.ir.expr import (
+    Axis,
+    Const,
+    Expr,
+    Named,
+    Read,
+    Reduce,
+    bare,
+    cast,
+    read,
+    reads,
+    reductions,
+    rewrite,
+    walk,
+)
 from kernwright.ir.kernel import Kernel, Statement
 from kernwright.ir.ordered import as_extremes
 from kernwright.ir.poly import ONE, ZERO, Poly
 from kernwright.ir.products import factors
 from kernwright.ir.ranges import Ranges
+from kernwright.ir.reducers import ARGTOPK
 from kernwright.ir.substitution import everywhere, replaced, substituted
-from kernwright.ir.tensor import temporary
+from kernwright.ir.tensor import Tensor, temporary
 from kernwright.place import Place
 from kernwright.plan.edges import with_edges
 from kernwright.plan.reductions import MARK, is_matrix_product
@@ -30,6 +46,7 @@ from kernwright.plan.workspace import Buffer
 _MOST_INLINED_NODES = 2000
 _MOST_INLINED_REDUCTIONS = 8  # Each pass computes again, for every term, what those before it did.
 _MOST_PRODUCTS = 4  # In one step.
+_ALL_THAT_FOLLOW = -1  # In place of a statement: what follows a ranking must fit a launch of its own.
 
 
 class _MustKeep(Exception):
@@ -77,6 +94,7 @@ class _Fusion:
         self._inlined: set[int] = set()  # The statements whose values have been copied into others.
         self._operations: Counter[str] = Counter()  # In what each name now holds, at most.
         self._operands: dict[tuple[Expr, tuple[Axis, ...]], Read] = {}
+        self._rankings: set[Tensor] = set()  # The places found so far, if what reads them may count on joining them.
 
     def run(self, pairs: bool) -> list[Work]:
         parts = []
@@ -97,8 +115,12 @@ class _Fusion:
         finals = [self._latest[tensor.name][1] for tensor in self._phase.results] + parts
         works = [Work(s.axes, (Store(s.stored, s.value),), s.place) for s in finals if s.value is not s.stored]
         works = self._ordering.steps(grouped(works, self._kernel, self._most_products, pairs), pairs)
+        works = [normalise(work, self._kernel) for work in works]
+        works, self._ordering.buffers = with_rankings_joined(works, self._ordering.buffers)
+        if self._rankings and not all(fits_one_launch(work, self._kernel) for work in works):
+            raise _MustKeep(_ALL_THAT_FOLLOW, "")
         self._check_none_repeats(works)
-        return [normalise(work, self._kernel) for work in works]
+        return works
 
     def _part(self, statement: Statement, value: Expr) -> Statement:
         """With the data on its left inlined too. An address has no reduction in it, and neither has a scatter-add."""
@@ -143,6 +165,8 @@ class _Fusion:
         def inline(node: Expr) -> Expr:
             if (plain := as_extremes(node, self._kernel.size_bounds)) is not node:
                 return self._inline(plain, axes, place)
+            if isinstance(node, Reduce) and node.reducer is ARGTOPK:
+                return self._ranked(node, axes, place)
             if isinstance(node, Reduce):
                 is_gemm = is_matrix_product(node, axes, self._kernel)
                 return (self._inline_product if is_gemm else self._inline_terms)(node, axes, place)
@@ -155,7 +179,8 @@ class _Fusion:
         keep = self._ordering.keep
 
         def fits(value: Expr) -> bool:
-            return fits_one_launch(Work(axes, (Store(element, value),), place), self._kernel)
+            may_join = self._rankings and any(node.tensor in self._rankings for node in reads(value))
+            return bool(may_join) or fits_one_launch(Work(axes, (Store(element, value),), place), self._kernel)
 
         while not fits(value):
             if products(value):
@@ -194,7 +219,7 @@ class _Fusion:
         if any(axis.extent == ZERO for axis in node.axes):
             return node.identity
         indices, own = dict.fromkeys((axis.name for axis in node.axes), ZERO), []
-        for name, extent in (axis for axis in node.axes if axis.extent != ONE):
+        for name, extent in (axis for axis in node.axes if axis.extent != ONE or node.reducer.is_indexed):
             unique = name + MARK
             while self._marked.setdefault(unique, extent) != extent:
                 unique += MARK
@@ -202,6 +227,16 @@ class _Fusion:
             own.append(Axis(unique, extent))
         value = self._inline(substituted(node.value, indices), (*axes, *own), place)
         return node.over(tuple(own), value) if own else value
+
+    def _ranked(self, node: Reduce, axes: tuple[Axis, ...], place: Place) -> Expr:
+        """A ranking is a step of its own, which those that need it may later join."""
+        value = self._inline_terms(node, axes, place)
+        own = free_axes(value, axes)
+        element = read(temporary("", value.dtype, tuple(axis.extent for axis in own)), bare(own))
+        value = self._fitted(element, value, own, place)
+        places = self._ordering.keep("places", own, value, "a later step needs what argtopk finds", place)
+        self._rankings |= set() if _ALL_THAT_FOLLOW in self._kept else {places.tensor}
+        return places
 
     def _inline_product(self, node: Reduce, axes: tuple[Axis, ...], place: Place) -> Expr:
         """A product's operands must be in memory, since they reach the tensor cores as they lie there."""

@@ -3,6 +3,7 @@
 from kernwright.fusion.marks import products
 from kernwright.ir.expr import Axis, Expr, Read, reductions
 from kernwright.ir.kernel import Kernel, Statement
+from kernwright.ir.ordered import indexed
 from kernwright.ir.poly import Atom, Poly, product
 from kernwright.plan.reductions import MARK, is_window
 from kernwright.plan.work import free_axes
@@ -43,7 +44,7 @@ def why_not_reduced_here(node: Read, statement: Statement, axes: tuple[Axis, ...
 def has_few_terms(value: Expr) -> bool:
     """Whether its reductions cost no more to repeat than any other arithmetic, as a distance in space does not."""
     counts = (product(axis.extent for axis in node.axes).constant or 0 for node in reductions(value))
-    return not products(value) and all(0 < count <= _FEW_TERMS for count in counts)
+    return not (products(value) or indexed(value)) and all(0 < count <= _FEW_TERMS for count in counts)
 
 
 def _is_index(subscript: Poly) -> bool:

@@ -45,6 +45,9 @@ def _summarise(node: Expr) -> None:
     """Works out once what planners ask again and again, which by walking would take them quadratic time."""
     own = node.polys if isinstance(node, Indexed) else ()
     names = frozenset().union(*(poly.names for poly in own), *map(free_names, node.operands)) - {DATA}
+    if isinstance(node, Reduce) and node.reducer.is_indexed:  # Such a one is often in a subscript.
+        term, index = node.value.operands
+        names = term.names - {node.axes[0].name} | index.names
     vars(node).update(names=names, _inner_reductions=reductions(*node.operands))
 
 

@@ -70,14 +70,14 @@ def _high_part(np: Any, x: Any) -> Any:
     return np.where(np.isfinite(x), nearest, np.copysign(1, x))
 
 
-def ordered(np: Any, x: Any) -> Any:
+def order_key(np: Any, x: Any) -> Any:
     """Integers of the same width, in the order in which `argmax` takes these floats: with one zero, and NaN on top."""
     size = np.abs(np.where(x != x, np.inf, x)).view(f"i{x.itemsize}") + (x != x)
     return np.where(x < 0, -size, size)
 
 
 def _with_place(np: Any, term: Any, place: Any) -> Any:
-    key = ordered(np, term.astype(np.float32)) if term.dtype.kind == "f" else term
+    key = order_key(np, term.astype(np.float32)) if term.dtype.kind == "f" else term
     return key.astype(np.int64) << 32 | ~place & 0xFFFFFFFF
 
 

@@ -4,8 +4,10 @@ from collections.abc import Iterator, Sequence
 
 from kernwright.ir.expr import Axis, Expr, reads, reductions
 from kernwright.ir.kernel import Kernel, Requirement, Statement, is_offset
+from kernwright.ir.ordered import MOST_PLACES
 from kernwright.ir.poly import ONE, ZERO, Poly
 from kernwright.ir.ranges import Ranges
+from kernwright.ir.reducers import ARGTOPK
 from kernwright.ir.tensor import MOST_TENSOR_BYTES, Sizes, for_gathering, for_reading_outside
 from kernwright.place import Place
 
@@ -20,6 +22,9 @@ def requirements(kernel: Kernel) -> list[Requirement]:
             found += _reads_inside(kernel, statement, statement.axes, root)
         for reduction in reductions(*statement.computed):
             found += _reads_inside(kernel, statement, statement.axes + reduction.axes, reduction.value)
+            if reduction.reducer is ARGTOPK:
+                breach, fix = "argtopk has too many terms", "rank them in rows of up to 2^31"
+                found.append(Requirement(reduction.axes[0].extent, Poly.of(MOST_PLACES), breach, fix, statement.place))
     if kernel.program:
         from kernwright.ir.instances import program_requirements  # It imports islpy.
 

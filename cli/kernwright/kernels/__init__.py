@@ -7,6 +7,7 @@ from importlib import import_module
 from typing import Any
 
 from kernwright.ir.kernel import Kernel
+from kernwright.ir.ordered import indexed
 from kernwright.ir.products import is_product
 from kernwright.kernels import loops
 from kernwright.plan.guards import Guard
@@ -56,6 +57,10 @@ _PIPELINE = Family(
     "pipeline", "a pipeline", _lazy("pipeline.plan"), "tile: {index: size}, threads, stages and unroll",
     frozenset(["tile", "threads"]), _lazy("pipeline.candidates"), may_cluster=_lazy("reduce.clusters.may_cluster"),
 )  # fmt: skip
+_ORDERED = Family(
+    "pipeline", "a scan or a ranking", _lazy("ordered.plan"), "threads", frozenset(["threads"]),
+    lambda request: ({"threads": threads} for threads in (128, 256, 512)),
+)  # fmt: skip
 _LOOPS = Family(
     "loops", "a loop nest", loops.plan, "tile: {index: size}, register_tile, order, separate, tree, stages and unroll",
     loops.OWN_PINS | {"tile"}, loops.candidates,
@@ -63,6 +68,8 @@ _LOOPS = Family(
 
 
 def choose(work: Work, kernel: Kernel) -> Family:
+    if indexed(*work.values):
+        return _ORDERED
     if loops.wants(work, kernel):
         return _LOOPS
     wanted = kernel.kind.value if kernel.kind else None

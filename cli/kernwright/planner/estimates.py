@@ -22,8 +22,6 @@ from kernwright.tiles.costs import copy_microseconds, in_microseconds
 
 _MOST_FOLLOWED = 1000
 _RESIDENT_THREADS = 1536  # Where no launch bound says, registers leave an SM room for about so many.
-_LANES = 128  # The threads' instructions that an SM issues in a cycle,
-_DEPENDENT_CYCLES = 3  # and the cycles between one thread's, when no other warp fills them.
 _ACCESS_INSTRUCTIONS = 5  # With its address, its guard and any unpacking.
 
 
@@ -93,8 +91,10 @@ def _streaming_costs(work: Work, variant: Variant, target: Target) -> Costs:
     resident = variant.blocks_per_sm or -(-_RESIDENT_THREADS // variant.threads)
     resident = max(min(resident, target.resident_blocks(variant.threads, variant.shared_bytes)), 1)
 
-    working = max(moved / card.sm_bytes, instructions / _LANES)
-    waiting = steps * card.latency / max(variant.stages - 1, 1) + instructions / variant.threads * _DEPENDENT_CYCLES
+    working = max(moved / card.sm_bytes, instructions / rates.LANES)
+    waiting = (
+        steps * card.latency / max(variant.stages - 1, 1) + instructions / variant.threads * rates.DEPENDENT_CYCLES
+    )
     ends = card.latency * (bool(reduced) / 2 + (variant.stages > 1))
     # Where the launcher says how many tiles a block takes, it is those that are counted, and only one start shows.
     tiles, clusters = (
@@ -111,8 +111,8 @@ def _streaming_costs(work: Work, variant: Variant, target: Target) -> Costs:
 def _loop_costs(variant: LoopVariant, sizes: Sizes, target: Target) -> Costs:
     operations = variant.operations(sizes)
     resident = max(target.resident_blocks(variant.threads, variant.shared_bytes), 1)
-    alone = Limit(target.sms * resident, rates.of(target).latency + operations * _DEPENDENT_CYCLES, 0)
-    return in_microseconds(target, 0, (alone, Limit(target.sms, operations * variant.threads / _LANES, 0)))
+    alone = Limit(target.sms * resident, rates.of(target).latency + operations * rates.DEPENDENT_CYCLES, 0)
+    return in_microseconds(target, 0, (alone, Limit(target.sms, operations * variant.threads / rates.LANES, 0)))
 
 
 def _most(side: Side, length: int) -> int:

@@ -20,6 +20,8 @@ from kernwright.spec.temporaries import Temporaries
 FORMS = {
     "argmax": "y[m] = argmax(x[m, n])",
     "argmin": "y[m] = argmin(x[m, n])",
+    "argtopk": "y[m, c] = argtopk(x[m, n], c)",
+    "cumsum": "y[m, n] = cumsum(x[m, n], n)",
     "softmax": "y[m, n] = softmax(x[m, n], n)",
 }
 _MOST_RANKS = 1024

@@ -8,6 +8,8 @@ from kernwright.ir.targets import Target
 from kernwright.plan.request import Request
 
 SHARED_BYTES_PER_CYCLE = 128
+LANES = 128  # The threads' instructions that an SM issues in a cycle,
+DEPENDENT_CYCLES = 3  # and the cycles between one thread's, when no other warp fills them.
 BUSY_THREADS = 1024  # Enough to keep an SM at work.
 REREAD_SHARE = 24  # An operand that many threads share is read at most once for this many bytes of the others.
 

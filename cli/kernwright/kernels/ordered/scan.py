@@ -1,0 +1,235 @@
+"""Running sums. The threads of a row scan a tile of its terms at a time, and carry the total on to the next.
+
+Where the rows are too few to fill the chip, blocks share them out. An earlier launch then finds the total of each
+share, so no block waits for another. If the shares are many, one more launch makes running sums of those totals.
+"""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from kernwright.ir.expr import Axis, Call, Expr, Read, Reduce, bare, read
+from kernwright.ir.ordered import indexed_reduction
+from kernwright.ir.poly import ZERO, Poly, apply
+from kernwright.ir.reducers import CUMSUM, SUM
+from kernwright.ir.targets import WARP
+from kernwright.ir.tensor import Sizes, temporary
+from kernwright.kernels.ordered.rows import RowsVariant, choose_vec_size, operands, vector_bytes
+from kernwright.plan.ordered import Scan
+from kernwright.plan.reductions import MARK
+from kernwright.plan.request import Request, power_of_two_above
+from kernwright.plan.steps import Effort, Step
+from kernwright.plan.tiling import Group, Side, Tiling
+from kernwright.plan.transfer import LINE_BYTES, Access, Epilogue, Transfers
+from kernwright.plan.work import Store, Work, by_stride
+from kernwright.plan.workspace import Buffer
+from kernwright.tiles.rates import BUSY_THREADS, BYTES_IN_FLIGHT
+from kernwright.tiles.registers import blocks_if_heavy
+from kernwright.tiles.rows import RowThreads
+
+_THREADS = 256
+_MOST_THREADS = 512
+_MOST_VECTORS = 8
+_SUM_BYTES = 128  # What a thread may hold of the running sums.
+_EXCHANGE_BYTES = 48 * 1024
+_LEAST_TILES = 4  # A row of fewer is not shared out.
+_LEAST_SHARE_TERMS = 128  # So that the totals are few beside the terms.
+_MOST_CARRY_LOADS = 4  # The totals of earlier shares that a thread adds up.
+
+
+@dataclass(frozen=True, kw_only=True)
+class ScanVariant(RowsVariant):
+    template = "ordered/scan.cu.j2"
+
+    summed: tuple[tuple[Reduce, Expr], ...]  # Each running sum, and its term.
+    totals: tuple[Access, ...] = ()  # For each, that of every share of every row.
+    shares: Group | None = None
+    makes_totals: bool = False  # If so, it stores nothing else.
+    are_totals_running: bool = False  # Whether each takes in those of the shares before it.
+
+    @property
+    def label(self) -> str:
+        return "totals" if self.makes_totals else "scan"
+
+    def effort(self, work: Work, sizes: Sizes) -> Effort:
+        terms = self.terms.span if self.shares else self.terms.group.extent.evaluate(sizes)
+        rows = min(self.results.span, self.results.group.extent.evaluate(sizes))
+        return self.effort_on(rows * (terms + -terms % self.terms.tile), work, 1e-8 if self.makes_totals else 2e-8)
+
+
+class _Shape(NamedTuple):
+    row: RowThreads
+    vectors: int
+
+
+def plan_scan(request: Request, scan: Scan) -> ScanVariant:
+    return _Planner(request, scan).plan()
+
+
+class _Planner:
+    def __init__(self, request: Request, scan: Scan) -> None:
+        self._request, self._scan, work = request, scan, request.work
+        order = by_stride(work.axes, work.stores[0].element, request.assumptions.typical)
+        self._along_terms = order[-1] in scan.terms
+        self._results, self._terms = Group("result", scan.results), Group("term", scan.terms)
+        self._along = along = self._terms if self._along_terms else self._results
+        transfers = Transfers(work, request.kernel, [self._results, self._terms], request.assumptions)
+        nodes = operands([*scan.summed.values(), *work.values], along)
+        self._state_bytes = sum(node.dtype.bytes for node in scan.summed)
+        most = power_of_two_above(_SUM_BYTES // self._state_bytes + 1) // 2
+        vec_size = choose_vec_size(request, transfers, nodes + [each for each, _ in work.stores], along, max(most, 1))
+        self._epilogue = Epilogue(
+            vec_size,
+            tuple(transfers.access(node, along, vec_size) for node in nodes),
+            tuple((transfers.access(element, along, vec_size), value) for element, value in work.stores),
+        )
+        self._term_vec_size, self._result_vec_size = (vec_size, 1) if self._along_terms else (1, vec_size)
+        self._row_count = -(-request.typical(self._results.extent) // self._result_vec_size)
+        self._term_vectors = -(-request.typical(self._terms.extent) // self._term_vec_size)
+
+    def _shape(self) -> _Shape:
+        request, vec_size, sms = self._request, self._epilogue.vec_size, self._request.target.sms
+        loaded = max(vector_bytes(self._epilogue.loads, vec_size), 1)
+        vectors = min(-(-BYTES_IN_FLIGHT // loaded), _SUM_BYTES // (vec_size * self._state_bytes), _MOST_VECTORS)
+        vectors = max(vectors, 1)
+        wanted = power_of_two_above(-(-self._term_vectors // vectors))
+        threads = request.threads(_THREADS)
+        if self._along_terms:  # Neighbouring threads fill a cache line, if the row is that long.
+            least_rows, per_row = 1, max(wanted, min(power_of_two_above(self._term_vectors), 8))
+            if "threads" not in request.pins and sms <= self._row_count < 4 * sms:
+                threads = min(max(per_row, threads), _MOST_THREADS)
+        else:
+            element_bytes = self._epilogue.stores[0][0].dtype.bytes
+            least_rows = min(
+                power_of_two_above(self._row_count), max(LINE_BYTES // (vec_size * element_bytes), 8), WARP
+            )
+            per_row = min(wanted, power_of_two_above(-(-sms * BUSY_THREADS // self._row_count)))
+        per_row = min(per_row, threads // least_rows)
+        while "threads" not in request.pins and threads > max(per_row * least_rows, WARP):
+            if self._row_count * per_row >= threads * sms:
+                break
+            threads //= 2
+        row = RowThreads(threads, per_row, self._along_terms)
+        while self._exchange_bytes(row) > _EXCHANGE_BYTES:
+            row = replace(row, per_row=row.per_row // 2)
+        return _Shape(row, min(vectors, -(-self._term_vectors // row.per_row)))
+
+    def _exchange_bytes(self, row: RowThreads) -> int:
+        return 2 * row.exchange_bytes(self._state_bytes * self._result_vec_size)
+
+    def plan(self) -> ScanVariant:
+        request, (row, vectors), vec_size = self._request, self._shape(), self._epilogue.vec_size
+        results = Side(self._results, row.rows * self._result_vec_size)
+        terms = Side(self._terms, row.per_row * vectors * self._term_vec_size)
+        held = vectors * (vector_bytes(self._epilogue.loads, vec_size) + vec_size * self._state_bytes)
+        way = "terms" if self._along_terms else "results"
+        variant = ScanVariant(
+            tiling=Tiling((results,), reduced=terms),
+            threads=row.threads,
+            blocks_per_sm=blocks_if_heavy(
+                row.threads, 32 + (held + 3 * self._state_bytes * self._result_vec_size) // 4
+            ),
+            result_bytes=self._exchange_bytes(row),
+            epilogue=self._epilogue,
+            row=row,
+            vectors=vectors,
+            results=results,
+            terms=terms,
+            summed=tuple(self._scan.summed.items()),
+            pins={"threads": row.threads},
+            reasons=(
+                f"running sums along {self._terms} for rows {self._results}, in vectors of {vec_size} {way}:"
+                " as the output lies",
+                f"{row.per_row} of {row.threads} threads to a row, each with {vectors} vector{'s' * (vectors > 1)}"
+                f" in a tile: {request.why('threads', 'enough loads in flight to cover memory latency')}",
+            ),
+        )
+        is_few = request.typical(results.blocks) < request.target.sms
+        is_long = request.typical(self._terms.extent) >= _LEAST_TILES * max(terms.tile, _LEAST_SHARE_TERMS)
+        return self._shared_out(variant) if request.may_split and is_few and is_long else variant
+
+    def _shared_out(self, whole: ScanVariant) -> ScanVariant:
+        request, work, row = self._request, self._request.work, whole.row
+        terms = whole.terms._replace(iterations=-(-_LEAST_SHARE_TERMS // whole.terms.tile))
+        sides = (whole.results, terms) if self._along_terms else (terms, whole.results)
+        share = Axis(request.fresh_name("share"), terms.blocks)
+        most_terms = terms.span * _MOST_CARRY_LOADS * (row.per_row // row.warps)
+        is_direct = request.assumptions.can_cap(self._terms.extent, most_terms)
+        if is_direct:
+            request.assumptions.cap(self._terms.extent, most_terms)
+        totals = self._buffers("totals", share)
+        carried = totals if is_direct else self._buffers("running_totals", share)
+        whole = replace(whole, tiling=Tiling(sides), terms=terms, shares=Group("share", (share,)))
+
+        before = [self._totals_step(whole, totals, share)]
+        if not is_direct:
+            other = Axis(share.name + MARK, share.extent)
+            sums = (indexed_reduction(CUMSUM, _at(each, share, other.name), other, share.name) for each in totals)
+            axes = (*self._scan.results, share)
+            before.append(request.plan_step(Work(axes, tuple(map(Store, carried, sums)), work.place)))
+
+        def with_carry(node: Reduce, total: Read) -> Expr:
+            """So that the step's reads say what it needs of the earlier launches."""
+            last = _at(total, share, apply("max", self._share_of(terms) - 1, ZERO))
+            return Call(node.dtype, "+", (Reduce(node.dtype, total, SUM, (share,)) if is_direct else last, node))
+
+        reason = "the rows are too few to fill the chip, so blocks share them out"
+        return replace(
+            whole,
+            work=work.replaced(
+                {node: with_carry(node, each) for node, each in zip(self._scan.summed, carried, strict=True)}
+            ),
+            totals=self._accesses(whole, carried),
+            are_totals_running=not is_direct,
+            before=tuple(before),
+            scratch=tuple(Buffer(each.tensor, reason, work.place) for each in dict.fromkeys([*totals, *carried])),
+            reasons=(
+                *whole.reasons,
+                f"a block takes {terms.span:,} terms, after a launch that adds up each such share: {reason}",
+            ),
+        )
+
+    def _share_of(self, terms: Side) -> Poly:
+        """The number of the share that a term is in."""
+        place = ZERO
+        for name, extent in self._scan.terms:
+            place = place * extent + Poly.of(name)
+        return place // terms.span
+
+    def _buffers(self, name: str, share: Axis) -> list[Read]:
+        """An element for each share of each row, for each running sum. They lie as the output does."""
+        axes = (*self._scan.results, share) if self._along_terms else (share, *self._scan.results)
+        names = (
+            self._request.fresh_name(f"{name}_{node.dtype}_{n}".removesuffix("_1"))
+            for n, node in enumerate(self._scan.summed, 1)
+        )
+        pairs = zip(names, self._scan.summed, strict=True)
+        return [read(temporary(own, node.dtype, tuple(n for _, n in axes)), bare(axes)) for own, node in pairs]
+
+    def _accesses(self, variant: ScanVariant, totals: list[Read]) -> tuple[Access, ...]:
+        assert variant.shares
+        request, work = self._request, replace(self._request.work, axes=self._scan.results + variant.shares.axes)
+        transfers = Transfers(work, request.kernel, [self._results, variant.shares], request.assumptions)
+        return tuple(transfers.access(each, self._results, self._result_vec_size) for each in totals)
+
+    def _totals_step(self, variant: ScanVariant, totals: list[Read], share: Axis) -> Step:
+        """Its work has each term, at the element of the total that takes it in."""
+        terms = list(self._scan.summed.values())
+        stores = (
+            Store(_at(each, share, self._share_of(variant.terms)), term)
+            for each, term in zip(totals, terms, strict=True)
+        )
+        needed = operands(terms, self._along)
+        loads = tuple(each for each in self._epilogue.loads if each.element in needed)
+        first = replace(
+            variant,
+            epilogue=Epilogue(self._epilogue.vec_size, loads, ()),
+            blocks_per_sm=0,
+            totals=self._accesses(variant, totals),
+            makes_totals=True,
+            reasons=("the total of each share of each row",),
+        )
+        return Step("pipeline", replace(self._request.work, stores=tuple(stores)), (first,))
+
+
+def _at(element: Read, axis: Axis, subscript: Poly | str) -> Read:
+    return element.with_polys(lambda each: each.substitute({axis.name: Poly.of(subscript)}))
