@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from bench.report.peer_source import PeerSource, in_turn
+from bench.report.stepped_peers import source_for
 from bench.report.supervisor import Record
 from bench.report.turns import SharedGpu
 from bench.report.views import view_of
@@ -77,7 +78,7 @@ def pytorch(workload: Workload, gpu: SharedGpu, epilogue: bool = False, compiled
     torch = installed("torch")
     device = "cuda" if torch.cuda.is_available() else "cpu"
     inputs, sets = _prepare(workload, gpu)
-    source = PeerSource(workload, inputs.scalars, "torch", epilogue)
+    source = source_for(workload, inputs.scalars, "torch", epilogue)
     if device == "cpu" and "out_dtype" in source.text and "_scaled_mm" not in source.text:
         raise NotInstalledError("only PyTorch for CUDA gives the f32 sums of 16-bit operands")
     torch.set_float32_matmul_precision("high" if workload.plan.kernel.precision == "tf32" else "highest")
@@ -152,7 +153,7 @@ def xla(workload: Workload, gpu: SharedGpu) -> Record:
     jax = installed("jax")
     jax.config.update("jax_enable_x64", any(tensor.dtype.bytes == 8 for tensor in workload.plan.kernel.tensors))
     inputs, sets = _prepare(workload, gpu)
-    source = PeerSource(workload, inputs.scalars, "jax")
+    source = source_for(workload, inputs.scalars, "jax")
     peer = _define(source, jnp=jax.numpy, nn=jax.nn)
     on_all = jax.jit(lambda sets: in_turn(peer, sets, jax.lax.optimization_barrier))
 

@@ -43,6 +43,8 @@ class HopperSearch(Search):
         self._contraction, self._mma, self._is_swapped = contraction, mma, is_swapped
         self._routes = cache(lambda is_split: list(hopper_routes(request, contraction, is_split)))
         self._summed = Route(LEAST_COLUMNS, summed=len(contraction.products), is_transposed=is_swapped)
+        whole = [*filter(contraction.work.spans, contraction.work.elementwise_reads), *contraction.work.stores]
+        self._scalar_registers = SCALAR_ACCESS_REGISTERS // (2 if len(whole) == 1 else 1)
         self._map = cache(partial(operand_map, request, contraction))
         self._costs = HopperCosts(contraction, mma, request.target, is_swapped)
 
@@ -108,7 +110,7 @@ class HopperSearch(Search):
     def _design(self, shape: Shape, grid: Grid) -> Design | None:
         request, stage_bytes = self._request, self.stage_bytes(shape)
         is_general = request.assumptions.is_fallback and "tile" not in request.pins
-        can_stage = not is_general or self.spare_registers(shape) >= SCALAR_ACCESS_REGISTERS
+        can_stage = not is_general or self.spare_registers(shape) >= self._scalar_registers
         # Lanes store a transposed output an element at a time, which only few columns can afford.
         can_scatter = not self._is_swapped or shape.columns < WGMMA_ROWS or "tile" in request.pins
         room = [
