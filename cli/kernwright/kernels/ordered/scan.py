@@ -22,7 +22,7 @@ from kernwright.plan.tiling import Group, Side, Tiling
 from kernwright.plan.transfer import LINE_BYTES, Access, Epilogue, Transfers
 from kernwright.plan.work import Store, Work, by_stride
 from kernwright.plan.workspace import Buffer
-from kernwright.tiles.rates import BUSY_THREADS, BYTES_IN_FLIGHT
+from kernwright.tiles.rates import BUSY_THREADS, bytes_in_flight
 from kernwright.tiles.registers import blocks_if_heavy
 from kernwright.tiles.rows import RowThreads
 
@@ -89,7 +89,9 @@ class _Planner:
     def _shape(self) -> _Shape:
         request, vec_size, sms = self._request, self._epilogue.vec_size, self._request.target.sms
         loaded = max(vector_bytes(self._epilogue.loads, vec_size), 1)
-        vectors = min(-(-BYTES_IN_FLIGHT // loaded), _SUM_BYTES // (vec_size * self._state_bytes), _MOST_VECTORS)
+        vectors = min(
+            -(-bytes_in_flight(request) // loaded), _SUM_BYTES // (vec_size * self._state_bytes), _MOST_VECTORS
+        )
         vectors = max(vectors, 1)
         wanted = power_of_two_above(-(-self._term_vectors // vectors))
         threads = request.threads(_THREADS)
