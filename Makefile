@@ -25,7 +25,7 @@ test: $(VENV)/dev
 test-long: $(VENV)/dev
 	$(PYTEST) -m long
 
-# Kernels from Triton and CUTLASS, run in the CPU executor. Downloads about 1 GB.
+# Kernels from Triton, CUTLASS and CUB, run in the CPU executor. Downloads about 1 GB.
 test-oracles: $(VENV)/oracles
 	$(BIN)/pytest tests/oracles
 

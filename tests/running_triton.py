@@ -6,6 +6,7 @@ import numpy as np
 import triton
 from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
+from triton.experimental.gluon._runtime import GluonASTSource
 
 from kernwright.ptx.batch import Launch
 from kernwright.ptx.hazards import Hazards
@@ -18,7 +19,7 @@ from support import on_device
 
 TYPES = {
     "float16": "fp16", "bfloat16": "bf16", "float32": "fp32", "float64": "fp64", "uint8": "u8", "int8": "i8",
-    "int32": "i32", "float8_e4m3fn": "fp8e4nv", "float8_e5m2": "fp8e5",
+    "int32": "i32", "int64": "i64", "uint32": "u32", "float8_e4m3fn": "fp8e4nv", "float8_e5m2": "fp8e5",
 }  # fmt: skip
 UNSIGNED_MAP_TYPES = {1: 0, 2: 1, 4: 2}  # CUtensorMapDataType, by size.
 
@@ -44,12 +45,14 @@ def expanded(array, address, form):
     return [int.from_bytes(made.encode(), "little"), *array.shape, *(each // array.itemsize for each in array.strides)]
 
 
-def run(function, grid, arguments, alignment=16, arch=80, warps=4, **constants):
+def run(function, grid, arguments, alignment=16, arch=80, warps=4, cluster=1, is_dependent=False, **constants):
     """Gives the PTX that ran, with a comment for the swizzle of each tensor map."""
     signature = dict(zip(function.arg_names, [*map(kind, arguments), *["constexpr"] * len(constants)], strict=True))
     plain = [number for number, each in enumerate(arguments) if not isinstance(each, Described)]
-    source = ASTSource(function, signature, constants, {(n,): [["tt.divisibility", alignment]] for n in plain})
-    options = {"num_warps": warps, "num_stages": 3, "ptx_version": 88}
+    source = (GluonASTSource if function.is_gluon() else ASTSource)(
+        function, signature, constants, {(n,): [["tt.divisibility", alignment]] for n in plain}
+    )
+    options = {"num_warps": warps, "num_ctas": cluster, "num_stages": 3, "ptx_version": 88}
     compiled = triton.compile(source, GPUTarget("cuda", arch, 32), options)
     module, memory = Module(compiled.asm["ptx"]), GlobalMemory()
     program, forms = Program(module.entry(compiled.name), memory), compiled.metadata.tensordesc_meta or []
@@ -59,6 +62,7 @@ def run(function, grid, arguments, alignment=16, arch=80, warps=4, **constants):
             values += expanded(each.array, address, next(form)) if isinstance(each, Described) else [address]
         parameters = zip([*values, 0, 0], program.entry.parameters, strict=True)  # Two scratch pointers follow.
         packed = tuple(value.to_bytes(parameter.size, "little") for value, parameter in parameters)
-        launch = Launch(compiled.name, grid, (32 * warps, 1, 1), compiled.metadata.shared, packed)
+        grid, block = (grid[0] * cluster, *grid[1:]), (32 * warps, 1, 1)
+        launch = Launch(compiled.name, grid, block, compiled.metadata.shared, packed, 0, (cluster, 1, 1), is_dependent)
         run_launch(program, launch, memory, [Hazards()])
     return f"{compiled.asm['ptx']}// swizzles {[16 << form['swizzle'] for form in forms]}"

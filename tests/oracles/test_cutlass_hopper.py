@@ -1,4 +1,7 @@
-"""CUTLASS's warp-specialised sm_90 GEMMs, with their own host code, run in the executor."""
+"""CUTLASS's warp-specialised sm_90 GEMMs, with their own host code, run in the executor.
+
+Their launches are dependent, and only their producers wait for the previous kernel.
+"""
 
 from functools import cache
 from importlib.util import find_spec
@@ -44,7 +47,7 @@ extern "C" int multiply(T *a, T *b, T *c, T *d, long m, long n, long k, long sms
   Gemm::Arguments arguments{cg::GemmUniversalMode::kGemm, {int(m), int(n), int(k), 1},
       {a, packed<Kernel::StrideA>(m, k), b, packed<Kernel::StrideB>(n, k)}, {{2.0f, 3.0f}, c, stride, d, stride}};
   arguments.hw_info.sm_count = sms;
-  return int(Gemm().run(arguments));
+  return int(Gemm().run(arguments, nullptr, nullptr, nullptr, /*launch_with_pdl=*/true));
 }
 """
 CHOICES = {
@@ -62,7 +65,7 @@ CHOICES = {
 
 @cache
 def built(name):
-    flags = f"-I{HEADERS}", "--expt-relaxed-constexpr", "-DNDEBUG"
+    flags = f"-I{HEADERS}", "--expt-relaxed-constexpr", "-DNDEBUG", "-DCUTLASS_ENABLE_GDC_FOR_SM90"
     return Bare(SOURCE.replace("CHOICES", CHOICES[name]), *flags, arch="sm_90")
 
 
@@ -75,5 +78,6 @@ def test_product(name, m, n, k, sms):
     operands = [each.astype(dtype).ravel(order) for each in (a, b, c, 0 * c)]
     assert built(name).call("multiply", *operands, m, n, k, sms) == 0
     np.testing.assert_array_equal(operands[-1], (2 * a @ b.T + 3 * c).astype(dtype).ravel(order))
-    for form in ("multicast::cluster", "setmaxnreg", f"stmatrix.sync.aligned.x4{'.trans' * (order == 'F')}.m8n8"):
+    stores = f"stmatrix.sync.aligned.x4{'.trans' * (order == 'F')}.m8n8"
+    for form in ("multicast::cluster", "setmaxnreg", "griddepcontrol.wait", stores):
         assert form in built(name).compiled.ptx
