@@ -33,5 +33,5 @@ def in_flight(bytes_on_an_sm: float) -> Gate:
 
 def loaded_for_a_tile(profile: Profile) -> float:
     """In bytes."""
-    elements = prod(side.tile for side in profile.variant.tiling.sides)
-    return profile.counters.loads.bytes / profile.outputs_sampled * elements
+    tiles = prod(side.group.extent.evaluate(profile.sizes) / side.tile for side in profile.variant.tiling.sides)
+    return profile.counters.loads.bytes / profile.share / tiles

@@ -57,7 +57,7 @@ def _wgmma(profile: Profile, variant: HopperVariant, sass: Sass) -> Iterator[Gat
     )  # With fewer, setmaxnreg would wait for ever.
     if (variant.shape.rows, variant.shape.columns * len(variant.accumulators)) == (128, 256):
         yield Gate("stages", variant.stages, 4, is_floor=True)
-    tiles, slots = profile.sample.total, profile.target.resident_clusters(variant.cluster)
+    tiles, slots = variant.tiling.blocks.evaluate(profile.sizes), profile.target.resident_clusters(variant.cluster)
     if prod(side.group.extent.evaluate(profile.sizes) for side in variant.tiling.sides) >= _LARGE_OUTPUT:
         yield Gate("waves' fullness", tiles / (tiles + -tiles % slots), 0.85, is_floor=True)
 

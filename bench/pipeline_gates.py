@@ -24,7 +24,7 @@ def gates(profile: Profile) -> Iterator[Gate]:
         "16-byte share", counters.wide_bytes / (counters.loads.bytes + counters.stores.bytes), 0.9, is_floor=True
     )
     yield Gate("instructions/B", profile.instructions_per_byte, 5)
-    resident = min(profile.blocks_per_sm, profile.sample.total * profile.variant.cluster / profile.target.sms)
+    resident = min(profile.blocks_per_sm, profile.blocks / profile.target.sms)
     yield in_flight(_bytes_in_flight(profile) * resident)
 
 

@@ -33,7 +33,7 @@ class CpuDevice(Device):
         self.name = target.name
         self.description = f"the CPU executor, modelling {target.name}"
         self.target = target
-        self.sms = _FEW_SMS
+        self.sms, self.sampled_sms = _FEW_SMS, _MANY_SMS  # In a whole run, and in one of a sample.
         self.watch = watch
         self.memory = GlobalMemory()
 
@@ -90,7 +90,7 @@ class _CpuLibrary(Library):
         progress: Callable[[float], None] = lambda share: None,
     ) -> None:  # fmt: skip
         try:
-            with self._recording.capture(_MANY_SMS if sample else self._device.sms) as launches:
+            with self._recording.capture(self._device.sampled_sms if sample else self._device.sms) as launches:
                 self.enqueue(kernel, arguments, workspace)
             made = [launch.blocks // launch.cluster_blocks for launch in launches]
             planned = [blocks.total for blocks in sample]

@@ -1,13 +1,10 @@
 """Runs a sample of each launch's blocks on the CPU, and counts what they do."""
 
-import random
 from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass
-from math import prod
 from statistics import median_low
 from typing import Any
 
-from kernwright.checking import sampling
 from kernwright.checking.cases import Case
 from kernwright.checking.effort import MOST_BLOCK_EFFORT, block_effort
 from kernwright.checking.inputs import Inputs, Recipe
@@ -19,6 +16,7 @@ from kernwright.emit.kernel_code import is_symbol_of
 from kernwright.errors import MissingToolError
 from kernwright.ir.targets import SM_REGISTERS, Target
 from kernwright.ir.tensor import Sizes
+from kernwright.measuring.samples import Weighed, affordable_chip, launched, representative
 from kernwright.plan.steps import Module, Plan, Step, Variant
 from kernwright.planner.demand import Demand, launch_demand
 from kernwright.ptx.batch import WARP, Launch, Observer
@@ -42,6 +40,7 @@ class Profile:
     sizes: Sizes
     target: Target
     sample: Blocks
+    share: float  # Of the launch's work, so that a count over it is a total.
     counters: Counters
     resources: Resources
     warnings: int  # The compiler's, for the whole module.
@@ -53,20 +52,13 @@ class Profile:
 
     @property
     def blocks(self) -> int:
-        """On the target. A sampled block of a persistent kernel takes only one tile."""
+        """On the target."""
         return self.variant.launched_blocks(self.sizes, self.target)
-
-    @property
-    def outputs_sampled(self) -> int:
-        regions = (self.variant.tiling.region(block, self.sizes) for block in self.sample.chosen)
-        return sum(prod(map(len, region)) for region in regions)
 
     @property
     def instructions_per_byte(self) -> float:
         """Thread instructions, as PTX has them, for each byte that the job must read or write."""
-        share = (self.counters.stores.bytes + self.counters.bulk_stores.bytes) / max(self.demand.written_bytes, 1)
-        share = share or len(self.sample.chosen) / self.sample.total  # Blocks above a diagonal store nothing.
-        return WARP * self.counters.warp_instructions / (share * max(self.demand.bytes, 1))
+        return WARP * self.counters.warp_instructions / (self.share * max(self.demand.bytes, 1))
 
     @property
     def epilogue_per_output(self) -> float | None:
@@ -110,6 +102,7 @@ class Profile:
             "threads": self.variant.threads,
             "blocks": self.blocks,
             "sampled_blocks": len(self.sample.chosen) * self.variant.cluster,
+            "share": self.share,
             "ptx_warp_instructions": counters.warp_instructions,
             "shared": {"wavefronts": counters.wavefronts, "ideal_wavefronts": counters.ideal_wavefronts},
             "global_loads": asdict(counters.loads),
@@ -161,28 +154,29 @@ def profile(
     for number, (_, variant) in enumerate(launches):
         repeats.setdefault(variant.namespace, []).append(number)
     shown = set(map(median_low, repeats.values()))  # Of the launches that a loop repeats, the middle one.
-    sample = [
-        _fair_sample(plan, step, variant, sizes) if n in shown else Blocks(variant.tiling.blocks.evaluate(sizes), [])
-        for n, (step, variant) in enumerate(launches)
-    ]
+    chip = affordable_chip(launches, sizes, target)
+    device.sampled_sms = chip.sms
+    samples = [_sample(plan, step, variant, sizes, chip, n in shown) for n, (step, variant) in enumerate(launches)]
     library, inputs = device.load(compiled), Inputs(plan.kernel, sizes, Recipe("random", is_positive=True), supplied)
     with placed(plan, Case(sizes, "profile"), inputs, device, library) as (_, arguments, workspace):
-        library.run(plan.kernel, arguments, workspace, sample)
+        library.run(plan.kernel, arguments, workspace, [each.blocks for each in samples])
     try:
         listings = read_sass(compiled)
     except MissingToolError:
         listings = {}
-    for (step, variant), blocks, counters in zip(launches, sample, counted, strict=True):
+    for (step, variant), (blocks, share), counters in zip(launches, samples, counted, strict=True):
         if not blocks.chosen:
             continue
         resources = next(each for each in compiled.resources if is_symbol_of(each.symbol, plan, variant))
         sass = listings.get(resources.symbol)
-        yield Profile(plan, step, variant, sizes, target, blocks, counters, resources, len(compiled.warnings), sass)
+        yield Profile(
+            plan, step, variant, sizes, target, blocks, share, counters, resources, len(compiled.warnings), sass
+        )
 
 
-def _fair_sample(plan: Plan, step: Step, variant: Variant, sizes: Sizes) -> Blocks:
-    """Unlike a check, a profile wants edge blocks no more often than they occur."""
+def _sample(plan: Plan, step: Step, variant: Variant, sizes: Sizes, chip: Target, is_shown: bool) -> Weighed:
+    if not is_shown:
+        return Weighed(Blocks(launched(variant, sizes, chip), []), 0)
     if block_effort(step, variant, sizes) > MOST_BLOCK_EFFORT / 4:
         raise CannotRunError(f"even one block of {plan.kernel.name} is too much work\n  fix: use a smaller --size")
-    total = variant.tiling.blocks.evaluate(sizes)
-    return Blocks(total, sorted(random.Random(total).sample(range(total), sampling.affordable(step, variant, sizes))))
+    return representative(step, variant, sizes, chip)

@@ -31,6 +31,7 @@ def _launch(profile: Profile) -> Row:
         "kind": profile.step.kind,
         "blocks": profile.blocks,
         "sampled": len(profile.sample.chosen) * profile.variant.cluster,
+        "share": f"{profile.share:.2g}",
         "threads": profile.variant.threads,
         "registers": profile.resources.registers,
         "shared B": profile.variant.shared_bytes,

@@ -180,8 +180,8 @@ def calls(body: Body, values: Sizes) -> Iterator[tuple[int, Sizes]]:
                 yield from calls(each.body, {**values, each.counter: value})
 
 
-def operations(body: Body, values: Mapping[str, int]) -> float:
-    """Roughly how many one thread does, with each loop's counter at its middle."""
+def operations(body: Body, values: Mapping[str, int], takes_branches: bool = False) -> float:
+    """Roughly how many one thread does, with each loop's counter at its middle. By default every condition holds."""
     total, values = 0.0, dict(values)
     for each in body:
         match each:
@@ -191,9 +191,12 @@ def operations(body: Body, values: Mapping[str, int]) -> float:
                 first, end = start.evaluate(values), stop.evaluate(values)
                 inner = (*getattr(each, "fill", ()), *each.body)
                 own = 0 if getattr(each, "unroll", 1) == 0 else 3
-                total += max(end - first, 0) * (own + operations(inner, {**values, counter: (first + end) // 2}))
+                middle = {**values, counter: (first + end) // 2}
+                total += max(end - first, 0) * (own + operations(inner, middle, takes_branches))
+            case If(condition) if takes_branches and not holds(condition, values):
+                total += operations(each.otherwise, values, takes_branches)
             case If() | Block():
-                total += operations(each.body, values)
+                total += operations(each.body, values, takes_branches)
             case Assign(stores):
                 nodes = walk(*(side for store in stores for side in store))
                 total += sum(
