@@ -969,8 +969,10 @@ causal_conv_stencil(const Args args, const Divisor by_B, const Divisor by_B2) {
         Wanted{-3 - first_step, steps - first_step, 1, kBlockElements});
   };
 
-  const int row = threadIdx.x / (kTileElements / kVecSize);
-  const int column = threadIdx.x % (kTileElements / kVecSize) * kVecSize;
+  const uint32_t thread = threadIdx.x;
+  __builtin_assume(thread < kThreads);  // So in a tile of one line, the row is a constant.
+  const int row = thread / (kTileElements / kVecSize);
+  const int column = thread % (kTileElements / kVecSize) * kVecSize;
   const bool is_active = true;
   const auto inside = [=](int step, int column) { return is_active && uint32_t(step) < uint32_t(steps); };
   const auto w_at = [&](int step, int column) { return &args.w[first_element + column]; };
