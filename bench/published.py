@@ -8,6 +8,7 @@ import gzip
 import random
 from collections import defaultdict
 from collections.abc import Callable, Iterable
+from functools import partial
 from math import exp, log
 from pathlib import Path
 from statistics import fmean, median
@@ -35,9 +36,9 @@ Shape = tuple[Weight, int]
 
 _MOST_ROWS = 16384
 _TOLERANCE = 0.15
-_ROUNDS = 3  # Each plans again with the rates that the one before has fitted.
+_ROUNDS = 2  # Each plans again with the rates that the one before has fitted.
 # What the hardware allows. Outside these, a fit would explain the peer's choices and not the card.
-_RANGES = rates.Rates((1, 5), (500, 1500), (0.7, 0.95), (0.7, 1), (20, 48), (32, 64))  # type: ignore[arg-type]
+_RANGES = rates.Rates((1, 5), (500, 1500), (500, 3000), (0.7, 0.95), (0.7, 1), (20, 48), (32, 64), (0.8, 0.98), (0.6, 0.95), (500, 4000))  # type: ignore[arg-type]
 # An H100's SM at its highest clock, in flops and bytes, and its device memory: all in a microsecond.
 _SM_FLOPS, _SM_BYTES, _MEMORY_BYTES = 6.06e6, 110e3, 3.0e6
 
@@ -94,6 +95,11 @@ def _ratios(table: Table, plans: dict[Shape, Callable[[], float]]) -> list[float
     return [microseconds() / table[weight][m] for (weight, m), microseconds in plans.items()]
 
 
+def _loss(table: Table, plans: dict[Shape, Callable[[], float]]) -> float:
+    """Squares, but no more for a shape that is far off: there the peer's choice is likelier at fault than a rate."""
+    return fmean(min(abs(log(ratio)), 1.3 * _TOLERANCE) ** 2 for ratio in _ratios(table, plans))
+
+
 def _summary(ratios: list[float]) -> str:
     near = fmean(abs(ratio - 1) <= _TOLERANCE for ratio in ratios)
     return f"{near:.1%} of {len(ratios)} within {_TOLERANCE:.0%}; the median is {median(ratios):.2f} of the published"
@@ -131,13 +137,13 @@ _seed = click.option("--seed", default=0)
 @main.command()
 @_table
 @_arch
-@click.option("--shapes", "count", default=300)
+@click.option("--shapes", "count", default=600)
 def fit(table: Table, target: Target, count: int) -> None:
     """Prints the rates for tiles/rates.py, from half of the weights."""
     shapes = _shapes(table, _halves(table)[0], count, 0)
     for _ in range(_ROUNDS):
         plans = {shape: _best_plan(shape, target) for shape in shapes}
-        _descend(target, lambda plans=plans: fmean(abs(log(each)) ** 1.5 for each in _ratios(table, plans)))  # type: ignore[misc]
+        _descend(target, partial(_loss, table, plans))
         print(", ".join(f"{value:.3g}" for value in rates.of(target)), _summary(_ratios(table, plans)), sep=": ")
 
 
@@ -186,7 +192,7 @@ def plans(table: Table, seed: int, count: int, least: int) -> None:
         mean = exp(fmean(log(ratio) for _, ratio in estimated))
         print(
             f"N={weight[0]}, K={weight[1]}: {len(plan.on(target).steps[0].variants)} plans; "
-            f"the lower bound is at most {_worst(bounds)}; the estimate at most {_worst(estimated)}, {mean:.2f} on average"
+            f"lower bound at most {_worst(bounds)}; estimate at most {_worst(estimated)}, and {mean:.2f} on average"
         )
 
 

@@ -3,19 +3,20 @@
 struct Resource { int slots; double tile, iteration; };
 
 //--- estimate: Resource, <initializer_list>
-// A launch's microseconds by Kernwright's cost model: a fixed time, and then that of the slowest resource on the chip
+// A launch's microseconds by Kernwright's cost model: that of any launch, and then that of the slowest resource on the chip
 // or of device memory, whichever is longer, with a part of the other.
-static double estimate(int64_t tiles, int64_t iterations, int64_t bytes, double fixed, double byte,
+static double estimate(int64_t tiles, int64_t iterations, int64_t bytes, double launch, double startup, double byte,
                        std::initializer_list<Resource> resources) {
-  constexpr double kUnhidden = 0.1, kNever = 1e300;
+  constexpr double kUnhidden = 0.2, kNever = 1e300;
   if (tiles > INT32_MAX) return kNever;
   double chip = 0;
   for (const Resource &each : resources) {
     const double time = double((tiles + each.slots - 1) / each.slots) * (each.tile + iterations * each.iteration);
     if (time > chip) chip = time;
   }
+  chip += startup;
   const double memory = bytes * byte;
-  return fixed + (chip > memory ? chip + kUnhidden * memory : memory + kUnhidden * chip);
+  return launch + (chip > memory ? chip + kUnhidden * memory : memory + kUnhidden * chip);
 }
 
 //--- Quickest

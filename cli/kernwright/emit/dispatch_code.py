@@ -98,9 +98,10 @@ class DispatchCode:
             for home in variant.standing.homes
         ]
         estimates = []
-        for (fixed, byte, limits), *counts in variant.standing.estimates:
+        for (*times, limits), *counts in variant.standing.estimates:
             own = ", ".join(f"{{{slots}, {tile:g}, {iteration:g}}}" for slots, tile, iteration in limits)
-            estimates.append(f"{use('estimate')}({', '.join(map(text, counts))}, {fixed:g}, {byte:g}, {{{own}}})")
+            numbers = ", ".join([*map(text, counts), *(f"{each:g}" for each in times)])
+            estimates.append(f"{use('estimate')}({numbers}, {{{own}}})")
         return homes, estimates
 
     def guard(self, guard: Guard) -> str:

@@ -5,12 +5,19 @@ latency that a block cannot hide, L2, and device memory. The slowest sets the pa
 """
 
 from math import inf
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from kernwright.ir.poly import Poly
 from kernwright.ir.tensor import Sizes
 
-UNHIDDEN = 0.1  # The share of device memory's time, or of the SMs' if that is less, which the other does not hide.
+UNHIDDEN = 0.2  # The share of device memory's time, or of the SMs' if that is less, which the other does not hide.
+
+Bytes = TypeVar("Bytes", int, Poly)
+
+
+def as_read(read: Bytes, written: Bytes) -> Bytes:
+    """The bytes that it takes as long to read. Device memory writes more slowly."""
+    return read + written * 5 // 4
 
 
 class Limit(NamedTuple):
@@ -24,19 +31,20 @@ class Limit(NamedTuple):
 class Costs(NamedTuple):
     """Those of one device function, whatever the sizes."""
 
-    fixed: float
-    byte: float  # For each that device memory moves.
+    launch: float
+    startup: float  # Once on each SM, while device memory is already at work.
+    byte: float  # For each that device memory moves, counted `as_read`.
     limits: tuple[Limit, ...]
 
     def microseconds(self, tiles: int, iterations: int, memory_bytes: float) -> float:
-        chip = max([-(-tiles // slots) * (tile + iterations * each) for slots, tile, each in self.limits])
+        chip = self.startup + max([-(-tiles // slots) * (tile + iterations * each) for slots, tile, each in self.limits])
         memory = memory_bytes * self.byte
-        return self.fixed + (chip + UNHIDDEN * memory if chip > memory else memory + UNHIDDEN * chip)
+        return self.launch + (chip + UNHIDDEN * memory if chip > memory else memory + UNHIDDEN * chip)
 
     def rounded(self) -> "Costs":
         """As a launcher spells them."""
         limits = (Limit(slots, _rounded(tile), _rounded(iteration)) for slots, tile, iteration in self.limits)
-        return Costs(_rounded(self.fixed), _rounded(self.byte), tuple(limits))
+        return Costs(_rounded(self.launch), _rounded(self.startup), _rounded(self.byte), tuple(limits))
 
 
 def _rounded(value: float) -> float:

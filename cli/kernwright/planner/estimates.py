@@ -11,7 +11,7 @@ from kernwright.ir.targets import Target
 from kernwright.ir.tensor import Sizes
 from kernwright.kernels.loops.loop_plan import LoopPlan
 from kernwright.kernels.loops.variant import LoopVariant
-from kernwright.plan.costs import Costs, Estimate, Limit
+from kernwright.plan.costs import Costs, Estimate, Limit, as_read
 from kernwright.plan.steps import Plan, Step, Variant
 from kernwright.plan.tiling import Group, Side
 from kernwright.plan.work import Work
@@ -27,22 +27,18 @@ _ACCESS_INSTRUCTIONS = 5  # With its address, its guard and any unpacking.
 
 def estimate(work: Work, variant: Variant, target: Target, typical: Sizes) -> Estimate:
     """For one launch. `typical` sizes settle which of two counts of its bytes is the lesser."""
-    tiling, iterations = variant.tiling, ONE
-    if tiling.reduced and tiling.launch_splits:
-        iterations = ceil_div(tiling.reduced.group.extent, tiling.reduced.tile) // apply(
-            "max", tiling.launch_splits, ONE
-        )
-    elif tiling.reduced:
-        iterations = ceil_div(tiling.reduced.group.extent, tiling.reduced.tile * tiling.splits)
-    tiles = product(
-        ceil_div(side.group.extent, side.tile) if side.least_blocks else side.blocks for side in tiling.sides
-    )
+    tiling, reduced, iterations = variant.tiling, variant.tiling.reduced, ONE
+    if reduced and tiling.launch_splits:
+        iterations = ceil_div(reduced.group.extent, reduced.tile) // apply("max", tiling.launch_splits, ONE)
+    elif reduced:
+        iterations = ceil_div(reduced.group.extent, reduced.tile * tiling.splits)
+    tiles = product(ceil_div(s.group.extent, s.tile) if s.least_blocks else s.blocks for s in tiling.sides)
     costs = variant.costs(target) if variant.costs else _streaming_costs(work, variant, target)
     return Estimate(costs.rounded(), tiles, iterations, memory_bytes(work, typical))
 
 
 def launch_us(step: Step, variant: Variant, kernel: Kernel, sizes: Sizes, target: Target) -> float:
-    moved = launch_demand(step, variant, kernel, sizes).bytes
+    moved = as_read(*launch_demand(step, variant, kernel, sizes)[:2])
     if isinstance(variant, LoopVariant):
         return _loop_costs(variant, sizes, target).microseconds(variant.tiling.blocks.evaluate(sizes), 0, moved)
     costs, tiles, iterations, _ = estimate(step.work, variant, target, sizes)

@@ -12,6 +12,7 @@ from kernwright.ir.poly import Poly, product, total
 from kernwright.ir.targets import Target
 from kernwright.ir.tensor import Sizes, Tensor
 from kernwright.kernels.loops.variant import LoopVariant
+from kernwright.plan.costs import as_read
 from kernwright.plan.steps import Step, Variant
 from kernwright.plan.tiling import Group
 from kernwright.plan.work import Work, free_axes
@@ -26,13 +27,14 @@ class Load(NamedTuple):
 
 
 def memory_bytes(work: Work, typical: Sizes) -> Poly:
-    """With each element once, in a form that a launcher can work out."""
+    """With each element once and counted `as_read`, in a form that a launcher can work out."""
 
     def elements(tensor: Tensor, nodes: list[Read]) -> Poly:
         taken = total(product(dict(free_axes(node, work.all_axes)).values()) for node in nodes)
         return min(product(tensor.shape), taken, key=lambda count: count.evaluate(typical))
 
-    return total(elements(t, nodes) * t.dtype.bytes for each in _by_tensor(work) for t, nodes in each.items())
+    read, written = (total(elements(t, own) * t.dtype.bytes for t, own in each.items()) for each in _by_tensor(work))
+    return as_read(read, written)
 
 
 def block_bytes(work: Work, variant: Variant, lengths: Mapping[Group, float]) -> float:

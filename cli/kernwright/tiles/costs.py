@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from kernwright.ir.targets import Target
-from kernwright.plan.costs import Costs, Limit
+from kernwright.plan.costs import UNHIDDEN, Costs, Limit
 from kernwright.tiles import rates
 
 _SPLIT_MARGIN = 1.1  # What split-K must gain to be worth a workspace.
@@ -23,7 +23,7 @@ def in_microseconds(target: Target, startup: float, limits: Sequence[Limit], was
     """From cycles. `startup` comes once, beyond what any launch takes, and `waste` scales device memory's time."""
     card, cycle = rates.of(target), 1e-3 / target.gigahertz
     scaled = tuple(Limit(slots, tile * cycle, iteration * cycle) for slots, tile, iteration in limits)
-    return Costs(card.launch_us + startup * cycle, waste / rates.memory_bytes_per_us(target), scaled)
+    return Costs(card.launch_us, startup * cycle, waste / rates.memory_bytes_per_us(target), scaled)
 
 
 def through_l2(target: Target, tile_bytes: float, iteration_bytes: float) -> Limit:
@@ -40,7 +40,7 @@ def together(cycles: Sequence[float], overlap: float) -> float:
 def copy_microseconds(moved_bytes: float, target: Target) -> float:
     """Of a launch that only streams memory."""
     card = rates.of(target)
-    return card.launch_us + card.latency * 1e-3 / target.gigahertz + moved_bytes / rates.memory_bytes_per_us(target)
+    return card.launch_us + UNHIDDEN * card.latency * 1e-3 / target.gigahertz + moved_bytes / rates.memory_bytes_per_us(target)
 
 
 def with_reduction(first: float, partial_bytes: int, target: Target) -> float:

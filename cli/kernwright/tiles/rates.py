@@ -23,15 +23,19 @@ class Rates(NamedTuple):
 
     launch_us: float  # The least that a launch takes.
     latency: float  # The cycles of a load from busy device memory.
+    start_cycles: float  # From a block's start until its first tile has landed.
     memory_share: float  # Of the datasheet's bandwidth, that a long stream reaches.
     multiply_share: float  # Likewise of its flops.
     l2_bytes: float  # In a cycle, for each SM when all are loading,
     sm_bytes: float  # and for one when others are not.
+    overlap: float  # How well an SM's units work beside each other, with warps for loading and for multiplying,
+    sync_overlap: float  # and where the same warps do both.
+    sum_cycles: float  # For blocks that share a sum to find each other, before any of it moves.
 
 
 CARDS = {
-    "H100": Rates(2.29, 500, 0.81, 0.971, 48, 64),
-    "A100": Rates(2.5, 1000, 0.8, 0.95, 32, 48),
+    "H100": Rates(2.2, 600, 700, 0.88, 0.91, 46, 58, 0.95, 0.75, 2300),
+    "A100": Rates(2.5, 1000, 1500, 0.8, 0.95, 32, 48, 0.95, 0.85, 1500),
 }
 
 

@@ -9,6 +9,7 @@ from kernwright.fusion.added_products import addition
 from kernwright.ir.dtypes import F32, I64
 from kernwright.ir.expr import Call, Read, Reduce, cast, free_names, walk
 from kernwright.ir.products import Mma, factors, mma_of
+from kernwright.plan.costs import as_read
 from kernwright.plan.request import Request
 from kernwright.plan.tiling import Group
 from kernwright.plan.work import Work, by_stride, free_axes
@@ -69,11 +70,12 @@ class Contraction:
 
     @cached_property
     def memory_bytes(self) -> int:
-        """At the typical sizes, with each element once."""
+        """At the typical sizes, with each element once, and counted `as_read`."""
         batch, rows, columns, k = self.typical
         operands = sum(a.dtype.bytes * (rows if outer is self.rows else columns) for a, outer in self.operands)
-        whole = [*filter(self.work.spans, self.work.elementwise_reads), *(each.element for each in self.work.stores)]
-        return batch * (k * operands + rows * columns * sum(node.dtype.bytes for node in whole))
+        read = sum(node.dtype.bytes for node in filter(self.work.spans, self.work.elementwise_reads))
+        written = sum(element.dtype.bytes for element, _ in self.work.stores)
+        return batch * (k * operands + as_read(rows * columns * read, rows * columns * written))
 
     @cached_property
     def vector_bytes(self) -> int:

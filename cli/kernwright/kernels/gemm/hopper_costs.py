@@ -13,8 +13,7 @@ PING_PONG_WARPS = 4  # Each warpgroup has tiles of its own. In a cooperative ker
 _LEAST_ITERATION_CYCLES = 250  # From a barrier's wait, through four wgmmas, to the next.
 _RAMP_CYCLES = 100  # What each main loop adds to its k-tiles.
 _SETUP_CYCLES = 300  # Twice that in a cluster.
-_REMOTE_CYCLES = 300  # Of a store to another block's shared memory,
-_REMOTE_BYTES = 16  # and what an SM can send in a cycle.
+_REMOTE_BYTES = 16  # What an SM can send to other blocks' shared memory in a cycle.
 
 
 class HopperCosts:
@@ -26,12 +25,12 @@ class HopperCosts:
         mma, card, target = self._mma, rates.of(self._target), self._target
         l2_bytes = loaders.by_tma(mma.layouts, shape, self._contraction.most).l2_bytes
         is_ping_pong = shape.warps == PING_PONG_WARPS
-        units = mma.cycles(shape, target), mma.reading_cycles(shape), _LEAST_ITERATION_CYCLES, l2_bytes / card.sm_bytes
+        units = mma.cycles(shape, target), mma.reading_cycles(shape), l2_bytes / card.sm_bytes
         # A warpgroup waits for its wgmmas before it promotes. Only another can fill the gap.
         stall = mma.promotes * (100 + mma.accumulator_registers(shape)) * (1 if is_ping_pong else 0.1)
-        iteration = max(together(units, 0.9), 1.2 * card.latency / (stages - 1)) + stall
+        iteration = max(together(units, card.overlap), _LEAST_ITERATION_CYCLES, 1.2 * card.latency / (stages - 1)) + stall
         epilogue = self._epilogue(shape, route, grid.splits > 1, spare_registers)
-        tile, startup = _RAMP_CYCLES + epilogue, 2 * card.latency + _SETUP_CYCLES * min(shape.cluster, 2)
+        tile, startup = _RAMP_CYCLES + epilogue, card.start_cycles + _SETUP_CYCLES * min(shape.cluster, 2)
         if route.summed:  # Blocks are not persistent, so each wave starts afresh.
             tile, startup = tile + startup, 0
         elif is_ping_pong:  # One warpgroup's epilogue overlaps the other's main loop, but has one warp per scheduler.
@@ -60,4 +59,4 @@ class HopperCosts:
         size, splits = route.summed_bytes(shape), shape.cluster_splits
         moving = size / rates.SHARED_BYTES_PER_CYCLE + size * (1 - 1 / splits) / _REMOTE_BYTES
         each = self._contraction.epilogue_instructions + splits + 3
-        return 400 + _REMOTE_CYCLES + moving + shape.rows * shape.columns / splits * each / 128
+        return rates.of(self._target).sum_cycles + moving + shape.rows * shape.columns / splits * each / 128

@@ -26,14 +26,15 @@ class PortableCosts:
         ahead = max(stages - 1.5, 0.5)  # The k-tiles that hide a load.
         if held := loaders.held_registers(mma.layouts, shape):
             ahead = 1 if can_hold else 4 / held
-        waiting = max(card.latency / ahead, 80 + 40 * shape.k / shape.slices / mma.step)
+        unhidden = max(1 - (stages - 1) / grid.iterations, 0)  # The first k-tiles are all on their way at the start.
+        waiting = max(card.latency / ahead * (1 if held else unhidden), 80 + 40 * shape.k / shape.slices / mma.step)
         epilogue = shape.rows * shape.columns * (contraction.epilogue_instructions if grid.splits == 1 else 4) / 64
-        ends = 1.5 * card.latency + epilogue * shape.slices + mma.slice_bytes(shape) / 32
+        ends = card.start_cycles + epilogue * shape.slices + mma.slice_bytes(shape) / 32
 
         def iteration(blocks: int) -> float:
             """A block's share of an SM's time, when so many hide each other's waits."""
             busy = min(shape.warps * blocks / _SCHEDULERS, 1)
-            working = together((multiplying / busy, issuing / busy, *moving), 0.85)
+            working = together((multiplying / busy, issuing / busy, *moving), card.sync_overlap)
             return max(working, waiting / blocks) + 0.1 * waiting / blocks
 
         limits = [Limit(target.sms, ends / resident, iteration(resident)), through_l2(target, 0, loads.l2_bytes)]
