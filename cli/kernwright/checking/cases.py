@@ -139,7 +139,8 @@ class _Edges:
         self._kernel = plan.kernel
         self._step = step
         self._variant = variant
-        self._sides = [side for side in (*variant.tiling.sides, variant.tiling.reduced) if side]
+        sides = (side for part in variant.parts or [variant] for side in (*part.tiling.sides, part.tiling.reduced))
+        self._sides = [side for side in dict.fromkeys((*sides, *variant.further_terms)) if side]
         moving = frozenset().union(*(side.group.extent.names for side in self._sides))
         self._moving = [size for size in plan.kernel.sizes if size.name in moving]
         tested = frozenset().union(*(value.names for each in step.variants for value in each.guard.multiples))

@@ -64,7 +64,7 @@ class Profile:
     def epilogue_per_output(self) -> float | None:
         if not self.sass or not self.sass.main_loop or not self.variant.outputs_per_thread:
             return None
-        return len(self.sass.epilogue) / self.variant.outputs_per_thread
+        return len(self.sass.epilogue) / self.variant.outputs_per_thread / max(len(self.variant.parts), 1)
 
     @property
     def blocks_per_sm(self) -> int:

@@ -112,6 +112,11 @@ class Variant:
         return self.tiling.reduced or self.tiling.sides[-1]
 
     @property
+    def further_terms(self) -> tuple[Side, ...]:
+        """Groups that a block walks through the same ring as its tiling's reduced one."""
+        return ()
+
+    @property
     def outputs_per_thread(self) -> float:
         """Those of a tile, in a kernel whose epilogue follows a main loop; or else 0."""
         return 0

@@ -34,6 +34,8 @@ def estimate(work: Work, variant: Variant, target: Target, typical: Sizes) -> Es
         iterations = ceil_div(reduced.group.extent, reduced.tile * tiling.splits)
     tiles = product(ceil_div(s.group.extent, s.tile) if s.least_blocks else s.blocks for s in tiling.sides)
     costs = variant.costs(target) if variant.costs else _streaming_costs(work, variant, target)
+    for side in variant.further_terms:
+        iterations += ceil_div(side.group.extent, side.tile * tiling.splits)
     return Estimate(costs.rounded(), tiles, iterations, memory_bytes(work, typical))
 
 

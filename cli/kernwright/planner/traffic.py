@@ -59,17 +59,21 @@ def busiest_sm(step: Step, variant: Variant, kernel: Kernel, sizes: Sizes, targe
     whole = isinstance(variant, LoopVariant) and not variant.has_regions  # Its tiling says nothing of who reads what.
     flops = 0.0 if not variant.multiplier or variant.multiplier.is_fma else _tile_flops(variant, demand.flops, sizes)
 
+    parts = step.parts(variant)
+    further = {side.group: side.group.extent.evaluate(sizes) / tiling.splits for side in variant.further_terms}
+
     @cache
-    def moved(lengths: tuple[int, ...]) -> float:
-        terms = [tiling.terms_at(sizes)] if tiling.reduced else []
-        return block_bytes(step.work, variant, dict(zip(tiling.groups, [*lengths, *terms], strict=True)))
+    def moved(lengths: tuple[int, ...], number: int = 0) -> float:
+        (own, part), terms = parts[number], [tiling.terms_at(sizes)] if tiling.reduced else []
+        return block_bytes(own.work, part, dict(zip(part.tiling.groups, [*lengths, *terms], strict=True)) | further)
 
     if whole or count > _MOST_FOLLOWED:
         each, waves = demand.bytes / count if whole else moved(tuple(variant.lengths(sizes))), -(-count // slots)
         return Load(round(waves * each), round(waves * flops))
     loads = [(0.0, 0.0)] * min(slots, count)  # A heap, in which flops outrank bytes.
     for block in range(count):
-        own = moved(tuple(map(len, tiling.region(block, sizes))))
+        number = next(n for n, (_, part) in enumerate(parts) if part.tiling.has(block, sizes))
+        own = moved(tuple(map(len, parts[number][1].tiling.region(block, sizes))), number)
         heapreplace(loads, (loads[0][0] + flops, loads[0][1] + own))
     return Load(*map(round, max(loads)[::-1]))
 
@@ -79,7 +83,8 @@ def _tile_flops(variant: Variant, flops: int, sizes: Sizes) -> float:
     tiling = variant.tiling
     assert tiling.reduced
     padded = prod(side.span for side in tiling.sides) * -(-tiling.terms_at(sizes) // tiling.reduced.tile)
-    terms = prod(int(group.extent.evaluate(sizes)) for group in tiling.groups) / tiling.splits
+    groups = [part.tiling.groups for part in variant.parts or [variant]]
+    terms = sum(prod(int(group.extent.evaluate(sizes)) for group in own) for own in groups) / tiling.splits
     return flops / max(terms, 1) * padded * tiling.reduced.tile / variant.cluster
 
 

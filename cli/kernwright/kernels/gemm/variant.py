@@ -72,6 +72,10 @@ class GemmVariant(Variant):
         return self.mma, self.accumulator_dtype, *loads, *pairs
 
     @property
+    def further_terms(self) -> tuple[Side, ...]:
+        return (self.second.ring_side,) if self.second else ()
+
+    @property
     def transfers(self) -> list[str]:
         every = (*(self.parts or [self]), self.second)
         return [*dict.fromkeys(x for each in every if isinstance(each, GemmVariant) for x in each.own_transfers)]
