@@ -22,3 +22,8 @@ kernels:
     inputs: {x: "u8[H, 7680, 3]", curve: "u8[256]"}
     outputs: {y: "u8[H, 7680, 3]"}
     compute: y[h, w, c] = curve[x[h, w, c]]
+
+  four_index_transform:  # Four products.
+    inputs: {g: "f64[64, 64, 64, 64]", u: "f64[64, 64]"}
+    outputs: {h: "f64[64, 64, 64, 64]"}
+    compute: h[a, b, c, d] = sum(g[p, q, r, s] * u[p, a] * u[q, b] * u[r, c] * u[s, d])

@@ -32,3 +32,26 @@ kernels:
     compute: |
       dx[m, n] = where(y[m, n] > 0, dy[m, n], 0)
       dbias[n] = sum(where(y[m, n] > 0, dy[m, n], 0))
+
+  any_product:  # Launched with N = 50257, K = 769, and both.
+    sizes: {M: {typical: 2048}, N: {typical: 51200}, K: {typical: 768}}
+    inputs: {x: "f16[M, K]", w: "f16[N, K]"}
+    outputs: {y: "f16[M, N]"}
+    compute: y[m, n] = sum(x[m, k] * w[n, k])
+
+  three_projections:  # One launch.
+    sizes: {T: {typical: [1, 4096]}}
+    inputs: {x: "bf16[T, 4096]", wq: "bf16[4096, 4096]", wk: "bf16[1024, 4096]", wv: "bf16[1024, 4096]"}
+    outputs: {q: "bf16[T, 4096]", k: "bf16[T, 1024]", v: "bf16[T, 1024]"}
+    compute: |
+      q[t, n] = sum(x[t, d] * wq[n, d])
+      k[t, g] = sum(x[t, d] * wk[g, d])
+      v[t, g] = sum(x[t, d] * wv[g, d])
+
+  low_rank_update:  # Two launches: the narrow product, then both others in one main loop.
+    sizes: {T: {typical: 512}}
+    inputs: {x: "bf16[T, 4096]", w: "bf16[4096, 4096]", a: "bf16[16, 4096]", b: "bf16[4096, 16]"}
+    outputs: {y: "bf16[T, 4096]"}
+    compute: |
+      low[t, r] = bf16(sum(x[t, d] * a[r, d]))
+      y[t, n] = sum(x[t, d] * w[n, d]) + sum(low[t, r] * b[n, r])
