@@ -85,8 +85,8 @@ class HopperSearch(Search):
         return has_room and shape.cluster <= MOST_CLUSTER_BLOCKS
 
     def _splits(self, shape: Shape, tiles: int, iterations: int) -> list[int]:
-        """A second launch serves only for counts that no cluster can hold."""
-        if shape.cluster_splits > 1:
+        """A second launch serves only for counts that no cluster can hold, and only a pin puts it after a cluster."""
+        if shape.cluster_splits > 1 or (shape.sharers > 1 and not {"split_k", "cluster"} & self._request.pins.keys()):
             return [1]
         return [n for n in super()._splits(shape, tiles, iterations) if n == 1 or not self._can_sum(shape, n)]
 
@@ -101,8 +101,14 @@ class HopperSearch(Search):
             shape.rows % (MMA_ROWS * shape.warps) == shape.columns % (LEAST_COLUMNS * shape.cluster_rows) == 0
             and max(shape.rows, shape.columns) <= MOST_WGMMA_COLUMNS
             and self._mma.accumulator_registers(shape) <= _FREE_REGISTERS - _HEAVY_EPILOGUE_REGISTERS * is_heavy
-            and all(self.maps(shape))
+            and all(self._has_map(layout, shape) for layout in self._mma.layouts)
         )
+
+    def _has_map(self, layout: Layout, shape: Shape) -> bool:
+        """Along one axis of a K-major operand, a box of any side will do if one does. Finding a map is slow."""
+        if layout.is_k_major and len(layout.outer.axes) == 1:
+            return bool(self._map(layout, WGMMA_ROWS, 1))
+        return bool(self._map(layout, layout.own(shape.rows, shape.columns), layout.sharers(shape)))
 
     def _slots(self, shape: Shape) -> int:
         return self._request.target.resident_clusters(shape.cluster)
