@@ -57,6 +57,10 @@ class ClusterSplitVariant(HopperVariant):
 
     is_persistent = False
 
+    @property
+    def outputs_per_thread(self) -> float:
+        return summed_vectors(self.shape) * SUMMED_VEC_SIZE
+
 
 def can_take(request: Request, contraction: Contraction) -> bool:
     return contraction.mma.name in ("f16", "bf16", "fp8", "tf32", "tf32x3") or contraction.fits_32_bits(request)

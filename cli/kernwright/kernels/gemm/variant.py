@@ -96,7 +96,7 @@ class GemmVariant(Variant):
     @property
     def outputs_per_thread(self) -> float:
         """For a thread that has an epilogue."""
-        return self.shape.warp_rows * self.shape.warp_columns / 32 / self.shape.cluster_splits
+        return self.shape.warp_rows * self.shape.warp_columns / 32
 
     def effort(self, work: Work, sizes: Sizes) -> Effort:
         rows, columns = (side.span for side in self.tiling.sides[-2:])
