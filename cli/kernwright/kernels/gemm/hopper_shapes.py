@@ -17,6 +17,7 @@ _WIDTH_STEP = 16
 _ROWS_AND_WARPS = (64, 4), (128, 4), (128, 8), (256, 8)
 _SHARERS = (1, 1), (2, 1), (1, 2)
 _MOST_SWAPPED_ROWS = 2048  # With more, a last tile of 128 wastes little.
+_FEW_WAVES = 4  # With more, a fuller last one does not pay for an epilogue in chunks of 16 columns.
 _LEAST_ITERATIONS = 4  # For each block that shares K.
 
 
@@ -64,7 +65,7 @@ def _worth_trying(request: Request, sizes: Extents, k: int, is_swapped: bool) ->
 
 
 def _widths(shape: Shape, sizes: Extents, sms: int, is_swapped: bool) -> Iterator[int]:
-    """The round ones, and any other that is the narrowest for its count of tiles and, if that is many, of waves."""
+    """The round ones, and any other that is the narrowest for its count of tiles and, past one wave, of waves."""
     # Narrow tiles serve only where wide ones would leave SMs idle.
     least = min(sizes.outputs / shape.rows / sms / 4, sizes.columns / 2, 48)
     tiles = waves = 0
@@ -75,7 +76,7 @@ def _widths(shape: Shape, sizes: Extents, sms: int, is_swapped: bool) -> Iterato
         waves = -(-tiles // sms)
         is_round = not is_swapped and width % 32 == 0 and width < sizes.columns + 32
         is_narrowest = tiles != before[0] and (waves != before[1] or waves == 1)
-        if width >= least and (is_round or is_narrowest):
+        if width >= least and (is_round or (is_narrowest and (is_swapped or waves <= _FEW_WAVES))):
             yield width
 
 
