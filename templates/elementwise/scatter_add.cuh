@@ -6,54 +6,65 @@ __device__ __forceinline__ void red_global_add(T *to, Term term) {
   else asm volatile("red.global.add.u64 [%0], %1;" ::"l"(to), "l"(uint64_t(term)) : "memory");
 }
 
-//--- SharedBins: Sum, add, <type_traits>
+//--- SharedBins: ld_shared, <cstring>, <type_traits>
 // A block's sums. The copies of a bin lie side by side, and a lane takes copy `lane % kCopies`. With 32 copies each lane
 // stays in a bank of its own, so a warp's additions never conflict, even if all its values are equal.
-template <typename Sum, int kBins, int kCopies, int kThreads>
+template <typename Total, int kBins, int kCopies, int kThreads>
 struct SharedBins {
-  static constexpr int kSums = 16 / sizeof(Sum), kVectors = (kBins * kCopies + kSums - 1) / kSums;
-  alignas(16) Sum sums[kVectors * kSums];
+  static constexpr int kSums = 16 / sizeof(Total), kVectors = (kBins * kCopies + kSums - 1) / kSums;
+  alignas(16) Total sums[kVectors * kSums];
 
   __device__ void clear() {
     for (int vector = threadIdx.x; vector < kVectors; vector += kThreads) reinterpret_cast<uint4 *>(sums)[vector] = {};
   }
 
-  __device__ void add(int bin, Sum term) {
-    using Word = std::conditional_t<sizeof(Sum) == 4, unsigned, unsigned long long>;
-    atomicAdd(reinterpret_cast<Word *>(&sums[bin * kCopies + threadIdx.x % kCopies]), Word(term));
+  // The address is worked out beside the addition, which leaves the compiler nothing to rearrange.
+  __device__ void take(int bin, Total term) {
+    const uint32_t first = __cvta_generic_to_shared(&sums[threadIdx.x % kCopies]);
+    if constexpr (sizeof(Total) == 4) {
+      asm volatile("{ .reg .u32 at; mad.lo.u32 at, %0, %1, %2; red.shared.add.u32 [at], %3; }"
+                   ::"r"(bin), "n"(kCopies * 4), "r"(first), "r"(term) : "memory");
+    } else {
+      asm volatile("{ .reg .u32 at; mad.lo.u32 at, %0, %1, %2; red.shared.add.u64 [at], %3; }"
+                   ::"r"(bin), "n"(kCopies * 8), "r"(first), "l"(term) : "memory");
+    }
   }
 
-  // Calls take(bin, sum) for each bin whose copies do not add up to zero.
-  template <typename Take>
-  __device__ void for_each(Take take) const {
+  // Calls use(bin, sum) for each bin whose copies do not add up to zero.
+  template <typename Use>
+  __device__ void for_each(Use use) const {
+    constexpr int kWidth = kCopies < kSums ? kCopies : kSums, kReads = kCopies / kWidth, kBytes = kWidth * sizeof(Total);
+    const int first = threadIdx.x * (kReads < 8 ? kReads : 8) / 8 % kReads;  // So that lanes start in different banks.
     for (int bin = threadIdx.x; bin < kBins; bin += kThreads) {
-      Sum total = 0;
+      Total total = 0, copies[kWidth];
       #pragma unroll
-      for (int copy = 0; copy < kCopies; ++copy) {
-        total += sums[bin * kCopies + (copy ^ threadIdx.x * kCopies / 32 % kCopies)];  // Lanes start in different banks.
+      for (int read = 0; read < kReads; ++read) {
+        const auto bits = ld_shared<kBytes>(__cvta_generic_to_shared(&sums[bin * kCopies + (read ^ first) * kWidth]));
+        memcpy(copies, &bits, kBytes);
+        for (const Total copy : copies) total += copy;
       }
-      if (total) take(bin, std::make_signed_t<Sum>(total));
+      if (total) use(bin, std::make_signed_t<Total>(total));
     }
   }
 };
 
-//--- RunningSum: Place, Sum, add
-// Sums a thread's successive terms for one place, so that a run of equal values costs one atomic addition.
-template <typename Place, typename Sum>
+//--- RunningSum
+// Sums a thread's successive terms for one key, so that a run of equal values costs one atomic addition.
+template <typename Key, typename Total>
 struct RunningSum {
-  Place place = {};
-  Sum sum = 0;
+  Key key = {};
+  Total sum = 0;
 
   template <typename AddTo>
-  __device__ void add(Place next, Sum term, AddTo add_to) {
-    if (next != place) finish(add_to);
-    place = next;
+  __device__ void take(Key next, Total term, AddTo add_to) {
+    if (next != key) finish(add_to);
+    key = next;
     sum += term;
   }
 
   template <typename AddTo>
   __device__ void finish(AddTo add_to) {
-    if (sum) add_to(place, sum);
+    if (sum) add_to(key, sum);
     sum = 0;
   }
 };

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from kernwright.ir.tensor import Scattered, Sizes, Tensor
 from kernwright.place import Place
 from kernwright.ptx.memory import Array
 
+_FEW_ELEMENTS = 2**16
 _ONE_POINT = {"": np.zeros(1, np.int64)}  # That of a statement with no index.
 
 
@@ -75,7 +77,7 @@ class Sampled:
                         _numbers(at, shape) for at in written_by(chosen, variant, element, self._sizes, address)
                     )
             history.append((areas, _joined(settled), _joined(added)))
-        every = np.unique(_joined([numbers for _, *both in history for numbers in both]))
+        every = _distinct([numbers for _, *both in history for numbers in both])
         at = np.unravel_index(every, shape) if shape else ()
         is_final = np.ones(len(every), bool)
         for areas, numbers, _ in history:
@@ -88,8 +90,15 @@ class Sampled:
         return at, is_final
 
 
+def is_mostly_unwritten(kernel: Kernel, tensor: Tensor, sizes: Sizes) -> bool:
+    """Whether it is large, and a launch writes so little of it that the rest is only looked at for changes."""
+    own = (each for each in kernel.statements if each.target == tensor)
+    count = sum(prod(axis.extent.evaluate(sizes) for axis in each.axes) for each in own)
+    return tensor in kernel.partly_written and tensor.span_at(sizes) > max(2 * count, _FEW_ELEMENTS)
+
+
 def all_written(kernel: Kernel, tensor: Tensor, sizes: Sizes, scatters: Mapping[Place, Scatter]) -> list[Coordinates]:
-    """What a whole launch writes, which may be very little of the tensor."""
+    """The elements that a whole launch writes."""
     shape, found = tensor.shape_at(sizes), []
     for statement in (each for each in kernel.statements if each.target == tensor):
         at = np.indices([axis.extent.evaluate(sizes) for axis in statement.axes])
@@ -100,12 +109,18 @@ def all_written(kernel: Kernel, tensor: Tensor, sizes: Sizes, scatters: Mapping[
             blank = np.zeros_like(next(iter(points.values())))
             own = (blank + each.evaluate({**sizes, **points}) for each in statement.element.subscripts)
             found.append(_numbers((*own,), shape))
-    return [np.unravel_index(every, shape)] if len(every := np.unique(_joined(found))) else []
+    return [np.unravel_index(every, shape)] if len(every := _distinct(found)) else []
 
 
 def _numbers(at: Coordinates, shape: tuple[int, ...]) -> Array:
     """Those of the elements, in row-major order."""
     return np.ravel_multi_index(at, shape).ravel() if shape else np.zeros(1, np.int64)
+
+
+def _distinct(parts: list[Array]) -> Array:
+    """By sorting, which is many times quicker than the hashing of `numpy.unique`."""
+    numbers = np.sort(_joined(parts))
+    return numbers[np.diff(numbers, prepend=-1) > 0]
 
 
 def _joined(parts: list[Array]) -> Array:

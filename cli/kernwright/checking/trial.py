@@ -25,7 +25,7 @@ from kernwright.checking.effort import (
 from kernwright.checking.inputs import Inputs, Recipe, poison
 from kernwright.checking.judging import Expected, compare, refuse_strays, values_in
 from kernwright.checking.loop_inputs import LoopInputs, choose_inputs
-from kernwright.checking.overwrites import Sampled, all_written
+from kernwright.checking.overwrites import Sampled, all_written, is_mostly_unwritten
 from kernwright.checking.recipes import choose_recipes, edge_recipes, search_recipes, special_recipes
 from kernwright.checking.reference import Coordinates, Reference, grid
 from kernwright.checking.scatters import Outcome
@@ -41,7 +41,6 @@ Status = Literal["passed", "failed", "skipped"]
 
 _GPU_EFFORT = 8  # With no executor to wait for, this many times more is compared in full.
 _SLIGHT_EFFORT = 0.25
-_MOST_SPARE_ELEMENTS = 2**18  # Of a larger output, what is not written is only looked at for changes.
 
 
 @dataclass(frozen=True)
@@ -223,7 +222,7 @@ class Trial:
                 if sampled and tensor.is_output:
                     assert isinstance(reference, Reference)
                     regions, unfinished = sampled.regions(tensor, buffer.address, reference.scatters)
-                elif tensor in kernel.partly_written and tensor.span_at(sizes) > _MOST_SPARE_ELEMENTS:
+                elif is_mostly_unwritten(kernel, tensor, sizes):
                     assert isinstance(reference, Reference)
                     regions = all_written(kernel, tensor, sizes, reference.scatters)
                 else:

@@ -9,7 +9,12 @@ from typing import NamedTuple, TypeAlias
 
 from kernwright.ir.expr import Axis, Call, Cast, Expr, Read, Reduce, walk
 from kernwright.ir.poly import Atom, Poly
+from kernwright.ir.tensor import Tensor
 from kernwright.place import Place
+
+
+class Private(Tensor):
+    """A scalar that each iteration of some loops sets before it reads it, with an axis for each of those."""
 
 
 @dataclass(frozen=True, eq=False)

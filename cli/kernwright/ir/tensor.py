@@ -104,6 +104,11 @@ class Scattered(Tensor):
     adds: bool
     place: Place  # The statement's.
 
+    @property
+    def own(self) -> Tensor:
+        """With just its own axes."""
+        return Tensor(self.name, self.dtype, self.shape[: self.rank], self.strides[: self.rank], self.align)
+
 
 def dense_strides(shape: tuple[Poly, ...]) -> tuple[Poly, ...]:
     return tuple(accumulate(reversed(shape), Poly.__mul__, initial=ONE))[-2::-1]

@@ -11,6 +11,7 @@ from kernwright.ir.ordered import indexed
 from kernwright.ir.products import is_product
 from kernwright.kernels import loops
 from kernwright.plan.guards import Guard
+from kernwright.plan.records import stored_records
 from kernwright.plan.reductions import goes_to_gemm
 from kernwright.plan.request import Replan, Request
 from kernwright.plan.steps import Pins, Variant
@@ -82,7 +83,7 @@ def choose(work: Work, kernel: Kernel) -> Family:
     if not source or wanted == "pipeline":
         return _PIPELINE
     output = work.stores[0].element
-    if work.scatters:  # Only one that lies across its source has use for a tile.
+    if work.scatters or stored_records(work):  # Only one that lies across its source has use for a tile.
         return _TRANSPOSE if wanted == "transpose" or _lazy("transpose.patches.recognise")(work, kernel) else _PIPELINE
     if wanted == "transpose" or source.subscripts != output.subscripts:
         return _TRANSPOSE

@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import reduce
 
 from kernwright.errors import Faults, SpecError
-from kernwright.ir.dtypes import DType
+from kernwright.ir.dtypes import F32, F64, DType
 from kernwright.ir.effort import bounded, is_intricate
 from kernwright.ir.expr import Call, accumulated
 from kernwright.ir.instances import program_requirements, with_reductions
@@ -14,11 +14,12 @@ from kernwright.ir.kernel import Statement
 from kernwright.ir.loops import Action, Assignment, Loop, Node, Program
 from kernwright.ir.poly import ZERO, Poly, apply, ceil_div
 from kernwright.ir.ranges import is_affine
-from kernwright.ir.tensor import Tensor
+from kernwright.ir.tensor import Tensor, temporary
 from kernwright.spec.compute import OPERATORS, LoopVariable, StatementReader, check_outputs_are_written
 from kernwright.spec.left import not_a_statement, written_tensor
 from kernwright.spec.multiply_adds import consistent_rounding
-from kernwright.spec.scope import Scope
+from kernwright.spec.scalars import privatised
+from kernwright.spec.scope import Scope, check_name
 from kernwright.spec.syntax import Element, Source, brief, subscripts, tensor_name
 from kernwright.spec.temporaries import Temporaries, idle_twins
 
@@ -32,17 +33,17 @@ def read_program(
     source: Source, scope: Scope, ranges: Mapping[str, Poly], faults: Faults
 ) -> tuple[Program | None, tuple[str, ...]]:
     """The program, unless it is faulty, and its canonical text. Temporaries are added to `scope`."""
-    nodes, reader = (
-        source.statements,
-        _ProgramReader(source, scope, ranges, faults, _temporaries(source, scope, ranges)),
-    )
-    program = _settled(Program(reader.body(nodes, {})))
+    nodes, temporaries = source.statements, _temporaries(source, scope, ranges)
+    program = _settled(Program(_ProgramReader(source, scope, ranges, faults, temporaries).body(nodes, {})))
     written = {element.tensor.name for each in program.statements.values() for element, _ in each.action.stores}
     check_outputs_are_written(source, scope, written, faults)
     formula = tuple(line for node in nodes for line in ast.unparse(node).split("\n"))
     if faults:
         return None, formula
     sizes = tuple(scope.sizes.values())
+    program = privatised(
+        program, temporaries.scalars.values(), {each.name: (each.min, each.max) for each in sizes}, scope.names
+    )
 
     def analysed() -> Program:
         program_requirements(found := with_reductions(program, sizes), sizes)
@@ -168,7 +169,8 @@ class _ProgramReader:
                     raise self._source.error(node, f"`{brief(node)}` is not an assignment that loops have", fix)
             case _:
                 raise not_a_statement(self._source, node)
-        setting = self._source, self._scope, self._ranges, set(self._scope.values), self._temporaries, loops
+        written = set(self._scope.values)
+        setting = self._source, self._scope, self._ranges, written, self._temporaries, loops
         name = f"S{self._count}"
         if isinstance(node, ast.Assign) and self._is_whole(left, loops):
             statements = zip(self._declared(StatementReader(*setting), node, left), (name, name + _TWIN), strict=False)
@@ -178,6 +180,13 @@ class _ProgramReader:
             ]
             return [statement.among_loops(own, ast.unparse(node)) for statement, own in (*parts, *statements)]
         assert isinstance(node, ast.Assign | ast.AugAssign)
+        if isinstance(node, ast.Assign) and isinstance(left, ast.Name) and left.id not in {*self._scope.names, *loops}:
+            if left.id in self._variables or left.id in self._ranges:
+                raise self._source.error(left, f"'{left.id}' is already an index", "rename one of them")
+            self._scope.broken.add(left.id)
+            self._scope.values[left.id] = _AssignmentReader(*setting).scalar(left, node.value)
+            self._scope.broken.remove(left.id)
+            written.add(left.id)
         return [_AssignmentReader(*setting).assignment(name, node, left)]
 
     def _is_whole(self, left: Element, loops: dict[str, LoopVariable]) -> bool:
@@ -210,7 +219,10 @@ class _AssignmentReader(StatementReader):
         target = self._assigned(tensor_name(left))
         self._check_rank(left, target)
         self._find_extents(left, None, node.value)
-        self._choose_types(target.name, target, node.value)
+        is_literal = target.name in self._temporaries.widened & self._temporaries.scalars.keys() and self._is_literal(
+            node.value
+        )
+        self._choose_types("" if is_literal else target.name, target, node.value)
         element = self._element(target, left, inside=False)
         if element.data:
             fix = "multiply and divide indices only by integers or fixed sizes; or scatter in a kernel without `for`"
@@ -228,6 +240,22 @@ class _AssignmentReader(StatementReader):
             value = accumulated(value.function, *value.arguments)
         stores = ((element, self._math.stored(target.dtype, value)),)
         return Assignment(name, stores, ast.unparse(node), self._place_of_statement(node), is_update)
+
+    def scalar(self, name: ast.Name, right: ast.expr) -> Tensor:
+        """A new one, of a dtype that holds its first value, or all its values once those are known."""
+        temporaries = self._temporaries
+        check_name(name.id, self._source.place(name))
+        self._find_extents(name, None, right)
+        self._choose_types(name.id, None, right)
+        value = self._value(right, inside=False)
+        self._faults.raise_any()
+        dtype = temporaries.dtypes.get(name.id) or self._math.temporary(value).dtype
+        if dtype is F32 and name.id not in temporaries.unsettled and self._is_literal(right):
+            dtype = F64  # Each statement that reads it rounds it to its own precision.
+        if dtype is F64 and self._math.real is F32 and name.id not in temporaries.unsettled:
+            temporaries.widened.add(name.id)
+        temporaries.scalars[name.id] = temporary(name.id, dtype, ())
+        return temporaries.scalars[name.id]
 
     def _check_is_bound(self, index: ast.Name) -> None:
         if index.id in self._scope.broken:

@@ -51,6 +51,7 @@ class Temporaries:
         counts = Counter(flow.target for flow in flows) if any(isinstance(each, ast.For) for each in nodes) else {}
         self._is_among_loops = bool(counts)
         self.unsettled = {name for name, count in counts.items() if count > 1} - arguments.keys()
+        self.scalars: dict[str, Tensor] = {}  # Those that are first assigned inside a loop.
         self.dtypes = dict(dtypes or {})
         self._first: dict[str, tuple[DType, bool]] = {}
 
@@ -78,7 +79,7 @@ class Temporaries:
         if name not in self.unsettled:
             return
         is_widened = value.dtype is F64 and math.real is F32
-        gives_way = is_widened or value.dtype is BOOL or math.is_power(value)
+        gives_way = name in self.scalars or is_widened or value.dtype is BOOL or math.is_power(value)
         first, first_gives_way = self._first.setdefault(name, (value.dtype, gives_way))
         if value.dtype is not first and (first_gives_way or (is_widened and first is F32)):
             wanted = [first, value.dtype, I64]

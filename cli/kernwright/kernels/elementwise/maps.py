@@ -39,7 +39,7 @@ def plan(request: Request) -> MapVariant:
     group = Group("element", work.axes)
     transfers = Transfers(work, request.kernel, [group], request.assumptions)
     epilogue = transfers.epilogue(group, transfers.natural_vec_size(group))
-    streamed = [access for access in epilogue.loads if _is_streamed(access.element, group)]
+    streamed = [access for access in epilogue.loads if is_streamed(access.element, group)]
 
     staged: list[Access] = []
     if request.pinned("stages", 1) > 1:
@@ -47,7 +47,7 @@ def plan(request: Request) -> MapVariant:
         if not staged:
             raise request.refuse("stages", "the step reads no tensor that could be buffered", 1)
     vector_bytes = epilogue.vec_size * sum(access.dtype.bytes for access in staged)
-    threads, vectors = _block_shape(request, group, epilogue, streamed, vector_bytes)
+    threads, vectors = block_shape(request, group, epilogue, streamed, vector_bytes)
     tile = threads * vectors * epilogue.vec_size
     stages = request.stages(1, stage_bytes(staged, tile))
     unroll = request.unroll(vectors * max((epilogue.vec_size // access.width for access in staged), default=1))
@@ -106,12 +106,12 @@ def _suits_registers(staged: list[Access], elements: int) -> bool:
     return is_narrow and is_plain and load_registers(staged, elements) <= _MOST_DOUBLED_REGISTERS
 
 
-def _is_streamed(element: Read, group: Group) -> bool:
+def is_streamed(element: Read, group: Group) -> bool:
     """Whether the read moves with every index, and so is not a broadcast that the cache serves."""
     return bool(group.axes) and all(element.offset.stride(axis.name) != ZERO for axis in group.axes)
 
 
-def _block_shape(
+def block_shape(
     request: Request, group: Group, epilogue: Epilogue, streamed: list[Access], staged_vector_bytes: int
 ) -> tuple[int, int]:
     """The threads of a block, and the vectors that each takes in an iteration."""

@@ -8,7 +8,7 @@ from kernwright.emit.expressions import InVector, Leaves
 from kernwright.emit.text import Text
 from kernwright.emit.variant_code import VariantCode, code_for
 from kernwright.ir.bounds import limits, magnitude, reach
-from kernwright.ir.expr import Axis, Expr, Read, bare, position, walk
+from kernwright.ir.expr import Axis, Expr, Read, bare, position, read, walk
 from kernwright.ir.kernel import is_offset
 from kernwright.ir.poly import ONE, Bounds, Poly
 from kernwright.ir.targets import WARP
@@ -85,7 +85,7 @@ def plan(request: Request) -> ScatterAddVariant:
                 "tile", "a tile lies along the last index, with up to 8 vectors for each thread", nearest
             )
     tile = threads * vectors * vec_size
-    iterations = min(-(-share // tile), _MOST_ITERATIONS)
+    iterations = min(max(share // tile, 1), _MOST_ITERATIONS)
     bins = _bins(request, batch, min(tile * iterations, terms), tile * iterations)
     merges_runs = not is_along_rows and not (bins and bins.copies == WARP)
     if bins:
@@ -100,6 +100,7 @@ def plan(request: Request) -> ScatterAddVariant:
         threads=threads,
         stages=1,
         stage_bytes=0,
+        result_bytes=bins.capacity * bins.copies * bins.bytes if bins else 0,
         unroll=True,
         staged=(),
         epilogue=Epilogue(vec_size, loads, ((transfers.unaligned(element, 1), term),)),
@@ -115,15 +116,15 @@ def plan(request: Request) -> ScatterAddVariant:
     )
 
 
-def _own_subscripts(element: Read) -> tuple[Poly, ...]:
+def _in_table(element: Read) -> Read:
     assert isinstance(element.tensor, Scattered)
-    return element.subscripts[: element.tensor.rank]
+    return read(element.tensor.own, element.subscripts[: element.tensor.rank])
 
 
 def _batch_axes(request: Request) -> tuple[Axis, ...]:
     """The leading indices that each pick a table of their own, if such a table has terms enough to fill a block."""
     work, found = request.work, list[Axis]()
-    offsets = [each for each in _own_subscripts(work.stores[0].element) if is_offset(each, dict(work.axes))]
+    offsets = [each for each in _in_table(work.stores[0].element).subscripts if is_offset(each, dict(work.axes))]
     for number, axis in enumerate(work.axes):
         terms = request.typical(Group("", work.axes[number + 1 :]).extent)
         if terms < 2 * _THREADS or not any(axis.name in each.names for each in offsets):
@@ -134,7 +135,7 @@ def _batch_axes(request: Request) -> tuple[Axis, ...]:
 
 def _bins(request: Request, batch: Group, typical_terms: int, most_terms: int) -> Bins | None:
     ((element, term),), assumptions = request.work.stores, request.assumptions
-    tensor, subscripts = element.tensor, _own_subscripts(element)
+    tensor, subscripts = element.tensor, _in_table(element).subscripts
     others = dict(request.work.axes).keys() - dict(batch.axes)
     moving = [n for n, each in enumerate(subscripts) if not is_offset(each, dict(batch.axes)) or each.names & others]
     group = Group("bin", tuple(Axis(f"@axis{n}", tensor.shape[n]) for n in moving))
@@ -186,7 +187,7 @@ class ScatterAddCode(VariantCode):
         element = access.element
         number = [position(variant.bins.number)] if variant.bins else []
         statements, texts = speller.values([value, *number, *element.operands])
-        address, is_inside = speller.place(element)
+        address, is_inside = speller.place(_in_table(element))
         return Term(statements, is_inside, texts[1] if variant.bins else address, texts[0])
 
     def bin_address(self) -> str:

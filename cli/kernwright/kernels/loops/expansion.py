@@ -19,6 +19,7 @@ from kernwright.ir.poly import ONE, ZERO, Poly
 from kernwright.ir.ranges import Ranges
 from kernwright.ir.substitution import replaced, substituted
 from kernwright.ir.tensor import Size, Tensor, temporary
+from kernwright.kernels.loops.scalars import with_scalars_in_registers
 from kernwright.plan.edges import with_edges
 from kernwright.plan.reductions import MARK
 from kernwright.plan.work import Store, Work, free_axes
@@ -46,7 +47,7 @@ class Expansion:
 
     def __init__(self, kernel: Kernel, takes: Callable[[Work], bool]) -> None:
         wholes = (each.among_loops(f"S{n}", _text_of(each, kernel)) for n, each in enumerate(kernel.statements, 1))
-        self._source = kernel.program or Program(tuple(wholes))
+        self._source = with_scalars_in_registers(kernel.program) if kernel.program else Program(tuple(wholes))
         self._takes = takes
         self._summed: dict[str, int] = {}
         self._names: set[str] = set()
@@ -56,7 +57,9 @@ class Expansion:
         placed = {buffer.tensor for buffer in self.buffers}
         for action in (each.action for each in self._source.statements.values()):
             if isinstance(action, Assignment) and (tensor := action.stores[0][0].tensor).is_temporary:
-                self.buffers += [Buffer(tensor, "loops assign its elements", action.place)] * (tensor not in placed)
+                self.buffers += [Buffer(tensor, "loops assign its elements", action.place)] * (
+                    tensor not in placed and not is_virtual(tensor)
+                )
                 placed.add(tensor)
 
     def _name(self, wanted: str) -> str:
