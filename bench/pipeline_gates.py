@@ -17,7 +17,8 @@ def gates(profile: Profile) -> Iterator[Gate]:
     if (share := _finishing_share(profile)) is not None:
         yield Gate("bytes/first launch's", share, _MOST_FINISHING)
         return
-    needed = least.read_bytes * counters.stores.bytes / least.written_bytes
+    done = profile.share if profile.step.work.adds else counters.stores.bytes / least.written_bytes
+    needed = least.read_bytes * done
     most_reads = 1.3 if isinstance(profile.variant, StencilVariant) else 1.05
     yield Gate("reads/input", counters.loads.bytes / needed if needed else 0, most_reads)
     yield Gate(
@@ -25,7 +26,8 @@ def gates(profile: Profile) -> Iterator[Gate]:
     )
     yield Gate("instructions/B", profile.instructions_per_byte, 5)
     resident = min(profile.blocks_per_sm, profile.blocks / profile.target.sms)
-    yield in_flight(_bytes_in_flight(profile) * resident)
+    if least.read_bytes:  # A launch that only fills has no loads to keep in flight.
+        yield in_flight(_bytes_in_flight(profile) * resident)
 
 
 def _finishing_share(profile: Profile) -> float | None:

@@ -1,4 +1,4 @@
-"""Seeded random maps, reductions, stencils and gathers of about 16 to 128 MiB, as models and solvers have them."""
+"""Seeded random maps, reductions, stencils, gathers, scatters and joins of about 16 to 128 MiB."""
 
 from random import Random
 from typing import Any
@@ -27,7 +27,7 @@ _ROWS = [
 def spec_text(count: int, seed: int) -> str:
     generator, kernels = Random(seed), {}
     for number in range(count):
-        make = generator.choice([_map, _total, _rows, _stencil, _gather])
+        make = generator.choice([_map, _total, _rows, _stencil, _gather, _scatter, _parts])
         kernels[f"{make.__name__[1:]}_{number}"] = make(generator)
     return yaml.safe_dump({"kernels": kernels}, sort_keys=False)
 
@@ -88,6 +88,27 @@ def _gather(generator: Random) -> Kernel:
     kernel = _kernel(generator, extents, dtype, tensors, f"out[m, n] = {value}")
     table = {"type": f"{dtype}[{4 * extents['m']}, N]", "outside": generator.choice([0, "clamp"])}
     return kernel | {"inputs": {"ids": f"{generator.choice(['i32', 'i64'])}[M]", "x": table, **kernel["inputs"]}}
+
+
+def _scatter(generator: Random) -> Kernel:
+    """Rows into a table that is four times as large."""
+    dtype, tensors = generator.choice(_FLOATS), {"x": "mn", "y": "mn", "b": "n", "out": "mn"}
+    extents, compute = _extents(generator, "mn", dtype, 512), generator.choice(["out[m, n] = x[m, n]", *_ROWS])
+    kernel = _kernel(generator, extents, dtype, tensors, compute.replace("out[m, n]", "out[slots[m], n]"))
+    kernel["inputs"]["slots"] = f"{generator.choice(['i32', 'i64'])}[M]"
+    return kernel | {"outputs": {"out": f"{dtype}[{4 * extents['m']}, N]"}}
+
+
+def _parts(generator: Random) -> Kernel:
+    """Two matrices side by side, or as the fields of one."""
+    dtype, tensors = generator.choice(_FLOATS), {"x": "mn", "y": "mn", "out": "mn"}
+    extents, more = _extents(generator, "mn", dtype, 64), 8 * generator.randint(1, 64)
+    if generator.random() < 0.5:
+        compute = "out[m, n, 0] = x[m, n]\nout[m, n, 1] = y[m, n]\nout[m, n, 2] = x[m, n] * y[m, n]"
+        return _kernel(generator, extents, dtype, tensors, compute) | {"outputs": {"out": f"{dtype}[M, N, 3]"}}
+    kernel = _kernel(generator, extents, dtype, tensors, "out[m, 0 + n] = x[m, n]\nout[m, N + j] = relu(y[m, j])")
+    kernel["inputs"]["y"] = f"{dtype}[M, {more}]"
+    return kernel | {"outputs": {"out": f"{dtype}[M, N + {more}]"}}
 
 
 def _stencil(generator: Random) -> Kernel:

@@ -20,6 +20,7 @@ from bench.report.workloads import NotApplicableError, NotInstalledError, Worklo
 from kernwright.checking.cases import Case
 from kernwright.checking.inputs import Inputs, Recipe, offsets
 from kernwright.checking.numbers import from_bits, numpy_dtype
+from kernwright.checking.scatters import Outcome
 from kernwright.checking.trial import placed
 from kernwright.ir.expr import Read, Reduce
 from kernwright.ir.products import mma_of
@@ -54,7 +55,7 @@ def _sampled(workload: Workload, outputs: Sequence[Tensor], fetch: Fetch) -> dic
 
 def _verify(workload: Workload, inputs: Inputs, samples: dict[Tensor, Array]) -> None:
     """The timing of a peer that computes something else is not kept. This needs no turn on the GPU."""
-    reference = inputs.reference(whole=False)
+    reference = inputs.reference(whole=False, outcome=Outcome({}, None))
     for tensor, got in samples.items():
         bounds = reference.at(tensor.name, _probes(workload, tensor))
         wanted = np.where(got > bounds.high, bounds.high, np.where(got > bounds.low, got, bounds.low))

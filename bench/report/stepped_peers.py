@@ -3,7 +3,8 @@
 from dataclasses import replace
 
 from bench.report.peer_source import PeerSource
-from bench.report.workloads import NotApplicableError, Workload
+from bench.report.workloads import Workload
+from bench.report.written_peers import WrittenSource
 from kernwright.ir.expr import reads
 from kernwright.plan.work import JointWork, Work
 
@@ -14,8 +15,6 @@ class SteppedSource:
     def __init__(self, workload: Workload, works: list[Work], *arguments: object) -> None:
         self.inputs = [tensor for tensor in workload.plan.kernel.tensors if tensor.is_input]
         stored = [element.tensor for work in works for element, _ in work.stores]
-        if len(set(stored)) < len(stored):
-            raise NotApplicableError("it writes a tensor in parts")
         self.outputs = [tensor for tensor in stored if tensor.is_output]
         functions, calls = [], []
         for number, work in enumerate(works, 1):
@@ -28,7 +27,9 @@ class SteppedSource:
 
 def source_for(
     workload: Workload, scalars: dict[str, float], library: str, epilogue: bool = False
-) -> PeerSource | SteppedSource:
+) -> PeerSource | SteppedSource | WrittenSource:
+    if workload.plan.kernel.partly_written:
+        return WrittenSource(workload, library, epilogue)
     steps = workload.plan.steps
     works = [work for step in steps for work in (step.work.parts if isinstance(step.work, JointWork) else [step.work])]
     if len(works) > 1 and all(step.kind == "gemm" for step in steps):

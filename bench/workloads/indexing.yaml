@@ -27,3 +27,35 @@ kernels:
     inputs: {g: "f64[64, 64, 64, 64]", u: "f64[64, 64]"}
     outputs: {h: "f64[64, 64, 64, 64]"}
     compute: h[a, b, c, d] = sum(g[p, q, r, s] * u[p, a] * u[q, b] * u[r, c] * u[s, d])
+
+  keys_to_pages:  # A projection, its rotary embedding and a paged write, in one launch.
+    sizes: {T: {typical: [1, 4096]}, P: {typical: 8192}}
+    inputs:
+      x: bf16[T, 4096]
+      w: bf16[8, 128, 4096]
+      position: i32[T]
+      slot: i64[T]
+      cos: {type: "f32[32768, 64]", outside: clamp}
+      sin: {type: "f32[32768, 64]", outside: clamp}
+      cache: bf16[P, 8, 16, 128]
+    outputs: {cache: "bf16[P, 8, 16, 128]"}
+    compute: |
+      p[t, g, e] = sum(x[t, d] * w[g, e, d])
+      cache[slot[t] // 16, g, slot[t] % 16, e] = (p[t, g, e] * cos[position[t], e % 64]
+          + where(e < 64, -1, 1) * p[t, g, (e + 64) % 128] * sin[position[t], e % 64])
+
+  histogram:
+    sizes: {H: {typical: 2160}, W: {typical: 3840}}
+    inputs: {x: "u8[H, W]"}
+    outputs: {counts: "u32[256]"}
+    compute: |
+      counts[b] = 0
+      counts[x[h, w]] += 1
+
+  join_channels:  # One launch.
+    sizes: {P: {typical: 32768}}
+    inputs: {a: "f16[P, 320]", b: "f16[P, 640]"}
+    outputs: {y: "f16[P, 960]"}
+    compute: |
+      y[p, 0 + i] = a[p, i]
+      y[p, 320 + j] = b[p, j]

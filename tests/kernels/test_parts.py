@@ -37,6 +37,20 @@ SPEC = Built(
       compute: |
         rows[h, w] = (x[h, w - 1] + x[h, w + 1]) / 3
         y[h, w] = rows[h - 1, w] + rows[h + 1, w]
+    fields:
+      sizes: {N: {typical: 37}}
+      inputs: {x: "f16[N, 3]"}
+      outputs: {y: "f16[N, 3]"}
+      compute: y[i, 0] = x[i, 2]; y[i, 1] = x[i, 0] + x[i, 1]; y[i, 2] = 1
+    lower:
+      inputs: {a: "f32[40, 40]", x: "f32[40]"}
+      outputs: {y: "f32[40]"}
+      compute: |
+        for i in range(40):
+            s = 0
+            for j in range(i):
+                s += a[i, j] * x[j] / 2
+            y[i] = s
     """)
 )
 
@@ -45,7 +59,7 @@ def launches(plan):
     return plan.launches(plan.kernel.typical_sizes[-1])
 
 
-@pytest.mark.parametrize("name", ["join", "append", "border", "blur"])
+@pytest.mark.parametrize("name", ["join", "append", "border", "blur", "fields"])
 def test_passes_check(name):
     SPEC.assert_passes(name)
 
@@ -92,3 +106,17 @@ def test_no_input_may_lie_under_a_partly_written_output():
         ranges: {i: 100, j: 4}
     """)
     assert plan.may_alias == ()
+
+
+def test_fields_are_interleaved_in_registers():
+    x = small_integers(37, 3)
+    assert np.array_equal(SPEC.run("fields", x=x), np.stack([x[:, 2], x[:, 0] + x[:, 1], np.ones(37)], 1))
+    ((_, variant),) = launches(SPEC.plan("fields"))
+    assert [each.access.width for each in variant.loaded + variant.stored] == [8, 8]
+
+
+def test_each_iteration_has_its_own_scalar():
+    a, x = small_integers(40, 40), small_integers(40)
+    assert np.array_equal(SPEC.run("lower", a=a, x=x), np.tril(a, -1) @ x / 2)
+    ((_, variant),) = launches(SPEC.plan("lower"))
+    assert (variant.threads > 1, SPEC.plan("lower").buffers) == (True, ())

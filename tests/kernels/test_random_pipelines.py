@@ -1,10 +1,16 @@
 import numpy as np
 import pytest
 
+import random_parts
 import random_pipelines
 from support import Built
 
-COUNTS = {random_pipelines.reduction: 12, random_pipelines.stencil: 6, random_pipelines.broadcast: 3}
+COUNTS = {
+    random_pipelines.reduction: 12,
+    random_pipelines.stencil: 6,
+    random_pipelines.broadcast: 3,
+    random_parts.parts: 4,
+}
 EXAMPLES = {f"{make.__name__}_{seed}": make(seed) for make, count in COUNTS.items() for seed in range(count)}
 BUILT = Built(random_pipelines.spec_text(EXAMPLES))
 

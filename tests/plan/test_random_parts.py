@@ -5,13 +5,13 @@ import pytest
 
 from kernwright.checking.intervals import Interval
 from kernwright.checking.reference import Reference, grid
+from kernwright.errors import Faults
 from kernwright.fusion.inlining import fuse
 from kernwright.ir.expr import Named, position, rewrite
 from kernwright.ir.tensor import Scattered
 from kernwright.spec.files import read_definitions
 from random_parts import parts
 from random_pipelines import spec_text
-from support import plan_text
 
 
 def interpreted(kernel, sizes, inputs):
@@ -20,13 +20,14 @@ def interpreted(kernel, sizes, inputs):
     memory = {each.tensor.name: np.full(each.tensor.shape_at(sizes), np.nan) for each in buffers}
     memory |= {"y": np.zeros(kernel.outputs[0].shape_at(sizes))} | {name: each.copy() for name, each in inputs.items()}
     reference = Reference(kernel, sizes, {}, {}, whole=False, keeps_bits=False)
-    for work in works:
-        shape, old = tuple(axis.extent.evaluate(sizes) for axis in work.axes), {k: v.copy() for k, v in memory.items()}
+
+    def run(work, old):
+        shape = tuple(axis.extent.evaluate(sizes) for axis in work.axes)
         sources = {name: lambda at, own=own: Interval.exactly(np.atleast_1d(own[at])) for name, own in old.items()}
 
-        def value(node, indices=dict(zip(dict(work.axes), grid(shape), strict=True)), sources=sources, shape=shape):  # noqa: B006, B008
+        def value(node):
             plain = rewrite(node, lambda each: each.value if isinstance(each, Named) else each)
-            low, high = reference.evaluate(plain, sources, indices)
+            low, high = reference.evaluate(plain, sources, dict(zip(dict(work.axes), grid(shape), strict=True)))
             return np.broadcast_to(np.rint((low + high) / 2), shape or 1)
 
         for element, stored in work.stores:
@@ -39,14 +40,18 @@ def interpreted(kernel, sizes, inputs):
                 np.add.at(array, places, value(stored)[is_inside])
             else:
                 array[places] = value(stored)[is_inside]
+
+    for work in works:
+        run(work, {name: each.copy() for name, each in memory.items()})
     return memory["y"]
 
 
 @pytest.mark.parametrize("seeds", [range(40), pytest.param(range(40, 1500), marks=pytest.mark.long)], ids=str)
-def test_fusion_keeps_the_meaning(seeds):
+def test_fusion_keeps_the_meaning(seeds, tmp_path):
     for seed in seeds:
         example = parts(seed)
-        (plan,) = plan_text(spec_text({"k": example})).plans
+        (path := tmp_path / "spec.yaml").write_text(spec_text({"k": example}))
+        (definition,) = read_definitions(path, Faults(), ())
         for sizes, inputs, expected in example.launches:
-            got = interpreted(plan.kernel, sizes, inputs)
+            got = interpreted(definition.kernel, sizes, inputs)
             np.testing.assert_array_equal(got, expected["y"], f"{seed} at {sizes}:\n{example.kernel['compute']}")

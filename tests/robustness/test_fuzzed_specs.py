@@ -114,8 +114,8 @@ def mutate_meaning(rng, kernel):
     words = [word for container, key in texts for word in TOKEN.findall(container[key])]
     classes = [DTYPES, FUNCTIONS, REDUCTIONS, ["+", "-", "*", "/", "%"], [*map(str, NUMBERS)]]
     choice = rng.random()
-    if rng.random() < 0.25 and isinstance(kernel.get("compute"), str) and kernel.get("inputs"):
-        mutate_subscript(rng, kernel)
+    if rng.random() < 0.4 and isinstance(kernel.get("compute"), str) and kernel.get("inputs"):
+        rng.choice([mutate_subscript, mutate_subscript, mutate_left])(rng, kernel)
     elif choice < 0.3 and kernel.get("sizes"):
         value, other = rng.choices(NUMBERS[:10], k=2)
         given = {"typical": value, rng.choice(["min", "max", "multiple_of"]): rng.choice([value, other])}
@@ -151,6 +151,26 @@ def mutate_subscript(rng, kernel):
     kernel["compute"] = f"{text[: use.start(1)]}{','.join(parts)}{text[use.end(1) :]}"
     key = {"type": f"{rng.choice(['u8', 'i32', 'i64'])}[100]", "outside": rng.choice(OUTSIDES)}
     kernel["inputs"] |= {name: {**tensor, "outside": rng.choice(OUTSIDES)}, "key": key}
+
+
+def mutate_left(rng, kernel):
+    """Makes a statement set a part of its output, scatter or add; and perhaps does so to a declared temporary."""
+    name, text = rng.choice([*kernel.get("outputs", ())] or ["missing"]), kernel["compute"]
+    if not (uses := list(re.finditer(rf"(?m)^{name}\[([^][]+)\] =(.*)", text))):
+        return
+    use, tensor = rng.choice(uses), long_form(kernel["outputs"][name])
+    parts, extents = use[1].split(","), tensor["type"].partition("[")[2].rstrip("]").split(",")
+    axis, whole = rng.randrange(len(parts)), use[0]
+    if parts[axis].strip().isidentifier() and len(extents) == len(parts) and rng.random() < 0.8:
+        kernel["ranges"] = {parts[axis].strip(): extents[axis], **kernel.get("ranges", {})}
+    parts[axis] = rng.choice([*DATA, "0 + {}", "1 + {}", "0", "0"]).format(parts[axis].strip())
+    changed = f"{name}[{','.join(parts)}] {rng.choice(['=', '=', '+='])}{use[2]}"
+    changed = rng.choice([changed, f"{whole}\n{changed}", f"{name}[{use[1]}] = 0\n{changed}", f"{changed}\n{whole}"])
+    if rng.random() < 0.3:
+        kernel["temporaries"] = {"held": {"type": tensor["type"], "outside": rng.choice(OUTSIDES)}}
+        changed = re.sub(rf"(?m)^{name}\[", "held[", changed) + f"\n{name}[{use[1]}] = held[{use[1]} - 1]"
+    kernel["compute"] = text[: use.start()] + changed + text[use.end() :]
+    kernel["inputs"] |= {"key": {"type": f"{rng.choice(['u8', 'i32', 'i64'])}[100]", "outside": rng.choice(OUTSIDES)}}
 
 
 def pins(rng, words):
