@@ -14,6 +14,7 @@ from kernwright.fusion.renaming import renamed
 from kernwright.fusion.repeats import has_few_terms, is_read_once, why_not_reduced_here
 from kernwright.ir.dtypes import BOOL, U8
 from kernwright.ir.expr import (
+    MOST_DATA_DEPTH,
     Axis,
     Const,
     Expr,
@@ -294,6 +295,8 @@ class _Fusion:
             return "it is read past its edges"
         if obstacle and not has_few_terms(statement.value):
             return obstacle
+        if statement.value.data_depth > MOST_DATA_DEPTH:
+            return f"inlined, its subscripts would be nested over {MOST_DATA_DEPTH} deep"
         if len(marked(statement.value)) > _MOST_INLINED_REDUCTIONS:
             return f"inlined, it would bring over {_MOST_INLINED_REDUCTIONS} reductions"
         if self._operations[name] > _MOST_INLINED_NODES:

@@ -26,6 +26,8 @@ class Axis(NamedTuple):
     extent: Poly
 
 
+MOST_DATA_DEPTH = 8  # Each level takes a recursion to rename.
+
 _NODES: WeakValueDictionary[tuple[Any, ...], Any] = WeakValueDictionary()
 
 
@@ -48,13 +50,15 @@ def _summarise(node: Expr) -> None:
     if isinstance(node, Reduce) and node.reducer.is_indexed:  # Such a one is often in a subscript.
         term, index = node.value.operands
         names = term.names - {node.axes[0].name} | index.names
-    vars(node).update(names=names, _inner_reductions=reductions(*node.operands))
+    depth = max((each.data_depth + isinstance(node, Indexed) for each in node.operands), default=0)
+    vars(node).update(names=names, data_depth=depth, _inner_reductions=reductions(*node.operands))
 
 
 @dataclass(frozen=True, eq=False)
 class Expr(metaclass=_Interned):
     dtype: DType
     names: frozenset[str] = field(init=False, repr=False)
+    data_depth: int = field(init=False, repr=False)  # How deeply its subscripts hold one another's data.
     _inner_reductions: list[Reduce] = field(init=False, repr=False)
 
     def __str__(self) -> str:

@@ -16,7 +16,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from functools import cached_property, lru_cache, reduce
+from functools import cached_property, lru_cache, partial, reduce
 from math import gcd, prod
 from typing import Any, Literal, TypeAlias
 
@@ -90,6 +90,10 @@ class Datum:
 
     def reindexed(self, change: Callable[[Poly], Poly]) -> Datum:
         return Datum(self.value.reindexed(change), change(self.low), change(self.high))
+
+    @_remembered  # Or data that are nested, each twice, would take exponential time.
+    def substituted(self, values: frozenset[tuple[str, Poly]]) -> Datum:
+        return self.reindexed(partial(Poly.substitute, values=dict(values)))
 
 
 Factor: TypeAlias = str | Atom | Datum
@@ -242,7 +246,7 @@ class Poly:
             if _names(factor).isdisjoint(values):
                 return Poly.of(factor)
             if isinstance(factor, Datum):
-                return Poly.of(factor.reindexed(lambda each: each.substitute(values)) if into_data else factor)
+                return Poly.of(factor.substituted(frozenset(values.items())) if into_data else factor)
             return apply(factor.operator, *(each.substitute(values, into_data) for each in (factor.left, factor.right)))
 
         return self.map_factors(value)

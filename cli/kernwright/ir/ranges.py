@@ -19,6 +19,7 @@ class Ranges:
         self._extents = extents
         self._sizes = sizes
         self._moving = {*extents, DATA}
+        self._simpler: dict[Datum, Datum] = {}
 
     def ends(self, subscript: Poly) -> tuple[Poly, Poly]:
         """A lowest and a highest value in terms of sizes, exact for affine subscripts."""
@@ -63,7 +64,9 @@ class Ranges:
             if isinstance(factor, str):
                 return Poly.of(factor)
             if isinstance(factor, Datum):
-                return Poly.of(factor.reindexed(self.simplify))
+                if factor not in self._simpler:
+                    self._simpler[factor] = factor.reindexed(self.simplify)
+                return Poly.of(self._simpler[factor])
             left, right = self.simplify(factor.left), self.simplify(factor.right)
             if factor.operator in _DIVIDING and self.stays_below(left, right):
                 return left if factor.operator == "%" else ZERO

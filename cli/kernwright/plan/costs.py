@@ -37,7 +37,9 @@ class Costs(NamedTuple):
     limits: tuple[Limit, ...]
 
     def microseconds(self, tiles: int, iterations: int, memory_bytes: float) -> float:
-        chip = self.startup + max([-(-tiles // slots) * (tile + iterations * each) for slots, tile, each in self.limits])
+        chip = self.startup + max(
+            [-(-tiles // slots) * (tile + iterations * each) for slots, tile, each in self.limits]
+        )
         memory = memory_bytes * self.byte
         return self.launch + (chip + UNHIDDEN * memory if chip > memory else memory + UNHIDDEN * chip)
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from kernwright.errors import Faults, SpecError
 from kernwright.ir.dtypes import BOOL, DTYPES, F32, F64, I64, U64, DType
-from kernwright.ir.expr import Argument, Axis, Expr, Read, free_names, position, read
+from kernwright.ir.expr import MOST_DATA_DEPTH, Argument, Axis, Expr, Read, free_names, position, read
 from kernwright.ir.functions import FUNCTIONS, OPERATIONS, Typing
 from kernwright.ir.kernel import Statement
 from kernwright.ir.poly import Poly
@@ -253,6 +253,9 @@ class StatementReader:
                 return plain
         with self._rounding_to_integers(True):
             value = self._operand(node, inside)
+        if value.data_depth >= MOST_DATA_DEPTH:
+            message = f"subscripts that read data are nested over the limit of {MOST_DATA_DEPTH} deep"
+            raise self._source.error(node, message, "give an inner one a statement of its own")
         if value.dtype.is_float:
             fix = f"round it, as `floor({brief(node)})`; or, to divide integers, use //"
             raise self._source.error(node, f"the subscript `{brief(node)}` is {value.dtype}, not an integer", fix)

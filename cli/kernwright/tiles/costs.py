@@ -40,7 +40,11 @@ def together(cycles: Sequence[float], overlap: float) -> float:
 def copy_microseconds(moved_bytes: float, target: Target) -> float:
     """Of a launch that only streams memory."""
     card = rates.of(target)
-    return card.launch_us + UNHIDDEN * card.latency * 1e-3 / target.gigahertz + moved_bytes / rates.memory_bytes_per_us(target)
+    return (
+        card.launch_us
+        + UNHIDDEN * card.latency * 1e-3 / target.gigahertz
+        + moved_bytes / rates.memory_bytes_per_us(target)
+    )
 
 
 def with_reduction(first: float, partial_bytes: int, target: Target) -> float:

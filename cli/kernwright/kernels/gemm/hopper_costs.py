@@ -28,7 +28,9 @@ class HopperCosts:
         units = mma.cycles(shape, target), mma.reading_cycles(shape), l2_bytes / card.sm_bytes
         # A warpgroup waits for its wgmmas before it promotes. Only another can fill the gap.
         stall = mma.promotes * (100 + mma.accumulator_registers(shape)) * (1 if is_ping_pong else 0.1)
-        iteration = max(together(units, card.overlap), _LEAST_ITERATION_CYCLES, 1.2 * card.latency / (stages - 1)) + stall
+        iteration = (
+            max(together(units, card.overlap), _LEAST_ITERATION_CYCLES, 1.2 * card.latency / (stages - 1)) + stall
+        )
         epilogue = self._epilogue(shape, route, grid.splits > 1, spare_registers)
         tile, startup = _RAMP_CYCLES + epilogue, card.start_cycles + _SETUP_CYCLES * min(shape.cluster, 2)
         if route.summed:  # Blocks are not persistent, so each wave starts afresh.
