@@ -6,7 +6,7 @@ import pytest
 from kernwright.ir.targets import HOPPER, TARGETS
 from kernwright.planner.estimates import estimated_us
 from kernwright.planner.kernels import candidates
-from support import Built, kernels, plan_one, small_integers, watchful_cpu
+from support import Built, kernels, plan_one, plan_text, small_integers, watchful_cpu
 
 QKV = """
     {name}:
@@ -28,7 +28,23 @@ ROTATED = """
         q[t, h, e] = p[t, h, e] * c[t, e % 32] + where(e < 32, -1, 1) * p[t, h, (e + 32) % 64] * s[t, e % 32]
         v[h, t, e] = sum(x[t, d] * wv[h, e, d])
 """
+PAGED = """
+    paged:
+      sizes: {T: {typical: 70}}
+      inputs:
+        {x: "bf16[T, 64]", wq: "bf16[3, 64, 64]", wk: "bf16[2, 64, 64]", wv: "bf16[2, 64, 64]", slot: "i32[T]",
+         c: "f32[T, 32]", s: "f32[T, 32]"}
+      outputs: {q: "bf16[T, 3, 64]", keys: "bf16[9, 16, 2, 64]", values: "bf16[9, 16, 2, 64]"}
+      compute: |
+        p[t, h, e] = sum(x[t, d] * wq[h, e, d])
+        q[t, h, e] = p[t, h, e] * c[t, e % 32] + where(e < 32, -1, 1) * p[t, h, (e + 32) % 64] * s[t, e % 32]
+        r[t, g, e] = sum(x[t, d] * wk[g, e, d])
+        k[t, g, e] = r[t, g, e] * c[t, e % 32] + where(e < 32, -1, 1) * r[t, g, (e + 32) % 64] * s[t, e % 32]
+        keys[slot[t] // 16, slot[t] % 16, g, e] = k[t, g, e]
+        values[slot[t] // 16, slot[t] % 16, g, e] = sum(x[t, d] * wv[g, e, d])
+"""
 FORMS = {
+    "paged": PAGED,
     "rotated": ROTATED,
     "any_widths": """
     any_widths:
@@ -129,9 +145,14 @@ def test_other_forms(name, arch):
     is_pinned = arch == "sm_90" and name != "gated_and_plain"
     text = FORMS[name].rstrip() + f"\n      arch: {arch}" + "\n      schedule: {cluster: 1}" * is_pinned
     built = Built(kernels(text), watchful_cpu(arch))
-    assert part_counts(built.plan(name).on(TARGETS[arch]))[0] == 2
+    assert part_counts(built.plan(name).on(TARGETS[arch]))[0] == (3 if name == "paged" else 2)
     built.assert_passes(name)
     built.assert_compiles_cleanly()
+
+
+def test_projections_with_rotary_embeddings_and_paged_writes_are_one_launch():
+    (plan,) = plan_text(kernels(PAGED)).plans
+    assert part_counts(plan) == [3]
 
 
 @pytest.mark.parametrize("tokens", [1, 100, 4096])

@@ -1,5 +1,6 @@
 """Which outputs one launch can make together."""
 
+from collections import Counter
 from dataclasses import replace
 from functools import partial
 from itertools import permutations
@@ -8,7 +9,7 @@ from kernwright.fusion.added_products import addition
 from kernwright.fusion.marks import marked, products
 from kernwright.fusion.renaming import renamed
 from kernwright.fusion.results import with_results_joined
-from kernwright.ir.expr import Axis, Reduce, bare
+from kernwright.ir.expr import Axis, Reduce, bare, reductions
 from kernwright.ir.kernel import Kernel
 from kernwright.ir.ordered import indexed
 from kernwright.ir.poly import Poly
@@ -17,7 +18,7 @@ from kernwright.ir.substitution import substituted, substituted_element
 from kernwright.plan.lengths import mixes_segments
 from kernwright.plan.ordered import as_ranking, as_scan
 from kernwright.plan.passes import as_passes
-from kernwright.plan.reductions import has_only_windows
+from kernwright.plan.reductions import has_only_windows, shares_operands
 from kernwright.plan.work import Store, Work, free_axes, normalise
 
 _MOST_PERMUTED = 5  # Axes.
@@ -26,9 +27,11 @@ _MOST_PERMUTED = 5  # Axes.
 def grouped(works: list[Work], kernel: Kernel, most_products: int, joins_maps: bool) -> list[Work]:
     """Joins outputs of one shape into one step, unless one loop cannot compute their products."""
     groups: list[Work] = []
+    kept = {s.target.name for s in kernel.statements if any(shares_operands(x, s.axes) for x in reductions(s.value))}
     for work in works:
         for number, group in enumerate(groups):
-            if not (group.adds or work.adds) and (order := _matching_order(group, work)) is not None:
+            is_apart = group.adds or work.adds or _would_spoil_a_pair(group, work, kept)
+            if not is_apart and (order := _matching_order(group, work)) is not None:
                 (element, value), subscripts = work.stores[0], bare(order)
                 indices = dict(zip(dict(work.axes), subscripts, strict=True))
                 store = Store(substituted_element(element, indices), renamed(value, work.axes, subscripts))
@@ -39,6 +42,16 @@ def grouped(works: list[Work], kernel: Kernel, most_products: int, joins_maps: b
         else:
             groups.append(work)
     return with_results_joined(groups, kernel, partial(fits_one_launch, kernel=kernel), joins_maps)
+
+
+def _would_spoil_a_pair(a: Work, b: Work, kept: set[str]) -> bool:
+    """Whether one reads a `kept` product at two places, and could take it in only if the other's product stays out."""
+    if not kept:
+        return False
+    counts = [Counter(x.tensor.name for x in work.elementwise_reads if x.tensor.name in kept) for work in (a, b)]
+    are_paired = [2 in own.values() and not work.reductions for own, work in zip(counts, (a, b), strict=True)]
+    has_others = all(are_paired) or bool(products(*a.values, *b.values))
+    return any(are_paired) and has_others and not counts[0].keys() & counts[1].keys()
 
 
 def fits_one_launch(work: Work, kernel: Kernel) -> bool:
