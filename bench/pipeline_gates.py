@@ -2,9 +2,11 @@
 
 from collections.abc import Iterator
 
+from bench import segment_gates
 from bench.gate import Gate, in_flight, loaded_for_a_tile
 from kernwright.kernels.ordered.rows import RowsVariant
 from kernwright.kernels.reduce.variant import ReductionVariant
+from kernwright.kernels.segmented.variant import SegmentsVariant
 from kernwright.kernels.stencil.variant import StencilVariant
 from kernwright.measuring.profile import Profile
 from kernwright.planner.demand import work_demand
@@ -13,6 +15,9 @@ _MOST_FINISHING = 0.05  # The bytes of a launch that finishes partial results, b
 
 
 def gates(profile: Profile) -> Iterator[Gate]:
+    if isinstance(profile.variant, SegmentsVariant):
+        yield from segment_gates.gates(profile, profile.variant)
+        return
     counters, least = profile.counters, profile.demand
     if (share := _finishing_share(profile)) is not None:
         yield Gate("bytes/first launch's", share, _MOST_FINISHING)

@@ -22,12 +22,19 @@ _ROWS = [
     "out[m, n] = x[m, n] * (y[m, n] - sum(x[m, j] * y[m, j]))",
     "out[m, n] = x[m, n] / max(abs(x[m, j]))",
 ]
+_CONDITIONS = ["n < length[m]", "n <= length[m]", "N - length[m] <= n"]
+_MASKED = [
+    ("mn", "out[m, n] = softmax(where({live}, x[m, n], -inf), n)"),
+    ("m", "out[m] = max(where({live}, x[m, n], -inf))"),
+    ("md", "out[m, d] = sum(where({live}, x[m, n, d], 0)) / max(length[m], 1)"),
+]
+_SEGMENTS = [("k", "w[k] * table[ids[k]]"), ("kd", "x[k, d]"), ("kd", "w[k] * table[ids[k], d]")]
 
 
 def spec_text(count: int, seed: int) -> str:
     generator, kernels = Random(seed), {}
     for number in range(count):
-        make = generator.choice([_map, _total, _rows, _stencil, _gather, _scatter, _parts])
+        make = generator.choice([_map, _total, _rows, _stencil, _gather, _scatter, _parts, _masked, _segments])
         kernels[f"{make.__name__[1:]}_{number}"] = make(generator)
     return yaml.safe_dump({"kernels": kernels}, sort_keys=False)
 
@@ -109,6 +116,34 @@ def _parts(generator: Random) -> Kernel:
     kernel = _kernel(generator, extents, dtype, tensors, "out[m, 0 + n] = x[m, n]\nout[m, N + j] = relu(y[m, j])")
     kernel["inputs"]["y"] = f"{dtype}[M, {more}]"
     return kernel | {"outputs": {"out": f"{dtype}[M, N + {more}]"}}
+
+
+def _masked(generator: Random) -> Kernel:
+    """Padded rows, each with a length."""
+    dtype, (kept, compute) = generator.choice(_FLOATS), generator.choice(_MASKED)
+    indices = "mnd" if "d" in kept else "mn"
+    extents, condition = _extents(generator, indices, dtype, 64), generator.choice(_CONDITIONS)
+    kernel = _kernel(generator, extents, dtype, {"x": indices, "out": kept}, compute.format(live=condition))
+    return kernel | {"inputs": kernel["inputs"] | {"length": f"{generator.choice(['i32', 'i64'])}[M]"}}
+
+
+def _segments(generator: Random) -> Kernel:
+    """Rows of 4 to 256 terms on one axis, which are scalars or are rows themselves."""
+    dtype, (indices, term) = generator.choice(_FLOATS), generator.choice(_SEGMENTS)
+    extents = _extents(generator, indices, dtype, 64)
+    count, row = extents["k"], ", D" * ("d" in indices)
+    sizes = {"M": {"typical": max(count // generator.choice([4, 27, 60, 256]), 1)}, "K": {"typical": count}}
+    table = {"type": f"{dtype}[{4 * count}{row}]", "outside": 0}
+    inputs = {"first": "i32[M + 1]", "ids": "i32[K]", "w": f"{dtype}[K]", "x": f"{dtype}[K{row}]", "table": table}
+    reduction, dead = generator.choice([("sum", "0"), ("sum", "0"), ("max", "-inf")])
+    compute = f"out[m{row.lower()}] = {reduction}(where(first[m] <= k < first[m + 1], {term}, {dead}))"
+    return {
+        "sizes": sizes | ({"D": extents["d"]} if row else {}),
+        "inputs": {name: each for name, each in inputs.items() if f"{name}[" in compute},
+        "outputs": {"out": f"f32[M{row}]"},
+        "ranges": {"m": "M"},
+        "compute": compute,
+    }
 
 
 def _stencil(generator: Random) -> Kernel:

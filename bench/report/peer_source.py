@@ -8,6 +8,7 @@ from math import prod
 from typing import Any
 
 from bench.report.matmuls import Axes, Matmul, as_matmul, jax_call, scaled_call, torch_call
+from bench.report.segment_peers import segment_call
 from bench.report.views import view_of
 from bench.report.workloads import NotApplicableError, Workload
 from kernwright.ir.dtypes import BF16, F32, I64
@@ -70,10 +71,13 @@ class PeerSource:
         self._axes = tuple(dict.fromkeys((*work.axes, *reduced)))  # Every array has these, if only with length 1.
         self.inputs = [tensor for tensor in workload.plan.kernel.tensors if tensor.is_input]
         self.outputs = [element.tensor for element, _ in self._step.work.stores]
+        lines = [f"def peer({', '.join(f'in_{tensor.name}' for tensor in self.inputs)}):"]
+        if not epilogue and (call := segment_call(workload, library)):
+            self.text = f"{lines[0]}\n    return {call}.reshape(-1),\n"
+            return
         self._texts: dict[Expr, str] = {}
         fused = self._fuse_epilogue() if epilogue else {}
 
-        lines = [f"def peer({', '.join(f'in_{tensor.name}' for tensor in self.inputs)}):"]
         for node in self._needed(fused):
             text = fused.get(node) or self._spell(node)
             if isinstance(node, Call | Reduce) and not self._is_constant(node):

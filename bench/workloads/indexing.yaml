@@ -59,3 +59,36 @@ kernels:
     compute: |
       y[p, 0 + i] = a[p, i]
       y[p, 320 + j] = b[p, j]
+
+  embedding_bag:
+    sizes: {B: {typical: 16384}, L: {typical: 500000}}
+    inputs:
+      first: i32[B + 1]
+      ids: i64[L]
+      table: {type: "f16[4000000, 128]", outside: 0}
+    outputs: {y: "f32[B, 128]"}
+    ranges: {b: B}
+    compute: y[b, d] = sum(where(first[b] <= k < first[b + 1], table[ids[k], d], 0))
+
+  sparse_times_vector:
+    sizes: {R: {typical: 1000000}, C: {typical: 1000000}, Z: {typical: 27000000}}
+    inputs:
+      first: i32[R + 1]
+      column: i32[Z]
+      value: f64[Z]
+      x: {type: "f64[C]", outside: 0}
+    outputs: {y: "f64[R]"}
+    ranges: {i: R}
+    compute: y[i] = sum(where(first[i] <= k < first[i + 1], value[k] * x[column[k]], 0))
+
+  masked_softmax:
+    sizes: {B: {typical: 8192}}
+    inputs: {x: "bf16[B, 4096]", length: "i32[B]"}
+    outputs: {y: "bf16[B, 4096]"}
+    compute: y[b, k] = softmax(where(k < length[b], x[b, k], -inf), k)
+
+  masked_mean:
+    sizes: {B: {typical: 256}}
+    inputs: {x: "f16[B, 512, 768]", length: "i32[B]"}
+    outputs: {y: "f32[B, 768]"}
+    compute: y[b, d] = sum(where(k < length[b], x[b, k, d], 0)) / max(length[b], 1)

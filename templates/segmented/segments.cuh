@@ -7,7 +7,7 @@ struct TermSpan {
 };
 
 //--- Chunks: TermSpan, greater, lesser
-// The axis of the terms in chunks, which cut long rows into pieces. Among rows that do not overlap, a chunk has room for
+// The axis of the terms in chunks, which cut long rows into pieces. If rows do not overlap, a chunk has at most
 // two: an even slot is for the long row that has its first term, and the next for one that starts later in it.
 template <int kTerms, typename Index>
 struct Chunks {
@@ -47,12 +47,12 @@ __device__ __forceinline__ Row last_row_from(Row rows, Index term, SpanOf span_o
 template <int kThreads, int kCount, typename T, int kOwn>
 __device__ __forceinline__ Vector<T, kCount> pass_round(const Vector<T, 1> (&own)[kOwn], int done) {
   static_assert(kOwn == 1 || kOwn * kThreads == kCount);
-  [[maybe_unused]] const uint32_t neighbours = 0xffffffff >> (32 - kThreads) << (threadIdx.x % 32 / kThreads * kThreads);
   Vector<T, kCount> values;
   #pragma unroll
   for (int u = 0; u < kCount; ++u) {
     values.at[u] = own[u / kThreads].at[0];
     if constexpr (kThreads > 1) {
+      const uint32_t neighbours = 0xffffffff >> (32 - kThreads) << (threadIdx.x % 32 / kThreads * kThreads);
       std::conditional_t<sizeof(T) == 8, uint64_t, uint32_t> bits = 0;
       memcpy(&bits, &values.at[u], sizeof(T));
       bits = __shfl_sync(neighbours, bits, done + u, kThreads);

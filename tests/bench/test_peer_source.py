@@ -55,6 +55,16 @@ SPEC = kernels("""
       inputs: {x: {type: "f32[8, 7]", outside: 0}, label: "i64[8]"}
       outputs: {y: "f32[8]"}
       compute: y[t] = max(x[t, v]) - x[t, label[t] + 3]
+    bags:
+      inputs: {first: "i32[4]", ids: "i64[900]", table: {type: "f16[7, 16]", outside: 0}}
+      outputs: {y: "f32[3, 16]"}
+      ranges: {b: 3}
+      compute: y[b, d] = sum(where(first[b] <= k < first[b + 1], table[ids[k], d], 0))
+    csr:
+      inputs: {first: "i32[4]", ids: "i32[900]", x: {type: "f64[7]", outside: 0}, value: "f64[900]"}
+      outputs: {y: "f64[3]"}
+      ranges: {i: 3}
+      compute: y[i] = sum(where(first[i] <= k < first[i + 1], value[k] * x[ids[k]], 0))
     centred:
       inputs: {x: "f32[8, 16]"}
       outputs: {y: "f32[8, 16]"}
@@ -123,6 +133,24 @@ def test_a_gather_for_jax_means_the_same_to_numpy(workloads, name):
     exec(PeerSource(workloads[name], {}, "jax").text, names)
     values = [small_integers(*tensor.shape_at({})).astype(tensor.dtype.numpy) for tensor in tensors]
     np.testing.assert_array_equal(names["peer"](*map(np.ravel, values))[0], MEANINGS[name](*values).ravel())
+
+
+@pytest.mark.filterwarnings("ignore:Sparse")
+@pytest.mark.parametrize("name", ["bags", "csr"])
+def test_segments_take_pytorchs_own_calls(workloads, name):
+    with pytest.raises(NotApplicableError, match="segments"):
+        PeerSource(workloads[name], {}, "jax")
+    assert {"bags": "embedding_bag", "csr": "sparse_csr"}[name] in PeerSource(workloads[name], {}, "torch").text
+    peer, array = defined(workloads[name], "torch")
+    tensors = [tensor for tensor in workloads[name].plan.kernel.tensors if tensor.is_input]
+    values = [
+        np.array([0, 2, 2, 900]),
+        np.arange(900) % 7,
+        *(small_integers(*each.shape_at({})) for each in tensors[2:]),
+    ]
+    (result,) = peer(*(array(x.ravel().astype(each.dtype.numpy)) for x, each in zip(values, tensors, strict=True)))
+    terms = values[2][values[1]] * (values[3] if name == "csr" else 1)
+    np.testing.assert_array_equal(result, np.ravel([each.sum(0) for each in np.split(terms, [2, 2])]))
 
 
 def test_f32_is_not_multiplied_as_tf32_nor_are_wide_sums_rounded(workloads):

@@ -178,10 +178,10 @@ class Inputs:
         repeats = all(PERIOD % len(bits) == 0 or spans[name] <= PERIOD for name, bits in self.bits.items())
         period = PERIOD if repeats else None
         return Reference(
-            kernel or self._kernel, self._sizes, self._sources(), self.scalars, whole, keeps_bits, period, outcome
+            kernel or self._kernel, self._sizes, self.sources(), self.scalars, whole, keeps_bits, period, outcome
         )
 
-    def _sources(self) -> dict[str, Source]:
+    def sources(self) -> dict[str, Source]:
         """Where no statement writes an output, its poison must stay."""
         parted = self._kernel.partly_written
         return {each.name: self._source(each) for each in self._kernel.tensors if each.is_input or each in parted}

@@ -29,10 +29,10 @@ class LoopInputs(Inputs):
             places = offsets(tensor, sizes, (np.arange(count),) * 2) % len(bits)
             values = np.abs(from_bits(tensor.dtype, bits))
             bits[places] = to_bits(tensor.dtype, values[places] + 2 ** np.ceil(np.log2(1 + 2 * count * values.mean())))
-        self.results = LoopReference(kernel, sizes, self._sources(), self.scalars)
+        self.results = LoopReference(kernel, sizes, self.sources(), self.scalars)
 
     def reference(self, whole: bool, kernel: Kernel | None = None, outcome: Outcome | None = None) -> Results:
-        return LoopReference(kernel, self._sizes, self._sources(), self.scalars) if kernel else self.results
+        return LoopReference(kernel, self._sizes, self.sources(), self.scalars) if kernel else self.results
 
     def telling_share(self) -> float:
         """Of the written elements, those whose interval is narrow and not NaN, in the output with fewest."""

@@ -135,7 +135,7 @@ def spans_needed(values: Sequence[Expr], axes: tuple[Axis, ...], bounds: Mapping
     found: dict[Read, list[Limit]] = {}
     for limit in limits(values, axes, bounds):
         left = set(reads(*(assuming(value, {limit.test: not limit.holds}) for value in values), limit.bound.value))
-        for node in (each for each in reads(*values) if each not in left):
+        for node in (each for each in reads(*values) if each not in left and axes[0].name in each.names):
             found.setdefault(node, []).append(limit)
     return {node: Span(axes, tuple(own)) for node, own in found.items()}
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from kernwright.checking.cases import Case
 from kernwright.checking.inputs import Inputs, Recipe
+from kernwright.checking.real_lengths import real_share
 from kernwright.checking.supplied import NOTHING, Supplied
 from kernwright.checking.trial import Placed, Status, check_before_timing, placed
 from kernwright.devices.base import CannotRunError, LaunchError, Library
@@ -87,7 +88,8 @@ def time_kernel(plan: Plan, sizes: Sizes, gpu: GpuDevice, library: Library, supp
 
 
 def bench(plan: Plan, sizes: Sizes, gpu: GpuDevice, library: Library, supplied: Supplied = NOTHING) -> Timing:
-    result, needs = check_before_timing(plan, sizes, gpu, library, supplied), kernel_demand(plan, sizes)
+    result = check_before_timing(plan, sizes, gpu, library, supplied)
+    needs = kernel_demand(plan, sizes, real_share(plan.kernel, supplied))
     timing = Timing(
         plan.kernel.name, sizes, gpu.card, result.status, result.detail, needs.bytes, needs.flops, driver_version(gpu)
     )

@@ -12,9 +12,11 @@ from kernwright.ir.products import Mma, mma_of
 from kernwright.ir.tensor import Sizes, Tensor
 from kernwright.kernels.loops.loop_plan import LoopPlan
 from kernwright.kernels.loops.statements import calls
+from kernwright.plan.lengths import live_share
 from kernwright.plan.reductions import is_matrix_product
 from kernwright.plan.steps import Plan, Step, Variant
 from kernwright.plan.work import Work, free_axes
+from kernwright.planner.needs import Share, within_lengths
 
 
 class Demand(NamedTuple):
@@ -31,36 +33,41 @@ class Demand(NamedTuple):
         return self.products.total()
 
 
-def kernel_demand(plan: Plan, sizes: Sizes) -> Demand:
+def kernel_demand(plan: Plan, sizes: Sizes, live: Share = live_share) -> Demand:
     """Of one call: each input read once, and each output written once. The workspace does not count."""
     runs: list[tuple[Work, Sizes]] = []
     if plan.launches(sizes):
         called = calls(plan.control, sizes) if isinstance(plan, LoopPlan) else enumerate([sizes] * len(plan.steps))
         runs = [(plan.steps[number].work, values) for number, values in called]
-    read, written = ({t: n for t, n in each.items() if not t.is_temporary} for each in _elements(runs))
+    read, written = (
+        {t: n for t, n in each.items() if not t.is_temporary} for each in _elements(runs, plan.kernel, live)
+    )
     return Demand(_bytes(read), _bytes(written), _products(runs, plan.kernel))
 
 
-def work_demand(work: Work, kernel: Kernel, sizes: Sizes) -> Demand:
+def work_demand(work: Work, kernel: Kernel, sizes: Sizes, live: Share = live_share) -> Demand:
     """Of one step or launch, with what it takes from the workspace and leaves there."""
-    read, written = _elements([(work, sizes)])
+    read, written = _elements([(work, sizes)], kernel, live)
     return Demand(_bytes(read), _bytes(written), _products([(work, sizes)], kernel))
 
 
-def launch_demand(step: Step, variant: Variant, kernel: Kernel, sizes: Sizes) -> Demand:
-    found = work_demand(step.work, kernel, sizes)
+def launch_demand(step: Step, variant: Variant, kernel: Kernel, sizes: Sizes, live: Share = live_share) -> Demand:
+    found = work_demand(step.work, kernel, sizes, live)
     return found._replace(products=Counter({variant.multiplier: found.flops})) if variant.multiplier else found
 
 
-def _elements(runs: Iterable[tuple[Work, Sizes]]) -> tuple[Counter[Tensor], Counter[Tensor]]:
+def _elements(
+    runs: Iterable[tuple[Work, Sizes]], kernel: Kernel, live: Share
+) -> tuple[Counter[Tensor], Counter[Tensor]]:
     """Those read and those written. What an earlier run has written need not be read."""
     read, written = Counter[Tensor](), Counter[Tensor]()
     named: dict[str, Tensor] = {}  # A step may see a tensor with another `outside`, or as it scatters to it.
-    for work, sizes in runs:
+    for whole, sizes in runs:
+        work, needed = within_lengths(whole, kernel, sizes, live)
         for node in work.all_reads:
             tensor = named.setdefault(node.tensor.name, node.tensor)
             left = _size(tensor, sizes) - max(read[tensor], written[tensor])
-            read[tensor] += min(_count(node, work, sizes), left)
+            read[tensor] += min(_count(node, work, sizes), left, needed.get(node, left))
         for node, _ in work.stores:
             tensor = named.setdefault(node.tensor.name, node.tensor)
             written[tensor] = min(written[tensor] + _count(node, work, sizes), _size(tensor, sizes))

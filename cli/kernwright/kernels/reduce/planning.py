@@ -10,6 +10,7 @@ from dataclasses import replace
 from kernwright.ir.expr import reads
 from kernwright.ir.poly import Poly
 from kernwright.ir.tensor import VECTOR_BYTES
+from kernwright.kernels.reduce.bounds import within_bounds
 from kernwright.kernels.reduce.by_passes import by_passes, is_worth_launches, most_results
 from kernwright.kernels.reduce.clusters import cluster_shape
 from kernwright.kernels.reduce.folding import Folded, folded
@@ -115,7 +116,7 @@ class _Planner:
         )
         advice = (missed_product(node, operands.reduction.results) for node in work.reductions)
         tile = tile_pin(operands, shape, tiling.sides[-1].span_at(request.assumptions.typical))
-        return ReductionVariant(
+        variant = ReductionVariant(
             tiling=tiling,
             threads=shape.threads,
             cluster=shape.cluster,
@@ -145,6 +146,7 @@ class _Planner:
             after=after,
             scratch=scratch,
         )
+        return within_bounds(variant, request)
 
     def _split(self, shape: Shape, tiling: Tiling) -> Split:
         request = self._request

@@ -23,6 +23,7 @@ class Pass(NamedTuple):
     stores: tuple[tuple[Access, Expr], ...] = ()
     rescaled: tuple[Reduce, ...] = ()  # Sums of exp(term - largest), made while the largest is being found.
     group_stores: tuple[tuple[Access, Expr], ...] = ()  # An element for each group of terms.
+    live: tuple[Expr, Expr] | None = None  # The start and the stop of the terms that it covers, if not all.
 
     @property
     def largest(self) -> Reduce:

@@ -133,7 +133,7 @@ class _Planner:
         loads = tuple(fixed), tuple(scalars), tuple(vectors)
         is_balanced = self._is_balanced(self._vector_bytes(request.typical(columns.extent)))
         pieces = self._pieces(sides[-1], layout.chunk_terms) if is_balanced else None
-        loop = Loop(layout, self._rows, self._span, self._segments.terms, tuple(work.reductions), *loads, pieces)
+        loop = Loop(layout, self._rows, self._span, self._segments.sharing, tuple(work.reductions), *loads, pieces)
         buffers = (pieces.owners, *pieces.partials) if pieces else ()
         iterations = _CHECKED_CHUNKS * layout.chunk_terms // layout.row_terms
         sharing = self._segments.sharing  # For the cost model, which takes a row's terms as a share of the axis.

@@ -53,12 +53,16 @@ class Loop(NamedTuple):
     layout: Layout
     rows: Group
     span: Span
-    terms: Poly  # A row's, where rows are even.
+    sharing: Poly  # The rows that it takes to cover the axis, where they are even.
     reductions: tuple[Reduce, ...]  # Of the live terms.
     fixed: tuple[Access, ...]  # The same for every term. Here and below, each comes after those in its subscripts.
     scalars: tuple[Access, ...]  # The same for every column.
     vectors: tuple[Access, ...]
     pieces: Pieces | None
+
+    def terms_at(self, sizes: Sizes) -> int:
+        """A row's."""
+        return int(self.span.extent.evaluate(sizes) // max(self.sharing.evaluate(sizes), 1))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -91,7 +95,7 @@ class RowsVariant(SegmentsVariant):
     template = "segmented/segments.cu.j2"
 
     def effort(self, work: Work, sizes: Sizes) -> Effort:
-        layout, terms = self.loop.layout, self.loop.terms.evaluate(sizes)
+        layout, terms = self.loop.layout, self.loop.terms_at(sizes)
         if terms < layout.chunk_terms:
             return self.effort_of_terms(terms, layout.row_lanes, work, sizes)
         return self.effort_of_terms(terms * self.lengths(sizes)[1], layout.block_lanes, work, sizes)
@@ -103,5 +107,5 @@ class PiecesVariant(SegmentsVariant):
 
     def effort(self, work: Work, sizes: Sizes) -> Effort:
         layout = self.loop.layout
-        is_busy = self.loop.terms.evaluate(sizes) >= layout.chunk_terms
+        is_busy = self.loop.terms_at(sizes) >= layout.chunk_terms
         return self.effort_of_terms(self.lengths(sizes)[1] * is_busy, layout.block_lanes, work, sizes)

@@ -1,0 +1,82 @@
+"""Holds a planned reduction to the bounds that its conditions give: it skips the loads, and the tiles, outside them.
+
+The conditions stay in the arithmetic. So a vector or a tile that is only partly live needs no care of its own.
+"""
+
+from dataclasses import replace
+from functools import reduce
+
+from kernwright.ir.expr import Expr, position
+from kernwright.ir.lengths import Span, index_bounds, length_of, spans_needed
+from kernwright.ir.poly import ZERO, Poly, apply, product
+from kernwright.kernels.reduce.variant import Pass, ReductionVariant
+from kernwright.plan.request import Request
+from kernwright.plan.tiling import flatten
+from kernwright.plan.transfer import Access
+
+
+def within_bounds(variant: ReductionVariant, request: Request) -> ReductionVariant:
+    return _Bounds(variant, request).variant()
+
+
+class _Bounds:
+    def __init__(self, variant: ReductionVariant, request: Request) -> None:
+        self._variant, self._request = variant, request
+        self._results, self._terms = variant.tiling.groups[-2:]
+        self._bounds = index_bounds(self._results.axes + self._terms.axes, request.kernel.size_bounds)
+        self._needed = spans_needed(variant.reduction.work.values, self._terms.axes, self._bounds)
+
+    def variant(self) -> ReductionVariant:
+        variant = self._variant
+        masked = {each: self._masked(each) for each in variant.term_accesses}
+
+        def own(accesses: tuple[Access, ...]) -> tuple[Access, ...]:
+            return tuple(masked[each] for each in accesses)
+
+        passes = tuple(each._replace(loads=own(each.loads), live=self._live(each)) for each in variant.passes)
+        names = dict.fromkeys(each.element.tensor.name for each in masked if masked[each] != each)
+        skipped = [f"loads of {name}" for name in names] + ["tiles"] * any(each.live for each in passes)
+        reasons = [f"a condition bounds {self._terms}, and outside it {' and '.join(skipped)} are skipped"] * bool(
+            skipped
+        )
+        return replace(
+            variant,
+            passes=passes,
+            staged=own(variant.staged),
+            skewed=own(variant.skewed),
+            preloaded=own(variant.preloaded),
+            reasons=(*variant.reasons, *reasons),
+        )
+
+    def _is_steady(self, span: Span) -> bool:
+        """Whether every result of a vector has the same bounds."""
+        axes, variant, assumptions = self._results.axes, self._variant, self._request.assumptions
+        moving = [number for number, axis in enumerate(axes, 1) if axis.name in span.names]
+        if variant.along_terms or not moving:
+            return True
+        alike = product(axis.extent for axis in axes[moving[-1] :])
+        if is_steady := assumptions.can_divide(alike, variant.vec_size):
+            assumptions.divide(alike, variant.vec_size)
+        return is_steady
+
+    def _masked(self, access: Access) -> Access:
+        """It is tested at one term of a vector, and is wanted if any of those that follow is."""
+        variant, span = self._variant, self._needed.get(access.element)
+        if not span or access in variant.hoisted or not self._is_steady(span):
+            return access
+        term, others = Poly.of(self._terms.symbol), (variant.vec_size - 1) * variant.along_terms
+        margins = [term + others - span.start] * (span.start != ZERO)
+        margins += [span.stop - 1 - term] * (span.stop != span.extent)
+        return replace(access, mask=(*access.mask, *(flatten(each, variant.tiling.groups) for each in margins)))
+
+    def _live(self, current: Pass) -> tuple[Expr, Expr] | None:
+        """What a pass must cover: the live terms, and a dead one if there is any, which stands for all."""
+        if self._variant.is_held or current.accesses != current.loads:
+            return None
+        found = [length_of(node, self._bounds) for node in current.reductions + current.rescaled]
+        lengths = [each for each in found if each and self._is_steady(each)]
+        if len(lengths) < len(found):
+            return None
+        start = reduce(lambda a, b: apply("min", a, b), (each.start for each in lengths))
+        stop = reduce(lambda a, b: apply("max", a, b), (end for each in lengths for end in (each.stop, each.start)))
+        return position(start - 1), position(stop + 1 + (self._variant.reach - self._terms.extent))
