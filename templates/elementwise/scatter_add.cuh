@@ -6,7 +6,7 @@ __device__ __forceinline__ void red_global_add(T *to, Term term) {
   else asm volatile("red.global.add.u64 [%0], %1;" ::"l"(to), "l"(uint64_t(term)) : "memory");
 }
 
-//--- SharedBins: ld_shared, <cstring>, <type_traits>
+//--- SharedBins: shared_array, ld_shared, <cstring>, <type_traits>
 // A block's sums. The copies of a bin lie side by side, and a lane takes copy `lane % kCopies`. With 32 copies each lane
 // stays in a bank of its own, so a warp's additions never conflict, even if all its values are equal.
 template <typename Total, int kBins, int kCopies, int kThreads>
@@ -15,19 +15,19 @@ struct SharedBins {
   alignas(16) Total sums[kVectors * kSums];
 
   __device__ void clear() {
-    for (int vector = threadIdx.x; vector < kVectors; vector += kThreads) reinterpret_cast<uint4 *>(sums)[vector] = {};
+    #pragma unroll
+    for (int first = 0; first < kVectors; first += kThreads) {
+      const unsigned vector = first + threadIdx.x;
+      if (kVectors % kThreads == 0 || vector < kVectors) reinterpret_cast<uint4 *>(sums)[vector] = {};
+    }
   }
 
-  // The address is worked out beside the addition, which leaves the compiler nothing to rearrange.
   __device__ void take(int bin, Total term) {
+    using Word = std::conditional_t<sizeof(Total) == 4, unsigned, unsigned long long>;
     const uint32_t first = __cvta_generic_to_shared(&sums[threadIdx.x % kCopies]);
-    if constexpr (sizeof(Total) == 4) {
-      asm volatile("{ .reg .u32 at; mad.lo.u32 at, %0, %1, %2; red.shared.add.u32 [at], %3; }"
-                   ::"r"(bin), "n"(kCopies * 4), "r"(first), "r"(term) : "memory");
-    } else {
-      asm volatile("{ .reg .u32 at; mad.lo.u32 at, %0, %1, %2; red.shared.add.u64 [at], %3; }"
-                   ::"r"(bin), "n"(kCopies * 8), "r"(first), "l"(term) : "memory");
-    }
+    uint32_t address;  // Left to itself, the compiler takes this multiply-add apart into four instructions.
+    asm("mad.lo.u32 %0, %1, %2, %3;" : "=r"(address) : "r"(bin), "n"(int(kCopies * sizeof(Total))), "r"(first));
+    atomicAdd(shared_array<Word>(address), Word(term));
   }
 
   // Calls use(bin, sum) for each bin whose copies do not add up to zero.
@@ -35,6 +35,7 @@ struct SharedBins {
   __device__ void for_each(Use use) const {
     constexpr int kWidth = kCopies < kSums ? kCopies : kSums, kReads = kCopies / kWidth, kBytes = kWidth * sizeof(Total);
     const int first = threadIdx.x * (kReads < 8 ? kReads : 8) / 8 % kReads;  // So that lanes start in different banks.
+    #pragma unroll 1
     for (int bin = threadIdx.x; bin < kBins; bin += kThreads) {
       Total total = 0, copies[kWidth];
       #pragma unroll

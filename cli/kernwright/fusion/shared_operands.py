@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from kernwright.fusion.added_products import addition
 from kernwright.ir.c_names import unused
-from kernwright.ir.expr import Axis, Expr, Read, Reduce, reads, reductions, rewrite
+from kernwright.ir.expr import Axis, Expr, Read, Reduce, reductions, rewrite
 from kernwright.ir.kernel import Kernel
 from kernwright.ir.poly import ZERO, Poly
 from kernwright.ir.products import factors
@@ -95,7 +95,7 @@ def _pieces(work: Work) -> list[Work]:
 def _depends(work: Work, other: Work, kernel: Kernel) -> bool:
     """Whether their order matters."""
     for reader, writer in ((work, other), (other, work)):
-        if {node.tensor.name for node in reads(*reader.values)} & {each.element.tensor.name for each in writer.stores}:
+        if {node.tensor.name for node in reader.all_reads} & {each.element.tensor.name for each in writer.stores}:
             return True
     for (a, _), (b, _) in product(work.stores, other.stores):
         if a.tensor.name == b.tensor.name:

@@ -8,7 +8,7 @@ from kernwright.ir.expr import Axis, Read
 from kernwright.ir.kernel import Kernel, Statement
 from kernwright.ir.poly import ZERO, Poly
 from kernwright.ir.ranges import Ranges
-from kernwright.ir.tensor import Tensor
+from kernwright.ir.tensor import Scattered, Tensor
 
 
 class Span(NamedTuple):
@@ -23,7 +23,7 @@ class Regions:
     """Those of one tensor. What it affirms holds at every size that the launcher accepts."""
 
     def __init__(self, tensor: Tensor, kernel: Kernel) -> None:
-        self._tensor = tensor
+        self._tensor = tensor = tensor.own if isinstance(tensor, Scattered) else tensor
         self._bounds = kernel.size_bounds
         self._typical = {size.name: size.typical[-1] for size in kernel.sizes}
         self.whole: Region = tuple(Span(ZERO, extent) for extent in tensor.shape)

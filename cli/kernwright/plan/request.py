@@ -6,7 +6,6 @@ from typing import Any
 
 from kernwright.errors import SpecError, spec_error
 from kernwright.ir.c_names import unused
-from kernwright.ir.expr import reads
 from kernwright.ir.kernel import Kernel, Pin
 from kernwright.ir.poly import Poly
 from kernwright.ir.targets import MOST_THREADS, PORTABLE_SHARED_BYTES, WARP, Target
@@ -36,7 +35,7 @@ class Request:
     def fresh_name(self, name: str) -> str:
         """One that no argument, size, index or tensor of the step has."""
         taken = {each.name for each in (*self.kernel.arguments, *self.kernel.sizes, *self.work.all_axes)}
-        taken |= {node.tensor.name for node in reads(*self.work.values)}
+        taken |= {node.tensor.name for node in self.work.all_reads}
         return unused(name, taken | self.reserved | {statement.target.name for statement in self.kernel.statements})
 
     def typical(self, value: Poly) -> int:

@@ -6,7 +6,7 @@ from heapq import heapreplace
 from math import prod
 from typing import NamedTuple
 
-from kernwright.ir.expr import Read, reads
+from kernwright.ir.expr import Read
 from kernwright.ir.kernel import Kernel
 from kernwright.ir.poly import Poly, product, total
 from kernwright.ir.targets import Target
@@ -90,5 +90,5 @@ def _tile_flops(variant: Variant, flops: int, sizes: Sizes) -> float:
 
 def _by_tensor(work: Work) -> list[dict[Tensor, list[Read]]]:
     """Those that are read, and those that are written."""
-    sides = reads(*work.values), [store.element for store in work.stores]
+    sides = work.all_reads, [store.element for store in work.stores]
     return [{node.tensor: [each for each in nodes if each.tensor == node.tensor] for node in nodes} for nodes in sides]

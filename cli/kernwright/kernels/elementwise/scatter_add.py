@@ -1,5 +1,6 @@
 """Scatter-adds of integers: into bins in shared memory where the table is small, or else straight to memory."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from math import prod
 from typing import NamedTuple
@@ -17,7 +18,7 @@ from kernwright.kernels.elementwise.maps import MOST_LOAD_REGISTERS
 from kernwright.plan.request import Request, power_of_two_above
 from kernwright.plan.steps import Effort, Variant
 from kernwright.plan.tiling import Group, Side, Tiling, flatten
-from kernwright.plan.transfer import Epilogue, Transfers
+from kernwright.plan.transfer import Access, Epilogue, Transfers
 from kernwright.plan.work import Work, free_axes
 from kernwright.tiles.registers import load_registers
 
@@ -49,6 +50,14 @@ class ScatterAddVariant(Variant):
     bins: Bins | None
     merges_runs: bool  # Whether a thread sums successive terms for one element itself.
 
+    @property
+    def transfers(self) -> list[str]:
+        return [*map(str, self.epilogue.loads), *(f"{each.name}: atomic additions" for each, _ in self.epilogue.stores)]
+
+    @property
+    def streamed(self) -> Iterable[Access]:
+        return (each for each in (self.epilogue.loads if self.bins else self.epilogue.accesses) if not each.is_uniform)
+
     def effort(self, work: Work, sizes: Sizes) -> Effort:
         words = self.bins.capacity * self.bins.copies if self.bins else 0
         return self.effort_on(3 * prod(self.lengths(sizes)) + words, work, 3e-8)
@@ -68,7 +77,7 @@ def plan(request: Request) -> ScatterAddVariant:
     streamed = [node for node in nodes if free_axes(node, group.axes[-1:])]
     vec_size = 1 if is_along_rows else max((transfers.width(node, group) for node in streamed), default=1)
     vec_size = min([vec_size, *(2 * VECTOR_BYTES // node.dtype.bytes for node in streamed)])
-    loads = tuple(transfers.access(node, group, vec_size) for node in nodes)
+    loads = tuple(transfers.access(node, group, vec_size, prefer_uncut=True) for node in nodes)
 
     terms, batches = request.typical(group.extent), request.typical(batch.extent)
     share = min(-(-terms * batches // (_BLOCKS_PER_SM * request.target.sms)), terms)
