@@ -105,6 +105,14 @@ def test_a_norm_is_quantised_in_its_own_launch_where_a_warp_holds_a_group(group,
     assert (len(launches(plan)) == 1 and not plan.buffers) == is_fused
 
 
+def test_a_launch_time_row_of_whole_groups_is_one_launch():
+    plan = plan_one(
+        "sizes: {N: {typical: 7168, multiple_of: 32}}"
+        + NORM.replace("7168", "N").replace("GROUP", "32").replace("\n    ", "\n")
+    )
+    assert len(launches(plan)) == 1 and not plan.buffers
+
+
 def test_a_peer_is_written_for_outputs_of_several_shapes(tmp_path):
     (path := tmp_path / "ops.yaml").write_text(
         kernels("""

@@ -69,7 +69,7 @@ def test_one_pass_takes_a_cluster_only_where_that_saves_a_launch(shape, clusters
     rows = shape.partition(",")[0]
     plan = plan_one(f'inputs: {{x: "f16[{shape}]"}}\noutputs: {{y: "f32[{rows}]"}}\ncompute: y[m] = max(x[m, n])')
     assert [variant.cluster for variant in launches(plan, "sm_90")] == clusters
-    assert bool(plan.own_targets) == (clusters == [8])
+    assert bool(plan.own_targets) == (rows == "1")  # With no workspace, even the longest row takes a cluster.
 
 
 COLUMNS = kernels("""

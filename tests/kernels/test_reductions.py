@@ -241,7 +241,7 @@ def test_cross_entropy_reads_its_long_odd_rows_once():
             loss[m] = log(sum(exp(x[m, v] - top[m]))) - sum(where(v == label[m], x[m, v], 0)) + top[m]
         """)
     )
-    assert [len(variant.passes) for variant in built.plan("k").steps[0].variants] == [1]
+    assert [len(variant.passes) for _, variant in launches(built.plan("k"))] == [1]
     for length in (1, 3, 9, 40001):
         x, label = small_integers(9, length), np.arange(9) * 5003 % length
         x[0, 1:] = -np.inf

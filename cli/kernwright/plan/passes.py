@@ -1,6 +1,7 @@
 """A step as passes over the same terms, which is how the reduce kernel computes it."""
 
 import itertools
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import reduce
 from math import prod
@@ -84,8 +85,8 @@ class Passes:
     @property
     def may_overwrite_operands(self) -> bool:
         """Whether what is stored for a result may be in the place of something that all its terms need."""
-        offsets = {element.offset for element, _ in self.result_stores}
-        return any(node.offset in offsets for node in reads(*self.term_values))
+        places = {(element.offset, element.dtype.bytes) for element, _ in self.result_stores}
+        return any((node.offset, node.dtype.bytes) in places for node in reads(*self.term_values))
 
     @property
     def carried_bytes(self) -> int:
@@ -155,7 +156,7 @@ def as_passes(work: Work, kernel: Kernel, repeating: bool = False) -> Passes | N
     unified: dict[Expr, Expr] = {}
     for node in nodes:
         own = terms[len(groups) :] if node in grouped else terms
-        if (indices := _matched(ordered(node), own)) is None:
+        if (indices := _matched(ordered(node), own, kernel)) is None:
             return None
         unified[node] = node.over(own, substituted(replaced(node.value, unified), indices))
     stores = work.replaced(unified).stores
@@ -176,13 +177,19 @@ def as_passes(work: Work, kernel: Kernel, repeating: bool = False) -> Passes | N
     return None if groups and not (passes.group_size in _GROUP_SIZES and passes.lies_along_terms(sizes)) else passes
 
 
-def _matched(own: tuple[Axis, ...], terms: tuple[Axis, ...]) -> dict[str, Poly] | None:
+def _matched(own: tuple[Axis, ...], terms: tuple[Axis, ...], kernel: Kernel) -> dict[str, Poly] | None:
     """Each of a reduction's own indices as a run of `terms` that has its extent, with every one of those used once."""
+    units = {name: Poly.of(name) * multiple for name, multiple in kernel.size_multiples.items()}
+
+    def count(axes: Iterable[Axis]) -> Poly:
+        """In which `N // 32 * 32` is `N`, if that is a multiple of 32."""
+        return product(axis.extent for axis in axes).substitute(units)
+
     found, left = {}, list(terms)
-    for name, extent in own:
+    for whole in own:
         runs = (left[start:end] for start in range(len(left)) for end in range(start + 1, len(left) + 1))
-        if not (run := next((each for each in runs if product(axis.extent for axis in each) == extent), None)):
+        if not (run := next((each for each in runs if count(each) == count([whole])), None)):
             return None
-        found[name] = reduce(lambda index, axis: index * axis.extent + Poly.of(axis.name), run, ZERO)
+        found[whole.name] = reduce(lambda index, axis: index * axis.extent + Poly.of(axis.name), run, ZERO)
         left = [axis for axis in left if axis not in run]
     return None if left else found

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import replace
+from itertools import count
 from typing import NamedTuple
 
 from kernwright.ir.expr import Axis, Reduce, bare, read
@@ -31,9 +32,11 @@ def in_partials(
 
     Each node becomes the same reduction of its partial results, unless `adjusted` has another.
     """
-    stores, totals = [], {}
+    stores, totals = list[Store](), {}
     for number, node in enumerate(nodes, 1):
-        name = request.fresh_name(f"partial_{node.dtype}_{number}".removesuffix("_1"))
+        names = (f"partial_{node.dtype}_{each}".removesuffix("_1") for each in count(number))
+        taken = {element.tensor.name for element, _ in stores}
+        name = next(each for each in names if each == request.fresh_name(each) and each not in taken)
         element = read(temporary(name, node.dtype, tuple(axis.extent for axis in axes)), bare(axes))
         stores.append(Store(element, node))
         totals[node] = node.over(axes[:1], element)

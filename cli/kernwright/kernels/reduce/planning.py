@@ -149,19 +149,18 @@ class _Planner:
         return within_bounds(variant, request)
 
     def _split(self, shape: Shape, tiling: Tiling) -> Split:
-        request = self._request
+        request, operands, kernel = self._request, self._operands, self._request.kernel
+        growing = operands.terms.extent.names - operands.results.extent.names
 
         def plan_finish(work: Work) -> Step:
-            """It is too small to be worth a guard, such as that the results are a whole number of vectors."""
-            proven = Assumptions(request.kernel, request.assumptions.typical, hopeful=False)
-            work = normalise(work, request.kernel)
-            return Step(
-                "pipeline", work, (plan(replace(request, work=work, pins={}, assumptions=proven, may_split=False)),)
-            )
+            """It is too small to be worth a guard or a second plan, so it is made for the most shares."""
+            sizes = {**request.assumptions.typical, **{name: kernel.size_bounds[name][1] for name in growing}}
+            work, proven = normalise(work, kernel), Assumptions(kernel, sizes, hopeful=False)
+            part = replace(request, work=work, pins={}, assumptions=proven, may_split=False, has_workspace=False)
+            return Step("pipeline", work, (plan(part),))
 
-        is_fixed = self._operands.results.extent.constant is not None
-        own = request if is_fixed else replace(request, plan_step=plan_finish)
-        return split(own, self._operands, shape, tiling, (self._fold.phase,) if self._fold else ())
+        own = replace(request, plan_step=plan_finish) if growing or operands.results.extent.names else request
+        return split(own, operands, shape, tiling, (self._fold.phase,) if self._fold else ())
 
     def _holds(self, shape: Shape) -> bool:
         return self._can_cap(self._operands.reach, self._operands.tile_terms(shape))
