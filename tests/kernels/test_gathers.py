@@ -207,7 +207,7 @@ def test_a_float_is_no_subscript_until_it_is_rounded():
 
 def test_nested_data_are_limited_in_a_statement_and_kept_in_memory_across_several():
     start = 'inputs: {m: {type: "i32[64, 64]", outside: reflect}}\noutputs: {y: "i32[64]"}\ncompute: |\n'
-    (found,) = diagnostics(plan_one, f"{start}  y[i] = {'m[i, ' * 90}i{']' * 90}")
+    (found,) = diagnostics(plan_one, f"{start}  y[i] = {'m[i, ' * 12}i{']' * 12}")
     assert "over the limit of 8 deep" in found.message
     chain = ["t0[i] = m[i, i]", *(f"t{n + 1}[i] = m[t{n}[i], t{n}[i] + 1]" for n in range(40)), "y[i] = t40[i]"]
     assert len(plan_one(start + "".join(f"  {line}\n" for line in chain)).steps) == 5

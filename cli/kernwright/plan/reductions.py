@@ -2,7 +2,7 @@
 
 from math import inf
 
-from kernwright.ir.expr import Axis, Call, Expr, Read, Reduce, reads, reductions
+from kernwright.ir.expr import Axis, Call, Expr, Position, Read, Reduce, position, reads, reductions, walk
 from kernwright.ir.kernel import Kernel
 from kernwright.ir.poly import ONE, Poly, product
 from kernwright.ir.products import factors, is_product
@@ -79,9 +79,18 @@ def is_window(node: Reduce, axes: tuple[Axis, ...]) -> bool:
     if count is None or count > _MOST_TAPS or reductions(node.value):
         return False
     subscripts = [subscript for each in reads(node) for subscript in each.subscripts]
+    if any(_is_placed_by_data(subscript, own) for subscript in subscripts):
+        return True
     subscripts += [atom.left for subscript in subscripts for atom in subscript.atoms()]
     steps = (each.stride(axis.name) for each in subscripts if each.names & own for axis in axes)
     return any(step is not None and 0 < abs(step.constant or 0) <= _MOST_WINDOW_STEP for step in steps)
+
+
+def _is_placed_by_data(subscript: Poly, indices: set[str]) -> bool:
+    """Whether one of these indices is an offset from data, as an interpolation's taps are."""
+    whole = position(subscript)
+    parts = walk(whole, *whole.operands, into_data=False) if subscript.data else ()
+    return any(isinstance(each, Position) and each.own_names & indices for each in parts)
 
 
 def term_count(work: Work) -> int:
