@@ -1,4 +1,4 @@
-"""Seeded random reductions and stencils, each with its own evaluation in plain NumPy.
+"""Seeded random reductions, scans, rankings and stencils, each with its own evaluation in plain NumPy.
 
 Inputs are small integers and outputs are wide, so every result is exact.
 """
@@ -173,6 +173,93 @@ def stencil(seed):
 
     output = b.indexed("outputs", "y", choose.choice(["f16", "f32", "f32", "f64", "i16", "i32"]), indices)
     return Example(b.kernel | {"compute": f"{output} = {value}"}, list(b.launches(evaluate)))
+
+
+def _along_one_index(seed):
+    """A builder, its indices, the one to go along, a term, and what gives that term's values."""
+    choose = random.Random(~seed)
+    indices = list("abc"[: choose.choice([1, 2, 2, 2, 3])])
+    b = Builder(seed, indices, choose.choice([3000, 20000, 100000]))
+    some, form = b.some(indices), choose.choice([*TERMS][:-1])
+    x = b.indexed("inputs", "x", choose.choice(SIGNED), indices)
+    w = b.indexed("inputs", "w", choose.choice(SIGNED), some)
+    b.kernel["schedule"] = {"threads": choose.choice([32, 64, 512])} if choose.random() < 0.3 else {}
+
+    def values(extents):
+        given = {"x": b.values([extents[i] for i in indices]), "w": b.values([extents[i] for i in some])}
+        return given, TERMS[form](given["x"], spread(given["w"], some, indices))
+
+    return b, indices, choose.choice(indices), form.format(a=x, b=w), values
+
+
+def scan(seed):
+    """Running sums, which are then read in one of several ways."""
+    b, indices, along, term, values = _along_one_index(seed)
+    axis, last, x = indices.index(along), f"{b.spelt[along]} - 1", f"x[{', '.join(indices)}]"
+
+    def t(subscript=along):
+        return f"t[{', '.join(subscript if index == along else index for index in indices)}]"
+
+    uses = {
+        t(): lambda ts, xs: ts,
+        f"{t()} - {x}": lambda ts, xs: ts - xs,
+        f"{t()} + cumsum({x} > 0, {along})": lambda ts, xs: ts + (xs > 0).cumsum(axis),
+        f"{t()} + cumsum({x}, {indices[0]})": lambda ts, xs: ts + xs.cumsum(0),
+        f"{t(last)} - {t()}": lambda ts, xs: ts.take([-1], axis) - ts,
+        t(f"{last} - {along}"): lambda ts, xs: np.flip(ts, axis),
+        f"{t()} - max({t('j')})": lambda ts, xs: ts - ts.max(axis, keepdims=True),
+        f"round(1 / max(softmax(where({t()} > 0, 0, -inf), {along}), 0.5 ** 18))": lambda ts, xs: np.where(
+            ts > 0, (ts > 0).sum(axis, keepdims=True), 2**18
+        ),
+    }
+    use = b.random.choice([t(), *uses])
+    shape = b.random.sample(indices, len(indices)) if b.random.random() < 0.2 else indices
+    y = b.indexed("outputs", "y", b.random.choice(["f32", "f64", "i32"]), shape)
+
+    def evaluate(extents):
+        given, terms = values(extents)
+        return given, {"y": spread(uses[use](terms.cumsum(axis), given["x"]), indices, shape)}
+
+    compute = f"{t()} = cumsum({term}, {along})\n{y} = {use}"
+    return Example(b.kernel | {"compute": compute}, list(b.launches(evaluate)))
+
+
+def ranking(seed):
+    """The best few places, and something of the terms there; or the one best or worst."""
+    b, indices, along, term, values = _along_one_index(seed)
+    axis, kept = indices.index(along), [index for index in indices if index != along]
+    ranks = b.random.choice([1, 2, 5, 8, 33, 70, 200, 1024][: 8 if len(kept) < 2 else 4])
+    b.extents["r"] = b.spelt["r"] = b.kernel["ranges"]["r"] = ranks
+    b.kernel["inputs"]["x"]["outside"] = 0
+
+    def x(rank):
+        place = f"t[{', '.join([*kept, rank])}]"
+        return f"x[{', '.join(place if index == along else index for index in indices)}]"
+
+    uses = {
+        f"argmax({term})": (kept, lambda terms, xs: terms.argmax(-1)),
+        f"argmin({term})": (kept, lambda terms, xs: terms.argmin(-1)),
+        f"sum({x('r')} * r)": (kept, lambda terms, xs: xs @ np.arange(ranks)),
+        f"argmin({x('r')})": (kept, lambda terms, xs: xs.argmin(-1)),
+        f"cumsum({x('r')}, r)": ([*kept, "r"], lambda terms, xs: xs.cumsum(-1)),
+        f"{x('r')} - min({x('j')})": ([*kept, "r"], lambda terms, xs: xs - xs.min(-1, keepdims=True)),
+    }
+    use = b.random.choice([*uses])
+    lines = [f"t[{', '.join([*kept, 'r'])}] = argtopk({term}, r)"]
+    lines += [f"{b.indexed('outputs', 'y', b.random.choice(['f32', 'i32']), uses[use][0])} = {use}"]
+    if b.random.random() < 0.6:
+        lines += [f"{b.indexed('outputs', 'z', 'i64', ['r', *kept])} = t[{', '.join([*kept, 'r'])}]"]
+
+    def evaluate(extents):
+        given, terms = values(extents)
+        terms, xs = np.moveaxis(terms, axis, -1), np.moveaxis(given["x"], axis, -1)
+        beyond = [(0, 0)] * len(kept) + [(0, ranks)]
+        places = np.pad(np.argsort(-terms, kind="stable"), beyond, constant_values=-1)[..., :ranks]
+        found = {"y": uses[use][1](terms, np.take_along_axis(np.pad(xs, beyond), places, -1))}
+        found["z"] = np.moveaxis(places, -1, 0)
+        return given, {name: found[name] for name in b.kernel["outputs"]}
+
+    return Example(b.kernel | {"compute": "\n".join(lines)}, list(b.launches(evaluate)))
 
 
 def broadcast(seed):
