@@ -155,7 +155,7 @@ def xla(workload: Workload, gpu: SharedGpu) -> Record:
     jax.config.update("jax_enable_x64", any(tensor.dtype.bytes == 8 for tensor in workload.plan.kernel.tensors))
     inputs, sets = _prepare(workload, gpu)
     source = source_for(workload, inputs.scalars, "jax")
-    peer = _define(source, jnp=jax.numpy, nn=jax.nn)
+    peer = _define(source, jnp=jax.numpy, nn=jax.nn, lax=jax.lax)
     on_all = jax.jit(lambda sets: in_turn(peer, sets, jax.lax.optimization_barrier))
 
     def array(tensor: Tensor) -> Any:

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from bench.report.ordered_peers import OrderedSource, has_ordered_forms
 from bench.report.peer_source import PeerSource
 from bench.report.workloads import Workload
 from bench.report.written_peers import WrittenSource
@@ -27,9 +28,11 @@ class SteppedSource:
 
 def source_for(
     workload: Workload, scalars: dict[str, float], library: str, epilogue: bool = False
-) -> PeerSource | SteppedSource | WrittenSource:
+) -> PeerSource | SteppedSource | WrittenSource | OrderedSource:
     if workload.plan.kernel.partly_written:
         return WrittenSource(workload, library, epilogue)
+    if has_ordered_forms(workload.plan.kernel) and not epilogue:
+        return OrderedSource(workload, scalars, library)
     steps = workload.plan.steps
     works = [work for step in steps for work in (step.work.parts if isinstance(step.work, JointWork) else [step.work])]
     if len(works) > 1 and all(step.kind == "gemm" for step in steps):

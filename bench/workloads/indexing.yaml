@@ -92,3 +92,44 @@ kernels:
     inputs: {x: "f16[B, 512, 768]", length: "i32[B]"}
     outputs: {y: "f32[B, 768]"}
     compute: y[b, d] = sum(where(k < length[b], x[b, k, d], 0)) / max(length[b], 1)
+
+  greedy_token:
+    sizes: {B: {typical: [1, 256]}}
+    inputs: {logits: "f32[B, 151936]"}
+    outputs: {token: "i32[B]"}
+    compute: token[b] = argmax(logits[b, v])
+
+  sample_top_k:
+    sizes: {B: {typical: [1, 256]}}
+    inputs: {logits: "f32[B, 151936]", draw: "f32[B]", temperature: f32}
+    outputs: {token: "i32[B]"}
+    ranges: {c: 50}
+    compute: |
+      best[b, c] = argtopk(logits[b, v], c)
+      p[b, c] = softmax(logits[b, best[b, c]] / temperature, c)
+      upto[b, c] = cumsum(p[b, c], c)
+      rank[b] = sum(upto[b, c] < draw[b])
+      token[b] = best[b, clamp(rank[b], 0, 49)]
+
+  route:  # One launch.
+    sizes: {T: {typical: [16, 4096]}}
+    inputs: {logits: "f32[T, 128]"}
+    outputs: {expert: "i32[T, 8]", weight: "f32[T, 8]"}
+    ranges: {c: 8}
+    compute: |
+      best[t, c] = argtopk(logits[t, e], c)
+      expert[t, c] = best[t, c]
+      weight[t, c] = softmax(logits[t, best[t, c]], c)
+
+  running_total:
+    each: {T: [f32, i32]}
+    sizes: {N: {typical: 100000000}}
+    inputs: {x: "T[N]"}
+    outputs: {y: "T[N]"}
+    compute: y[i] = cumsum(x[i], i)
+
+  running_rows:
+    sizes: {M: {typical: 64}}
+    inputs: {x: "bf16[M, 65536]"}
+    outputs: {y: "bf16[M, 65536]"}
+    compute: y[m, n] = cumsum(x[m, n], n)

@@ -115,6 +115,23 @@ __device__ __forceinline__ int64_t with_place(T term, int place) {
   return both;
 }
 
+//--- with_first_place: maximum, where, with_place
+// The largest `with_place` of neighbouring terms, for fewer instructions than each would take.
+template <int kCount>
+__device__ __forceinline__ int64_t with_first_place(const float (&terms)[kCount], int first) {
+  float top = terms[0];
+  #pragma unroll
+  for (int e = 1; e < kCount; ++e) top = maximum(top, terms[e]);
+  int at = kCount - 1;
+  #pragma unroll
+  for (int e = kCount - 2; e >= 0; --e) at = where(terms[e] == top, e, at);
+  if (top != top) {
+    #pragma unroll
+    for (int e = kCount - 2; e >= 0; --e) at = where(terms[e] != terms[e], e, at);
+  }
+  return with_place(top, first + at);
+}
+
 //--- place_in
 // The place that `with_place` was given; or -1 for the identity of a maximum.
 __device__ __forceinline__ int64_t place_in(int64_t both) { return int(~both); }

@@ -12,7 +12,7 @@ from kernwright.emit.variant_code import Site, VariantCode, code_for
 from kernwright.ir.c_names import unused
 from kernwright.ir.dtypes import BF16, F16, F32, I64
 from kernwright.ir.expr import Call, Cast, Expr, Named, Position, Read, Reduce, gathers, reads, reductions, walk
-from kernwright.ir.poly import ZERO
+from kernwright.ir.poly import ZERO, Poly
 from kernwright.ir.products import is_product
 from kernwright.ir.targets import WARP
 from kernwright.kernels.reduce.variant import Pass, ReductionVariant
@@ -229,8 +229,24 @@ class ReductionCode(VariantCode):
         return next((each for each in variant.term_accesses if each.element is source and not each.is_uniform), None)
 
     def terms_of(self, current: Pass) -> Terms:
-        """Those of the reductions that are not `paired`."""
-        return self.terms(current, [node for node in current.reductions if not self.paired(node)])
+        """Those of the reductions that do not take a whole vector at once."""
+        return self.terms(current, [n for n in current.reductions if not (self.paired(n) or self.is_placed(n))])
+
+    def is_placed(self, node: Reduce) -> bool:
+        """Whether it is an `argmax` of floats, of which each vector has neighbours."""
+        variant, (axis, *others) = self.variant, self.term_side.group.axes
+        match node.value:
+            case Call(_, "with place", (term, Position(_, place))) if term.dtype is F32 and place.name == axis.name:
+                return variant.along_terms and variant.vec_size >= 4 and not (others or variant.ends_inside_vectors)
+        return False
+
+    def placed(self, current: Pass, node: Reduce) -> list[str]:
+        term = f"{self.names[node]}_terms[e]", node.value.operands[0]
+        return self._speller(self._known_by(current)).statements([term])
+
+    @property
+    def first_place(self) -> str:
+        return self.at().text(Poly.of(self.term_side.group.symbol))
 
     def _same_in_groups(self) -> list[Expr]:
         """The largest values that follow from a group's reductions, and are the same for all its terms."""

@@ -1,0 +1,45 @@
+"""The peers that call a library's own `argmax`, `topk`, `cumsum` and `softmax`. NumPy stands in for JAX."""
+
+from dataclasses import replace
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from bench.report.stepped_peers import source_for
+from bench.report.workloads import Workload
+from kernwright.checking.inputs import Inputs, Recipe
+from kernwright.checking.numbers import numpy_dtype
+from kernwright.checking.reference import grid
+from kernwright.selection import load
+from support import ROOT
+
+SIZES = {"greedy_token": {"B": 2}, "sample_top_k": {"B": 2}, "route": {"T": 9}, "running_total_i32": {"N": 99}}
+
+
+def softmax(x, axis):
+    return np.exp(x) / np.exp(x).sum(axis, keepdims=True)
+
+
+def top_k(x, count):
+    return None, np.argsort(-x, kind="stable")[..., :count]
+
+
+@pytest.fixture(scope="module")
+def module():
+    return load([ROOT / "bench/workloads/indexing.yaml"], SIZES)[0]
+
+
+@pytest.mark.parametrize("library", ["jax", "torch"])
+@pytest.mark.parametrize("name", SIZES)
+def test_the_peer_agrees_with_the_reference(module, name, library):
+    names = {"jnp": np, "nn": SimpleNamespace(softmax=softmax), "lax": SimpleNamespace(top_k=top_k), "device": "cpu"}
+    torch = names["torch"] = pytest.importorskip("torch") if library == "torch" else None
+    (plan,), sizes = [each for each in module.plans if each.kernel.name == name], SIZES[name]
+    inputs = Inputs(plan.kernel, sizes, Recipe("random", is_positive=True, scale=0.5))
+    source = source_for(Workload(replace(module, plans=(plan,)), sizes), inputs.scalars, library)
+    exec(source.text, names)
+    arrays = [np.resize(inputs.bits[t.name], t.span_at(sizes)).view(numpy_dtype(t.dtype)) for t in source.inputs]
+    for tensor, got in zip(source.outputs, names["peer"](*map(torch.tensor if torch else np.array, arrays)), strict=True):
+        shape = tensor.shape_at(sizes)
+        assert inputs.reference(whole=True).at(tensor.name, grid(shape)).holds(np.asarray(got).reshape(shape)).all()
