@@ -21,6 +21,10 @@ _ROWS = [
     "e[m, n] = exp(x[m, n] - max(x[m, j]))\nout[m, n] = e[m, n] / sum(e[m, j])",
     "out[m, n] = x[m, n] * (y[m, n] - sum(x[m, j] * y[m, j]))",
     "out[m, n] = x[m, n] / max(abs(x[m, j]))",
+    "out[m, n] = softmax(where(b[n] > 0, x[m, n], -inf), n)",
+    "out[m, n] = cumsum(x[m, n] * b[n], n)",
+    "out[m, n] = cumsum(x[m, n], m) - y[m, n]",
+    "best[m, c] = argtopk(x[m, j], c)\nout[m, n] = where(x[m, n] < x[m, best[m, 19]], -inf, x[m, n])",
 ]
 _CONDITIONS = ["n < length[m]", "n <= length[m]", "N - length[m] <= n"]
 _MASKED = [
@@ -85,7 +89,8 @@ def _total(generator: Random) -> Kernel:
 
 def _rows(generator: Random) -> Kernel:
     dtype, tensors = generator.choice(_FLOATS), {"x": "mn", "y": "mn", "b": "n", "out": "mn"}
-    return _kernel(generator, _extents(generator, "mn", dtype, 64), dtype, tensors, generator.choice(_ROWS))
+    kernel = _kernel(generator, _extents(generator, "mn", dtype, 64), dtype, tensors, generator.choice(_ROWS))
+    return kernel | ({"ranges": {"c": 20}} if "argtopk" in kernel["compute"] else {})
 
 
 def _gather(generator: Random) -> Kernel:

@@ -114,14 +114,17 @@ struct BlockRanking {
       if (threadIdx.x % 32 == 0) list[threadIdx.x / 32] = threshold;
       __syncthreads();  // Every warp has posted its threshold.
       #pragma unroll
-      for (int warp = 0; warp < kWarps; ++warp) threshold = Own::choose(threshold.beats(list[warp]), list[warp], threshold);
+      for (int warp = 0; warp < kWarps; ++warp) {
+        threshold = Own::choose(threshold.beats(list[warp]), list[warp], threshold);
+      }
     }
     __syncthreads();  // The list is empty, and free to be written.
     return threshold;
   }
 
   template <typename T>
-  __device__ __forceinline__ void take(const T (&terms)[kCount], const int (&places)[kCount], Candidate<Key> &threshold) {
+  __device__ __forceinline__ void take(const T (&terms)[kCount], const int (&places)[kCount],
+                                       Candidate<Key> &threshold) {
     const T least = term_with<T>(threshold.key);
     #pragma unroll
     for (int i = 0; i < kCount; ++i) {

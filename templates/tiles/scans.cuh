@@ -53,7 +53,9 @@ struct TileScan {
       for (int e = 0; e < kResults; ++e) {
         State *const own = &at[run * kRunTerms * kResults + e];
         #pragma unroll
-        for (int t = 1; t < kRunTerms; ++t) own[t * kResults] = Reducer::combine(own[(t - 1) * kResults], own[t * kResults]);
+        for (int t = kResults; t < kRunTerms * kResults; t += kResults) {
+          own[t] = Reducer::combine(own[t - kResults], own[t]);
+        }
         State through = own[(kRunTerms - 1) * kResults], before = total.at[e];
         if constexpr (Row::kPerWarp > 1) {
           #pragma unroll

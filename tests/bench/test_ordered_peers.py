@@ -7,11 +7,10 @@ import numpy as np
 import pytest
 
 from bench.report.stepped_peers import source_for
-from bench.report.workloads import Workload
+from bench.report.workloads import read_workloads
 from kernwright.checking.inputs import Inputs, Recipe
 from kernwright.checking.numbers import numpy_dtype
 from kernwright.checking.reference import grid
-from kernwright.selection import load
 from support import ROOT
 
 SIZES = {"greedy_token": {"B": 2}, "sample_top_k": {"B": 2}, "route": {"T": 9}, "running_total_i32": {"N": 99}}
@@ -26,20 +25,22 @@ def top_k(x, count):
 
 
 @pytest.fixture(scope="module")
-def module():
-    return load([ROOT / "bench/workloads/indexing.yaml"], SIZES)[0]
+def workloads():
+    return {each.plan.kernel.name: each for each in read_workloads([ROOT / "bench/workloads/indexing.yaml"]).values()}
 
 
 @pytest.mark.parametrize("library", ["jax", "torch"])
 @pytest.mark.parametrize("name", SIZES)
-def test_the_peer_agrees_with_the_reference(module, name, library):
+def test_the_peer_agrees_with_the_reference(workloads, name, library):
     names = {"jnp": np, "nn": SimpleNamespace(softmax=softmax), "lax": SimpleNamespace(top_k=top_k), "device": "cpu"}
     torch = names["torch"] = pytest.importorskip("torch") if library == "torch" else None
-    (plan,), sizes = [each for each in module.plans if each.kernel.name == name], SIZES[name]
+    plan, sizes = workloads[name].plan, SIZES[name]
     inputs = Inputs(plan.kernel, sizes, Recipe("random", is_positive=True, scale=0.5))
-    source = source_for(Workload(replace(module, plans=(plan,)), sizes), inputs.scalars, library)
+    source = source_for(replace(workloads[name], sizes=sizes), inputs.scalars, library)
     exec(source.text, names)
     arrays = [np.resize(inputs.bits[t.name], t.span_at(sizes)).view(numpy_dtype(t.dtype)) for t in source.inputs]
-    for tensor, got in zip(source.outputs, names["peer"](*map(torch.tensor if torch else np.array, arrays)), strict=True):
+    for tensor, got in zip(
+        source.outputs, names["peer"](*map(torch.tensor if torch else np.array, arrays)), strict=True
+    ):
         shape = tensor.shape_at(sizes)
         assert inputs.reference(whole=True).at(tensor.name, grid(shape)).holds(np.asarray(got).reshape(shape)).all()

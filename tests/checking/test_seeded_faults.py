@@ -57,12 +57,19 @@ GATHER = """
       outputs: {y: "f32[200]"}
       compute: y[i] = x[ids[i]] + x[floor(u[i])]
 """
+PLACE = 'k: {inputs: {x: "f32[9, 300]"}, outputs: {y: "i32[9]"}, compute: "y[m] = argmax(x[m, n] * 3)"}'
+BEST = 'k: {inputs: {x: "f32[9, 700]"}, outputs: {y: "i32[9, 20]"}, compute: "y[m, c] = argtopk(x[m, n], c)"}'
+RUNNING = 'k: {inputs: {x: "f32[30000]"}, outputs: {y: "f32[30000]"}, compute: "y[i] = cumsum(x[i], i)"}'
 
 BARRIER = "if constexpr (kShared) __syncthreads();  // and so"
 TANH_FORM = "[](float x) { return x / (1 + expf(-1.5957691f * (x + 0.044715f * x * x * x))); }"
 TRUNCATE = "[](float x) { return __ushort_as_bfloat16(__float_as_uint(x) >> 16); }"
 STORE = "store_vector<Access<__nv_bfloat16"
 FAULTS = {
+    "the last of equals": (PLACE, "where(terms[e] == top, e, at)", "where(terms[e] == top && at == 3, e, at)", "y["),
+    "a minus zero below zero": (BEST, "where(x < 0, -size, size)", "where(signbit(x), ~size, size)", "ties, masks"),
+    "a threshold that drops ties": (BEST, "terms[i] < least", "terms[i] <= least", "y["),
+    "a share's total left out": (RUNNING, "other < share;", "other < share - 1;", "are wrong"),
     "an index tested in 32 bits": (GATHER, "sizeof(subscript + extent) == 4", "true", "indices that are out of range"),
     "NaN taken for the subscript 1": (GATHER, "x != x ? 0 : __float2ll_rn", "x != x ? 1 : __float2ll_rn", "y["),
     "a missing barrier": (GEMM, BARRIER, "//", "shared-memory race"),

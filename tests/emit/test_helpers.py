@@ -25,6 +25,8 @@ RANDOM = {
     "hopper": random_products.for_hopper,
     "crop": lambda seed: random_layouts.crop(seed).kernel,
     "reduction": lambda seed: random_pipelines.reduction(seed).kernel,
+    "scan": lambda seed: random_pipelines.scan(seed).kernel,
+    "ranking": lambda seed: random_pipelines.ranking(seed).kernel,
     "stencil": lambda seed: random_pipelines.stencil(seed).kernel,
 }
 

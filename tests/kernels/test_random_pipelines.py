@@ -9,6 +9,8 @@ COUNTS = {
     random_pipelines.reduction: 12,
     random_pipelines.stencil: 6,
     random_pipelines.broadcast: 3,
+    random_pipelines.scan: 2,
+    random_pipelines.ranking: 2,
     random_parts.parts: 4,
 }
 EXAMPLES = {f"{make.__name__}_{seed}": make(seed) for make, count in COUNTS.items() for seed in range(count)}

@@ -116,6 +116,8 @@ def mutate_meaning(rng, kernel):
     choice = rng.random()
     if rng.random() < 0.4 and isinstance(kernel.get("compute"), str) and kernel.get("inputs"):
         rng.choice([mutate_subscript, mutate_subscript, mutate_left])(rng, kernel)
+    elif rng.random() < 0.15 and isinstance(kernel.get("compute"), str):
+        mutate_order(rng, kernel)
     elif choice < 0.3 and kernel.get("sizes"):
         value, other = rng.choices(NUMBERS[:10], k=2)
         given = {"typical": value, rng.choice(["min", "max", "multiple_of"]): rng.choice([value, other])}
@@ -171,6 +173,18 @@ def mutate_left(rng, kernel):
         changed = re.sub(rf"(?m)^{name}\[", "held[", changed) + f"\n{name}[{use[1]}] = held[{use[1]} - 1]"
     kernel["compute"] = text[: use.start()] + changed + text[use.end() :]
     kernel["inputs"] |= {"key": {"type": f"{rng.choice(['u8', 'i32', 'i64'])}[100]", "outside": rng.choice(OUTSIDES)}}
+
+
+def mutate_order(rng, kernel):
+    """Takes a statement's value along one of its indices, or a reduction's place in place of its value."""
+    text = kernel["compute"]
+    if (calls := list(re.finditer(r"\b(sum|mean|max|min)\(", text))) and rng.random() < 0.3:
+        call = rng.choice(calls)
+        kernel["compute"] = text[: call.start(1)] + rng.choice(["argmax", "argmin"]) + text[call.end(1) :]
+    elif statements := list(re.finditer(r"(?m)\[([^][]+)\] \+?= (.*)$", text)):
+        found, form = rng.choice(statements), rng.choice(["cumsum", "softmax", "argtopk"])
+        value = f"{form}({found[2]}, {rng.choice(found[1].split(','))})"
+        kernel["compute"] = text[: found.start(2)] + value + text[found.end(2) :]
 
 
 def pins(rng, words):
