@@ -1,6 +1,6 @@
 """The registry of kernel families, and which of them takes a step. No kernel's folder imports another's."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from importlib import import_module
@@ -14,6 +14,7 @@ from kernwright.plan.guards import Guard
 from kernwright.plan.records import stored_records
 from kernwright.plan.reductions import goes_to_gemm
 from kernwright.plan.request import Replan, Request
+from kernwright.plan.sketches import Point, Sketcher
 from kernwright.plan.steps import Pins, Variant
 from kernwright.plan.work import Work
 
@@ -31,6 +32,8 @@ class Family:
     may_cluster: Callable[[Work, Kernel], bool] = lambda work, kernel: False  # or where clusters turn out to help.
     # Variants to try before the general one. It gets the guard that failed, and what plans under other assumptions.
     fallbacks: Callable[[Request, Guard, Replan], Iterable[Variant]] = lambda *_: ()
+    # If it gives none, the family is asked for a whole plan at each point that needs one.
+    sketcher: Callable[[Request, Sequence[Point]], Sketcher | None] = lambda *_: None
 
     def takes(self, key: str, value: Any) -> bool:
         if key == "tile" and (len(value) if isinstance(value, list) else 0) != self.tile_sides:
@@ -47,7 +50,7 @@ def _lazy(path: str) -> Callable[..., Any]:
 _GEMM = Family(
     "gemm", "a gemm", _lazy("gemm.plan"), "tile: [m, n, k], warps, split_k, cluster, stages and unroll",
     frozenset(["tile", "warps", "split_k", "cluster"]), _lazy("gemm.candidates"), tile_sides=3, plans_each_target=True,
-    fallbacks=_lazy("gemm.fallbacks.fallbacks"),
+    fallbacks=_lazy("gemm.fallbacks.fallbacks"), sketcher=_lazy("gemm.sketches.sketcher"),
 )  # fmt: skip
 _TRANSPOSE = Family(
     "transpose", "a transpose", partial(_lazy("transpose.plan"), plan_map=_lazy("elementwise.maps.plan")),

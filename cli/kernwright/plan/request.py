@@ -30,6 +30,7 @@ class Request:
     may_split: bool  # Whether a reduction may be shared among blocks, at the price of a cap on the outputs.
     plan_step: Callable[[Work], Step]  # Plans a launch before or after this one, under the same assumptions.
     has_workspace: bool = True  # If not, the plan should need none, however much slower that is.
+    sketched: frozenset[str] = frozenset()  # Pins that are the planner's own choice.
     reserved: frozenset[str] = frozenset()  # Names that other parts of the launch have taken.
 
     def fresh_name(self, name: str) -> str:
@@ -44,9 +45,12 @@ class Request:
     def pinned(self, key: str, default: Any = None) -> Any:
         return self.pins[key].value if key in self.pins else default
 
+    def is_pinned(self, key: str) -> bool:
+        return key in self.pins and key not in self.sketched
+
     def why(self, key: str, reason: str) -> str:
         """`reason` is the planner's own, for when neither the spec nor its tuned file has chosen."""
-        if key not in self.pins:
+        if not self.is_pinned(key):
             return reason
         return "pinned" if self.pins[key].place.file == self.kernel.place.file else "tuned"
 

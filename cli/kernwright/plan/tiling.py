@@ -181,10 +181,14 @@ class Tiling:
             columns.symbol: in_group // height,
         }
 
+    @cached_property
+    def _order(self) -> dict[str, Poly]:
+        return self.block_order()
+
     def starts(self, block: Any, sizes: Sizes) -> list[Any]:
         """The first position along each side for a block, or for an array of them."""
         values = {**sizes, BLOCK: block}
-        for name, definition in self.block_order().items():
+        for name, definition in self._order.items():
             values[name] = definition.evaluate(values)
         return [values[side.symbol] * side.span_at(sizes) for side in self.sides]
 

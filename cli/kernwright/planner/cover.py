@@ -3,57 +3,81 @@
 Each costs its user compile time, so one is kept only where it gains much.
 """
 
-from collections.abc import Callable, Sequence
-from math import inf, log
+from collections.abc import Callable, Iterable, Sequence
+from math import inf
+from typing import NamedTuple
 
 from kernwright.ir.tensor import Sizes
 from kernwright.plan.steps import Variant
 
-_LEAST_RATIO = 1.12  # What a further plan must gain at some sizes,
+_LEAST_RATIO = 1.07  # What a further plan must gain at some sizes,
 _LEAST_GAIN_US = 1.0  # both ways.
-_MOST_PLANS = 4
-_MOST_TRIED = 7
-_NEAR = 1.9  # Sizes within this ratio of some that were planned for would get much the same plan.
+_MOST_PLANS = 5
+_MOST_PROBES = 10
+_NEAR = 1.9  # Sizes within this ratio of some that were probed would get much the same plans,
+_FEW = 8  # as would any that are under this.
+_POWER = 8  # Of a point's time over its best. So the worst points count most.
+_WORST = 1e3
+
+
+class Offer(NamedTuple):
+    point: int  # The one that it is for.
+    times: list[float]  # At every point.
+    plan: Callable[[], Variant | None]
+
+
+def times_of(variant: Variant, points: Sequence[Sizes]) -> list[float]:
+    return [variant.standing.microseconds(at) if variant.guard.admits(at) else inf for at in points]
 
 
 def further_plans(
-    given: Sequence[Variant], points: Sequence[Sizes], least: Sequence[float], plan: Callable[[Sizes], Variant | None]
+    given: Sequence[Variant], points: Sequence[Sizes], least: Sequence[float], probe: Callable[[int], Iterable[Offer]]
 ) -> list[Variant]:
     """In the order of the points that they were made for. No plan can beat the `least` time at a point."""
-
-    def times(variant: Variant) -> list[float]:
-        return [variant.standing.microseconds(at) if variant.guard.admits(at) else inf for at in points]
-
-    first = [min(own) for own in zip(*map(times, given), strict=True)]
-    best, untried, tried = first, set(range(len(points))), []
-    for _ in range(_MOST_TRIED):
-        if not (hopeful := [n for n in sorted(untried) if _gains(best[n], least[n])]):
+    first = _quickest(times_of(each, points) for each in given)
+    best, unprobed, offers = first, list(range(len(points))), list[Offer]()
+    for _ in range(_MOST_PROBES):
+        if not (hopeful := [n for n in unprobed if _gains(best[n], least[n])]):
             break
         number = max(hopeful, key=lambda n: best[n] / least[n])
-        untried -= {n for n in untried if _is_near(points[n], points[number])}
-        if variant := plan(points[number]):
-            tried.append((number, variant, own := times(variant)))
-            best = list(map(min, best, own))
+        unprobed = [n for n in unprobed if not _is_near(points[n], points[number])]
+        offers += (found := list(probe(number)))
+        best = _quickest([best, *(each.times for each in found)])
+    kept = sorted(_chosen(first, offers, best), key=lambda each: each.point)
+    return [variant for each in kept if (variant := each.plan())]
 
-    kept: list[tuple[int, Variant, list[float]]] = []
-    best = first
-    while len(kept) < _MOST_PLANS and (useful := [each for each in tried if any(map(_gains, best, each[2]))]):
-        kept.append(min(useful, key=lambda each: _total(list(map(min, best, each[2])))))
-        best = list(map(min, best, kept[-1][2]))
-    for each in list(kept):  # Later ones may have left it little to do.
-        without = [min(own) for own in zip(first, *(other[2] for other in kept if other is not each), strict=True)]
-        kept = kept if any(map(_gains, without, each[2])) else [other for other in kept if other is not each]
-    return [variant for _, variant, _ in sorted(kept, key=lambda each: each[0])]
+
+def _chosen(first: list[float], offers: list[Offer], best: list[float]) -> list[Offer]:
+    """Greedily; then each gives way if another suits the rest better, or if they have left it little to do."""
+
+    def regrets(times: list[float]) -> list[float]:
+        return [
+            min(time / least, _WORST) ** _POWER if least < inf else 1 for time, least in zip(times, best, strict=True)
+        ]
+
+    weighed = [(each, regrets(each.times)) for each in offers if any(map(_gains, first, each.times))]
+
+    def best_beside(others: list[Offer]) -> list[Offer]:
+        times = _quickest([first, *(each.times for each in others)])
+        now = regrets(times)
+        ranked = sorted(weighed, key=lambda pair: sum(map(min, now, pair[1])))
+        return next(([offer] for offer, _ in ranked if any(map(_gains, times, offer.times))), [])
+
+    kept: list[Offer] = []
+    while len(kept) < _MOST_PLANS and (found := best_beside(kept)):
+        kept += found
+    for _ in range(2 * len(kept) if len(kept) > 1 else 0):
+        kept = kept[1:] + best_beside(kept[1:])
+    return kept
+
+
+def _quickest(lists: Iterable[list[float]]) -> list[float]:
+    return list(map(min, zip(*lists, strict=True)))
 
 
 def _gains(time: float, better: float) -> bool:
-    return time > max(better * _LEAST_RATIO, better + _LEAST_GAIN_US)
-
-
-def _total(times: list[float]) -> float:
-    """Ranks by the geometric mean."""
-    return sum(log(min(time, 1e12)) for time in times)
+    return time > better * _LEAST_RATIO and time > better + _LEAST_GAIN_US
 
 
 def _is_near(one: Sizes, other: Sizes) -> bool:
-    return all(one[name] <= other[name] * _NEAR and other[name] <= one[name] * _NEAR for name in one)
+    return all(max(one[name], other[name]) <= max(min(one[name], other[name]) * _NEAR, _FEW) for name in one)

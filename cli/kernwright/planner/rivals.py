@@ -1,17 +1,20 @@
 """The variants among which a launcher chooses by cost: one for each typical size, and a few for other sizes."""
 
 from dataclasses import replace
+from functools import cache, partial
 from itertools import chain
 from math import isqrt
 
 from kernwright.errors import SpecError
-from kernwright.ir.kernel import Kernel
+from kernwright.ir.kernel import Kernel, Pin
 from kernwright.ir.requirements import describe_sizes
 from kernwright.ir.tensor import Sizes
 from kernwright.plan.guards import Guard
+from kernwright.plan.request import Request
+from kernwright.plan.sketches import Point, Sketcher
 from kernwright.plan.standing import Home, Standing
-from kernwright.plan.steps import Variant
-from kernwright.planner.cover import further_plans
+from kernwright.plan.steps import Pins, Variant
+from kernwright.planner.cover import Offer, further_plans, times_of
 from kernwright.planner.estimates import estimate, least_us
 from kernwright.planner.sweeps import sweeps
 from kernwright.planner.traffic import memory_bytes
@@ -48,18 +51,36 @@ def _further(planner: VariantPlanner, given: list[Variant], guards: list[Guard])
             points.setdefault(tuple(at.values()), guards[number])
     sizes = [dict(zip(typicals[0], values, strict=True)) for values in points]
 
-    def plan(at: Sizes) -> Variant | None:
-        request, guard = planner.request(at, planner.pins(typicals[-1], tuned=False)), points[tuple(at.values())]
+    least, pins = least_us(planner.work, kernel, sizes, planner.target), planner.pins(typicals[-1], tuned=False)
+
+    def request_at(at: Sizes, guard: Guard, sketched: Pins) -> Request:
+        own = {key: Pin(value, kernel.place) for key, value in sketched.items() if key not in pins}
+        request = replace(planner.request(at, own | pins), sketched=frozenset(own))
         request.assumptions.adopt(guard)
+        return request
+
+    def plan(at: Sizes, sketched: Pins) -> Variant | None:
+        guard = points[tuple(at.values())]
         try:
-            variant = planner.plan(request)
+            variant = planner.plan(request_at(at, guard, sketched))
         except SpecError:  # A pin need not suit these sizes.
             return None
         reason = f"planned for {describe_sizes(at)}: the cost model finds the other plans slow there"
         variant = _as_spare(_timed(planner, replace(variant, reasons=(*variant.reasons, reason)), at))
         return variant if variant.guard.values == guard.values else None
 
-    found = further_plans(given, sizes, least_us(planner.work, kernel, sizes, planner.target), plan)
+    @cache
+    def sketcher() -> Sketcher | None:
+        request = request_at(typicals[-1], guards[-1], {})
+        return planner.family.sketcher(request, [Point(at, moved.evaluate(at)) for at in sizes])
+
+    def probe(number: int) -> list[Offer]:
+        if sketches := sketcher():
+            return [Offer(number, times, partial(plan, sizes[number], own)) for own, times in sketches(number)]
+        variant = plan(sizes[number], {})
+        return [Offer(number, times_of(variant, sizes), lambda: variant)] if variant else []
+
+    found = further_plans(given, sizes, least, probe)
     return [replace(each, name=f"plan{number}") for number, each in enumerate(found, len(given) + 1)]
 
 

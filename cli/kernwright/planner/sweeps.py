@@ -51,8 +51,9 @@ def _values(top: int, is_fine: bool) -> Iterator[int]:
     """Odd ones, so that a plan made for one assumes no multiple. They just fill tiles, or just fail to."""
     yield 1
     for power in range(2, top.bit_length() + 1):
+        steps = 0 if not is_fine or not 3 <= power < 12 else 2 if power < 9 else 4
         yield 2**power - 1
-        yield from (2**power + 1, 3 * 2 ** (power - 1) + 1) if is_fine and 3 <= power < 13 else ()
+        yield from (2**power + 2**power * step // steps + 1 for step in range(steps))
 
 
 def _near(size: Size, value: int, typical: int, guard: Guard) -> int:

@@ -18,7 +18,7 @@ from kernwright.plan.tiling import Group
 from kernwright.plan.work import Work, free_axes
 from kernwright.planner.demand import launch_demand
 
-_MOST_FOLLOWED = 4096  # With more blocks, all are taken to be like the first.
+_MOST_FOLLOWED = 2048  # With more blocks, all are taken to be like the first.
 
 
 class Load(NamedTuple):

@@ -2,7 +2,9 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterable, Iterator
-from typing import NamedTuple
+from copy import copy
+from math import inf
+from typing import ClassVar, NamedTuple, Self
 
 from kernwright.ir.targets import Target
 from kernwright.plan.costs import Costs
@@ -12,6 +14,7 @@ from kernwright.tiles.costs import Grid, with_reduction
 from kernwright.tiles.routes import Route
 from kernwright.tiles.shapes import Extents, Shape
 
+SPLIT_HEADROOM = 4  # A split in two launches that the planner chose serves up to this many times the typical outputs.
 _MOST_SPLITS = 512
 _LEAST_ITERATIONS = 4  # For a share of K.
 
@@ -34,9 +37,12 @@ class Choice(NamedTuple):
 class Search(ABC):
     """`partial_bytes` are those of one output's partial sums, and `memory_bytes` all that the step must move."""
 
+    _waves_that_matter: ClassVar[int] = 1  # A design is the same for any more.
+
     def __init__(self, request: Request, sizes: Extents, partial_bytes: int, memory_bytes: int) -> None:
         self._request, self._sizes = request, sizes
         self._partial_bytes, self._memory_bytes = partial_bytes, memory_bytes
+        self._designs: dict[Hashable, Design | None] = {}
 
     @abstractmethod
     def pins(self, choice: Choice) -> Pins:
@@ -77,17 +83,40 @@ class Search(ABC):
             best.setdefault(self._rivals(choice.shape), choice)
         return list(best.values())
 
+    def at(self, sizes: Extents, memory_bytes: int) -> Self:
+        """For other sizes. It remembers the designs that this one has made, and adds to them."""
+        other = copy(self)
+        other._sizes, other._memory_bytes = sizes, memory_bytes
+        return other
+
+    def times(self, choice: Choice, points: Iterable[tuple[Extents, int]]) -> list[float]:
+        """Those of one of its choices, at other sizes and their bytes. A split in two launches serves only so far."""
+        shape, splits, design = choice.shape, choice.splits, self._remembered(choice.shape, choice.grid)
+        assert design
+        k, microseconds = shape.k * shape.cluster_splits * splits, design.costs.microseconds
+        found = [(at, microseconds(shape.tiles(at) * splits, -(-at.k // k), moved)) for at, moved in points]
+        most = SPLIT_HEADROOM * self._sizes.outputs if splits > 1 else inf
+        return [self._in_all(time, splits, at) if at.outputs <= most else inf for at, time in found]
+
+    def _remembered(self, shape: Shape, grid: Grid) -> Design | None:
+        key = shape, grid.splits, grid.iterations, min(grid.waves, self._waves_that_matter)
+        if key not in self._designs:
+            self._designs[key] = self._design(shape, grid)
+        return self._designs[key]
+
+    def _in_all(self, first: float, splits: int, sizes: Extents) -> float:
+        partial_bytes = splits * sizes.outputs * self._partial_bytes
+        return with_reduction(first, partial_bytes, self._request.target) if splits > 1 else first
+
     def _choices(self, shape: Shape) -> Iterator[Choice]:
         sizes, target = self._sizes, self._request.target
         whole, iterations = shape.tiles(sizes), -(-sizes.k // (shape.k * shape.cluster_splits))
         for splits in self._splits(shape, whole, iterations):
             tiles = whole * splits
             grid = Grid(tiles, splits, -(-iterations // splits), -(-tiles // target.resident_clusters(shape.cluster)))
-            if design := self._design(shape, grid):
+            if design := self._remembered(shape, grid):
                 time = design.costs.microseconds(tiles, grid.iterations, self._memory_bytes)
-                if splits > 1:
-                    time = with_reduction(time, splits * sizes.outputs * self._partial_bytes, target)
-                yield Choice(time, shape, design.stages, splits, design.route, grid)
+                yield Choice(self._in_all(time, splits, sizes), shape, design.stages, splits, design.route, grid)
 
     def _splits(self, shape: Shape, tiles: int, iterations: int) -> list[int]:
         """For two launches: the counts that come nearest to filling the slots a half, one or two times."""

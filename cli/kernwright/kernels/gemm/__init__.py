@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from kernwright.errors import SpecError
-from kernwright.kernels.gemm import code, hopper, hopper_code, hopper_pins, parts
+from kernwright.kernels.gemm import code, hopper, hopper_code, hopper_pins, operands, parts
 from kernwright.kernels.gemm.contraction import Contraction
 from kernwright.kernels.gemm.hopper import HopperPlanner
 from kernwright.kernels.gemm.hopper_search import k_tile
@@ -28,6 +28,8 @@ def _chosen(request: Request, contraction: Contraction) -> tuple[Planner, tuple[
     """The kernel's planner, and why it is not Hopper's."""
     best = min(_hopper_planners(request, contraction), key=lambda planner: planner.microseconds, default=None)
     if best and ("cluster" in request.pins or ("tile" in request.pins and not best.packs)):
+        return best, ()
+    if best and best.microseconds < operands.multiplying_us(request, contraction, is_sync=True):
         return best, ()
     try:
         portable = PortablePlanner(request, contraction)
@@ -71,8 +73,5 @@ def candidates(request: Request) -> list[Pins]:
 
 
 def _hopper_planners(request: Request, contraction: Contraction) -> list[HopperPlanner]:
-    """Those that can obey the pins. `unroll` speaks of cp.async's copies, and so asks for the portable kernel."""
-    is_wanted = _has_wgmma(request) and "unroll" not in request.pins
-    if not is_wanted or request.pinned("stages") == 1 or not hopper.can_take(request, contraction):
-        return []
-    return list(hopper.planners(request, contraction))
+    """Those that can obey the pins."""
+    return list(hopper.planners(request, contraction)) if hopper.is_wanted(request, contraction) else []

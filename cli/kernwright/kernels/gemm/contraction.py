@@ -9,6 +9,7 @@ from kernwright.fusion.added_products import addition
 from kernwright.ir.dtypes import F32, I64
 from kernwright.ir.expr import Call, Read, Reduce, cast, free_names, walk
 from kernwright.ir.products import Mma, factors, mma_of
+from kernwright.ir.tensor import Sizes
 from kernwright.plan.costs import as_read
 from kernwright.plan.request import Request
 from kernwright.plan.tiling import Group
@@ -62,6 +63,10 @@ class Contraction:
     @property
     def partial_bytes(self) -> int:
         return sum(each.node.dtype.bytes for each in self.products)
+
+    def sizes_at(self, sizes: Sizes) -> Extents:
+        found = Extents(*(max(int(group.extent.evaluate(sizes)), 1) for group in self.groups))
+        return found._replace(k=found.k + self.second.sizes_at(sizes).k) if self.second else found
 
     @cached_property
     def most(self) -> Extents:

@@ -66,6 +66,12 @@ def can_take(request: Request, contraction: Contraction) -> bool:
     return contraction.mma.name in ("f16", "bf16", "fp8", "tf32", "tf32x3") or contraction.fits_32_bits(request)
 
 
+def is_wanted(request: Request, contraction: Contraction) -> bool:
+    """`unroll` speaks of cp.async's copies, and so asks for the portable kernel."""
+    is_allowed = "unroll" not in request.pins and request.pinned("stages") != 1
+    return request.target.has_wgmma and not request.is_portable and is_allowed and can_take(request, contraction)
+
+
 class HopperPlanner(Planner):
     """With `is_swapped`, the rows of the output become wgmma's columns, which can be as few as 8."""
 
@@ -92,7 +98,6 @@ class HopperPlanner(Planner):
         self._mma = WarpgroupMma(contraction.mma, layouts, len(contraction.products), promotes)
         self._search = HopperSearch(request, contraction, self._mma, is_swapped)
         super().__init__(request, packing, self._search)
-        self.packs = bool(packing.works)
         self._second_map = cache(partial(operand_map, request, second or contraction))
         if bool(lows) != in_parts or (second and [x.form for x in self._second] != [x.form for x in layouts]):
             self.choices = []

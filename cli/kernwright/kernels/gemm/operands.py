@@ -69,14 +69,19 @@ def packed(request: Request, contraction: Contraction, slowdown: Slowdown, in_pa
     )
 
 
+def multiplying_us(request: Request, contraction: Contraction, is_sync: bool) -> float:
+    """With every SM at work."""
+    sizes, target = contraction.typical, request.target
+    terms = sizes.outputs * sizes.k * len(contraction.products)
+    return terms / rates.terms_per_cycle(contraction.mma, target, is_sync) / target.sms / target.gigahertz / 1000
+
+
 def _packed(request: Request, contraction: Contraction, slowdown: Slowdown, in_parts: bool) -> Packing:
     """Packs each operand whose copy takes less time than its `slowdown`, a share of the products' time, would.
 
     Only a layout that is slow at the typical sizes is packed, or every caller would need the workspace.
     """
-    sizes, target = contraction.typical, request.target
-    terms = sizes.outputs * sizes.k * len(contraction.products)
-    cycles = terms / rates.terms_per_cycle(contraction.mma, target, request.is_portable) / target.sms
+    multiplying = multiplying_us(request, contraction, request.is_portable)
     copies: dict[tuple[Read, Group], Read] = {}
     works, total = [], 0.0
     for layout in layouts(request, contraction) if request.assumptions.is_hopeful and request.has_workspace else ():
@@ -88,8 +93,8 @@ def _packed(request: Request, contraction: Contraction, slowdown: Slowdown, in_p
         moved = copy.tensor.span_at(request.assumptions.typical) * (
             source.dtype.bytes + copy.dtype.bytes * len(work.stores)
         )
-        time = copy_microseconds(moved, target)
-        if time < slowdown(contraction, layout) * cycles / target.gigahertz / 1000:
+        time = copy_microseconds(moved, request.target)
+        if time < slowdown(contraction, layout) * multiplying:
             copies[source, layout.outer], total = copy, total + time
             works.append(work)
     reason = "it is a part of an operand" if in_parts else "aligned rows along K are quicker to multiply"

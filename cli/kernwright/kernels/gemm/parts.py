@@ -5,6 +5,7 @@ from dataclasses import replace
 from itertools import chain
 
 from kernwright.errors import SpecError, spec_error
+from kernwright.ir.tensor import Sizes
 from kernwright.kernels.gemm.contraction import Contraction, recognise
 from kernwright.kernels.gemm.portable import PortableVariant
 from kernwright.kernels.gemm.variant import GemmVariant, Planner
@@ -12,7 +13,7 @@ from kernwright.plan.parts import end_to_end
 from kernwright.plan.request import Request
 from kernwright.plan.work import JointWork
 from kernwright.tiles.search import Choice
-from kernwright.tiles.shapes import JointExtents
+from kernwright.tiles.shapes import Extents, JointExtents
 
 
 def contractions(request: Request) -> list[Contraction]:
@@ -20,8 +21,14 @@ def contractions(request: Request) -> list[Contraction]:
     if not isinstance(request.work, JointWork):
         return [recognise(request)]
     found = [recognise(replace(request, work=part)) for part in request.work.parts]
-    sizes = JointExtents.of([each.typical for each in found], by_rows={*found[0].rows.axes} != {*found[1].rows.axes})
-    return [replace(each, typical=sizes, is_part=True) for each in found]
+    return [replace(each, typical=sizes_at(found, request.assumptions.typical), is_part=True) for each in found]
+
+
+def sizes_at(parts: Sequence[Contraction], sizes: Sizes) -> Extents:
+    first, *others = (each.sizes_at(sizes) for each in parts)
+    return (
+        JointExtents.of([first, *others], by_rows={*parts[0].rows.axes} != {*parts[1].rows.axes}) if others else first
+    )
 
 
 def leading(parts: Sequence[Contraction]) -> Contraction:

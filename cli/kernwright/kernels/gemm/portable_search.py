@@ -1,6 +1,6 @@
 """The portable kernel's side of the search: the shapes that its blocks can have."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable
 from dataclasses import replace
 from functools import cache
 from itertools import product
@@ -36,9 +36,12 @@ _TILES = [
 
 
 class PortableSearch(Search):
+    _waves_that_matter = 2
+
     def __init__(self, request: Request, contraction: Contraction, mma: WarpMma) -> None:
         super().__init__(request, contraction.typical, contraction.partial_bytes, contraction.memory_bytes)
         self._contraction, self._mma, self._layouts = contraction, mma, mma.layouts
+        self._warp_layouts, self._blocks_per_sm = cache(self._find_warp_layouts), cache(self._count_blocks_per_sm)
         self._costs = PortableCosts(contraction, mma, request.target)
         self._warp_registers = cache(lambda *warp: mma.accumulator_registers(*warp) + mma.fragment_registers(*warp))
 
@@ -73,7 +76,7 @@ class PortableSearch(Search):
 
     def _shapes(self) -> list[Shape]:
         request, stages = self._request, self._request.pinned("stages", 1)
-        by_tile = [list(self._warp_layouts(*tile)) for tile in self._tiles()]
+        by_tile = [self._warp_layouts(*tile) for tile in self._tiles()]
         if warps := request.pinned("warps"):
             counts = sorted({shape.warps for own in by_tile for shape in own})
             if warps not in counts:
@@ -117,8 +120,8 @@ class PortableSearch(Search):
         ]
         return [tile for tile in tiles if fits(*tile)]
 
-    def _warp_layouts(self, rows: int, columns: int, k: int) -> Iterator[Shape]:
-        mma = self._mma
+    def _find_warp_layouts(self, rows: int, columns: int, k: int) -> list[Shape]:
+        mma, found = self._mma, []
         for height, width, slices in product((64, 32, 16), (64, 32, 16), (1, 2, 4)):
             if height <= rows and width <= columns and slices * mma.step <= k:
                 shape = Shape(rows, columns, k, rows // height, columns // width, slices)
@@ -126,9 +129,10 @@ class PortableSearch(Search):
                 has_accumulators = mma.accumulator_registers(height, width) <= _ACCUMULATOR_REGISTERS
                 is_least = height == width == LEAST_SIDE and shape.warps <= 8  # If it spills, so would any other.
                 if is_small and (is_least or (has_accumulators and self._free_registers(shape) >= 0)):
-                    yield shape
+                    found.append(shape)
+        return found
 
-    def _blocks_per_sm(self, shape: Shape, stages: int) -> int:
+    def _count_blocks_per_sm(self, shape: Shape, stages: int) -> int:
         by_shared_memory = self._request.target.sm_shared_bytes // (stages * self.stage_bytes(shape) + 1024)
         return max(min(self.blocks_by_registers(shape), by_shared_memory), 1)
 

@@ -11,8 +11,7 @@ from kernwright.plan.tiling import Group, Side
 from kernwright.plan.work import Work
 from kernwright.plan.workspace import Buffer
 from kernwright.tiles.partials import in_partials
-
-_HEADROOM = 4  # A split that the planner chose serves up to this many times the typical outputs.
+from kernwright.tiles.search import SPLIT_HEADROOM
 
 
 class Split(NamedTuple):
@@ -34,10 +33,10 @@ def split(request: Request, contraction: Contraction, count: int) -> Split:
     if count == 1:
         return Split(1, work)
     most = None
-    if "split_k" not in request.pins:
+    if not request.is_pinned("split_k"):
         outputs = product(axis.extent for axis in work.axes)
-        request.assumptions.cap(outputs, _HEADROOM * contraction.typical.outputs)
-        most = count * _HEADROOM * contraction.typical.outputs
+        request.assumptions.cap(outputs, SPLIT_HEADROOM * contraction.typical.outputs)
+        most = count * SPLIT_HEADROOM * contraction.typical.outputs
 
     share = Axis(request.fresh_name("share"), Poly.of(count))
     nodes = (each.node for each in contraction.products)

@@ -117,6 +117,7 @@ class Planner(ABC):
     def __init__(self, request: Request, packing: Packing, search: Search) -> None:
         self._request, self._packing, self._contraction, self._pins = request, packing, packing.contraction, search.pins
         self._ranked, self.like, self._costs = search.ranked, search.like, search.costs
+        self.search, self.packs = search, bool(packing.works)
         self._names: set[str] = set()  # Those of the launch's accesses.
         self._most_vec_size: int | None = None
 
