@@ -1372,6 +1372,118 @@ static cudaError_t allow_shared(Kernel kernel, int bytes) {
   return cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, bytes);
 }
 
+// A warpgroup starts to add the product of 64 rows of tile A and 128 columns of tile B to its accumulators; or,
+// unless it `adds`, to replace them. A lane has them in an upper and a lower row.
+template <typename A, typename B>
+__device__ __forceinline__ void wgmma_mma_async_bf16(float (&upper)[32], float (&lower)[32], uint64_t a, uint64_t b,
+    bool adds) {
+  asm volatile(
+      "{ .reg .pred p; setp.ne.b32 p, %66, 0; wgmma.mma_async.sync.aligned.m64n128k16.f32.bf16.bf16 {"
+      "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, "
+      "%16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31, "
+      "%32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47, "
+      "%48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63}, "
+      "%64, %65, p, 1, 1, %67, %68; }"
+      : "+f"(upper[0]), "+f"(upper[1]), "+f"(lower[0]), "+f"(lower[1]), "+f"(upper[2]), "+f"(upper[3]), "+f"(lower[2]),
+          "+f"(lower[3]), "+f"(upper[4]), "+f"(upper[5]), "+f"(lower[4]), "+f"(lower[5]), "+f"(upper[6]),
+          "+f"(upper[7]), "+f"(lower[6]), "+f"(lower[7]), "+f"(upper[8]), "+f"(upper[9]), "+f"(lower[8]),
+          "+f"(lower[9]), "+f"(upper[10]), "+f"(upper[11]), "+f"(lower[10]), "+f"(lower[11]), "+f"(upper[12]),
+          "+f"(upper[13]), "+f"(lower[12]), "+f"(lower[13]), "+f"(upper[14]), "+f"(upper[15]), "+f"(lower[14]),
+          "+f"(lower[15]), "+f"(upper[16]), "+f"(upper[17]), "+f"(lower[16]), "+f"(lower[17]), "+f"(upper[18]),
+          "+f"(upper[19]), "+f"(lower[18]), "+f"(lower[19]), "+f"(upper[20]), "+f"(upper[21]), "+f"(lower[20]),
+          "+f"(lower[21]), "+f"(upper[22]), "+f"(upper[23]), "+f"(lower[22]), "+f"(lower[23]), "+f"(upper[24]),
+          "+f"(upper[25]), "+f"(lower[24]), "+f"(lower[25]), "+f"(upper[26]), "+f"(upper[27]), "+f"(lower[26]),
+          "+f"(lower[27]), "+f"(upper[28]), "+f"(upper[29]), "+f"(lower[28]), "+f"(lower[29]), "+f"(upper[30]),
+          "+f"(upper[31]), "+f"(lower[30]), "+f"(lower[31])
+      : "l"(a), "l"(b), "r"(int(adds)), "n"(int(!A::kKMajor)), "n"(int(!B::kKMajor)));
+}
+
+// A warpgroup starts to add the product of 64 rows of tile A and 32 columns of tile B to its accumulators; or,
+// unless it `adds`, to replace them. A lane has them in an upper and a lower row.
+template <typename A, typename B>
+__device__ __forceinline__ void wgmma_mma_async_bf16(float (&upper)[8], float (&lower)[8], uint64_t a, uint64_t b,
+    bool adds) {
+  asm volatile(
+      "{ .reg .pred p; setp.ne.b32 p, %18, 0; wgmma.mma_async.sync.aligned.m64n32k16.f32.bf16.bf16 {"
+      "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15}, "
+      "%16, %17, p, 1, 1, %19, %20; }"
+      : "+f"(upper[0]), "+f"(upper[1]), "+f"(lower[0]), "+f"(lower[1]), "+f"(upper[2]), "+f"(upper[3]), "+f"(lower[2]),
+          "+f"(lower[3]), "+f"(upper[4]), "+f"(upper[5]), "+f"(lower[4]), "+f"(lower[5]), "+f"(upper[6]),
+          "+f"(upper[7]), "+f"(lower[6]), "+f"(lower[7])
+      : "l"(a), "l"(b), "r"(int(adds)), "n"(int(!A::kKMajor)), "n"(int(!B::kKMajor)));
+}
+
+// A warpgroup starts to add the product of 64 rows of tile A and 96 columns of tile B to its accumulators; or,
+// unless it `adds`, to replace them. A lane has them in an upper and a lower row.
+template <typename A, typename B>
+__device__ __forceinline__ void wgmma_mma_async_bf16(float (&upper)[24], float (&lower)[24], uint64_t a, uint64_t b,
+    bool adds) {
+  asm volatile(
+      "{ .reg .pred p; setp.ne.b32 p, %50, 0; wgmma.mma_async.sync.aligned.m64n96k16.f32.bf16.bf16 {"
+      "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, "
+      "%16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31, "
+      "%32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47}, "
+      "%48, %49, p, 1, 1, %51, %52; }"
+      : "+f"(upper[0]), "+f"(upper[1]), "+f"(lower[0]), "+f"(lower[1]), "+f"(upper[2]), "+f"(upper[3]), "+f"(lower[2]),
+          "+f"(lower[3]), "+f"(upper[4]), "+f"(upper[5]), "+f"(lower[4]), "+f"(lower[5]), "+f"(upper[6]),
+          "+f"(upper[7]), "+f"(lower[6]), "+f"(lower[7]), "+f"(upper[8]), "+f"(upper[9]), "+f"(lower[8]),
+          "+f"(lower[9]), "+f"(upper[10]), "+f"(upper[11]), "+f"(lower[10]), "+f"(lower[11]), "+f"(upper[12]),
+          "+f"(upper[13]), "+f"(lower[12]), "+f"(lower[13]), "+f"(upper[14]), "+f"(upper[15]), "+f"(lower[14]),
+          "+f"(lower[15]), "+f"(upper[16]), "+f"(upper[17]), "+f"(lower[16]), "+f"(lower[17]), "+f"(upper[18]),
+          "+f"(upper[19]), "+f"(lower[18]), "+f"(lower[19]), "+f"(upper[20]), "+f"(upper[21]), "+f"(lower[20]),
+          "+f"(lower[21]), "+f"(upper[22]), "+f"(upper[23]), "+f"(lower[22]), "+f"(lower[23])
+      : "l"(a), "l"(b), "r"(int(adds)), "n"(int(!A::kKMajor)), "n"(int(!B::kKMajor)));
+}
+
+// A warpgroup starts to add the product of 64 rows of tile A and 144 columns of tile B to its accumulators; or,
+// unless it `adds`, to replace them. A lane has them in an upper and a lower row.
+template <typename A, typename B>
+__device__ __forceinline__ void wgmma_mma_async_bf16(float (&upper)[36], float (&lower)[36], uint64_t a, uint64_t b,
+    bool adds) {
+  asm volatile(
+      "{ .reg .pred p; setp.ne.b32 p, %74, 0; wgmma.mma_async.sync.aligned.m64n144k16.f32.bf16.bf16 {"
+      "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, "
+      "%16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31, "
+      "%32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47, "
+      "%48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63, "
+      "%64, %65, %66, %67, %68, %69, %70, %71}, "
+      "%72, %73, p, 1, 1, %75, %76; }"
+      : "+f"(upper[0]), "+f"(upper[1]), "+f"(lower[0]), "+f"(lower[1]), "+f"(upper[2]), "+f"(upper[3]), "+f"(lower[2]),
+          "+f"(lower[3]), "+f"(upper[4]), "+f"(upper[5]), "+f"(lower[4]), "+f"(lower[5]), "+f"(upper[6]),
+          "+f"(upper[7]), "+f"(lower[6]), "+f"(lower[7]), "+f"(upper[8]), "+f"(upper[9]), "+f"(lower[8]),
+          "+f"(lower[9]), "+f"(upper[10]), "+f"(upper[11]), "+f"(lower[10]), "+f"(lower[11]), "+f"(upper[12]),
+          "+f"(upper[13]), "+f"(lower[12]), "+f"(lower[13]), "+f"(upper[14]), "+f"(upper[15]), "+f"(lower[14]),
+          "+f"(lower[15]), "+f"(upper[16]), "+f"(upper[17]), "+f"(lower[16]), "+f"(lower[17]), "+f"(upper[18]),
+          "+f"(upper[19]), "+f"(lower[18]), "+f"(lower[19]), "+f"(upper[20]), "+f"(upper[21]), "+f"(lower[20]),
+          "+f"(lower[21]), "+f"(upper[22]), "+f"(upper[23]), "+f"(lower[22]), "+f"(lower[23]), "+f"(upper[24]),
+          "+f"(upper[25]), "+f"(lower[24]), "+f"(lower[25]), "+f"(upper[26]), "+f"(upper[27]), "+f"(lower[26]),
+          "+f"(lower[27]), "+f"(upper[28]), "+f"(upper[29]), "+f"(lower[28]), "+f"(lower[29]), "+f"(upper[30]),
+          "+f"(upper[31]), "+f"(lower[30]), "+f"(lower[31]), "+f"(upper[32]), "+f"(upper[33]), "+f"(lower[32]),
+          "+f"(lower[33]), "+f"(upper[34]), "+f"(upper[35]), "+f"(lower[34]), "+f"(lower[35])
+      : "l"(a), "l"(b), "r"(int(adds)), "n"(int(!A::kKMajor)), "n"(int(!B::kKMajor)));
+}
+
+// A warpgroup starts to add the product of 64 rows of tile A and 80 columns of tile B to its accumulators; or,
+// unless it `adds`, to replace them. A lane has them in an upper and a lower row.
+template <typename A, typename B>
+__device__ __forceinline__ void wgmma_mma_async_bf16(float (&upper)[20], float (&lower)[20], uint64_t a, uint64_t b,
+    bool adds) {
+  asm volatile(
+      "{ .reg .pred p; setp.ne.b32 p, %42, 0; wgmma.mma_async.sync.aligned.m64n80k16.f32.bf16.bf16 {"
+      "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, "
+      "%16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31, "
+      "%32, %33, %34, %35, %36, %37, %38, %39}, "
+      "%40, %41, p, 1, 1, %43, %44; }"
+      : "+f"(upper[0]), "+f"(upper[1]), "+f"(lower[0]), "+f"(lower[1]), "+f"(upper[2]), "+f"(upper[3]), "+f"(lower[2]),
+          "+f"(lower[3]), "+f"(upper[4]), "+f"(upper[5]), "+f"(lower[4]), "+f"(lower[5]), "+f"(upper[6]),
+          "+f"(upper[7]), "+f"(lower[6]), "+f"(lower[7]), "+f"(upper[8]), "+f"(upper[9]), "+f"(lower[8]),
+          "+f"(lower[9]), "+f"(upper[10]), "+f"(upper[11]), "+f"(lower[10]), "+f"(lower[11]), "+f"(upper[12]),
+          "+f"(upper[13]), "+f"(lower[12]), "+f"(lower[13]), "+f"(upper[14]), "+f"(upper[15]), "+f"(lower[14]),
+          "+f"(lower[15]), "+f"(upper[16]), "+f"(upper[17]), "+f"(lower[16]), "+f"(lower[17]), "+f"(upper[18]),
+          "+f"(upper[19]), "+f"(lower[18]), "+f"(lower[19])
+      : "l"(a), "l"(b), "r"(int(adds)), "n"(int(!A::kKMajor)), "n"(int(!B::kKMajor)));
+}
+
 // A warpgroup starts to add the product of 64 rows of tile A and 192 columns of tile B to its accumulators; or,
 // unless it `adds`, to replace them. A lane has them in an upper and a lower row.
 template <typename A, typename B>
@@ -1402,6 +1514,25 @@ __device__ __forceinline__ void wgmma_mma_async_bf16(float (&upper)[48], float (
           "+f"(lower[39]), "+f"(upper[40]), "+f"(upper[41]), "+f"(lower[40]), "+f"(lower[41]), "+f"(upper[42]),
           "+f"(upper[43]), "+f"(lower[42]), "+f"(lower[43]), "+f"(upper[44]), "+f"(upper[45]), "+f"(lower[44]),
           "+f"(lower[45]), "+f"(upper[46]), "+f"(upper[47]), "+f"(lower[46]), "+f"(lower[47])
+      : "l"(a), "l"(b), "r"(int(adds)), "n"(int(!A::kKMajor)), "n"(int(!B::kKMajor)));
+}
+
+// A warpgroup starts to add the product of 64 rows of tile A and 64 columns of tile B to its accumulators; or,
+// unless it `adds`, to replace them. A lane has them in an upper and a lower row.
+template <typename A, typename B>
+__device__ __forceinline__ void wgmma_mma_async_bf16(float (&upper)[16], float (&lower)[16], uint64_t a, uint64_t b,
+    bool adds) {
+  asm volatile(
+      "{ .reg .pred p; setp.ne.b32 p, %34, 0; wgmma.mma_async.sync.aligned.m64n64k16.f32.bf16.bf16 {"
+      "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, "
+      "%16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31}, "
+      "%32, %33, p, 1, 1, %35, %36; }"
+      : "+f"(upper[0]), "+f"(upper[1]), "+f"(lower[0]), "+f"(lower[1]), "+f"(upper[2]), "+f"(upper[3]), "+f"(lower[2]),
+          "+f"(lower[3]), "+f"(upper[4]), "+f"(upper[5]), "+f"(lower[4]), "+f"(lower[5]), "+f"(upper[6]),
+          "+f"(upper[7]), "+f"(lower[6]), "+f"(lower[7]), "+f"(upper[8]), "+f"(upper[9]), "+f"(lower[8]),
+          "+f"(lower[9]), "+f"(upper[10]), "+f"(upper[11]), "+f"(lower[10]), "+f"(lower[11]), "+f"(upper[12]),
+          "+f"(upper[13]), "+f"(lower[12]), "+f"(lower[13]), "+f"(upper[14]), "+f"(upper[15]), "+f"(lower[14]),
+          "+f"(lower[15])
       : "l"(a), "l"(b), "r"(int(adds)), "n"(int(!A::kKMajor)), "n"(int(!B::kKMajor)));
 }
 
@@ -1447,21 +1578,19 @@ __device__ __forceinline__ void wgmma_mma_async_bf16(float (&upper)[28], float (
       : "l"(a), "l"(b), "r"(int(adds)), "n"(int(!A::kKMajor)), "n"(int(!B::kKMajor)));
 }
 
-// A warpgroup starts to add the product of 64 rows of tile A and 208 columns of tile B to its accumulators; or,
+// A warpgroup starts to add the product of 64 rows of tile A and 160 columns of tile B to its accumulators; or,
 // unless it `adds`, to replace them. A lane has them in an upper and a lower row.
 template <typename A, typename B>
-__device__ __forceinline__ void wgmma_mma_async_bf16(float (&upper)[52], float (&lower)[52], uint64_t a, uint64_t b,
+__device__ __forceinline__ void wgmma_mma_async_bf16(float (&upper)[40], float (&lower)[40], uint64_t a, uint64_t b,
     bool adds) {
   asm volatile(
-      "{ .reg .pred p; setp.ne.b32 p, %106, 0; wgmma.mma_async.sync.aligned.m64n208k16.f32.bf16.bf16 {"
+      "{ .reg .pred p; setp.ne.b32 p, %82, 0; wgmma.mma_async.sync.aligned.m64n160k16.f32.bf16.bf16 {"
       "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, "
       "%16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31, "
       "%32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47, "
       "%48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63, "
-      "%64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, %79, "
-      "%80, %81, %82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95, "
-      "%96, %97, %98, %99, %100, %101, %102, %103}, "
-      "%104, %105, p, 1, 1, %107, %108; }"
+      "%64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, %79}, "
+      "%80, %81, p, 1, 1, %83, %84; }"
       : "+f"(upper[0]), "+f"(upper[1]), "+f"(lower[0]), "+f"(lower[1]), "+f"(upper[2]), "+f"(upper[3]), "+f"(lower[2]),
           "+f"(lower[3]), "+f"(upper[4]), "+f"(upper[5]), "+f"(lower[4]), "+f"(lower[5]), "+f"(upper[6]),
           "+f"(upper[7]), "+f"(lower[6]), "+f"(lower[7]), "+f"(upper[8]), "+f"(upper[9]), "+f"(lower[8]),
@@ -1475,32 +1604,7 @@ __device__ __forceinline__ void wgmma_mma_async_bf16(float (&upper)[52], float (
           "+f"(upper[31]), "+f"(lower[30]), "+f"(lower[31]), "+f"(upper[32]), "+f"(upper[33]), "+f"(lower[32]),
           "+f"(lower[33]), "+f"(upper[34]), "+f"(upper[35]), "+f"(lower[34]), "+f"(lower[35]), "+f"(upper[36]),
           "+f"(upper[37]), "+f"(lower[36]), "+f"(lower[37]), "+f"(upper[38]), "+f"(upper[39]), "+f"(lower[38]),
-          "+f"(lower[39]), "+f"(upper[40]), "+f"(upper[41]), "+f"(lower[40]), "+f"(lower[41]), "+f"(upper[42]),
-          "+f"(upper[43]), "+f"(lower[42]), "+f"(lower[43]), "+f"(upper[44]), "+f"(upper[45]), "+f"(lower[44]),
-          "+f"(lower[45]), "+f"(upper[46]), "+f"(upper[47]), "+f"(lower[46]), "+f"(lower[47]), "+f"(upper[48]),
-          "+f"(upper[49]), "+f"(lower[48]), "+f"(lower[49]), "+f"(upper[50]), "+f"(upper[51]), "+f"(lower[50]),
-          "+f"(lower[51])
-      : "l"(a), "l"(b), "r"(int(adds)), "n"(int(!A::kKMajor)), "n"(int(!B::kKMajor)));
-}
-
-// A warpgroup starts to add the product of 64 rows of tile A and 80 columns of tile B to its accumulators; or,
-// unless it `adds`, to replace them. A lane has them in an upper and a lower row.
-template <typename A, typename B>
-__device__ __forceinline__ void wgmma_mma_async_bf16(float (&upper)[20], float (&lower)[20], uint64_t a, uint64_t b,
-    bool adds) {
-  asm volatile(
-      "{ .reg .pred p; setp.ne.b32 p, %42, 0; wgmma.mma_async.sync.aligned.m64n80k16.f32.bf16.bf16 {"
-      "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, "
-      "%16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31, "
-      "%32, %33, %34, %35, %36, %37, %38, %39}, "
-      "%40, %41, p, 1, 1, %43, %44; }"
-      : "+f"(upper[0]), "+f"(upper[1]), "+f"(lower[0]), "+f"(lower[1]), "+f"(upper[2]), "+f"(upper[3]), "+f"(lower[2]),
-          "+f"(lower[3]), "+f"(upper[4]), "+f"(upper[5]), "+f"(lower[4]), "+f"(lower[5]), "+f"(upper[6]),
-          "+f"(upper[7]), "+f"(lower[6]), "+f"(lower[7]), "+f"(upper[8]), "+f"(upper[9]), "+f"(lower[8]),
-          "+f"(lower[9]), "+f"(upper[10]), "+f"(upper[11]), "+f"(lower[10]), "+f"(lower[11]), "+f"(upper[12]),
-          "+f"(upper[13]), "+f"(lower[12]), "+f"(lower[13]), "+f"(upper[14]), "+f"(upper[15]), "+f"(lower[14]),
-          "+f"(lower[15]), "+f"(upper[16]), "+f"(upper[17]), "+f"(lower[16]), "+f"(lower[17]), "+f"(upper[18]),
-          "+f"(upper[19]), "+f"(lower[18]), "+f"(lower[19])
+          "+f"(lower[39])
       : "l"(a), "l"(b), "r"(int(adds)), "n"(int(!A::kKMajor)), "n"(int(!B::kKMajor)));
 }
 
@@ -1551,22 +1655,22 @@ struct Plan3_32x32 {
   static constexpr int kThreads = 32;
   static constexpr int kBlockRows = 32;
   static constexpr int kBlockColumns = 32;
-  static constexpr int kTileK = 32;
+  static constexpr int kTileK = 128;
   static constexpr int kVecSize = 8;  // Neighbouring outputs that a lane stores together.
   static constexpr int kChunkRows = 4;  // A lane's rows that the epilogue takes at once.
   static constexpr int kChunkColumns = 32;  // A warp's columns that the epilogue takes at once.
   static constexpr int kWarpRows = 32;
   static constexpr int kWarpColumns = 32;
-  static constexpr int kWarpK = 32;
+  static constexpr int kWarpK = 128;
   static constexpr int kStepK = 16;  // That of one set of fragments.
   static constexpr bool kUnroll = true;
-  static constexpr int kStages = 8;
-  static constexpr int kStageBytes = 4096;
+  static constexpr int kStages = 3;
+  static constexpr int kStageBytes = 16384;
   static constexpr int kBlocksPerSm = 4;
   static constexpr bool kIsInImage = kImage >= 80 && planned_for(kImage) != 90;
   static constexpr int kColumnBlocks = 96;
   static constexpr int kSwizzleRows = 8;  // Tile rows in a swizzle group.
-  static constexpr int kSharedBytes = 32768;
+  static constexpr int kSharedBytes = 49152;
 };
 
 struct Plan4_64x64 {
@@ -1591,26 +1695,26 @@ struct Plan4_64x64 {
   static constexpr int kSharedBytes = 81920;
 };
 
-struct Plan5_32x128 {
+struct Plan5_64x64 {
   static constexpr int kThreads = 64;
-  static constexpr int kBlockRows = 32;
-  static constexpr int kBlockColumns = 128;
-  static constexpr int kTileK = 64;
+  static constexpr int kBlockRows = 64;
+  static constexpr int kBlockColumns = 64;
+  static constexpr int kTileK = 32;
   static constexpr int kVecSize = 8;  // Neighbouring outputs that a lane stores together.
-  static constexpr int kChunkRows = 4;  // A lane's rows that the epilogue takes at once.
+  static constexpr int kChunkRows = 8;  // A lane's rows that the epilogue takes at once.
   static constexpr int kChunkColumns = 32;  // A warp's columns that the epilogue takes at once.
-  static constexpr int kWarpRows = 32;
-  static constexpr int kWarpColumns = 64;
-  static constexpr int kWarpK = 64;
+  static constexpr int kWarpRows = 64;
+  static constexpr int kWarpColumns = 32;
+  static constexpr int kWarpK = 32;
   static constexpr int kStepK = 16;  // That of one set of fragments.
   static constexpr bool kUnroll = true;
-  static constexpr int kStages = 4;
-  static constexpr int kStageBytes = 20480;
-  static constexpr int kBlocksPerSm = 2;
+  static constexpr int kStages = 5;
+  static constexpr int kStageBytes = 8192;
+  static constexpr int kBlocksPerSm = 4;
   static constexpr bool kIsInImage = kImage >= 80 && planned_for(kImage) != 90;
-  static constexpr int kColumnBlocks = 24;
+  static constexpr int kColumnBlocks = 48;
   static constexpr int kSwizzleRows = 8;  // Tile rows in a swizzle group.
-  static constexpr int kSharedBytes = 81920;
+  static constexpr int kSharedBytes = 40960;
 };
 
 // Sums of x[m, k] * w[n, k], on tensor cores: rows m, columns n, K over k. cp.async fills a ring of k-tiles,
@@ -1757,28 +1861,6 @@ struct Plan2_16x32 {
   static constexpr int kSharedBytes = 98304;
 };
 
-struct Sm90Plan2_16x16 {
-  static constexpr int kThreads = 64;
-  static constexpr int kBlockRows = 16;
-  static constexpr int kBlockColumns = 16;
-  static constexpr int kTileK = 256;
-  static constexpr int kVecSize = 4;  // Neighbouring outputs that a lane stores together.
-  static constexpr int kChunkRows = 2;  // A lane's rows that the epilogue takes at once.
-  static constexpr int kChunkColumns = 16;  // A warp's columns that the epilogue takes at once.
-  static constexpr int kWarpRows = 16;
-  static constexpr int kWarpColumns = 16;
-  static constexpr int kWarpK = 128;
-  static constexpr int kStepK = 16;  // That of one set of fragments.
-  static constexpr bool kUnroll = true;
-  static constexpr int kStages = 4;
-  static constexpr int kStageBytes = 16384;
-  static constexpr int kBlocksPerSm = 3;
-  static constexpr bool kIsInImage = planned_for(kImage) == 90;
-  static constexpr int kColumnBlocks = 192;
-  static constexpr int kSwizzleRows = 8;  // Tile rows in a swizzle group.
-  static constexpr int kSharedBytes = 65536;
-};
-
 // Sums of x[m, k] * w[n, k], on tensor cores: rows m, columns n, K over k. cp.async fills a ring of k-tiles,
 // from which warps load their fragments.
 template <typename Config>
@@ -1910,9 +1992,34 @@ static cudaError_t launch_linear_gelu_plan2_mma(const Args &args, cudaStream_t s
       Config::kSharedBytes, stream, args);
 }
 
-struct Sm90Tuned_64x192 {
+struct Sm90Tuned_128x128 {
   static constexpr int kBlockRows = 128;
-  static constexpr int kColumnBlocks = 16;
+  static constexpr int kColumnBlocks = 12;
+  static constexpr int kSwizzleRows = 8;  // Tile rows in a swizzle group.
+  static constexpr int kThreads = 384;
+  static constexpr bool kPingPong = true;  // Or else the consumers cooperate, with half of each tile each.
+  static constexpr int kCluster = 2;
+  static constexpr int kClusterRows = 1;  // Blocks with neighbouring rows, which share their loads of B.
+  static constexpr int kClusterColumns = 2;  // Likewise with columns, and A.
+  static constexpr int kTileRows = 128;  // One block's, of its cluster's kBlockRows.
+  static constexpr int kTileColumns = 128;  // Likewise, of kBlockColumns.
+  static constexpr int kBlockColumns = 256;
+  static constexpr int kTileK = 64;
+  static constexpr int kVecSize = 2;  // Neighbouring outputs that a lane stores together.
+  static constexpr int kChunkRows = 2;  // A lane's rows that the epilogue takes at once.
+  static constexpr int kChunkColumns = 64;  // A warp's columns that the epilogue takes at once.
+  static constexpr int kBuffers = 4;  // A warp's, for each tensor of the epilogue that TMA moves.
+  static constexpr int kEpilogueBytes = 65536;
+  static constexpr int kStages = 5;
+  static constexpr int kStageBytes = 32768;
+  static constexpr int kBlocksPerSm = 1;
+  static constexpr bool kIsInImage = planned_for(kImage) == 90;
+  static constexpr int kSharedBytes = 231424;
+};
+
+struct Sm90Plan3_64x96 {
+  static constexpr int kBlockRows = 128;
+  static constexpr int kColumnBlocks = 32;
   static constexpr int kSwizzleRows = 8;  // Tile rows in a swizzle group.
   static constexpr int kThreads = 384;
   static constexpr bool kPingPong = true;  // Or else the consumers cooperate, with half of each tile each.
@@ -1920,44 +2027,44 @@ struct Sm90Tuned_64x192 {
   static constexpr int kClusterRows = 2;  // Blocks with neighbouring rows, which share their loads of B.
   static constexpr int kClusterColumns = 1;  // Likewise with columns, and A.
   static constexpr int kTileRows = 64;  // One block's, of its cluster's kBlockRows.
-  static constexpr int kTileColumns = 192;  // Likewise, of kBlockColumns.
-  static constexpr int kBlockColumns = 192;
-  static constexpr int kTileK = 64;
-  static constexpr int kVecSize = 2;  // Neighbouring outputs that a lane stores together.
-  static constexpr int kChunkRows = 2;  // A lane's rows that the epilogue takes at once.
-  static constexpr int kChunkColumns = 64;  // A warp's columns that the epilogue takes at once.
-  static constexpr int kBuffers = 2;  // A warp's, for each tensor of the epilogue that TMA moves.
-  static constexpr int kEpilogueBytes = 32768;
-  static constexpr int kStages = 6;
-  static constexpr int kStageBytes = 32768;
-  static constexpr int kBlocksPerSm = 1;
-  static constexpr bool kIsInImage = planned_for(kImage) == 90;
-  static constexpr int kSharedBytes = 231424;
-};
-
-struct Sm90Plan3_128x48 {
-  static constexpr int kBlockRows = 128;
-  static constexpr int kColumnBlocks = 32;
-  static constexpr int kSwizzleRows = 8;  // Tile rows in a swizzle group.
-  static constexpr int kThreads = 384;
-  static constexpr bool kPingPong = false;  // Or else the consumers cooperate, with half of each tile each.
-  static constexpr int kCluster = 2;
-  static constexpr int kClusterRows = 1;  // Blocks with neighbouring rows, which share their loads of B.
-  static constexpr int kClusterColumns = 2;  // Likewise with columns, and A.
-  static constexpr int kTileRows = 128;  // One block's, of its cluster's kBlockRows.
-  static constexpr int kTileColumns = 48;  // Likewise, of kBlockColumns.
+  static constexpr int kTileColumns = 96;  // Likewise, of kBlockColumns.
   static constexpr int kBlockColumns = 96;
   static constexpr int kTileK = 64;
   static constexpr int kVecSize = 2;  // Neighbouring outputs that a lane stores together.
   static constexpr int kChunkRows = 2;  // A lane's rows that the epilogue takes at once.
-  static constexpr int kChunkColumns = 16;  // A warp's columns that the epilogue takes at once.
+  static constexpr int kChunkColumns = 32;  // A warp's columns that the epilogue takes at once.
   static constexpr int kBuffers = 2;  // A warp's, for each tensor of the epilogue that TMA moves.
-  static constexpr int kEpilogueBytes = 8192;
-  static constexpr int kStages = 9;
-  static constexpr int kStageBytes = 22528;
+  static constexpr int kEpilogueBytes = 16384;
+  static constexpr int kStages = 10;
+  static constexpr int kStageBytes = 20480;
   static constexpr int kBlocksPerSm = 1;
   static constexpr bool kIsInImage = planned_for(kImage) == 90;
-  static constexpr int kSharedBytes = 212992;
+  static constexpr int kSharedBytes = 223232;
+};
+
+struct Sm90Plan6_128x96 {
+  static constexpr int kBlockRows = 128;
+  static constexpr int kColumnBlocks = 16;
+  static constexpr int kSwizzleRows = 8;  // Tile rows in a swizzle group.
+  static constexpr int kThreads = 384;
+  static constexpr bool kPingPong = true;  // Or else the consumers cooperate, with half of each tile each.
+  static constexpr int kCluster = 2;
+  static constexpr int kClusterRows = 1;  // Blocks with neighbouring rows, which share their loads of B.
+  static constexpr int kClusterColumns = 2;  // Likewise with columns, and A.
+  static constexpr int kTileRows = 128;  // One block's, of its cluster's kBlockRows.
+  static constexpr int kTileColumns = 96;  // Likewise, of kBlockColumns.
+  static constexpr int kBlockColumns = 192;
+  static constexpr int kTileK = 64;
+  static constexpr int kVecSize = 2;  // Neighbouring outputs that a lane stores together.
+  static constexpr int kChunkRows = 2;  // A lane's rows that the epilogue takes at once.
+  static constexpr int kChunkColumns = 32;  // A warp's columns that the epilogue takes at once.
+  static constexpr int kBuffers = 4;  // A warp's, for each tensor of the epilogue that TMA moves.
+  static constexpr int kEpilogueBytes = 32768;
+  static constexpr int kStages = 6;
+  static constexpr int kStageBytes = 28672;
+  static constexpr int kBlocksPerSm = 1;
+  static constexpr bool kIsInImage = planned_for(kImage) == 90;
+  static constexpr int kSharedBytes = 206848;
 };
 
 // Sums of x[m, k] * w[n, k], on tensor cores: rows m, columns n, K over k. Blocks are persistent. One thread
@@ -2152,17 +2259,42 @@ static cudaError_t launch_linear_gelu_sm90_wgmma(const Args &args, cudaStream_t 
       args, int(tiles), x_tma, w_tma, y_tma);
 }
 
-struct Sm90Plan4_128x112 {
-  static constexpr int kRowBlocks = 12;
-  static constexpr int kBlockColumns = 112;
+struct Sm90Plan2_64x32 {
+  static constexpr int kRowBlocks = 48;
+  static constexpr int kBlockColumns = 32;
   static constexpr int kSwizzleRows = 8;  // Tile rows in a swizzle group.
   static constexpr int kThreads = 384;
-  static constexpr bool kPingPong = false;  // Or else the consumers cooperate, with half of each tile each.
+  static constexpr bool kPingPong = true;  // Or else the consumers cooperate, with half of each tile each.
+  static constexpr int kCluster = 1;
+  static constexpr int kClusterRows = 1;  // Blocks with neighbouring rows, which share their loads of B.
+  static constexpr int kClusterColumns = 1;  // Likewise with columns, and A.
+  static constexpr int kTileRows = 64;  // One block's, of its cluster's kBlockRows.
+  static constexpr int kTileColumns = 32;  // Likewise, of kBlockColumns.
+  static constexpr int kBlockRows = 64;
+  static constexpr int kTileK = 64;
+  static constexpr int kVecSize = 2;  // Neighbouring outputs that a lane stores together.
+  static constexpr int kChunkRows = 2;  // A lane's rows that the epilogue takes at once.
+  static constexpr int kChunkColumns = 32;  // A warp's columns that the epilogue takes at once.
+  static constexpr int kBuffers = 2;  // A warp's, for each tensor of the epilogue that TMA moves.
+  static constexpr int kEpilogueBytes = 16384;
+  static constexpr int kStages = 16;
+  static constexpr int kStageBytes = 12288;
+  static constexpr int kBlocksPerSm = 1;
+  static constexpr bool kIsInImage = planned_for(kImage) == 90;
+  static constexpr int kSharedBytes = 215040;
+};
+
+struct Sm90Plan4_128x144 {
+  static constexpr int kRowBlocks = 12;
+  static constexpr int kBlockColumns = 144;
+  static constexpr int kSwizzleRows = 8;  // Tile rows in a swizzle group.
+  static constexpr int kThreads = 384;
+  static constexpr bool kPingPong = true;  // Or else the consumers cooperate, with half of each tile each.
   static constexpr int kCluster = 2;
   static constexpr int kClusterRows = 2;  // Blocks with neighbouring rows, which share their loads of B.
   static constexpr int kClusterColumns = 1;  // Likewise with columns, and A.
   static constexpr int kTileRows = 128;  // One block's, of its cluster's kBlockRows.
-  static constexpr int kTileColumns = 112;  // Likewise, of kBlockColumns.
+  static constexpr int kTileColumns = 144;  // Likewise, of kBlockColumns.
   static constexpr int kBlockRows = 256;
   static constexpr int kTileK = 64;
   static constexpr int kVecSize = 2;  // Neighbouring outputs that a lane stores together.
@@ -2171,17 +2303,42 @@ struct Sm90Plan4_128x112 {
   static constexpr int kBuffers = 4;  // A warp's, for each tensor of the epilogue that TMA moves.
   static constexpr int kEpilogueBytes = 16384;
   static constexpr int kStages = 6;
-  static constexpr int kStageBytes = 30720;
+  static constexpr int kStageBytes = 34816;
   static constexpr int kBlocksPerSm = 1;
   static constexpr bool kIsInImage = planned_for(kImage) == 90;
-  static constexpr int kSharedBytes = 202752;
+  static constexpr int kSharedBytes = 227328;
+};
+
+struct Sm90Plan5_256x80 {
+  static constexpr int kRowBlocks = 12;
+  static constexpr int kBlockColumns = 80;
+  static constexpr int kSwizzleRows = 8;  // Tile rows in a swizzle group.
+  static constexpr int kThreads = 384;
+  static constexpr bool kPingPong = false;  // Or else the consumers cooperate, with half of each tile each.
+  static constexpr int kCluster = 1;
+  static constexpr int kClusterRows = 1;  // Blocks with neighbouring rows, which share their loads of B.
+  static constexpr int kClusterColumns = 1;  // Likewise with columns, and A.
+  static constexpr int kTileRows = 256;  // One block's, of its cluster's kBlockRows.
+  static constexpr int kTileColumns = 80;  // Likewise, of kBlockColumns.
+  static constexpr int kBlockRows = 256;
+  static constexpr int kTileK = 64;
+  static constexpr int kVecSize = 2;  // Neighbouring outputs that a lane stores together.
+  static constexpr int kChunkRows = 2;  // A lane's rows that the epilogue takes at once.
+  static constexpr int kChunkColumns = 16;  // A warp's columns that the epilogue takes at once.
+  static constexpr int kBuffers = 4;  // A warp's, for each tensor of the epilogue that TMA moves.
+  static constexpr int kEpilogueBytes = 16384;
+  static constexpr int kStages = 4;
+  static constexpr int kStageBytes = 43008;
+  static constexpr int kBlocksPerSm = 1;
+  static constexpr bool kIsInImage = planned_for(kImage) == 90;
+  static constexpr int kSharedBytes = 190464;
 };
 
 // Sums of w[n, k] * x[m, k], on tensor cores: rows n, columns m, K over k. Blocks are persistent. One thread
 // has TMA fill a pipeline of k-tiles, and two warpgroups run wgmma on it.
 template <typename Config>
 static __global__ __launch_bounds__(Config::kThreads, Config::kBlocksPerSm) void
-linear_gelu_sm90_plan4_wgmma(const Args args, const Divisor by_column_blocks, const int tiles,
+linear_gelu_sm90_plan2_wgmma(const Args args, const Divisor by_column_blocks, const int tiles,
     const __grid_constant__ TensorMap w_tma, const __grid_constant__ TensorMap x_tma,
     const __grid_constant__ TensorMap y_tma) {
   require<Config::kIsInImage>();
@@ -2344,8 +2501,8 @@ linear_gelu_sm90_plan4_wgmma(const Args args, const Divisor by_column_blocks, co
 }
 
 template <typename Config>
-static cudaError_t launch_linear_gelu_sm90_plan4_wgmma(const Args &args, cudaStream_t stream) {
-  const auto kernel = linear_gelu_sm90_plan4_wgmma<Config>;
+static cudaError_t launch_linear_gelu_sm90_plan2_wgmma(const Args &args, cudaStream_t stream) {
+  const auto kernel = linear_gelu_sm90_plan2_wgmma<Config>;
   if (const cudaError_t error = allow_shared(kernel, Config::kSharedBytes)) return error;
   const int64_t tiles = ceil_div(args.M, Config::kBlockColumns) * Config::kRowBlocks;
   if (tiles == 0) return cudaSuccess;
@@ -2367,224 +2524,6 @@ static cudaError_t launch_linear_gelu_sm90_plan4_wgmma(const Args &args, cudaStr
   const int blocks = lesser(tiles, greater(sms / Config::kCluster, 1)) * Config::kCluster;
   return launch_grid<Config::kCluster>(kernel, blocks, Config::kThreads, Config::kSharedBytes, stream,
       args, Divisor(ceil_div(args.M, Config::kBlockColumns) * Config::kSwizzleRows), int(tiles), w_tma, x_tma, y_tma);
-}
-
-struct Sm90Plan5_64x208 {
-  static constexpr int kBlockRows = 128;
-  static constexpr int kColumnBlocks = 15;
-  static constexpr int kSwizzleRows = 8;  // Tile rows in a swizzle group.
-  static constexpr int kThreads = 384;
-  static constexpr bool kPingPong = true;  // Or else the consumers cooperate, with half of each tile each.
-  static constexpr int kCluster = 2;
-  static constexpr int kClusterRows = 2;  // Blocks with neighbouring rows, which share their loads of B.
-  static constexpr int kClusterColumns = 1;  // Likewise with columns, and A.
-  static constexpr int kTileRows = 64;  // One block's, of its cluster's kBlockRows.
-  static constexpr int kTileColumns = 208;  // Likewise, of kBlockColumns.
-  static constexpr int kBlockColumns = 208;
-  static constexpr int kTileK = 64;
-  static constexpr int kVecSize = 2;  // Neighbouring outputs that a lane stores together.
-  static constexpr int kChunkRows = 2;  // A lane's rows that the epilogue takes at once.
-  static constexpr int kChunkColumns = 16;  // A warp's columns that the epilogue takes at once.
-  static constexpr int kBuffers = 4;  // A warp's, for each tensor of the epilogue that TMA moves.
-  static constexpr int kEpilogueBytes = 16384;
-  static constexpr int kStages = 6;
-  static constexpr int kStageBytes = 34816;
-  static constexpr int kBlocksPerSm = 1;
-  static constexpr bool kIsInImage = planned_for(kImage) == 90;
-  static constexpr int kSharedBytes = 227328;
-};
-
-// Sums of x[m, k] * w[n, k], on tensor cores: rows m, columns n, K over k. Blocks are persistent. One thread
-// has TMA fill a pipeline of k-tiles, and two warpgroups run wgmma on it.
-template <typename Config>
-static __global__ __launch_bounds__(Config::kThreads, Config::kBlocksPerSm) void
-linear_gelu_sm90_plan5_wgmma(const Args args, const int tiles, const __grid_constant__ TensorMap x_tma,
-    const __grid_constant__ TensorMap w_tma, const __grid_constant__ TensorMap y_tma) {
-  require<Config::kIsInImage>();
-  [[maybe_unused]] constexpr int kThreads = Config::kThreads, kCluster = Config::kCluster,
-      kClusterRows = Config::kClusterRows, kClusterColumns = Config::kClusterColumns, kTileRows = Config::kTileRows,
-      kTileColumns = Config::kTileColumns, kBlockRows = Config::kBlockRows, kBlockColumns = Config::kBlockColumns,
-      kTileK = Config::kTileK, kVecSize = Config::kVecSize, kChunkRows = Config::kChunkRows,
-      kChunkColumns = Config::kChunkColumns, kBuffers = Config::kBuffers, kEpilogueBytes = Config::kEpilogueBytes,
-      kStages = Config::kStages, kStageBytes = Config::kStageBytes;
-  [[maybe_unused]] constexpr bool kPingPong = Config::kPingPong;
-  using Roles = WarpRoles<kPingPong>;
-  constexpr int kGroupRows = kPingPong ? kTileRows : kTileRows / 2;  // A consumer's.
-  using Place = ClusterPlace<kClusterRows, kClusterColumns, 1>;
-  using Mma = Wgmma<kGroupRows, kTileColumns>;
-  using Pipeline = TmaPipeline<kStages, kStageBytes, Place::kSharers>;
-  using Layout = typename Mma::Layout;
-  using Chunk = EpilogueChunk<Layout, kChunkRows, kChunkColumns>;
-  using x_tile = TmaTile<true, kTileRows, kClusterColumns>;
-  using w_tile = TmaTile<true, kTileColumns, kClusterRows>;
-  static_assert(kStageBytes == x_tile::kBytes + w_tile::kBytes);
-
-  const PersistentScheduler<kCluster> scheduler;
-  const auto for_tiles = [&](int turn, int turns, auto take) {  // Of the cluster's tiles, one in every `turns`.
-    for (int block = scheduler.first + turn * scheduler.step; block < tiles; block += turns * scheduler.step) {
-      __builtin_assume(block >= 0);
-      const auto tile = swizzled_order<Config::kSwizzleRows>(block, ceil_div(args.M, Config::kBlockRows),
-          Config::kColumnBlocks * Config::kSwizzleRows);
-      const int64_t first_row = int64_t(tile.row) * kBlockRows;
-      const int rows = lesser(args.M - first_row, kBlockRows);
-      const int first_column = tile.column * kBlockColumns;
-      const int columns = lesser(3072 - first_column, kBlockColumns);
-      take(block, first_row, rows, first_column, columns);
-    }
-  };
-
-  const int lane = threadIdx.x % 32;
-  const uint32_t stages = warp_uniform(aligned_shared_memory()), epilogue_room = stages + kStages * kStageBytes;
-  const Place place;
-  const Pipeline pipeline({epilogue_room + kEpilogueBytes}, lane, place.rank);
-  if (threadIdx.x == 0) {
-    prefetch_tensormap(x_tma);
-    prefetch_tensormap(w_tma);
-    prefetch_tensormap(y_tma);
-    pipeline.init(Roles::kTileWarps);
-  }
-  publish_barriers<kCluster>();
-  wait_for_previous_kernel(0);  // Nothing above touches global memory. The next may start after the last main loop.
-
-  const int warp = warp_uniform(threadIdx.x / 32);
-  const int rank_row = place.row * kTileRows, rank_column = place.column * kTileColumns;
-  // TMA fills whatever lies past an edge with zeros.
-  const int iterations = ceil_div(768, kTileK);
-  typename Pipeline::State state;
-  if (warp >= Roles::kConsumerWarps) {
-    Roles::become_producer();
-    if (warp != Roles::kConsumerWarps || !elect_sync()) return;
-    for_tiles(0, 1, [&](auto block, auto first_row, auto rows, auto first_column, auto columns) {
-      #pragma unroll 1
-      for (int iteration = 0; iteration < iterations; ++iteration, state.advance()) {
-        const int first_k = iteration * kTileK;
-        const uint32_t stage = stages + state.stage * kStageBytes;
-        const Mbarrier landed = pipeline.producer_acquire(state);
-        const auto x_box = [&](int row, int k) { return Coordinates<2>{first_k + k, int(first_row + rank_row + row)}; };
-        x_tile::load(stage, landed, x_tma, x_box, place.rank, 3072 <= kBlockColumns);
-        const auto w_box = [&](int column, int k) {
-          return Coordinates<2>{first_k + k, first_column + rank_column + column};
-        };
-        w_tile::load(stage + x_tile::kBytes, landed, w_tma, w_box, place.rank, args.M <= kBlockRows);
-      }
-    });
-    pipeline.producer_tail(state);
-    return;
-  }
-
-  Roles::become_consumer();
-  const int consumer = warp / Roles::kGroupWarps, turn = kPingPong ? consumer : 0;
-  const int first_part = kPingPong ? 0 : consumer * Mma::kParts;
-  const int group_row = rank_row + first_part * Mma::kPartRows;
-  const int warp_row = group_row + warp % Roles::kGroupWarps * Mma::kWarpRows;
-  const MatrixAddress first_stage = MatrixAddress::of(stages);
-  const Layout layout = Layout::of(warp_row, rank_column, lane);
-  const TmaBuffers<__nv_bfloat16, kChunkColumns, kBuffers, Roles::kConsumerWarps, false> y_buffers(epilogue_room, warp,
-      lane);
-  state.skip(turn * iterations);
-  for_tiles(turn, Roles::kTurns, [&](auto block, auto first_row, auto rows, auto first_column, auto columns) {
-    const auto inside = predicated([&](int row, int column) { return (row < rows) & (column < columns); });
-    const auto bias_start = kept(&args.bias[first_column + layout.own_column]);
-    const auto bias_at = [&](int row, int column) { return &bias_start[column - layout.own_column]; };
-    const auto y_box = [&](Chunk chunk) {
-      return Coordinates<2>{first_column + rank_column + chunk.column(), int(first_row + warp_row + chunk.row())};
-    };
-    EpilogueOperand<Layout, Access<__nv_bfloat16, 2>, kVecSize, false, true> bias_held;
-    bias_held.load(bias_at, inside, layout);
-
-    float acc[Mma::Layout::kRows][Mma::Layout::kColumns];
-    zero_on_cuda_12(acc);
-    // Main loops alternate, or this one's waits could be a whole lap ahead of the pipeline.
-    if (kPingPong && block != scheduler.first) Roles::wait_for_turn(consumer);
-    uint32_t spent = 0;
-    #pragma unroll 1
-    for (int iteration = 0; iteration < iterations; ++iteration, state.advance()) {
-      const MatrixAddress stage = first_stage.plus(state.stage, kStageBytes);
-      pipeline.consumer_wait(state);
-      fence_operands(acc);
-      wgmma_fence();
-      #pragma unroll
-      for (int step = 0; step < Mma::kSteps; ++step) {
-        #pragma unroll
-        for (int part = 0; part < Mma::kParts; ++part) {
-          wgmma_mma_async_bf16<x_tile, w_tile>(acc[2 * part], acc[2 * part + 1],
-              descriptor<x_tile>(stage, first_part + part, step),
-              descriptor<w_tile>(stage + x_tile::kBytes, 0, step), iteration > 0 || step > 0);
-        }
-      }
-      wgmma_commit_group();
-      wgmma_wait_group<1>();  // Those of the k-tile before have finished, so its stage can be filled again.
-      pipeline.consumer_release(spent, iteration > 0);
-      spent = state.stage;
-    }
-    if constexpr (kPingPong) {
-      if (block + scheduler.step < tiles) Roles::pass_turn(consumer);
-      state.skip(iterations);  // Those of the other's tile.
-    }
-    wgmma_wait_group<0>();  // The epilogue can read the accumulators.
-    fence_operands(acc);
-    pipeline.consumer_release(spent, iterations > 0);
-    if (block + Roles::kTurns * scheduler.step >= tiles) launch_dependents();
-
-    #pragma unroll
-    for (int number = 0; number < Chunk::kCount; ++number) {
-      const Chunk chunk = {number};
-      // TMA has read what this chunk's buffers held before. Each tile starts again at the first.
-      if (number == 0) cp_async_bulk_wait_group_read<0>();
-      if (number >= kBuffers) cp_async_bulk_wait_group_read<kBuffers - 1>();
-      __syncwarp();
-      #pragma unroll
-      for (int first = 0; first < Chunk::kVectors; first += kPatchVectors) {
-        Patch<__nv_bfloat16> y_patch;
-        #pragma unroll
-        for (int u = 0; u < kPatchVectors; ++u) {
-          const int i = chunk.i(first + u), j = chunk.j(first + u);
-          [[maybe_unused]] const int row = layout.row(i), column = layout.column(j);
-          const auto bias_in = bias_held(i, j);
-          __nv_bfloat16 y_out[kVecSize];
-          #pragma unroll
-          for (int e = 0; e < kVecSize; ++e) {
-            y_out[e] = __float2bfloat16_rn(quick_gelu(acc[i][j * kVecSize + e] + __bfloat162float(bias_in.at[e])));
-          }
-          y_patch.at[u] = pair_of(y_out);
-        }
-        y_buffers.write(number, first, y_patch);
-      }
-      fence_proxy_async();
-      __syncwarp();  // Every lane has finished with this chunk's buffers, and has said so to TMA.
-      if (elect_sync() & inside(warp_row + chunk.row(), rank_column + chunk.column())) {
-        cp_async_bulk_tensor_store(y_buffers.address(number), y_tma, y_box(chunk));
-      }
-      cp_async_bulk_commit_group();
-    }
-  });
-  cp_async_bulk_wait_group_read<0>();  // TMA must have read this block's memory before it is given up.
-}
-
-template <typename Config>
-static cudaError_t launch_linear_gelu_sm90_plan5_wgmma(const Args &args, cudaStream_t stream) {
-  const auto kernel = linear_gelu_sm90_plan5_wgmma<Config>;
-  if (const cudaError_t error = allow_shared(kernel, Config::kSharedBytes)) return error;
-  const int64_t tiles = ceil_div(args.M, Config::kBlockRows) * Config::kColumnBlocks;
-  if (tiles == 0) return cudaSuccess;
-  TensorMap x_tma = {}, w_tma = {}, y_tma = {};
-  if (const cudaError_t error = encode_tensor_map(x_tma, args.x,
-      {{768, 1, Config::kTileK}, {args.M, 768, Config::kTileRows / Config::kClusterColumns}})) {
-    return error;
-  }
-  if (const cudaError_t error = encode_tensor_map(w_tma, args.w,
-      {{768, 1, Config::kTileK}, {3072, 768, Config::kTileColumns / Config::kClusterRows}})) {
-    return error;
-  }
-  if (const cudaError_t error = encode_tensor_map(y_tma, args.y,
-      {{3072, 1, Config::kChunkColumns}, {args.M, 3072, 16}})) {
-    return error;
-  }
-  int sms;
-  if (const cudaError_t error = count_sms(sms)) return error;
-  const int blocks = lesser(tiles, greater(sms / Config::kCluster, 1)) * Config::kCluster;
-  return launch_grid<Config::kCluster>(kernel, blocks, Config::kThreads, Config::kSharedBytes, stream,
-      args, int(tiles), x_tma, w_tma, y_tma);
 }
 
 static const char *refusal(const Args &args) {
@@ -2613,21 +2552,24 @@ static cudaError_t launch(const Args &args, cudaStream_t stream) {
   if (const cudaError_t error = find_image(image)) return error;
   if (planned_for(image) == 90) {
     Quickest<Args> plans;
-    plans.offer(launch_linear_gelu_sm90_wgmma<Sm90Tuned_64x192>,
-        estimate((args.M + 127) / 128 * 16, 12, args.M * 9216 + 4724736, 2.2, 1.88, 3.39e-07,
-            {{66, 0.0546, 0.247}, {1, 0, 0.00369}}));
-    plans.offer(launch_linear_gelu_plan2_mma<Sm90Plan2_16x16>,
-        estimate((args.M + 15) / 16 * 192, 3, args.M * 9216 + 4724736, 2.2, 0, 3.5e-07,
-            {{132, 0.149, 0.212}, {1, 0, 0.00147}, {396, 0.448, 0.242}}));
-    plans.offer(launch_linear_gelu_sm90_wgmma<Sm90Plan3_128x48>,
-        estimate((args.M + 127) / 128 * 32, 12, args.M * 9216 + 4724736, 2.2, 0.71, 3.39e-07,
-            {{66, 0.648, 0.147}, {1, 0, 0.00258}}));
-    plans.offer(launch_linear_gelu_sm90_plan4_wgmma<Sm90Plan4_128x112>,
-        estimate((args.M + 111) / 112 * 12, 12, args.M * 9216 + 4724736, 2.2, 0.71, 3.39e-07,
-            {{66, 1.1, 0.29}, {1, 0, 0.00424}}));
-    plans.offer(launch_linear_gelu_sm90_plan5_wgmma<Sm90Plan5_64x208>,
-        estimate((args.M + 127) / 128 * 15, 12, args.M * 9216 + 4724736, 2.2, 2.24, 3.39e-07,
-            {{66, 0.0546, 0.267}, {1, 0, 0.00387}}));
+    plans.offer(launch_linear_gelu_sm90_wgmma<Sm90Tuned_128x128>,
+        estimate((args.M + 127) / 128 * 12, 12, args.M * 9216 + 4724736, 2.24, 2.09, 3.39e-07,
+            {{66, 0.0546, 0.32}, {1, 0, 0.00509}}));
+    plans.offer(launch_linear_gelu_sm90_plan2_wgmma<Sm90Plan2_64x32>,
+        estimate((args.M + 31) / 32 * 48, 12, args.M * 9216 + 4724736, 2.24, 0.926, 3.39e-07,
+            {{132, 0.0546, 0.137}, {1, 0, 0.00127}}));
+    plans.offer(launch_linear_gelu_sm90_wgmma<Sm90Plan3_64x96>,
+        estimate((args.M + 127) / 128 * 32, 12, args.M * 9216 + 4724736, 2.24, 1.42, 3.39e-07,
+            {{66, 0.0546, 0.179}, {1, 0, 0.00297}}));
+    plans.offer(launch_linear_gelu_sm90_plan2_wgmma<Sm90Plan4_128x144>,
+        estimate((args.M + 143) / 144 * 12, 12, args.M * 9216 + 4724736, 2.24, 2.57, 3.39e-07,
+            {{66, 0.0546, 0.36}, {1, 0, 0.0053}}));
+    plans.offer(launch_linear_gelu_sm90_plan2_wgmma<Sm90Plan5_256x80>,
+        estimate((args.M + 79) / 80 * 12, 12, args.M * 9216 + 4724736, 2.24, 0.488, 3.39e-07,
+            {{132, 1.45, 0.402}, {1, 0, 0.00445}}));
+    plans.offer(launch_linear_gelu_sm90_wgmma<Sm90Plan6_128x96>,
+        estimate((args.M + 127) / 128 * 16, 12, args.M * 9216 + 4724736, 2.24, 1.88, 3.39e-07,
+            {{66, 0.0546, 0.253}, {1, 0, 0.00424}}));
     return plans.launch(args, stream);
   }
   Quickest<Args> plans;
@@ -2638,14 +2580,14 @@ static cudaError_t launch(const Args &args, cudaStream_t stream) {
       estimate((args.M + 15) / 16 * 96, 3, args.M * 9216 + 4724736, 2.5, 0, 6.32e-07,
           {{108, 1.23, 0.463}, {1, 0, 0.00504}}));
   plans.offer(launch_linear_gelu_mma<Plan3_32x32>,
-      estimate((args.M + 31) / 32 * 96, 24, args.M * 9216 + 4724736, 2.5, 0, 7.66e-07,
-          {{108, 0.297, 0.0755}, {1, 0, 0.000841}, {432, 1.19, 0.13}}));
+      estimate((args.M + 31) / 32 * 96, 6, args.M * 9216 + 4724736, 2.5, 0, 6.51e-07,
+          {{108, 0.396, 0.305}, {1, 0, 0.00336}, {324, 1.19, 0.497}}));
   plans.offer(launch_linear_gelu_mma<Plan4_64x64>,
       estimate((args.M + 63) / 64 * 48, 12, args.M * 9216 + 4724736, 2.5, 0, 6.9e-07,
           {{108, 0.782, 0.354}, {1, 0, 0.00336}, {216, 1.56, 0.362}}));
-  plans.offer(launch_linear_gelu_mma<Plan5_32x128>,
-      estimate((args.M + 31) / 32 * 24, 12, args.M * 9216 + 4724736, 2.5, 0, 6.9e-07,
-          {{108, 0.782, 0.386}, {1, 0, 0.0042}, {216, 1.56, 0.5}}));
+  plans.offer(launch_linear_gelu_mma<Plan5_64x64>,
+      estimate((args.M + 63) / 64 * 48, 24, args.M * 9216 + 4724736, 2.5, 0, 7.66e-07,
+          {{108, 0.391, 0.16}, {1, 0, 0.00168}, {432, 1.56, 0.25}}));
   return plans.launch(args, stream);
 }
 
@@ -2844,7 +2786,30 @@ struct Plan2_16x16 {
   static constexpr int kStages = 5;
   static constexpr int kStageBytes = 16384;
   static constexpr int kBlocksPerSm = 2;
+  static constexpr bool kIsInImage = kImage >= 80 && planned_for(kImage) != 90;
   static constexpr int kColumnBlocks = 48;
+  static constexpr int kSwizzleRows = 8;  // Tile rows in a swizzle group.
+  static constexpr int kSharedBytes = 81920;
+};
+
+struct Plan3_32x32 {
+  static constexpr int kThreads = 128;
+  static constexpr int kBlockRows = 32;
+  static constexpr int kBlockColumns = 32;
+  static constexpr int kTileK = 128;
+  static constexpr int kVecSize = 4;  // Neighbouring outputs that a lane stores together.
+  static constexpr int kChunkRows = 4;  // A lane's rows that the epilogue takes at once.
+  static constexpr int kChunkColumns = 16;  // A warp's columns that the epilogue takes at once.
+  static constexpr int kWarpRows = 32;
+  static constexpr int kWarpColumns = 16;
+  static constexpr int kWarpK = 64;
+  static constexpr int kStepK = 16;  // That of one set of fragments.
+  static constexpr bool kUnroll = true;
+  static constexpr int kStages = 5;
+  static constexpr int kStageBytes = 16384;
+  static constexpr int kBlocksPerSm = 2;
+  static constexpr bool kIsInImage = kImage >= 80 && planned_for(kImage) != 90;
+  static constexpr int kColumnBlocks = 24;
   static constexpr int kSwizzleRows = 8;  // Tile rows in a swizzle group.
   static constexpr int kSharedBytes = 81920;
 };
@@ -2854,6 +2819,7 @@ struct Plan2_16x16 {
 template <typename Config>
 static __global__ __launch_bounds__(Config::kThreads, Config::kBlocksPerSm) void
 linear_residual_plan2_mma(const Args args) {
+  require<Config::kIsInImage>();
   wait_for_previous_kernel(0);  // The next may start only after the main loop, which it would compete with.
   [[maybe_unused]] constexpr int kThreads = Config::kThreads, kBlockRows = Config::kBlockRows,
       kBlockColumns = Config::kBlockColumns, kTileK = Config::kTileK, kVecSize = Config::kVecSize,
@@ -2988,210 +2954,48 @@ static cudaError_t launch_linear_residual_plan2_mma(const Args &args, cudaStream
       Config::kSharedBytes, stream, args);
 }
 
-struct Plan3_32x32 {
+struct Plan4_64x64 {
   static constexpr int kThreads = 128;
-  static constexpr int kBlockRows = 32;
-  static constexpr int kBlockColumns = 32;
-  static constexpr int kTileK = 128;
-  static constexpr int kVecSize = 4;  // Neighbouring outputs that a lane stores together.
-  static constexpr int kChunkRows = 4;  // A lane's rows that the epilogue takes at once.
-  static constexpr int kChunkColumns = 16;  // A warp's columns that the epilogue takes at once.
-  static constexpr int kWarpRows = 32;
-  static constexpr int kWarpColumns = 16;
-  static constexpr int kWarpK = 64;
+  static constexpr int kBlockRows = 64;
+  static constexpr int kBlockColumns = 64;
+  static constexpr int kTileK = 64;
+  static constexpr int kVecSize = 8;  // Neighbouring outputs that a lane stores together.
+  static constexpr int kChunkRows = 8;  // A lane's rows that the epilogue takes at once.
+  static constexpr int kChunkColumns = 32;  // A warp's columns that the epilogue takes at once.
+  static constexpr int kWarpRows = 64;
+  static constexpr int kWarpColumns = 32;
+  static constexpr int kWarpK = 32;
   static constexpr int kStepK = 16;  // That of one set of fragments.
   static constexpr bool kUnroll = true;
   static constexpr int kStages = 5;
   static constexpr int kStageBytes = 16384;
   static constexpr int kBlocksPerSm = 2;
   static constexpr bool kIsInImage = kImage >= 80 && planned_for(kImage) != 90;
-  static constexpr int kColumnBlocks = 24;
-  static constexpr int kSwizzleRows = 8;  // Tile rows in a swizzle group.
-  static constexpr int kSharedBytes = 81920;
-};
-
-// Sums of x[m, k] * w[n, k], on tensor cores: rows m, columns n, K over k. cp.async fills a ring of k-tiles,
-// from which warps load their fragments.
-template <typename Config>
-static __global__ __launch_bounds__(Config::kThreads, Config::kBlocksPerSm) void
-linear_residual_plan3_mma(const Args args) {
-  require<Config::kIsInImage>();
-  wait_for_previous_kernel(0);  // The next may start only after the main loop, which it would compete with.
-  [[maybe_unused]] constexpr int kThreads = Config::kThreads, kBlockRows = Config::kBlockRows,
-      kBlockColumns = Config::kBlockColumns, kTileK = Config::kTileK, kVecSize = Config::kVecSize,
-      kChunkRows = Config::kChunkRows, kChunkColumns = Config::kChunkColumns, kWarpRows = Config::kWarpRows,
-      kWarpColumns = Config::kWarpColumns, kWarpK = Config::kWarpK, kStepK = Config::kStepK, kStages = Config::kStages,
-      kStageBytes = Config::kStageBytes;
-  [[maybe_unused]] constexpr bool kUnroll = Config::kUnroll;
-  constexpr int kWarpsDown = kBlockRows / kWarpRows, kWarpsAcross = kBlockColumns / kWarpColumns,
-      kSlices = kTileK / kWarpK;
-  using Mma = WarpMma<mma_sync_bf16, kWarpRows, kWarpColumns, kVecSize>;
-  using Layout = typename Mma::Layout;
-  using Chunk = EpilogueChunk<Layout, kChunkRows, kChunkColumns>;
-  using x_tile = OperandTile<SharedTile<__nv_bfloat16, kBlockRows, kTileK>, true>;
-  using x_fragments = Fragments<x_tile, true, kWarpRows, kStepK>;
-  using w_tile = OperandTile<SharedTile<__nv_bfloat16, kBlockColumns, kTileK>, true>;
-  using w_fragments = Fragments<w_tile, false, kWarpColumns, kStepK>;
-  static_assert(kStageBytes == x_tile::kBytes + w_tile::kBytes);
-  static_assert(kThreads == 32 * kWarpsDown * kWarpsAcross * kSlices);
-
-  const int block = blockIdx.x;
-  __builtin_assume(block >= 0);
-  const auto tile = swizzled_order<Config::kSwizzleRows>(block, ceil_div(args.M, Config::kBlockRows),
-      Config::kColumnBlocks * Config::kSwizzleRows);
-  const int64_t first_row = int64_t(tile.row) * kBlockRows;
-  const int rows = lesser(args.M - first_row, kBlockRows);
-  const int first_column = tile.column * kBlockColumns;
-
-  const int warp = threadIdx.x / 32, lane = threadIdx.x % 32;
-  const int warp_row = warp % kWarpsDown * kWarpRows;
-  const int warp_column = warp / kWarpsDown % kWarpsAcross * kWarpColumns;
-  const int warp_k = warp / (kWarpsDown * kWarpsAcross) * kWarpK;
-  const int iterations = ceil_div(3072, kTileK);
-
-  const Share<x_tile, Access<__nv_bfloat16, 8>, kThreads> x_share(0);
-  const auto x_start = kept(&args.x[(first_row + x_share.row) * 3072 + x_share.column]);
-  const Share<PermutedTile<w_tile, kVecSize>, Access<__nv_bfloat16, 8>, kThreads> w_share(0);
-  const auto w_start = kept(&args.w[(first_column + w_share.row) * 3072 + w_share.column]);
-  // Past the last k-tile, as past any edge, a fill writes zeros; so the main loop has no branch.
-  const auto fill = [&](int iteration, uint32_t stage) {
-    const int first_k = iteration * kTileK;
-    const auto x_exists = [&](int row, int k) { return (row < rows) & (iteration < iterations); };
-    const auto x_at = [&](int row, int k) {
-      return kept(&x_start[first_k]) + ((row - x_share.row) * 3072 + k - x_share.column);
-    };
-    start_copies<x_tile, Access<__nv_bfloat16, 8>, kThreads, kUnroll>(stage, x_at, x_exists);
-    const auto w_exists = [&](int column, int k) { return iteration < iterations; };
-    const auto w_at = [&](int column, int k) {
-      return kept(&w_start[first_k]) + ((column - w_share.row) * 3072 + k - w_share.column);
-    };
-    start_copies<PermutedTile<w_tile, kVecSize>, Access<__nv_bfloat16, 8>, kThreads, kUnroll>(stage + x_tile::kBytes,
-        w_at, w_exists);
-  };
-
-  const uint32_t x_own = x_fragments::own_offset(warp_row, warp_k, lane);
-  x_fragments x_next;
-  const uint32_t w_own = w_fragments::own_offset(warp_column, warp_k, lane);
-  w_fragments w_next;
-  const auto load_ahead = [&](uint32_t stage, int k) {
-    x_next.load(stage, x_own, k);
-    w_next.load(stage + x_tile::kBytes, w_own, k);
-  };
-
-  const Layout layout = Layout::of(warp_row, warp_column, lane);
-  const auto inside = predicated([&](int row, int column) { return row < rows; });
-  const auto bias_start = kept(&args.bias[first_column + layout.own_column]);
-  const auto bias_at = [&](int row, int column) { return &bias_start[column - layout.own_column]; };
-  const auto residual_start = kept(&args.residual[(first_row + layout.own_row) * 768 + first_column +
-      layout.own_column]);
-  const auto residual_at = [&](int row, int column) {
-    return &residual_start[(row - layout.own_row) * 768 + column - layout.own_column];
-  };
-  const auto y_start = kept(&args.y[(first_row + layout.own_row) * 768 + first_column + layout.own_column]);
-  const auto y_at = [&](int row, int column) {
-    return &y_start[(row - layout.own_row) * 768 + column - layout.own_column];
-  };
-  EpilogueOperand<Layout, Access<__nv_bfloat16, 4>, kVecSize, false, true> bias_held;
-  EpilogueOperand<Layout, Access<__nv_bfloat16, 4>, kVecSize, true, true> residual_held;
-
-  float acc[Mma::Layout::kRows][Mma::Layout::kColumns] = {};
-  Ring<kStages, kStageBytes> ring;
-  ring.prologue(fill);
-  load_ahead(ring.stage(), 0);
-  #pragma unroll 1
-  for (int iteration = 0; iteration < iterations; ++iteration) {
-    // Each step loads the next one's fragments and multiplies its own. The last step's come from the next k-tile,
-    // so that even the wait for that has products to hide behind.
-    #pragma unroll
-    for (int k = 0; k < kWarpK; k += kStepK) {
-      const auto x_now = x_next;
-      const auto w_now = w_next;
-      if (k == 0) ring.refill(fill, iteration);
-      if (k + kStepK == kWarpK) ring.advance(fill, iteration);
-      load_ahead(ring.stage(), (k + kStepK) % kWarpK);
-      Mma::multiply(product(acc, x_now, w_now));
-    }
-  }
-  ring.drain();
-  launch_dependents();
-
-  __syncthreads();  // All have finished with the ring, whose memory the epilogue now takes.
-  [[maybe_unused]] constexpr int kSliceBytes = (kSlices - 1) * kBlockRows * kBlockColumns * sizeof(float);
-  reduce_slices<kSlices, kThreads / kSlices>(acc, shared_memory());
-  if (warp_k > 0) return;
-  #pragma unroll
-  for (int number = 0; number < Chunk::kCount; ++number) {
-    const Chunk chunk = {number};
-    bias_held.load(bias_at, inside, layout, chunk);
-    residual_held.load(residual_at, inside, layout, chunk);
-    #pragma unroll
-    for (int u = 0; u < Chunk::kVectors; ++u) {
-      const int i = chunk.i(u), j = chunk.j(u);
-      [[maybe_unused]] const int row = layout.row(i), column = layout.column(j);
-      const auto bias_in = bias_held(i, j);
-      const auto residual_in = residual_held(i, j);
-      __nv_bfloat16 y_out[kVecSize];
-      #pragma unroll
-      for (int e = 0; e < kVecSize; ++e) {
-        const float sum_value = acc[i][j * kVecSize + e] + __bfloat162float(bias_in.at[e]) +
-            __bfloat162float(residual_in.at[e]);
-        y_out[e] = __float2bfloat16_rn(sum_value);
-      }
-      store_vector<Access<__nv_bfloat16, 4>, kVecSize>(y_out, y_at, inside, row, column);
-    }
-  }
-}
-
-template <typename Config>
-static cudaError_t launch_linear_residual_plan3_mma(const Args &args, cudaStream_t stream) {
-  const auto kernel = linear_residual_plan3_mma<Config>;
-  if (const cudaError_t error = allow_shared(kernel, Config::kSharedBytes)) return error;
-  return launch_grid(kernel, ceil_div(args.M, Config::kBlockRows) * Config::kColumnBlocks, Config::kThreads,
-      Config::kSharedBytes, stream, args);
-}
-
-struct Plan4_32x64 {
-  static constexpr int kThreads = 128;
-  static constexpr int kBlockRows = 32;
-  static constexpr int kBlockColumns = 64;
-  static constexpr int kTileK = 128;
-  static constexpr int kVecSize = 8;  // Neighbouring outputs that a lane stores together.
-  static constexpr int kChunkRows = 4;  // A lane's rows that the epilogue takes at once.
-  static constexpr int kChunkColumns = 32;  // A warp's columns that the epilogue takes at once.
-  static constexpr int kWarpRows = 32;
-  static constexpr int kWarpColumns = 32;
-  static constexpr int kWarpK = 64;
-  static constexpr int kStepK = 16;  // That of one set of fragments.
-  static constexpr bool kUnroll = true;
-  static constexpr int kStages = 4;
-  static constexpr int kStageBytes = 24576;
-  static constexpr int kBlocksPerSm = 2;
-  static constexpr bool kIsInImage = kImage >= 80 && planned_for(kImage) != 90;
   static constexpr int kColumnBlocks = 12;
   static constexpr int kSwizzleRows = 8;  // Tile rows in a swizzle group.
-  static constexpr int kSharedBytes = 98304;
+  static constexpr int kSharedBytes = 81920;
 };
 
 struct Plan5_64x128 {
   static constexpr int kThreads = 128;
   static constexpr int kBlockRows = 64;
   static constexpr int kBlockColumns = 128;
-  static constexpr int kTileK = 64;
+  static constexpr int kTileK = 32;
   static constexpr int kVecSize = 8;  // Neighbouring outputs that a lane stores together.
   static constexpr int kChunkRows = 8;  // A lane's rows that the epilogue takes at once.
   static constexpr int kChunkColumns = 32;  // A warp's columns that the epilogue takes at once.
   static constexpr int kWarpRows = 64;
   static constexpr int kWarpColumns = 64;
-  static constexpr int kWarpK = 32;
+  static constexpr int kWarpK = 16;
   static constexpr int kStepK = 16;  // That of one set of fragments.
   static constexpr bool kUnroll = true;
-  static constexpr int kStages = 4;
-  static constexpr int kStageBytes = 24576;
+  static constexpr int kStages = 6;
+  static constexpr int kStageBytes = 12288;
   static constexpr int kBlocksPerSm = 2;
   static constexpr bool kIsInImage = kImage >= 80 && planned_for(kImage) != 90;
   static constexpr int kColumnBlocks = 6;
   static constexpr int kSwizzleRows = 8;  // Tile rows in a swizzle group.
-  static constexpr int kSharedBytes = 98304;
+  static constexpr int kSharedBytes = 73728;
 };
 
 // Sums of x[m, k] * w[n, k], on tensor cores: rows m, columns n, K over k. cp.async fills a ring of k-tiles,
@@ -3335,17 +3139,17 @@ static cudaError_t launch_linear_residual_plan4_mma(const Args &args, cudaStream
 }
 
 struct Sm90Tuned_128x192 {
-  static constexpr int kBlockRows = 256;
-  static constexpr int kColumnBlocks = 4;
+  static constexpr int kBlockRows = 128;
+  static constexpr int kColumnBlocks = 2;
   static constexpr int kSwizzleRows = 8;  // Tile rows in a swizzle group.
   static constexpr int kThreads = 384;
   static constexpr bool kPingPong = false;  // Or else the consumers cooperate, with half of each tile each.
   static constexpr int kCluster = 2;
-  static constexpr int kClusterRows = 2;  // Blocks with neighbouring rows, which share their loads of B.
-  static constexpr int kClusterColumns = 1;  // Likewise with columns, and A.
+  static constexpr int kClusterRows = 1;  // Blocks with neighbouring rows, which share their loads of B.
+  static constexpr int kClusterColumns = 2;  // Likewise with columns, and A.
   static constexpr int kTileRows = 128;  // One block's, of its cluster's kBlockRows.
   static constexpr int kTileColumns = 192;  // Likewise, of kBlockColumns.
-  static constexpr int kBlockColumns = 192;
+  static constexpr int kBlockColumns = 384;
   static constexpr int kTileK = 64;
   static constexpr int kVecSize = 2;  // Neighbouring outputs that a lane stores together.
   static constexpr int kChunkRows = 2;  // A lane's rows that the epilogue takes at once.
@@ -3359,9 +3163,9 @@ struct Sm90Tuned_128x192 {
   static constexpr int kSharedBytes = 231424;
 };
 
-struct Sm90Plan4_128x48 {
+struct Sm90Plan7_128x96 {
   static constexpr int kBlockRows = 128;
-  static constexpr int kColumnBlocks = 8;
+  static constexpr int kColumnBlocks = 4;
   static constexpr int kSwizzleRows = 8;  // Tile rows in a swizzle group.
   static constexpr int kThreads = 384;
   static constexpr bool kPingPong = false;  // Or else the consumers cooperate, with half of each tile each.
@@ -3369,19 +3173,44 @@ struct Sm90Plan4_128x48 {
   static constexpr int kClusterRows = 1;  // Blocks with neighbouring rows, which share their loads of B.
   static constexpr int kClusterColumns = 2;  // Likewise with columns, and A.
   static constexpr int kTileRows = 128;  // One block's, of its cluster's kBlockRows.
-  static constexpr int kTileColumns = 48;  // Likewise, of kBlockColumns.
-  static constexpr int kBlockColumns = 96;
+  static constexpr int kTileColumns = 96;  // Likewise, of kBlockColumns.
+  static constexpr int kBlockColumns = 192;
   static constexpr int kTileK = 64;
   static constexpr int kVecSize = 2;  // Neighbouring outputs that a lane stores together.
   static constexpr int kChunkRows = 2;  // A lane's rows that the epilogue takes at once.
-  static constexpr int kChunkColumns = 16;  // A warp's columns that the epilogue takes at once.
+  static constexpr int kChunkColumns = 32;  // A warp's columns that the epilogue takes at once.
   static constexpr int kBuffers = 2;  // A warp's, for each tensor of the epilogue that TMA moves.
-  static constexpr int kEpilogueBytes = 16384;
-  static constexpr int kStages = 9;
-  static constexpr int kStageBytes = 22528;
+  static constexpr int kEpilogueBytes = 32768;
+  static constexpr int kStages = 6;
+  static constexpr int kStageBytes = 28672;
   static constexpr int kBlocksPerSm = 1;
   static constexpr bool kIsInImage = planned_for(kImage) == 90;
-  static constexpr int kSharedBytes = 221184;
+  static constexpr int kSharedBytes = 206848;
+};
+
+struct Sm90Plan8_128x128 {
+  static constexpr int kBlockRows = 128;
+  static constexpr int kColumnBlocks = 3;
+  static constexpr int kSwizzleRows = 8;  // Tile rows in a swizzle group.
+  static constexpr int kThreads = 384;
+  static constexpr bool kPingPong = false;  // Or else the consumers cooperate, with half of each tile each.
+  static constexpr int kCluster = 2;
+  static constexpr int kClusterRows = 1;  // Blocks with neighbouring rows, which share their loads of B.
+  static constexpr int kClusterColumns = 2;  // Likewise with columns, and A.
+  static constexpr int kTileRows = 128;  // One block's, of its cluster's kBlockRows.
+  static constexpr int kTileColumns = 128;  // Likewise, of kBlockColumns.
+  static constexpr int kBlockColumns = 256;
+  static constexpr int kTileK = 64;
+  static constexpr int kVecSize = 2;  // Neighbouring outputs that a lane stores together.
+  static constexpr int kChunkRows = 2;  // A lane's rows that the epilogue takes at once.
+  static constexpr int kChunkColumns = 64;  // A warp's columns that the epilogue takes at once.
+  static constexpr int kBuffers = 2;  // A warp's, for each tensor of the epilogue that TMA moves.
+  static constexpr int kEpilogueBytes = 65536;
+  static constexpr int kStages = 5;
+  static constexpr int kStageBytes = 32768;
+  static constexpr int kBlocksPerSm = 1;
+  static constexpr bool kIsInImage = planned_for(kImage) == 90;
+  static constexpr int kSharedBytes = 231424;
 };
 
 // Sums of x[m, k] * w[n, k], on tensor cores: rows m, columns n, K over k. Blocks are persistent. One thread
@@ -3609,18 +3438,234 @@ static cudaError_t launch_linear_residual_sm90_wgmma(const Args &args, cudaStrea
       args, int(tiles), x_tma, w_tma, residual_tma, y_tma);
 }
 
-struct Sm90Plan3_64x80 {
-  static constexpr int kRowBlocks = 6;
-  static constexpr int kBlockColumns = 80;
+struct Sm90Plan2_64x64 {
+  static constexpr int kBlockRows = 64;
+  static constexpr int kColumnBlocks = 12;
+  static constexpr int kSwizzleRows = 8;  // Tile rows in a swizzle group.
   static constexpr int kThreads = 384;
   static constexpr bool kPingPong = true;  // Or else the consumers cooperate, with half of each tile each.
-  static constexpr int kCluster = 4;
-  static constexpr int kClusterRows = 2;  // Blocks with neighbouring rows, which share their loads of B.
+  static constexpr int kCluster = 8;
+  static constexpr int kClusterRows = 1;  // Blocks with neighbouring rows, which share their loads of B.
+  static constexpr int kClusterColumns = 1;  // Likewise with columns, and A.
+  static constexpr int kSplits = 8;  // Blocks of a cluster that share each sum, and take its k-tiles in turn.
+  static constexpr int kTileRows = 64;  // One block's, of its cluster's kBlockRows.
+  static constexpr int kTileColumns = 64;  // Likewise, of kBlockColumns.
+  static constexpr int kBlockColumns = 64;
+  static constexpr int kTileK = 64;
+  static constexpr int kVecSize = 4;  // Neighbouring outputs that a lane stores together.
+  static constexpr int kChunkTurns = 1;  // A lane's vectors for which the epilogue loads its operands at once.
+  static constexpr int kEpilogueBytes = 16384;
+  static constexpr int kStages = 13;
+  static constexpr int kStageBytes = 16384;
+  static constexpr int kBlocksPerSm = 1;
+  static constexpr bool kIsInImage = planned_for(kImage) == 90;
+  static constexpr int kSharedBytes = 231424;
+};
+
+// Sums of x[m, k] * w[n, k], on tensor cores: rows m, columns n, K over k. The blocks of a cluster share K.
+// One thread has TMA fill a pipeline of k-tiles, and two warpgroups run wgmma on it.
+template <typename Config>
+static __global__ __launch_bounds__(Config::kThreads, Config::kBlocksPerSm) void
+linear_residual_sm90_plan2_wgmma(const Args args, const __grid_constant__ TensorMap x_tma,
+    const __grid_constant__ TensorMap w_tma) {
+  require<Config::kIsInImage>();
+  [[maybe_unused]] constexpr int kThreads = Config::kThreads, kCluster = Config::kCluster,
+      kClusterRows = Config::kClusterRows, kClusterColumns = Config::kClusterColumns, kSplits = Config::kSplits,
+      kTileRows = Config::kTileRows, kTileColumns = Config::kTileColumns, kBlockRows = Config::kBlockRows,
+      kBlockColumns = Config::kBlockColumns, kTileK = Config::kTileK, kVecSize = Config::kVecSize,
+      kChunkTurns = Config::kChunkTurns, kEpilogueBytes = Config::kEpilogueBytes, kStages = Config::kStages,
+      kStageBytes = Config::kStageBytes;
+  [[maybe_unused]] constexpr bool kPingPong = Config::kPingPong;
+  using Roles = WarpRoles<kPingPong>;
+  constexpr int kGroupRows = kPingPong ? kTileRows : kTileRows / 2;  // A consumer's.
+  using Place = ClusterPlace<kClusterRows, kClusterColumns, kSplits>;
+  using Mma = Wgmma<kGroupRows, kTileColumns>;
+  using Pipeline = TmaPipeline<kStages, kStageBytes, Place::kSharers>;
+  using Sums = ClusterSums<Mma, float, 1, false, Roles::kTileWarps, Place>;
+  static_assert(kVecSize == Sums::kVecSize && kEpilogueBytes == Sums::kBytes);
+  using x_tile = TmaTile<true, kTileRows, kClusterColumns>;
+  using w_tile = TmaTile<true, kTileColumns, kClusterRows>;
+  static_assert(kStageBytes == x_tile::kBytes + w_tile::kBytes);
+
+  const int block = blockIdx.x / Config::kCluster;
+  __builtin_assume(block >= 0);
+  const auto tile = swizzled_order<Config::kSwizzleRows>(block, ceil_div(args.M, Config::kBlockRows),
+      Config::kColumnBlocks * Config::kSwizzleRows);
+  const int64_t first_row = int64_t(tile.row) * kBlockRows;
+  const int rows = lesser(args.M - first_row, kBlockRows);
+  const int first_column = tile.column * kBlockColumns;
+
+  const int lane = threadIdx.x % 32;
+  const uint32_t stages = warp_uniform(aligned_shared_memory()), epilogue_room = stages + kStages * kStageBytes;
+  const Place place;
+  const Pipeline pipeline({epilogue_room + kEpilogueBytes}, lane, place.rank);
+  if (threadIdx.x == 0) {
+    prefetch_tensormap(x_tma);
+    prefetch_tensormap(w_tma);
+    pipeline.init(Roles::kTileWarps);
+    for (int warp = 0; warp < Roles::kTileWarps; ++warp) pipeline.end()[warp].init(1);
+  }
+  publish_barriers<kCluster>();
+  wait_for_previous_kernel(0);  // Nothing above touches global memory. The next may start after the last main loop.
+
+  const int warp = warp_uniform(threadIdx.x / 32);
+  const int rank_row = place.row * kTileRows, rank_column = place.column * kTileColumns;
+  // TMA fills whatever lies past an edge with zeros.
+  const int iterations = ceil_div(3072, kTileK * kSplits);
+  typename Pipeline::State state;
+  if (warp >= Roles::kConsumerWarps) {
+    Roles::become_producer();
+    if (warp != Roles::kConsumerWarps || !elect_sync()) return;
+    #pragma unroll 1
+    for (int iteration = 0; iteration < iterations; ++iteration, state.advance()) {
+      const int first_k = (iteration * kSplits + place.split) * kTileK;
+      const uint32_t stage = stages + state.stage * kStageBytes;
+      const Mbarrier landed = pipeline.producer_acquire(state);
+      const auto x_box = [&](int row, int k) { return Coordinates<2>{first_k + k, int(first_row + rank_row + row)}; };
+      x_tile::load(stage, landed, x_tma, x_box, place.rank, 768 <= kBlockColumns);
+      const auto w_box = [&](int column, int k) {
+        return Coordinates<2>{first_k + k, first_column + rank_column + column};
+      };
+      w_tile::load(stage + x_tile::kBytes, landed, w_tma, w_box, place.rank, args.M <= kBlockRows);
+    }
+    pipeline.producer_tail(state);
+    return;
+  }
+
+  Roles::become_consumer();
+  const int consumer = warp / Roles::kGroupWarps, turn = kPingPong ? consumer : 0;
+  const int first_part = kPingPong ? 0 : consumer * Mma::kParts;
+  const int group_row = rank_row + first_part * Mma::kPartRows;
+  const int warp_row = group_row + warp % Roles::kGroupWarps * Mma::kWarpRows;
+  const MatrixAddress first_stage = MatrixAddress::of(stages);
+  if (turn > 0) return;  // A block has one tile.
+  const Sums sums(epilogue_room, pipeline.end(), place, warp, lane);
+
+  float acc[Mma::Layout::kRows][Mma::Layout::kColumns];
+  zero_on_cuda_12(acc);
+  uint32_t spent = 0;
+  #pragma unroll 1
+  for (int iteration = 0; iteration < iterations; ++iteration, state.advance()) {
+    const MatrixAddress stage = first_stage.plus(state.stage, kStageBytes);
+    pipeline.consumer_wait(state);
+    fence_operands(acc);
+    wgmma_fence();
+    #pragma unroll
+    for (int step = 0; step < Mma::kSteps; ++step) {
+      #pragma unroll
+      for (int part = 0; part < Mma::kParts; ++part) {
+        wgmma_mma_async_bf16<x_tile, w_tile>(acc[2 * part], acc[2 * part + 1],
+            descriptor<x_tile>(stage, first_part + part, step),
+            descriptor<w_tile>(stage + x_tile::kBytes, 0, step), iteration > 0 || step > 0);
+      }
+    }
+    wgmma_commit_group();
+    wgmma_wait_group<1>();  // Those of the k-tile before have finished, so its stage can be filled again.
+    pipeline.consumer_release(spent, iteration > 0);
+    spent = state.stage;
+  }
+  wgmma_wait_group<0>();  // The epilogue can read the accumulators.
+  fence_operands(acc);
+  pipeline.consumer_release(spent, iterations > 0);
+  launch_dependents();
+
+  sums.send(0, acc);
+
+  const auto inside = predicated([&](int row,
+      int column) { return (row < rows) & (column < rank_column + kTileColumns); });
+  const auto bias_at = [&](int row, int column) { return &args.bias[first_column + column]; };
+  const auto residual_at = [&](int row, int column) {
+    return &args.residual[(first_row + row) * 768 + first_column + column];
+  };
+  const auto y_at = [&](int row, int column) { return &args.y[(first_row + row) * 768 + first_column + column]; };
+  #pragma unroll
+  for (int first = 0; first < Sums::kTurns; first += kChunkTurns) {
+    Vector<__nv_bfloat16, kVecSize> bias_held[kChunkTurns];
+    Vector<__nv_bfloat16, kVecSize> residual_held[kChunkTurns];
+    #pragma unroll
+    for (int turn = first; turn < lesser(first + kChunkTurns, Sums::kTurns); ++turn) {
+      const int row = warp_row + sums.row(turn), column = rank_column + sums.column(turn);
+      bias_held[turn - first] = load_vector<Access<__nv_bfloat16, 4>, kVecSize>(bias_at, inside, row, column);
+      residual_held[turn - first] = load_vector<Access<__nv_bfloat16, 4>, kVecSize>(residual_at, inside, row, column);
+    }
+    // Every block's patches have landed. Nothing is sent here after that, so this block may exit at any time.
+    if (first == 0) acquire_from_cluster(sums.landed, 0);
+    #pragma unroll
+    for (int turn = first; turn < lesser(first + kChunkTurns, Sums::kTurns); ++turn) {
+      if (turn == Sums::kTurns - 1 && turn == sums.turns()) break;
+      const int row = warp_row + sums.row(turn), column = rank_column + sums.column(turn);
+      const auto acc_vector = sums.sum(0, turn);
+      const auto bias_in = bias_held[turn - first];
+      const auto residual_in = residual_held[turn - first];
+      __nv_bfloat16 y_out[kVecSize];
+      #pragma unroll
+      for (int e = 0; e < kVecSize; ++e) {
+        const float sum_value = acc_vector.at[e] + __bfloat162float(bias_in.at[e]) +
+            __bfloat162float(residual_in.at[e]);
+        y_out[e] = __float2bfloat16_rn(sum_value);
+      }
+      store_vector<Access<__nv_bfloat16, 4>, kVecSize>(y_out, y_at, inside, row, column);
+    }
+  }
+}
+
+template <typename Config>
+static cudaError_t launch_linear_residual_sm90_plan2_wgmma(const Args &args, cudaStream_t stream) {
+  const auto kernel = linear_residual_sm90_plan2_wgmma<Config>;
+  if (const cudaError_t error = allow_shared(kernel, Config::kSharedBytes)) return error;
+  const int64_t tiles = ceil_div(args.M, Config::kBlockRows) * Config::kColumnBlocks;
+  if (tiles == 0) return cudaSuccess;
+  TensorMap x_tma = {}, w_tma = {};
+  if (const cudaError_t error = encode_tensor_map(x_tma, args.x,
+      {{3072, 1, Config::kTileK}, {args.M, 3072, Config::kTileRows / Config::kClusterColumns}})) {
+    return error;
+  }
+  if (const cudaError_t error = encode_tensor_map(w_tma, args.w,
+      {{3072, 1, Config::kTileK}, {768, 3072, Config::kTileColumns / Config::kClusterRows}})) {
+    return error;
+  }
+  const int64_t blocks = tiles * Config::kCluster;
+  return launch_grid<Config::kCluster>(kernel, blocks, Config::kThreads, Config::kSharedBytes, stream,
+      args, x_tma, w_tma);
+}
+
+struct Sm90Plan3_64x48 {
+  static constexpr int kRowBlocks = 12;
+  static constexpr int kBlockColumns = 48;
+  static constexpr int kSwizzleRows = 8;  // Tile rows in a swizzle group.
+  static constexpr int kThreads = 384;
+  static constexpr bool kPingPong = true;  // Or else the consumers cooperate, with half of each tile each.
+  static constexpr int kCluster = 3;
+  static constexpr int kClusterRows = 1;  // Blocks with neighbouring rows, which share their loads of B.
+  static constexpr int kClusterColumns = 1;  // Likewise with columns, and A.
+  static constexpr int kSplits = 3;  // Blocks of a cluster that share each sum, and take its k-tiles in turn.
+  static constexpr int kTileRows = 64;  // One block's, of its cluster's kBlockRows.
+  static constexpr int kTileColumns = 48;  // Likewise, of kBlockColumns.
+  static constexpr int kBlockRows = 64;
+  static constexpr int kTileK = 64;
+  static constexpr int kVecSize = 4;  // Neighbouring outputs that a lane stores together.
+  static constexpr int kChunkTurns = 2;  // A lane's vectors for which the epilogue loads its operands at once.
+  static constexpr int kEpilogueBytes = 12288;
+  static constexpr int kStages = 15;
+  static constexpr int kStageBytes = 14336;
+  static constexpr int kBlocksPerSm = 1;
+  static constexpr bool kIsInImage = planned_for(kImage) == 90;
+  static constexpr int kSharedBytes = 229376;
+};
+
+struct Sm90Plan4_64x80 {
+  static constexpr int kRowBlocks = 12;
+  static constexpr int kBlockColumns = 80;
+  static constexpr int kSwizzleRows = 8;  // Tile rows in a swizzle group.
+  static constexpr int kThreads = 384;
+  static constexpr bool kPingPong = true;  // Or else the consumers cooperate, with half of each tile each.
+  static constexpr int kCluster = 2;
+  static constexpr int kClusterRows = 1;  // Blocks with neighbouring rows, which share their loads of B.
   static constexpr int kClusterColumns = 1;  // Likewise with columns, and A.
   static constexpr int kSplits = 2;  // Blocks of a cluster that share each sum, and take its k-tiles in turn.
   static constexpr int kTileRows = 64;  // One block's, of its cluster's kBlockRows.
   static constexpr int kTileColumns = 80;  // Likewise, of kBlockColumns.
-  static constexpr int kBlockRows = 128;
+  static constexpr int kBlockRows = 64;
   static constexpr int kTileK = 64;
   static constexpr int kVecSize = 4;  // Neighbouring outputs that a lane stores together.
   static constexpr int kChunkTurns = 5;  // A lane's vectors for which the epilogue loads its operands at once.
@@ -3659,10 +3704,9 @@ linear_residual_sm90_plan3_wgmma(const Args args, const Divisor by_column_blocks
 
   const int block = blockIdx.x / Config::kCluster;
   __builtin_assume(block >= 0);
-  const int row_block = block / by_column_blocks;
-  const int column_block = block % by_column_blocks;
-  const int first_row = row_block * kBlockRows;
-  const int64_t first_column = int64_t(column_block) * kBlockColumns;
+  const auto tile = swizzled_order<Config::kSwizzleRows>(block, Config::kRowBlocks, by_column_blocks);
+  const int first_row = tile.row * kBlockRows;
+  const int64_t first_column = int64_t(tile.column) * kBlockColumns;
   const int columns = lesser(args.M - first_column, kBlockColumns);
 
   const int lane = threadIdx.x % 32;
@@ -3796,7 +3840,223 @@ static cudaError_t launch_linear_residual_sm90_plan3_wgmma(const Args &args, cud
   }
   const int64_t blocks = tiles * Config::kCluster;
   return launch_grid<Config::kCluster>(kernel, blocks, Config::kThreads, Config::kSharedBytes, stream,
-      args, Divisor(ceil_div(args.M, Config::kBlockColumns)), w_tma, x_tma);
+      args, Divisor(ceil_div(args.M, Config::kBlockColumns) * Config::kSwizzleRows), w_tma, x_tma);
+}
+
+struct Sm90Plan5_128x112 {
+  static constexpr int kBlockRows = 128;
+  static constexpr int kColumnBlocks = 7;
+  static constexpr int kSwizzleRows = 8;  // Tile rows in a swizzle group.
+  static constexpr int kThreads = 384;
+  static constexpr bool kPingPong = false;  // Or else the consumers cooperate, with half of each tile each.
+  static constexpr int kCluster = 2;
+  static constexpr int kClusterRows = 1;  // Blocks with neighbouring rows, which share their loads of B.
+  static constexpr int kClusterColumns = 1;  // Likewise with columns, and A.
+  static constexpr int kSplits = 2;  // Blocks of a cluster that share each sum, and take its k-tiles in turn.
+  static constexpr int kTileRows = 128;  // One block's, of its cluster's kBlockRows.
+  static constexpr int kTileColumns = 112;  // Likewise, of kBlockColumns.
+  static constexpr int kBlockColumns = 112;
+  static constexpr int kTileK = 64;
+  static constexpr int kVecSize = 4;  // Neighbouring outputs that a lane stores together.
+  static constexpr int kChunkTurns = 7;  // A lane's vectors for which the epilogue loads its operands at once.
+  static constexpr int kEpilogueBytes = 57344;
+  static constexpr int kStages = 5;
+  static constexpr int kStageBytes = 30720;
+  static constexpr int kBlocksPerSm = 1;
+  static constexpr bool kIsInImage = planned_for(kImage) == 90;
+  static constexpr int kSharedBytes = 212992;
+};
+
+struct Sm90Plan6_64x160 {
+  static constexpr int kBlockRows = 64;
+  static constexpr int kColumnBlocks = 5;
+  static constexpr int kSwizzleRows = 8;  // Tile rows in a swizzle group.
+  static constexpr int kThreads = 384;
+  static constexpr bool kPingPong = true;  // Or else the consumers cooperate, with half of each tile each.
+  static constexpr int kCluster = 2;
+  static constexpr int kClusterRows = 1;  // Blocks with neighbouring rows, which share their loads of B.
+  static constexpr int kClusterColumns = 1;  // Likewise with columns, and A.
+  static constexpr int kSplits = 2;  // Blocks of a cluster that share each sum, and take its k-tiles in turn.
+  static constexpr int kTileRows = 64;  // One block's, of its cluster's kBlockRows.
+  static constexpr int kTileColumns = 160;  // Likewise, of kBlockColumns.
+  static constexpr int kBlockColumns = 160;
+  static constexpr int kTileK = 64;
+  static constexpr int kVecSize = 4;  // Neighbouring outputs that a lane stores together.
+  static constexpr int kChunkTurns = 10;  // A lane's vectors for which the epilogue loads its operands at once.
+  static constexpr int kEpilogueBytes = 40960;
+  static constexpr int kStages = 6;
+  static constexpr int kStageBytes = 28672;
+  static constexpr int kBlocksPerSm = 1;
+  static constexpr bool kIsInImage = planned_for(kImage) == 90;
+  static constexpr int kSharedBytes = 215040;
+};
+
+// Sums of x[m, k] * w[n, k], on tensor cores: rows m, columns n, K over k. The blocks of a cluster share K.
+// One thread has TMA fill a pipeline of k-tiles, and two warpgroups run wgmma on it.
+template <typename Config>
+static __global__ __launch_bounds__(Config::kThreads, Config::kBlocksPerSm) void
+linear_residual_sm90_plan5_wgmma(const Args args, const __grid_constant__ TensorMap x_tma,
+    const __grid_constant__ TensorMap w_tma) {
+  require<Config::kIsInImage>();
+  [[maybe_unused]] constexpr int kThreads = Config::kThreads, kCluster = Config::kCluster,
+      kClusterRows = Config::kClusterRows, kClusterColumns = Config::kClusterColumns, kSplits = Config::kSplits,
+      kTileRows = Config::kTileRows, kTileColumns = Config::kTileColumns, kBlockRows = Config::kBlockRows,
+      kBlockColumns = Config::kBlockColumns, kTileK = Config::kTileK, kVecSize = Config::kVecSize,
+      kChunkTurns = Config::kChunkTurns, kEpilogueBytes = Config::kEpilogueBytes, kStages = Config::kStages,
+      kStageBytes = Config::kStageBytes;
+  [[maybe_unused]] constexpr bool kPingPong = Config::kPingPong;
+  using Roles = WarpRoles<kPingPong>;
+  constexpr int kGroupRows = kPingPong ? kTileRows : kTileRows / 2;  // A consumer's.
+  using Place = ClusterPlace<kClusterRows, kClusterColumns, kSplits>;
+  using Mma = Wgmma<kGroupRows, kTileColumns>;
+  using Pipeline = TmaPipeline<kStages, kStageBytes, Place::kSharers>;
+  using Sums = ClusterSums<Mma, float, 1, false, Roles::kTileWarps, Place>;
+  static_assert(kVecSize == Sums::kVecSize && kEpilogueBytes == Sums::kBytes);
+  using x_tile = TmaTile<true, kTileRows, kClusterColumns>;
+  using w_tile = TmaTile<true, kTileColumns, kClusterRows>;
+  static_assert(kStageBytes == x_tile::kBytes + w_tile::kBytes);
+
+  const int block = blockIdx.x / Config::kCluster;
+  __builtin_assume(block >= 0);
+  const auto tile = swizzled_order<Config::kSwizzleRows>(block, ceil_div(args.M, Config::kBlockRows),
+      Config::kColumnBlocks * Config::kSwizzleRows);
+  const int64_t first_row = int64_t(tile.row) * kBlockRows;
+  const int rows = lesser(args.M - first_row, kBlockRows);
+  const int first_column = tile.column * kBlockColumns;
+  const int columns = lesser(768 - first_column, kBlockColumns);
+
+  const int lane = threadIdx.x % 32;
+  const uint32_t stages = warp_uniform(aligned_shared_memory()), epilogue_room = stages + kStages * kStageBytes;
+  const Place place;
+  const Pipeline pipeline({epilogue_room + kEpilogueBytes}, lane, place.rank);
+  if (threadIdx.x == 0) {
+    prefetch_tensormap(x_tma);
+    prefetch_tensormap(w_tma);
+    pipeline.init(Roles::kTileWarps);
+    for (int warp = 0; warp < Roles::kTileWarps; ++warp) pipeline.end()[warp].init(1);
+  }
+  publish_barriers<kCluster>();
+  wait_for_previous_kernel(0);  // Nothing above touches global memory. The next may start after the last main loop.
+
+  const int warp = warp_uniform(threadIdx.x / 32);
+  const int rank_row = place.row * kTileRows, rank_column = place.column * kTileColumns;
+  // TMA fills whatever lies past an edge with zeros.
+  const int iterations = ceil_div(3072, kTileK * kSplits);
+  typename Pipeline::State state;
+  if (warp >= Roles::kConsumerWarps) {
+    Roles::become_producer();
+    if (warp != Roles::kConsumerWarps || !elect_sync()) return;
+    #pragma unroll 1
+    for (int iteration = 0; iteration < iterations; ++iteration, state.advance()) {
+      const int first_k = (iteration * kSplits + place.split) * kTileK;
+      const uint32_t stage = stages + state.stage * kStageBytes;
+      const Mbarrier landed = pipeline.producer_acquire(state);
+      const auto x_box = [&](int row, int k) { return Coordinates<2>{first_k + k, int(first_row + rank_row + row)}; };
+      x_tile::load(stage, landed, x_tma, x_box, place.rank, 768 <= kBlockColumns);
+      const auto w_box = [&](int column, int k) {
+        return Coordinates<2>{first_k + k, first_column + rank_column + column};
+      };
+      w_tile::load(stage + x_tile::kBytes, landed, w_tma, w_box, place.rank, args.M <= kBlockRows);
+    }
+    pipeline.producer_tail(state);
+    return;
+  }
+
+  Roles::become_consumer();
+  const int consumer = warp / Roles::kGroupWarps, turn = kPingPong ? consumer : 0;
+  const int first_part = kPingPong ? 0 : consumer * Mma::kParts;
+  const int group_row = rank_row + first_part * Mma::kPartRows;
+  const int warp_row = group_row + warp % Roles::kGroupWarps * Mma::kWarpRows;
+  const MatrixAddress first_stage = MatrixAddress::of(stages);
+  if (turn > 0) return;  // A block has one tile.
+  const Sums sums(epilogue_room, pipeline.end(), place, warp, lane);
+
+  float acc[Mma::Layout::kRows][Mma::Layout::kColumns];
+  zero_on_cuda_12(acc);
+  uint32_t spent = 0;
+  #pragma unroll 1
+  for (int iteration = 0; iteration < iterations; ++iteration, state.advance()) {
+    const MatrixAddress stage = first_stage.plus(state.stage, kStageBytes);
+    pipeline.consumer_wait(state);
+    fence_operands(acc);
+    wgmma_fence();
+    #pragma unroll
+    for (int step = 0; step < Mma::kSteps; ++step) {
+      #pragma unroll
+      for (int part = 0; part < Mma::kParts; ++part) {
+        wgmma_mma_async_bf16<x_tile, w_tile>(acc[2 * part], acc[2 * part + 1],
+            descriptor<x_tile>(stage, first_part + part, step),
+            descriptor<w_tile>(stage + x_tile::kBytes, 0, step), iteration > 0 || step > 0);
+      }
+    }
+    wgmma_commit_group();
+    wgmma_wait_group<1>();  // Those of the k-tile before have finished, so its stage can be filled again.
+    pipeline.consumer_release(spent, iteration > 0);
+    spent = state.stage;
+  }
+  wgmma_wait_group<0>();  // The epilogue can read the accumulators.
+  fence_operands(acc);
+  pipeline.consumer_release(spent, iterations > 0);
+  launch_dependents();
+
+  sums.send(0, acc);
+
+  const auto inside = predicated([&](int row,
+      int column) { return (row < rows) & (column < columns) & (column < rank_column + kTileColumns); });
+  const auto bias_at = [&](int row, int column) { return &args.bias[first_column + column]; };
+  const auto residual_at = [&](int row, int column) {
+    return &args.residual[(first_row + row) * 768 + first_column + column];
+  };
+  const auto y_at = [&](int row, int column) { return &args.y[(first_row + row) * 768 + first_column + column]; };
+  #pragma unroll
+  for (int first = 0; first < Sums::kTurns; first += kChunkTurns) {
+    Vector<__nv_bfloat16, kVecSize> bias_held[kChunkTurns];
+    Vector<__nv_bfloat16, kVecSize> residual_held[kChunkTurns];
+    #pragma unroll
+    for (int turn = first; turn < lesser(first + kChunkTurns, Sums::kTurns); ++turn) {
+      const int row = warp_row + sums.row(turn), column = rank_column + sums.column(turn);
+      bias_held[turn - first] = load_vector<Access<__nv_bfloat16, 4>, kVecSize>(bias_at, inside, row, column);
+      residual_held[turn - first] = load_vector<Access<__nv_bfloat16, 4>, kVecSize>(residual_at, inside, row, column);
+    }
+    // Every block's patches have landed. Nothing is sent here after that, so this block may exit at any time.
+    if (first == 0) acquire_from_cluster(sums.landed, 0);
+    #pragma unroll
+    for (int turn = first; turn < lesser(first + kChunkTurns, Sums::kTurns); ++turn) {
+      if (turn == Sums::kTurns - 1 && turn == sums.turns()) break;
+      const int row = warp_row + sums.row(turn), column = rank_column + sums.column(turn);
+      const auto acc_vector = sums.sum(0, turn);
+      const auto bias_in = bias_held[turn - first];
+      const auto residual_in = residual_held[turn - first];
+      __nv_bfloat16 y_out[kVecSize];
+      #pragma unroll
+      for (int e = 0; e < kVecSize; ++e) {
+        const float sum_value = acc_vector.at[e] + __bfloat162float(bias_in.at[e]) +
+            __bfloat162float(residual_in.at[e]);
+        y_out[e] = __float2bfloat16_rn(sum_value);
+      }
+      store_vector<Access<__nv_bfloat16, 4>, kVecSize>(y_out, y_at, inside, row, column);
+    }
+  }
+}
+
+template <typename Config>
+static cudaError_t launch_linear_residual_sm90_plan5_wgmma(const Args &args, cudaStream_t stream) {
+  const auto kernel = linear_residual_sm90_plan5_wgmma<Config>;
+  if (const cudaError_t error = allow_shared(kernel, Config::kSharedBytes)) return error;
+  const int64_t tiles = ceil_div(args.M, Config::kBlockRows) * Config::kColumnBlocks;
+  if (tiles == 0) return cudaSuccess;
+  TensorMap x_tma = {}, w_tma = {};
+  if (const cudaError_t error = encode_tensor_map(x_tma, args.x,
+      {{3072, 1, Config::kTileK}, {args.M, 3072, Config::kTileRows / Config::kClusterColumns}})) {
+    return error;
+  }
+  if (const cudaError_t error = encode_tensor_map(w_tma, args.w,
+      {{3072, 1, Config::kTileK}, {768, 3072, Config::kTileColumns / Config::kClusterRows}})) {
+    return error;
+  }
+  const int64_t blocks = tiles * Config::kCluster;
+  return launch_grid<Config::kCluster>(kernel, blocks, Config::kThreads, Config::kSharedBytes, stream,
+      args, x_tma, w_tma);
 }
 
 static const char *refusal(const Args &args) {
@@ -3832,17 +4092,29 @@ static cudaError_t launch(const Args &args, cudaStream_t stream) {
   if (planned_for(image) == 90) {
     Quickest<Args> plans;
     plans.offer(launch_linear_residual_sm90_wgmma<Sm90Tuned_128x192>,
-        estimate((args.M + 255) / 256 * 4, 48, args.M * 9600 + 4720128, 2.2, 0.71, 3.39e-07,
-            {{66, 0.908, 0.489}, {1, 0, 0.00516}}));
-    plans.offer(launch_linear_residual_plan2_mma<Plan2_16x16>,
-        estimate((args.M + 15) / 16 * 48, 12, args.M * 9600 + 4720128, 2.2, 0, 3.5e-07,
-            {{132, 0.235, 0.213}, {1, 0, 0.00147}, {264, 0.47, 0.219}}));
-    plans.offer(launch_linear_residual_sm90_plan3_wgmma<Sm90Plan3_64x80>,
-        estimate((args.M + 79) / 80 * 6, 24, args.M * 9600 + 4720128, 2.2, 0, 3.39e-07,
-            {{30, 2.56, 0.137}, {1, 0, 0.00479}}));
-    plans.offer(launch_linear_residual_sm90_wgmma<Sm90Plan4_128x48>,
-        estimate((args.M + 127) / 128 * 8, 48, args.M * 9600 + 4720128, 2.2, 0.71, 3.39e-07,
-            {{66, 0.53, 0.147}, {1, 0, 0.00258}}));
+        estimate((args.M + 127) / 128 * 2, 48, args.M * 9600 + 4720128, 2.24, 0.652, 3.39e-07,
+            {{66, 0.908, 0.479}, {1, 0, 0.00678}}));
+    plans.offer(launch_linear_residual_sm90_plan2_wgmma<Sm90Plan2_64x64>,
+        estimate((args.M + 63) / 64 * 12, 6, args.M * 9600 + 4720128, 2.24, 0, 3.39e-07,
+            {{15, 2.72, 0.143}, {1, 0, 0.0136}}));
+    plans.offer(launch_linear_residual_sm90_plan3_wgmma<Sm90Plan3_64x48>,
+        estimate((args.M + 47) / 48 * 12, 16, args.M * 9600 + 4720128, 2.24, 0, 3.39e-07,
+            {{39, 2.5, 0.137}, {1, 0, 0.00445}}));
+    plans.offer(launch_linear_residual_sm90_plan3_wgmma<Sm90Plan4_64x80>,
+        estimate((args.M + 79) / 80 * 12, 24, args.M * 9600 + 4720128, 2.24, 0, 3.39e-07,
+            {{66, 2.66, 0.161}, {1, 0, 0.00382}}));
+    plans.offer(launch_linear_residual_sm90_plan5_wgmma<Sm90Plan5_128x112>,
+        estimate((args.M + 127) / 128 * 7, 24, args.M * 9600 + 4720128, 2.24, 0, 3.39e-07,
+            {{66, 3.63, 0.281}, {1, 0, 0.00636}}));
+    plans.offer(launch_linear_residual_sm90_plan5_wgmma<Sm90Plan6_64x160>,
+        estimate((args.M + 63) / 64 * 5, 24, args.M * 9600 + 4720128, 2.24, 0, 3.39e-07,
+            {{66, 3.2, 0.251}, {1, 0, 0.00593}}));
+    plans.offer(launch_linear_residual_sm90_wgmma<Sm90Plan7_128x96>,
+        estimate((args.M + 127) / 128 * 4, 48, args.M * 9600 + 4720128, 2.24, 0.652, 3.39e-07,
+            {{66, 0.656, 0.253}, {1, 0, 0.00424}}));
+    plans.offer(launch_linear_residual_sm90_wgmma<Sm90Plan8_128x128>,
+        estimate((args.M + 127) / 128 * 3, 48, args.M * 9600 + 4720128, 2.24, 0.652, 3.39e-07,
+            {{66, 0.696, 0.32}, {1, 0, 0.00509}}));
     return plans.launch(args, stream);
   }
   Quickest<Args> plans;
@@ -3852,15 +4124,15 @@ static cudaError_t launch(const Args &args, cudaStream_t stream) {
   plans.offer(launch_linear_residual_plan2_mma<Plan2_16x16>,
       estimate((args.M + 15) / 16 * 48, 12, args.M * 9600 + 4720128, 2.5, 0, 6.32e-07,
           {{108, 0.589, 0.292}, {1, 0, 0.00336}, {216, 1.18, 0.3}}));
-  plans.offer(launch_linear_residual_plan3_mma<Plan3_32x32>,
+  plans.offer(launch_linear_residual_plan2_mma<Plan3_32x32>,
       estimate((args.M + 31) / 32 * 24, 24, args.M * 9600 + 4720128, 2.5, 0, 6.51e-07,
           {{108, 0.623, 0.306}, {1, 0, 0.00336}, {216, 1.25, 0.315}}));
-  plans.offer(launch_linear_residual_plan4_mma<Plan4_32x64>,
-      estimate((args.M + 31) / 32 * 12, 24, args.M * 9600 + 4720128, 2.5, 0, 6.51e-07,
-          {{108, 1.43, 0.474}, {1, 0, 0.00504}}));
+  plans.offer(launch_linear_residual_plan4_mma<Plan4_64x64>,
+      estimate((args.M + 63) / 64 * 12, 48, args.M * 9600 + 4720128, 2.5, 0, 6.9e-07,
+          {{108, 0.895, 0.321}, {1, 0, 0.00336}, {216, 1.79, 0.331}}));
   plans.offer(launch_linear_residual_plan4_mma<Plan5_64x128>,
-      estimate((args.M + 63) / 64 * 6, 48, args.M * 9600 + 4720128, 2.5, 0, 6.9e-07,
-          {{108, 2.52, 0.52}, {1, 0, 0.00504}}));
+      estimate((args.M + 63) / 64 * 6, 96, args.M * 9600 + 4720128, 2.5, 0, 7.66e-07,
+          {{108, 1.26, 0.256}, {1, 0, 0.00252}, {216, 2.52, 0.263}}));
   return plans.launch(args, stream);
 }
 

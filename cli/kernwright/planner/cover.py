@@ -10,9 +10,8 @@ from typing import NamedTuple
 from kernwright.ir.tensor import Sizes
 from kernwright.plan.steps import Variant
 
-_LEAST_RATIO = 1.07  # What a further plan must gain at some sizes,
+_LEAST_RATIO = 1.06  # What a further plan must gain at some sizes,
 _LEAST_GAIN_US = 1.0  # both ways.
-_MOST_PLANS = 5
 _MOST_PROBES = 10
 _NEAR = 1.9  # Sizes within this ratio of some that were probed would get much the same plans,
 _FEW = 8  # as would any that are under this.
@@ -31,7 +30,11 @@ def times_of(variant: Variant, points: Sequence[Sizes]) -> list[float]:
 
 
 def further_plans(
-    given: Sequence[Variant], points: Sequence[Sizes], least: Sequence[float], probe: Callable[[int], Iterable[Offer]]
+    given: Sequence[Variant],
+    points: Sequence[Sizes],
+    least: Sequence[float],
+    probe: Callable[[int], Iterable[Offer]],
+    most: int,
 ) -> list[Variant]:
     """In the order of the points that they were made for. No plan can beat the `least` time at a point."""
     first = _quickest(times_of(each, points) for each in given)
@@ -43,11 +46,11 @@ def further_plans(
         unprobed = [n for n in unprobed if not _is_near(points[n], points[number])]
         offers += (found := list(probe(number)))
         best = _quickest([best, *(each.times for each in found)])
-    kept = sorted(_chosen(first, offers, best), key=lambda each: each.point)
+    kept = sorted(_chosen(first, offers, best, most), key=lambda each: each.point)
     return [variant for each in kept if (variant := each.plan())]
 
 
-def _chosen(first: list[float], offers: list[Offer], best: list[float]) -> list[Offer]:
+def _chosen(first: list[float], offers: list[Offer], best: list[float], most: int) -> list[Offer]:
     """Greedily; then each gives way if another suits the rest better, or if they have left it little to do."""
 
     def regrets(times: list[float]) -> list[float]:
@@ -64,7 +67,7 @@ def _chosen(first: list[float], offers: list[Offer], best: list[float]) -> list[
         return next(([offer] for offer, _ in ranked if any(map(_gains, times, offer.times))), [])
 
     kept: list[Offer] = []
-    while len(kept) < _MOST_PLANS and (found := best_beside(kept)):
+    while len(kept) < most and (found := best_beside(kept)):
         kept += found
     for _ in range(2 * len(kept) if len(kept) > 1 else 0):
         kept = kept[1:] + best_beside(kept[1:])

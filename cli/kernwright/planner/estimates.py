@@ -91,9 +91,10 @@ def _streaming_costs(work: Work, variant: Variant, target: Target) -> Costs:
 
     working = max(moved / card.sm_bytes, instructions / rates.LANES)
     waiting = (
-        steps * card.latency / max(variant.stages - 1, 1) + instructions / variant.threads * rates.DEPENDENT_CYCLES
+        steps * rates.MEMORY_CYCLES / max(variant.stages - 1, 1)
+        + instructions / variant.threads * rates.DEPENDENT_CYCLES
     )
-    ends = card.latency * (bool(reduced) / 2 + (variant.stages > 1))
+    ends = rates.MEMORY_CYCLES * (bool(reduced) / 2 + (variant.stages > 1))
     # Where the launcher says how many tiles a block takes, it is those that are counted, and only one start shows.
     tiles, clusters = (
         prod(side.iterations for side in tiling.sides if side.least_blocks),
@@ -109,7 +110,7 @@ def _streaming_costs(work: Work, variant: Variant, target: Target) -> Costs:
 def _loop_costs(variant: LoopVariant, sizes: Sizes, target: Target) -> Costs:
     operations = variant.operations(sizes)
     resident = max(target.resident_blocks(variant.threads, variant.shared_bytes), 1)
-    alone = Limit(target.sms * resident, rates.of(target).latency + operations * rates.DEPENDENT_CYCLES, 0)
+    alone = Limit(target.sms * resident, rates.MEMORY_CYCLES + operations * rates.DEPENDENT_CYCLES, 0)
     return in_microseconds(target, 0, (alone, Limit(target.sms, operations * variant.threads / rates.LANES, 0)))
 
 

@@ -20,6 +20,9 @@ from kernwright.planner.sweeps import sweeps
 from kernwright.planner.traffic import memory_bytes
 from kernwright.planner.variant_planner import VariantPlanner, is_among, numbered
 
+_MOST_PLANS = 4  # Beyond those of the typical sizes.
+_MOST_WGMMA_PLANS = 7  # With one block to an SM, a part-filled wave costs most; and that kernel compiles quickly.
+
 
 def rivals(planner: VariantPlanner, has_workspace: bool) -> list[Variant]:
     """`has_workspace` says that the kernel needs one, whatever this step does."""
@@ -80,7 +83,8 @@ def _further(planner: VariantPlanner, given: list[Variant], guards: list[Guard])
         variant = plan(sizes[number], {})
         return [Offer(number, times_of(variant, sizes), lambda: variant)] if variant else []
 
-    found = further_plans(given, sizes, least, probe)
+    is_wgmma = planner.target.has_wgmma and given[0].multiplier is not None
+    found = further_plans(given, sizes, least, probe, _MOST_WGMMA_PLANS if is_wgmma else _MOST_PLANS)
     return [replace(each, name=f"plan{number}") for number, each in enumerate(found, len(given) + 1)]
 
 

@@ -42,7 +42,7 @@ def copy_microseconds(moved_bytes: float, target: Target) -> float:
     card = rates.of(target)
     return (
         card.launch_us
-        + UNHIDDEN * card.latency * 1e-3 / target.gigahertz
+        + UNHIDDEN * rates.MEMORY_CYCLES * 1e-3 / target.gigahertz
         + moved_bytes / rates.memory_bytes_per_us(target)
     )
 

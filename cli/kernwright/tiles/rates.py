@@ -7,6 +7,7 @@ from kernwright.ir.products import Mma
 from kernwright.ir.targets import Target
 from kernwright.plan.request import Request
 
+MEMORY_CYCLES = 1000  # Of a load from busy device memory.
 SHARED_BYTES_PER_CYCLE = 128
 LANES = 128  # The threads' instructions that an SM issues in a cycle,
 DEPENDENT_CYCLES = 3  # and the cycles between one thread's, when no other warp fills them.
@@ -22,7 +23,7 @@ class Rates(NamedTuple):
     """What a datasheet does not say of a card."""
 
     launch_us: float  # The least that a launch takes.
-    latency: float  # The cycles of a load from busy device memory.
+    latency: float  # The cycles of a main loop's load, which L2 mostly serves.
     start_cycles: float  # From a block's start until its first tile has landed.
     memory_share: float  # Of the datasheet's bandwidth, that a long stream reaches.
     multiply_share: float  # Likewise of its flops.
@@ -34,7 +35,7 @@ class Rates(NamedTuple):
 
 
 CARDS = {
-    "H100": Rates(2.2, 600, 700, 0.88, 0.91, 46, 58, 0.95, 0.75, 2300),
+    "H100": Rates(2.24, 500, 593, 0.88, 0.901, 40, 64, 0.98, 0.6, 2600),
     "A100": Rates(2.5, 1000, 1500, 0.8, 0.95, 32, 48, 0.95, 0.85, 1500),
 }
 

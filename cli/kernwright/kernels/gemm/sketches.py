@@ -10,8 +10,8 @@ from kernwright.kernels.gemm.variant import Planner
 from kernwright.plan.request import Request
 from kernwright.plan.sketches import Point, Sketch, Sketcher
 
-_NEAR = 1.15  # A shape that is this much slower than the best at one point may still serve its neighbours better.
-_MOST_SKETCHES = 8  # From one search.
+_NEAR = 1.2  # A shape that is this much slower than the best at one point may still serve its neighbours better.
+_MOST_SKETCHES = 12  # From one search.
 _PINS = "tile", "warps", "cluster", "split_k"
 
 
