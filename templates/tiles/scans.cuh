@@ -31,12 +31,18 @@ struct TileScan {
       if (lane() == 0) posted.at[posted.index(warp(), e)] = own.at[e];
     }
     __syncthreads();  // Every warp has posted its total.
+    add_earlier<Row::kWarps>(posted, warp(), carry);
+  }
+
+  // For the part of a tile that is number `own` of kParts, whose totals are all `posted`.
+  template <int kParts, typename Posted>
+  __device__ __forceinline__ void add_earlier(const Posted &posted, int own, Total &carry) {
     Total before, all;
     #pragma unroll
-    for (int other = 0; other < Row::kWarps; ++other) {
+    for (int other = 0; other < kParts; ++other) {
       #pragma unroll
       for (int e = 0; e < kResults; ++e) {
-        before.at[e] = where(other == warp(), all.at[e], before.at[e]);
+        before.at[e] = where(other == own, all.at[e], before.at[e]);
         all.take(e, posted.at[posted.index(other, e)]);
       }
     }
@@ -75,7 +81,7 @@ struct TileScan {
     return total;
   }
 
-  // `before` is the total of the tile's earlier warps, and `all` that of the tile.
+  // `before` is the total of the tile's earlier parts, and `all` that of the tile.
   __device__ __forceinline__ void finish(Total before, const Total &all, Total &carry) {
     #pragma unroll
     for (int e = 0; e < kResults; ++e) {
@@ -86,3 +92,14 @@ struct TileScan {
     for (int i = 0; i < kRuns * kRunTerms * kResults; ++i) at[i] = Reducer::combine(before.at[i % kResults], at[i]);
   }
 };
+
+//--- scan_cluster: BlockResults, cluster_rank, cluster_sync
+// For a tile of which each block of a cluster has scanned a part from zero, to a total of `own`. No thread of the
+// cluster may still be reading `posted`.
+template <typename Tile, typename Row, typename Reducer, int kResults, int kCluster>
+__device__ __forceinline__ void scan_cluster(Tile &tile, const typename Tile::Total &own, typename Tile::Total &carry,
+                                             BlockResults<Row, Reducer, kResults, kCluster> &posted) {
+  posted.post(own);
+  cluster_sync();  // Every block's total has arrived.
+  tile.template add_earlier<kCluster>(posted, cluster_rank(), carry);
+}

@@ -64,6 +64,7 @@ _PIPELINE = Family(
 _ORDERED = Family(
     "pipeline", "a scan or a ranking", _lazy("ordered.plan"), "threads", frozenset(["threads"]),
     lambda request: ({"threads": threads} for threads in (128, 256, 512)),
+    may_cluster=_lazy("ordered.scan.may_cluster"),
 )  # fmt: skip
 _LOOPS = Family(
     "loops", "a loop nest", loops.plan, "tile: {index: size}, register_tile, order, separate, tree, stages and unroll",

@@ -2,19 +2,21 @@
 
 Where the rows are too few to fill the chip, blocks share them out. An earlier launch then finds the total of each
 share, so no block waits for another. If the shares are many, one more launch makes running sums of those totals.
+On Hopper, a cluster's blocks share a row in one launch, unless even they would leave the chip idle for long.
 """
 
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from kernwright.ir.expr import Axis, Call, Expr, Read, Reduce, bare, read
+from kernwright.ir.kernel import Kernel
 from kernwright.ir.ordered import indexed_reduction
 from kernwright.ir.poly import ZERO, Poly, apply
 from kernwright.ir.reducers import CUMSUM, SUM
 from kernwright.ir.targets import WARP
 from kernwright.ir.tensor import Sizes, temporary
 from kernwright.kernels.ordered.rows import RowsVariant, choose_vec_size, operands, vector_bytes
-from kernwright.plan.ordered import Scan
+from kernwright.plan.ordered import Scan, as_scan
 from kernwright.plan.reductions import MARK
 from kernwright.plan.request import Request, power_of_two_above
 from kernwright.plan.steps import Effort, Step
@@ -33,6 +35,8 @@ _SUM_BYTES = 128  # What a thread may hold of the running sums.
 _EXCHANGE_BYTES = 48 * 1024
 _LEAST_TILES = 4  # A row of fewer is not shared out.
 _LEAST_SHARE_TERMS = 128  # So that the totals are few beside the terms.
+_BUSY_BLOCKS = 4  # For each SM.
+_MOST_CLUSTER = 8  # Larger ones are not portable.
 _MOST_CARRY_LOADS = 4  # The totals of earlier shares that a thread adds up.
 
 
@@ -59,6 +63,12 @@ class ScanVariant(RowsVariant):
 class _Shape(NamedTuple):
     row: RowThreads
     vectors: int
+
+
+def may_cluster(work: Work, kernel: Kernel) -> bool:
+    """Whether its rows could be long enough at any sizes."""
+    scan = as_scan(work)
+    return scan is not None and Group("term", scan.terms).extent.bounds(kernel.size_bounds)[1] >= _LEAST_SHARE_TERMS
 
 
 def plan_scan(request: Request, scan: Scan) -> ScanVariant:
@@ -97,7 +107,7 @@ class _Planner:
         threads = request.threads(_THREADS)
         if self._along_terms:  # Neighbouring threads fill a cache line, if the row is that long.
             least_rows, per_row = 1, max(wanted, min(power_of_two_above(self._term_vectors), 8))
-            if "threads" not in request.pins and sms <= self._row_count < 4 * sms:
+            if "threads" not in request.pins and sms <= self._row_count < _BUSY_BLOCKS * sms:
                 threads = min(max(per_row, threads), _MOST_THREADS)
         else:
             element_bytes = self._epilogue.stores[0][0].dtype.bytes
@@ -145,9 +155,39 @@ class _Planner:
                 f" in a tile: {request.why('threads', 'enough loads in flight to cover memory latency')}",
             ),
         )
-        is_few = request.typical(results.blocks) < request.target.sms
-        is_long = request.typical(self._terms.extent) >= _LEAST_TILES * max(terms.tile, _LEAST_SHARE_TERMS)
-        return self._shared_out(variant) if request.may_split and is_few and is_long else variant
+        blocks, count = request.typical(results.blocks), request.typical(self._terms.extent)
+        is_long = count >= _LEAST_TILES * max(terms.tile, _LEAST_SHARE_TERMS)
+        may_share_out = request.may_split and is_long and blocks < request.target.sms
+        cluster = self._cluster(variant, blocks, -(-count // terms.tile))
+        if cluster > 1 and not (
+            may_share_out and blocks * cluster < request.target.sms and count > 2 * cluster * terms.tile
+        ):
+            return self._in_clusters(variant, cluster)
+        return self._shared_out(variant) if may_share_out else variant
+
+    def _cluster(self, variant: ScanVariant, blocks: int, tiles: int) -> int:
+        """How many blocks would fill the chip by sharing each row."""
+        request, row = self._request, variant.row
+        if request.is_portable or request.pins or not request.target.has_wgmma or tiles < _LEAST_TILES:
+            return 1
+        if row.warps < _MOST_CLUSTER or 2 * variant.result_bytes > _EXCHANGE_BYTES:
+            return 1
+        return min(power_of_two_above(min(_BUSY_BLOCKS * request.target.sms // blocks, tiles) + 1) // 2, _MOST_CLUSTER)
+
+    def _in_clusters(self, alone: ScanVariant, cluster: int) -> ScanVariant:
+        terms = alone.terms._replace(tile=alone.terms.tile * cluster)
+        return replace(
+            alone,
+            tiling=replace(alone.tiling, reduced=terms),
+            terms=terms,
+            cluster=cluster,
+            result_bytes=alone.result_bytes + alone.result_bytes // alone.row.warps * cluster,
+            pins={},  # Any pin rules a cluster out.
+            reasons=(
+                *alone.reasons,
+                f"a cluster of {cluster} blocks shares each row: the rows are too few for one each",
+            ),
+        )
 
     def _shared_out(self, whole: ScanVariant) -> ScanVariant:
         request, work, row = self._request, self._request.work, whole.row
