@@ -178,3 +178,10 @@ def test_the_operators_compile_into_one_graph_for_all_sizes(kernels, torch):
 def test_a_direct_call_in_a_compiled_function_only_breaks_its_graph(kernels, torch):
     compiled = torch.compile(lambda x: kernels.affine(x + 1, 2.0, torch.zeros(8).bfloat16(), 0) - 2, backend="eager")
     assert compiled(torch.from_numpy(X)).tolist() == (2 * X).tolist()
+
+
+def test_what_a_kernel_does_not_write_is_zero_in_a_new_output_and_stays_in_a_given_one():
+    part = {"inputs": {"x": "f32[2]"}, "outputs": {"y": "f32[4]"}, "compute": "y[1 + i] = x[i]"}
+    kernel = kernwright.load({"kernels": {"part": part}}, device="cpu").part
+    assert kernel(np.ones(2)).tolist() == [0, 1, 1, 0]
+    assert kernel(np.ones(2), out=np.full(4, 7, np.float32)).tolist() == [7, 1, 1, 7]

@@ -65,11 +65,33 @@ BARRIER = "if constexpr (kShared) __syncthreads();  // and so"
 TANH_FORM = "[](float x) { return x / (1 + expf(-1.5957691f * (x + 0.044715f * x * x * x))); }"
 TRUNCATE = "[](float x) { return __ushort_as_bfloat16(__float_as_uint(x) >> 16); }"
 STORE = "store_vector<Access<__nv_bfloat16"
+PART = 'k: {inputs: {x: "f32[5, 6]"}, outputs: {y: "f32[5, 9]"}, compute: "y[m, 1 + n] = x[m, n]", kind: pipeline}'
+CELLS = """
+    k:
+      inputs: {at: "i32[900]", x: "f32[900]"}
+      outputs: {y: "f32[40, 8]", z: "f32[900]"}
+      compute: y[3, at[i]] = x[i]; z[i] = x[i]
+"""
+COUNTS = """
+    k:
+      inputs: {x: "u8[8000000]", n: "u32[256]"}
+      outputs: {n: "u32[256]"}
+      compute: n[x[i]] += 1
+"""
 FAULTS = {
     "the last of equals": (PLACE, "where(terms[e] == top, e, at)", "where(terms[e] == top && at == 3, e, at)", "y["),
     "a minus zero below zero": (BEST, "where(x < 0, -size, size)", "where(signbit(x), ~size, size)", "ties, masks"),
     "a threshold that drops ties": (BEST, "terms[i] < least", "terms[i] <= least", "y["),
     "a share's total left out": (RUNNING, "other < share;", "other < share - 1;", "are wrong"),
+    "a write beside a part": (
+        PART,
+        "float y_out[kVecSize];",
+        "float y_out[kVecSize]; if (vector == 0) args.y[0] = 0;",
+        "y[0, 0] is",
+    ),
+    "a scatter that spills into the next row": (CELLS, "y_index(vector, e), 8)", "y_index(vector, e), 9)", "y[4, 0]"),
+    "writes that collide beside a scatter": (CELLS, "z[first_element + vector", "z[0 * vector", "race"),
+    "a copy of a bin left out": (COUNTS, "read < kReads", "read < kReads - 1", "n["),
     "an index tested in 32 bits": (GATHER, "sizeof(subscript + extent) == 4", "true", "indices that are out of range"),
     "NaN taken for the subscript 1": (GATHER, "x != x ? 0 : __float2ll_rn", "x != x ? 1 : __float2ll_rn", "y["),
     "a missing barrier": (GEMM, BARRIER, "//", "shared-memory race"),

@@ -8,7 +8,7 @@ import pytest
 from kernwright.devices.cpu import CpuDevice
 from kernwright.emit.render import render
 from kernwright.ir.targets import TARGETS
-from support import Built, diagnostics, kernels, plan_one, small_integers
+from support import Built, diagnostics, kernels, plan_one, small_integers, watchful_cpu
 
 TEXT = kernels("""
     pages:
@@ -94,3 +94,46 @@ def test_the_fix_for_a_float_scatter_add_gives_the_same_sums():
     got = Built(kernels("k:\n  " + (FLOATS + fix).replace("\n", "\n  "))).run("k", at=at, g=g, y=y)
     np.add.at(y, at[(at >= 0) & (at < 5)], 2 * g[(at >= 0) & (at < 5)])
     assert np.array_equal(got, y)
+
+
+EPILOGUES = kernels("""
+    rotated:
+      sizes: {T: {typical: 200}}
+      inputs: {x: "bf16[T, 128]", w: "bf16[2, 128, 128]", slot: "i64[T]", cache: "bf16[20, 2, 16, 128]"}
+      outputs: {cache: "bf16[20, 2, 16, 128]"}
+      compute: |
+        p[t, g, e] = sum(x[t, d] * w[g, e, d])
+        cache[slot[t] // 16, g, slot[t] % 16, e] = p[t, g, e] + where(e < 64, -1, 1) * p[t, g, (e + 64) % 128]
+    scaled:
+      inputs: {slot: "i32[300]", k: "f16[300, 512]"}
+      outputs: {cache: "f16[400, 512]", top: "f32[400]"}
+      compute: s[t] = max(abs(k[t, j])); cache[slot[t], e] = k[t, e] / s[t]; top[slot[t]] = s[t]
+    turned:
+      inputs: {slot: "i32[512]", k: "f32[256, 512]"}
+      outputs: {y: "f32[600, 256]"}
+      compute: y[slot[t], e] = k[e, t]
+    window:
+      inputs: {x: {type: "f32[40, 64]", outside: 0}, row: "i32[40]"}
+      outputs: {y: "f32[50, 64]"}
+      compute: y[row[h], w] = x[h, w - 1] + x[h + 1, w]
+    batched:
+      inputs: {x: "f32[3, 5000]", scale: f32}
+      outputs: {y: "f32[3, 200]"}
+      temporaries: {n: "i64[3, 200]"}
+      compute: n[m, b] = 0; n[m, floor(x[m, i] * scale)] -= 1; y[m, b] = n[m, b] / 5000
+""")
+BY_CHIP = {chip: Built(EPILOGUES, watchful_cpu(chip)) for chip in ("sm_80", "sm_90")}
+KERNELS = {"rotated": "mma", "scaled": "reduce", "turned": "patches", "window": "stencil"}
+
+
+@pytest.mark.parametrize("name", KERNELS)
+def test_a_scatter_is_the_store_of_the_kernel_that_computes_its_value(name):
+    plan = BY_CHIP["sm_80"].plan(name)
+    ((_, variant),) = plan.on(TARGETS["sm_80"]).launches(plan.kernel.typical_sizes[-1])
+    assert variant.label == KERNELS[name]
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(("chip", "name"), [*(("sm_80", name) for name in (*KERNELS, "batched")), ("sm_90", "rotated")])
+def test_each_kernel_scatters(chip, name):
+    BY_CHIP[chip].assert_passes(name)

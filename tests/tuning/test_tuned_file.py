@@ -49,6 +49,12 @@ def loaded(spec=SPEC, tuned=TUNED):
     return {key: list(variant.pins["tile"]) for key, variant in chosen.items()}, "\n".join(warnings)
 
 
+def test_a_declared_temporary_is_part_of_the_meaning():
+    kernel = '{outputs: {y: "f32[4]"}, temporaries: {t: {type: "%s[4]", outside: 0}}, compute: "t[i] = i; y[i] = t[i]"}'
+    first, second = fingerprints(f"kernels: {{a: {kernel % 'f16'}, b: {kernel % 'f32'}}}")
+    assert first != second
+
+
 def fingerprints(spec):
     Path("ops.yaml").write_text(spec)
     found = [fingerprint(each) for each in read_definitions(Path("ops.yaml"), Faults(), ())]
