@@ -39,7 +39,8 @@ def _finishing_share(profile: Profile) -> float | None:
     for step in profile.plan.steps:
         variant = step.variant_at(profile.sizes)
         totals = variant.before[1:] if isinstance(variant, RowsVariant) else ()  # The running sums of a scan's shares.
-        if any(profile.variant is each.variants[0] for each in (*variant.after, *totals)):
+        after = [each for _, launch in step.launches(variant) for each in launch.after]
+        if any(profile.variant is each.variants[0] for each in (*after, *totals)):
             return profile.demand.bytes / work_demand(step.work, profile.plan.kernel, profile.sizes).bytes
     return None
 

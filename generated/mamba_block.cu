@@ -765,7 +765,7 @@ static __global__ __launch_bounds__(Config::kThreads, Config::kBlocksPerSm) void
   __builtin_assume(block >= 0);
   const int block_results = Config::kTileResults * tiles_per_block(ceil_div<int64_t>(args.M, Config::kTileResults),
       Config::kMostIterations, Config::kLeastBlocks);
-  const int64_t first_result = int64_t(block) * block_results;
+  const int64_t first_result = uint64_t(unsigned(block)) * unsigned(block_results);
   const int results = lesser(args.M - first_result, block_results);
 
   Exchange *const exchanges = shared_array<Exchange>(shared_memory() + kStages * kStageBytes);
@@ -950,7 +950,7 @@ causal_conv_stencil(const Args args, const Divisor by_B, const Divisor by_B2) {
   const int element_block = block % Config::kElementBlocks;
   const int block_planes = Config::kTilePlanes * tiles_per_block(ceil_div<int64_t>(args.L,
       Config::kTilePlanes) * args.B * Config::kElementBlocks, Config::kMostIterations, Config::kLeastBlocks);
-  const int64_t first_plane = int64_t(plane_block) * block_planes;
+  const int64_t first_plane = uint64_t(unsigned(plane_block)) * unsigned(block_planes);
   const int planes = lesser(args.L - first_plane, block_planes);
   const int first_element = element_block * kBlockElements;
 

@@ -61,7 +61,7 @@ def test_a_vocabulary_is_read_once_in_one_launch(dtype, rows):
     plan = plan_one(f'inputs: {{x: {tensor}}}\noutputs: {{y: {tensor}}}\ncompute: "{SOFTMAX}"')
     (variant,) = launches(plan, "sm_90")
     assert variant.cluster == 8 and variant.is_held and not variant.scratch
-    assert len(launches(plan, "sm_80")) == (3 if dtype == "f32" and rows < 256 else 1)
+    assert len(launches(plan, "sm_80")) == (3 if rows < 108 else 1)
 
 
 @pytest.mark.parametrize(("shape", "clusters"), [("1, 128256", [8]), ("1, 100000000", [1, 1]), ("4096, 128256", [1])])

@@ -10,24 +10,23 @@ from kernwright.ir.poly import Poly
 from kernwright.ir.substitution import replaced, substituted
 from kernwright.ir.tensor import temporary
 from kernwright.kernels.reduce.operands import Operands
-from kernwright.kernels.reduce.shapes import SHORT_BYTES
 from kernwright.plan.reductions import MARK
 from kernwright.plan.request import Request
 from kernwright.plan.steps import Step, Variant
 from kernwright.plan.work import Store, Work, free_axes, normalise
 from kernwright.plan.workspace import Buffer
 
-_MANY_BLOCKS = 256
+_LEAST_BYTES = 192 * 1024  # One block passes over this much in about the time that more launches would take.
 
 
 def most_results(operands: Operands) -> int:
     """More keep the chip busy in one launch."""
-    return (_MANY_BLOCKS - 1) * operands.job.least_rows * operands.result_vec_size
+    return (operands.job.sms - 1) * operands.job.least_rows * operands.result_vec_size
 
 
 def is_worth_launches(operands: Operands) -> bool:
     job = operands.job
-    return operands.streamed_passes > 1 and job.block_bytes(job.least_rows) > SHORT_BYTES
+    return operands.streamed_passes > 1 and job.block_bytes(job.least_rows) > _LEAST_BYTES
 
 
 def by_passes(request: Request, operands: Operands, plan_pass: Callable[[Request], Variant]) -> Variant:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from kernwright.ir.kernel import Kernel
 from kernwright.ir.poly import product
 from kernwright.kernels.reduce.operands import Operands
-from kernwright.kernels.reduce.shapes import SHORT_BYTES, Job, Shape
+from kernwright.kernels.reduce.shapes import Job, Shape
 from kernwright.plan.passes import as_passes
 from kernwright.plan.request import Request, power_of_two_above
 from kernwright.plan.transfer import LINE_BYTES
@@ -15,6 +15,7 @@ _SIZES = 2, 4, 8  # Larger clusters are not portable.
 _LEAST_BYTES = 64 * 1024  # One block takes a shorter row in about the time of a cluster's barriers.
 _LEAST_SLICE_BYTES = 16 * 1024
 _SLICE_BYTES = 64 * 1024  # Three blocks of this many share an SM, so that one loads while another computes.
+_SHORT_BYTES = 256 * 1024  # One block streams this much in about the time that another launch would take.
 _MOST_VECTORS = 16  # A thread's, while there could be more threads.
 
 
@@ -50,7 +51,7 @@ def cluster_shape(
             found += shapes[-1:] * (job.stage_bytes(shapes[-1]) <= room)
         if found and may_hold(found[0]):
             return found[0]
-    is_slow = block_bytes > filling * SHORT_BYTES and blocks * filling < 2 * job.sms
+    is_slow = block_bytes > filling * _SHORT_BYTES and blocks * filling < 2 * job.sms
     return None if filling == 1 or (is_slow and has_other_way) else _streaming(job, filling, blocks)
 
 

@@ -12,7 +12,6 @@ from kernwright.plan.transfer import LINE_BYTES
 from kernwright.tiles.rates import BUSY_THREADS
 from kernwright.tiles.rows import RowThreads
 
-SHORT_BYTES = 256 * 1024  # One block streams this much in about the time that another launch would take.
 _THREADS = 256
 _LEAST_THREADS = 128  # A row that has as many is a block of its own.
 _RING_THREADS = 768  # On an SM. With rings, these have as much in flight as more would without.
