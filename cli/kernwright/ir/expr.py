@@ -325,6 +325,17 @@ def free_names(root: Expr) -> frozenset[str]:
     return root.names
 
 
+def unbound_names(value: Expr) -> frozenset[str]:
+    """Its `free_names`, without the indices that only its reductions have."""
+    found: set[str] = set()
+    for node in walk(value, into_reductions=False):
+        if isinstance(node, Reduce):
+            found |= unbound_names(node.value) - dict(node.axes).keys()
+        if isinstance(node, Indexed):
+            found |= node.own_names
+    return frozenset(found)
+
+
 def as_text(node: Expr, levels: int = 4, is_operand: bool = False) -> str:
     """Much as a spec would write it, to so many levels."""
     match node:

@@ -4,11 +4,11 @@ A gathered row, whose data are the same along a vector, is loaded in vectors as 
 loads its own indices. Any other gather is a part of the arithmetic, an element at a time, and its indices are operands.
 """
 
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Iterable
 from math import gcd
 from typing import NamedTuple
 
-from kernwright.ir.expr import Axis, Expr, Read, Reduce, gathers, reads, reductions
+from kernwright.ir.expr import Axis, Expr, Read, Reduce, reads, reductions
 from kernwright.ir.tensor import VECTOR_BYTES, Tensor
 
 _MOST_TABLE_BYTES = 8192
@@ -54,9 +54,8 @@ class Table(NamedTuple):
         return gcd(self.entries * self.tensor.dtype.bytes, self.tensor.align, VECTOR_BYTES)
 
 
-def tables(values: Iterable[Expr], rows: Collection[Read], lookups: int) -> tuple[Table, ...]:
-    """Those worth their copying, for a block that computes `values` so many times. `rows` are loaded in vectors."""
-    nodes = (node for node in gathers(*values) if node not in reads(*rows))
+def tables(nodes: Iterable[Read], lookups: int) -> tuple[Table, ...]:
+    """Those worth their copying, for a block that makes each of these gathers so many times."""
     found: dict[str, Table] = {}
     for tensor in dict.fromkeys(node.tensor for node in nodes if node.tensor.is_dense):
         table = Table(tensor, tensor.span.constant or 0)

@@ -59,14 +59,17 @@ class Epilogue:
 
     def with_tables(self, block_elements: int) -> "Epilogue":
         """For a kernel that has `tables` of `tiles/epilogue.j2`."""
-        values, rows = [value for _, value in self.stores], [access.element for access in self.loads]
-        return replace(self, tables=tables(values, rows, block_elements))
+        return replace(self, tables=tables(self.gathered(), block_elements))
+
+    def gathered(self, others: Iterable[Access] = ()) -> list[Read]:
+        """The reads that are gathered by element, and so are not among `loads` or the kernel's `others`."""
+        rows = reads(*(each.element for each in (*self.loads, *others)))
+        nodes = reads(*(value for _, value in self.stores), into_reductions=False)
+        return [node for node in nodes if node.data and node not in rows]
 
     def gathering(self, others: Iterable[Access]) -> list[str]:
-        """How each tensor is read that is gathered by element, and so is not among `loads` or the kernel's `others`."""
-        rows, shared = reads(*(each.element for each in (*self.loads, *others))), [each.tensor for each in self.tables]
-        nodes = reads(*(value for _, value in self.stores), into_reductions=False)
-        tensors = dict.fromkeys(node.tensor for node in nodes if node.data and node not in rows)
+        """How those are read, in words."""
+        tensors, shared = dict.fromkeys(node.tensor for node in self.gathered(others)), [t.tensor for t in self.tables]
         places = {each.name: ", from a copy in shared memory" * (each in shared) for each in tensors}
         return [f"{name}: gathered an element at a time{place}" for name, place in places.items()]
 

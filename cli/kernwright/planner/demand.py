@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from math import prod
 from typing import NamedTuple
 
-from kernwright.ir.expr import Expr
+from kernwright.ir.expr import Expr, unbound_names
 from kernwright.ir.kernel import Kernel
 from kernwright.ir.poly import Poly, product
 from kernwright.ir.products import Mma, mma_of
@@ -90,7 +90,8 @@ def product_terms(work: Work, kernel: Kernel) -> Iterator[tuple[Mma, Poly]]:
 
 def _count(node: Expr, work: Work, sizes: Sizes) -> int:
     """How many values it takes. Reductions may share an index."""
-    return prod(extent.evaluate(sizes) for extent in dict(free_axes(node, work.all_axes)).values())
+    names = unbound_names(node)
+    return prod(extent.evaluate(sizes) for name, extent in dict(work.all_axes).items() if name in names)
 
 
 def _size(tensor: Tensor, sizes: Sizes) -> int:

@@ -7,7 +7,7 @@ few registers to fit one more block.
 from collections.abc import Iterable
 
 from kernwright.ir.targets import SM_REGISTERS
-from kernwright.plan.transfer import Access
+from kernwright.plan.transfer import Access, Epilogue
 
 FEW_REGISTERS = 64  # No launch bound asks for fewer.
 MOST_REGISTERS = 232  # For a thread that has an SM to share with few others.
@@ -22,6 +22,12 @@ def vector_registers(element_bytes: int, elements: int, width: int = 1) -> int:
 def load_registers(loads: Iterable[Access], vec_size: int) -> int:
     """For one vector of each."""
     return sum(vector_registers(each.dtype.bytes, 1 if each.is_uniform else vec_size, each.width) for each in loads)
+
+
+def gather_registers(epilogue: Epilogue) -> int:
+    """For the addresses of one vector's gathers from global memory."""
+    shared = [table.tensor for table in epilogue.tables]
+    return 2 * epilogue.vec_size * sum(node.tensor not in shared for node in epilogue.gathered())
 
 
 def blocks_per_sm(threads: int, registers: int, most: int = 16) -> int:

@@ -4,14 +4,20 @@ from dataclasses import dataclass
 
 from kernwright.ir.expr import Read
 from kernwright.kernels.elementwise.maps import MOST_LOAD_REGISTERS, with_loads
-from kernwright.plan.gathers import is_row
+from kernwright.plan.gathers import is_row, tables
 from kernwright.plan.request import Request, power_of_two_above
 from kernwright.plan.steps import Variant
 from kernwright.plan.tiling import Group, Side, Tiling
 from kernwright.plan.transfer import LINE_BYTES, Transfers
 from kernwright.plan.work import free_axes
 from kernwright.tiles.rates import BUSY_THREADS, REREAD_SHARE, bytes_in_flight
-from kernwright.tiles.registers import SCALAR_ACCESS_REGISTERS, blocks_if_heavy, load_registers, vector_registers
+from kernwright.tiles.registers import (
+    SCALAR_ACCESS_REGISTERS,
+    blocks_if_heavy,
+    gather_registers,
+    load_registers,
+    vector_registers,
+)
 
 _THREADS = 128
 _MOST_IDLE = 0.2
@@ -56,6 +62,7 @@ class _Cut:
         self._fixed_bytes, self._moving_bytes = sum(map(size, fixed)), sum(map(size, moving))
         self._vectors = min(power_of_two_above(-(-bytes_in_flight(request) // max(self._moving_bytes, 8))), 8)
         gathered = [node for node in moving if size(node) > node.dtype.bytes and width_of(node, elements) == 1]
+        gathered += [node for node in work.elementwise_reads if node not in nodes and not tables([node], 2**31)]
         registers = sum(vector_registers(node.dtype.bytes, vec_size) for node in gathered)
         while self._vectors > 1 and self._vectors * registers > MOST_LOAD_REGISTERS:
             self._vectors //= 2
@@ -93,6 +100,7 @@ class _Cut:
         loaded = sum(
             load_registers([a], self._vec_size) * (self._vectors if a.varies_with(moved) else 1) for a in epilogue.loads
         )
+        loaded += gather_registers(epilogue)
         has_scalars = any(access.width == 1 and not access.is_uniform for access in epilogue.accesses)
         least_blocks = self._request.target.sms * BUSY_THREADS // (2 * _THREADS)
         return BroadcastVariant(

@@ -12,7 +12,7 @@ from kernwright.plan.steps import Pins, Variant
 from kernwright.plan.tiling import Group, Side, Tiling
 from kernwright.plan.transfer import LEAST_COPY_BYTES, Access, Epilogue, Transfers, stage_bytes
 from kernwright.tiles.rates import bytes_in_flight
-from kernwright.tiles.registers import blocks_if_heavy, load_registers
+from kernwright.tiles.registers import blocks_if_heavy, gather_registers, load_registers
 
 MOST_LOAD_REGISTERS = 32  # For the vectors that a thread has in flight.
 _THREADS = 256
@@ -59,6 +59,7 @@ def plan(request: Request) -> MapVariant:
     doubled = staged if stages == 2 and _suits_registers(staged, vectors * epilogue.vec_size) else []
     epilogue = epilogue if staged else epilogue.with_tables(threads * vectors * epilogue.vec_size * iterations)
     staged = [] if doubled else staged
+    loaded = vectors * load_registers(epilogue.loads, epilogue.vec_size)
     plain = "plain loads keep enough bytes in flight, and no thread needs another's"
     return MapVariant(
         tiling=Tiling((Side(group, threads * vectors * epilogue.vec_size, iterations),)),
@@ -70,7 +71,7 @@ def plan(request: Request) -> MapVariant:
         staged=tuple(staged),
         epilogue=epilogue,
         vectors=vectors,
-        blocks_per_sm=blocks_if_heavy(threads, with_loads(vectors * load_registers(epilogue.loads, epilogue.vec_size))),
+        blocks_per_sm=blocks_if_heavy(threads, with_loads(loaded + gather_registers(epilogue))),
         doubled=tuple(doubled),
         pins={"threads": threads, "stages": stages, "unroll": unroll}
         | ({"tile": {group.axes[-1].name: tile}} if group.axes else {}),

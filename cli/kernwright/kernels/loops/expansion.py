@@ -11,7 +11,7 @@ from itertools import count, groupby
 
 from kernwright.fusion.inlining import fuse
 from kernwright.ir.c_names import unused
-from kernwright.ir.expr import Axis, Expr, Indexed, Read, Reduce, accumulated, read, rewrite, walk
+from kernwright.ir.expr import Axis, Expr, Read, Reduce, accumulated, read, rewrite, unbound_names, walk
 from kernwright.ir.kernel import Kernel, Statement
 from kernwright.ir.loops import Assignment, Loop, Node, Program, Whole
 from kernwright.ir.ordered import as_extremes
@@ -126,7 +126,7 @@ class Expansion:
     def _lowered(self, assignment: Assignment, axes: tuple[Axis, ...], indices: list[str]) -> Iterator[Node]:
         """The assignment for every point of `axes`, after its reductions, which run no oftener than they must."""
         nodes = _outermost_reductions(*(value for _, value in assignment.stores))
-        needed = frozenset().union(*map(_free_names, nodes))
+        needed = frozenset().union(*map(unbound_names, nodes))
         outer = tuple(axis for axis in axes if axis.name in needed or not nodes)
         totals: dict[Expr, Expr] = {}
         taken = {*indices, *dict(axes)}
@@ -151,7 +151,7 @@ class Expansion:
         """Loops that leave each value in the element that `totals` then gives for it."""
         for node in (node for node in nodes if node not in totals):
             inner = _outermost_reductions(node.value)
-            before = [each for each in inner if _free_names(each).isdisjoint(dict(node.axes))]
+            before = [each for each in inner if unbound_names(each).isdisjoint(dict(node.axes))]
             yield from self._reductions(before, origin, indices, taken, totals)
             names: dict[str, str] = {}
             for axis in node.axes:
@@ -185,16 +185,6 @@ def _in_loops(axes: Sequence[Axis], body: Iterable[Node]) -> tuple[Node, ...]:
 
 def _outermost_reductions(*values: Expr) -> list[Reduce]:
     return [node for node in walk(*values, into_reductions=False) if isinstance(node, Reduce)]
-
-
-def _free_names(value: Expr) -> frozenset[str]:
-    found: set[str] = set()
-    for node in walk(value, into_reductions=False):
-        if isinstance(node, Reduce):
-            found |= _free_names(node.value) - dict(node.axes).keys()
-        if isinstance(node, Indexed):
-            found |= node.own_names
-    return frozenset(found)
 
 
 def _swapped(element: Read, tensors: Mapping[Tensor, Tensor]) -> Read:
