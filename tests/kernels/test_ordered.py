@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from support import Built, diagnostics, kernels, plan_one, small_integers
+from support import Built, diagnostics, kernels, plan_one, small_integers, watchful_cpu
 
 BUILT = Built(
     kernels("""
@@ -51,6 +51,20 @@ BUILT = Built(
       outputs: {y: "f32[70, 40]"}
       compute: y[h, w] = cumsum(cumsum(x[h, w], w), h)
     """)
+)
+ON_HOPPER = Built(
+    kernels("""
+    rows:
+      sizes: {N: {typical: 40000, max: 150000}}
+      inputs: {x: "f32[3, N]"}
+      outputs: {x: "f32[3, N]"}
+      compute: x[m, n] = cumsum(x[m, n], n)
+    columns:
+      inputs: {x: "f32[1801, 40]"}
+      outputs: {y: "f32[1801, 40]"}
+      compute: y[m, n] = cumsum(x[m, n], m)
+    """),
+    watchful_cpu("sm_90"),
 )
 
 
@@ -115,6 +129,14 @@ def test_running_sums_go_along_either_axis_and_may_replace_their_terms():
 @pytest.mark.parametrize("name", ["extremes_f32", "shares", "few_f64", "too_few", "in_place", "integral"])
 def test_check_passes(name):
     BUILT.assert_passes(name)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("name", ["rows", "columns"])
+def test_a_cluster_scans_few_long_rows_in_one_launch(name):
+    plan = ON_HOPPER.plan(name).on(ON_HOPPER.device.target)
+    assert [variant.cluster for _, variant in plan.launches(plan.kernel.typical_sizes[0])] == [8]
+    ON_HOPPER.assert_passes(name)
 
 
 def test_nothing_spills():
