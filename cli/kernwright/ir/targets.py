@@ -51,7 +51,7 @@ class Target:
 
     def resident_clusters(self, blocks: int) -> int:
         """On the card, with one block on each SM. A cluster lives in one GPC, and any TPC holds a pair."""
-        return sum(sms // blocks for sms in (self.gpcs if self.gpcs and blocks > 2 else [self.sms]))
+        return sum(sms // blocks for sms in self.gpcs) if self.gpcs and blocks > 2 else self.sms // blocks
 
 
 # They differ from card to card. These give what cudaOccupancyMaxActiveClusters is reported to on a chip with 132 SMs:

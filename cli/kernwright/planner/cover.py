@@ -12,7 +12,7 @@ from kernwright.plan.steps import Variant
 
 _LEAST_RATIO = 1.06  # What a further plan must gain at some sizes,
 _LEAST_GAIN_US = 1.0  # both ways.
-_MOST_PROBES = 10
+_SPARE_PROBES = 3
 _NEAR = 1.9  # Sizes within this ratio of some that were probed would get much the same plans,
 _FEW = 8  # as would any that are under this.
 _POWER = 8  # Of a point's time over its best. So the worst points count most.
@@ -39,7 +39,7 @@ def further_plans(
     """In the order of the points that they were made for. No plan can beat the `least` time at a point."""
     first = _quickest(times_of(each, points) for each in given)
     best, unprobed, offers = first, list(range(len(points))), list[Offer]()
-    for _ in range(_MOST_PROBES):
+    for _ in range(most + _SPARE_PROBES):
         if not (hopeful := [n for n in unprobed if _gains(best[n], least[n])]):
             break
         number = max(hopeful, key=lambda n: best[n] / least[n])
@@ -69,7 +69,7 @@ def _chosen(first: list[float], offers: list[Offer], best: list[float], most: in
     kept: list[Offer] = []
     while len(kept) < most and (found := best_beside(kept)):
         kept += found
-    for _ in range(2 * len(kept) if len(kept) > 1 else 0):
+    for _ in range(len(kept) if len(kept) > 1 else 0):
         kept = kept[1:] + best_beside(kept[1:])
     return kept
 

@@ -10,6 +10,7 @@ from kernwright.ir.targets import Target
 from kernwright.plan.costs import Costs
 from kernwright.plan.request import Request
 from kernwright.plan.steps import Pins
+from kernwright.tiles import rates
 from kernwright.tiles.costs import Grid, with_reduction
 from kernwright.tiles.routes import Route
 from kernwright.tiles.shapes import Extents, Shape
@@ -42,11 +43,19 @@ class Search(ABC):
     def __init__(self, request: Request, sizes: Extents, partial_bytes: int, memory_bytes: int) -> None:
         self._request, self._sizes = request, sizes
         self._partial_bytes, self._memory_bytes = partial_bytes, memory_bytes
+        self._iteration_cycles: dict[tuple[int, ...], float] = {}
         self._designs: dict[Hashable, Design | None] = {}
 
     @abstractmethod
     def pins(self, choice: Choice) -> Pins:
         """The schedule that gives it."""
+
+    @abstractmethod
+    def stage_bytes(self, shape: Shape) -> int: ...
+
+    @abstractmethod
+    def _multiplying_cycles(self, shape: Shape) -> float:
+        """For a k-tile."""
 
     @abstractmethod
     def _shapes(self) -> Iterable[Shape]:
@@ -74,12 +83,18 @@ class Search(ABC):
 
     def like(self, choice: Choice) -> Choice | None:
         """The one with the shape and the split that another part's search has chosen, if there is room for it."""
-        found = self._choices(choice.shape) if self._fits(choice.shape) else ()
+        found = self._choices(choice.shape, self._grids(choice.shape)) if self._fits(choice.shape) else ()
         return next((each for each in found if each.splits == choice.splits), None)
 
-    def ranked(self) -> list[Choice]:
+    def ranked(self, most: int = 0) -> list[Choice]:
+        """With `most`, only the shapes whose main loops could be among so many quickest are designed."""
+        found = [(shape, grid) for shape in dict.fromkeys(self._shapes()) for grid in self._grids(shape)]
+        if most and found:
+            bounds = [self._least_cycles(shape, grid) for shape, grid in found]
+            longest = sorted(set(bounds))[:most][-1]
+            found = [each for each, bound in zip(found, bounds, strict=True) if bound <= longest]
         best: dict[Hashable, Choice] = {}
-        for choice in sorted(choice for shape in dict.fromkeys(self._shapes()) for choice in self._choices(shape)):
+        for choice in sorted(choice for shape, grid in found for choice in self._choices(shape, [grid])):
             best.setdefault(self._rivals(choice.shape), choice)
         return list(best.values())
 
@@ -108,15 +123,25 @@ class Search(ABC):
         partial_bytes = splits * sizes.outputs * self._partial_bytes
         return with_reduction(first, partial_bytes, self._request.target) if splits > 1 else first
 
-    def _choices(self, shape: Shape) -> Iterator[Choice]:
-        sizes, target = self._sizes, self._request.target
-        whole, iterations = shape.tiles(sizes), -(-sizes.k // (shape.k * shape.cluster_splits))
-        for splits in self._splits(shape, whole, iterations):
-            tiles = whole * splits
-            grid = Grid(tiles, splits, -(-iterations // splits), -(-tiles // target.resident_clusters(shape.cluster)))
+    def _least_cycles(self, shape: Shape, grid: Grid) -> float:
+        """Roughly: the main loops of the busiest SM, and what adding up any shares of K takes."""
+        tile, card = shape[:3], rates.of(self._request.target)
+        if tile not in self._iteration_cycles:
+            self._iteration_cycles[tile] = max(self._multiplying_cycles(shape), self.stage_bytes(shape) / card.sm_bytes)
+        sums = (grid.splits > 1) * 2 + (shape.cluster_splits > 1) * grid.waves
+        return grid.waves * grid.iterations * self._iteration_cycles[tile] + sums * card.sum_cycles
+
+    def _grids(self, shape: Shape) -> list[Grid]:
+        tiles, iterations = shape.tiles(self._sizes), -(-self._sizes.k // (shape.k * shape.cluster_splits))
+        slots, counts = self._request.target.resident_clusters(shape.cluster), self._splits(shape, tiles, iterations)
+        return [Grid(tiles * count, count, -(-iterations // count), -(-tiles * count // slots)) for count in counts]
+
+    def _choices(self, shape: Shape, grids: Iterable[Grid]) -> Iterator[Choice]:
+        for grid in grids:
             if design := self._remembered(shape, grid):
-                time = design.costs.microseconds(tiles, grid.iterations, self._memory_bytes)
-                yield Choice(self._in_all(time, splits, sizes), shape, design.stages, splits, design.route, grid)
+                time = design.costs.microseconds(grid.tiles, grid.iterations, self._memory_bytes)
+                in_all = self._in_all(time, grid.splits, self._sizes)
+                yield Choice(in_all, shape, design.stages, grid.splits, design.route, grid)
 
     def _splits(self, shape: Shape, tiles: int, iterations: int) -> list[int]:
         """For two launches: the counts that come nearest to filling the slots a half, one or two times."""

@@ -69,6 +69,9 @@ class HopperSearch(Search):
         """For operands of the epilogue."""
         return max(_FREE_REGISTERS - self._mma.accumulator_registers(shape), 0)
 
+    def _multiplying_cycles(self, shape: Shape) -> float:
+        return self._mma.cycles(shape, self._request.target)
+
     def _shapes(self) -> Iterator[Shape]:
         request, sizes = self._request, self._sizes
         for shape in filter(self._fits, unsplit(request, sizes, k_tile(self._contraction), self._is_swapped)):

@@ -85,6 +85,8 @@ def _packed(request: Request, contraction: Contraction, slowdown: Slowdown, in_p
     copies: dict[tuple[Read, Group], Read] = {}
     works, total = [], 0.0
     for layout in layouts(request, contraction) if request.assumptions.is_hopeful and request.has_workspace else ():
+        if not (loss := slowdown(contraction, layout) * multiplying):
+            continue
         source = layout.element
         name = request.fresh_name(f"{source.tensor.name}_as_{layout.wanted}")
         copy, work = _copy(contraction, layout, unused(name, {each.tensor.name for each in copies.values()}))
@@ -94,7 +96,7 @@ def _packed(request: Request, contraction: Contraction, slowdown: Slowdown, in_p
             source.dtype.bytes + copy.dtype.bytes * len(work.stores)
         )
         time = copy_microseconds(moved, request.target)
-        if time < slowdown(contraction, layout) * multiplying:
+        if time < loss:
             copies[source, layout.outer], total = copy, total + time
             works.append(work)
     reason = "it is a part of an operand" if in_parts else "aligned rows along K are quicker to multiply"

@@ -74,6 +74,9 @@ class PortableSearch(Search):
     def _rivals(self, shape: Shape) -> Hashable:
         return tuple(shape.tile)
 
+    def _multiplying_cycles(self, shape: Shape) -> float:
+        return self._mma.cycles(shape, self._request.target)
+
     def _shapes(self) -> list[Shape]:
         request, stages = self._request, self._request.pinned("stages", 1)
         by_tile = [self._warp_layouts(*tile) for tile in self._tiles()]

@@ -11,7 +11,7 @@ from kernwright.plan.request import Request
 from kernwright.plan.sketches import Point, Sketch, Sketcher
 
 _NEAR = 1.2  # A shape that is this much slower than the best at one point may still serve its neighbours better.
-_MOST_SKETCHES = 12  # From one search.
+_SHORTLIST = 6  # From one search.
 _PINS = "tile", "warps", "cluster", "split_k"
 
 
@@ -32,7 +32,7 @@ def sketcher(request: Request, points: Sequence[Point]) -> Sketcher | None:
     def sketches(number: int) -> Iterator[Sketch]:
         ways = swaps(request, plain[number][0]) if has_wgmma else [False]
         searches = {way: planners[way].search.at(*extents[way][number]) for way in ways}
-        ranked = [(choice, way) for way, search in searches.items() for choice in search.ranked()[:_MOST_SKETCHES]]
+        ranked = [(choice, way) for way, search in searches.items() for choice in search.ranked(_SHORTLIST)]
         least = min((choice.microseconds for choice, _ in ranked), default=0)
         for choice, way in ranked:
             if choice.microseconds <= _NEAR * least and (way, *choice[1:4]) not in seen:
