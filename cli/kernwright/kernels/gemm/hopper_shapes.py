@@ -16,7 +16,7 @@ LEAST_COLUMNS = 8
 _WIDTH_STEP = 16
 _ROWS_AND_WARPS = (64, 4), (128, 4), (128, 8), (256, 8)
 _SHARERS = (1, 1), (2, 1), (1, 2)
-_MOST_SWAPPED_ROWS = 2048  # With more, a last tile of 128 wastes little.
+_MOST_SWAPPED_OUTPUTS = 2**24  # With more, there are so many waves that a last tile of 128 rows wastes little.
 _FEW_WAVES = 4  # With more, a fuller last one does not pay for an epilogue in chunks of 16 columns.
 _LEAST_ITERATIONS = 4  # For each block that shares K.
 
@@ -26,7 +26,7 @@ def swaps(request: Request, sizes: Extents) -> list[bool]:
     if tile := request.pinned("tile"):
         return [tile[0] % WGMMA_ROWS != 0]
     rows, columns = sizes.rows, sizes.columns
-    return [True] * (rows < WGMMA_ROWS or (rows <= min(_MOST_SWAPPED_ROWS, columns) and rows % 128 != 0)) + [False]
+    return [True] * (rows < WGMMA_ROWS or (rows * columns <= _MOST_SWAPPED_OUTPUTS and rows % 128 != 0)) + [False]
 
 
 def cluster_pin(shape: Shape, is_swapped: bool) -> int | list[int]:
