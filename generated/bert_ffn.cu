@@ -135,6 +135,13 @@ template <typename A, typename B> __host__ __device__ constexpr auto greater(A a
 
 template <typename A, typename B> __host__ __device__ constexpr auto ceil_div(A a, B b) { return (a + b - 1) / b; }
 
+// Unlike +, it is never fused with a product that ends an operand, as one ends CUDA's exp.
+template <typename T>
+__device__ __forceinline__ T add(T a, T b) {
+  if constexpr (sizeof(T) == 4) return __fadd_rn(a, b);
+  else return __dadd_rn(a, b);
+}
+
 __device__ __forceinline__ float quick_exp2(float x) {
   float power;
   asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(x));
@@ -1177,6 +1184,9 @@ struct ChunkArrivals {
   }
 };
 
+// The `inside` of an interior tile, with which every guard compiles away.
+struct Everywhere { __device__ constexpr bool operator()(int, int) const { return true; } };
+
 template <int kBytes>
 __device__ __forceinline__ void st_global(void *to, const Bits<kBytes> &bits) {
   const uint32_t *const w = bits.word;
@@ -1265,6 +1275,18 @@ __device__ __forceinline__ std::enable_if_t<!A::kCut> store_vector(const T *vect
     Bits<A::kBytes> bits = {};
     memcpy(&bits, &vector[e], A::kBytes);
     st_global_if(inside(across, along + e), at(across, along + e), bits);
+  }
+}
+
+// Element e of a vector of bf16, taken from its word, so that the two halves never need registers of their own.
+template <typename T, int kCount>
+__device__ __forceinline__ float to_float(const Vector<T, kCount> &vector, int e) {
+  if constexpr (kCount % 2 == 0) {
+    uint32_t word;
+    memcpy(&word, &vector.at[e - e % 2], 4);
+    return __uint_as_float(e % 2 ? word & 0xffff0000 : word << 16);
+  } else {
+    return __bfloat162float(vector.at[e]);
   }
 }
 
@@ -1398,18 +1420,20 @@ __device__ __forceinline__ void wgmma_mma_async_bf16(float (&upper)[32], float (
       : "l"(a), "l"(b), "r"(int(adds)), "n"(int(!A::kKMajor)), "n"(int(!B::kKMajor)));
 }
 
-// A warpgroup starts to add the product of 64 rows of tile A and 32 columns of tile B to its accumulators; or,
+// A warpgroup starts to add the product of 64 rows of tile A and 48 columns of tile B to its accumulators; or,
 // unless it `adds`, to replace them. A lane has them in an upper and a lower row.
 template <typename A, typename B>
-__device__ __forceinline__ void wgmma_mma_async_bf16(float (&upper)[8], float (&lower)[8], uint64_t a, uint64_t b,
+__device__ __forceinline__ void wgmma_mma_async_bf16(float (&upper)[12], float (&lower)[12], uint64_t a, uint64_t b,
     bool adds) {
   asm volatile(
-      "{ .reg .pred p; setp.ne.b32 p, %18, 0; wgmma.mma_async.sync.aligned.m64n32k16.f32.bf16.bf16 {"
-      "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15}, "
-      "%16, %17, p, 1, 1, %19, %20; }"
+      "{ .reg .pred p; setp.ne.b32 p, %26, 0; wgmma.mma_async.sync.aligned.m64n48k16.f32.bf16.bf16 {"
+      "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, "
+      "%16, %17, %18, %19, %20, %21, %22, %23}, "
+      "%24, %25, p, 1, 1, %27, %28; }"
       : "+f"(upper[0]), "+f"(upper[1]), "+f"(lower[0]), "+f"(lower[1]), "+f"(upper[2]), "+f"(upper[3]), "+f"(lower[2]),
           "+f"(lower[3]), "+f"(upper[4]), "+f"(upper[5]), "+f"(lower[4]), "+f"(lower[5]), "+f"(upper[6]),
-          "+f"(upper[7]), "+f"(lower[6]), "+f"(lower[7])
+          "+f"(upper[7]), "+f"(lower[6]), "+f"(lower[7]), "+f"(upper[8]), "+f"(upper[9]), "+f"(lower[8]),
+          "+f"(lower[9]), "+f"(upper[10]), "+f"(upper[11]), "+f"(lower[10]), "+f"(lower[11])
       : "l"(a), "l"(b), "r"(int(adds)), "n"(int(!A::kKMajor)), "n"(int(!B::kKMajor)));
 }
 
@@ -1460,27 +1484,6 @@ __device__ __forceinline__ void wgmma_mma_async_bf16(float (&upper)[36], float (
           "+f"(lower[27]), "+f"(upper[28]), "+f"(upper[29]), "+f"(lower[28]), "+f"(lower[29]), "+f"(upper[30]),
           "+f"(upper[31]), "+f"(lower[30]), "+f"(lower[31]), "+f"(upper[32]), "+f"(upper[33]), "+f"(lower[32]),
           "+f"(lower[33]), "+f"(upper[34]), "+f"(upper[35]), "+f"(lower[34]), "+f"(lower[35])
-      : "l"(a), "l"(b), "r"(int(adds)), "n"(int(!A::kKMajor)), "n"(int(!B::kKMajor)));
-}
-
-// A warpgroup starts to add the product of 64 rows of tile A and 80 columns of tile B to its accumulators; or,
-// unless it `adds`, to replace them. A lane has them in an upper and a lower row.
-template <typename A, typename B>
-__device__ __forceinline__ void wgmma_mma_async_bf16(float (&upper)[20], float (&lower)[20], uint64_t a, uint64_t b,
-    bool adds) {
-  asm volatile(
-      "{ .reg .pred p; setp.ne.b32 p, %42, 0; wgmma.mma_async.sync.aligned.m64n80k16.f32.bf16.bf16 {"
-      "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, "
-      "%16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31, "
-      "%32, %33, %34, %35, %36, %37, %38, %39}, "
-      "%40, %41, p, 1, 1, %43, %44; }"
-      : "+f"(upper[0]), "+f"(upper[1]), "+f"(lower[0]), "+f"(lower[1]), "+f"(upper[2]), "+f"(upper[3]), "+f"(lower[2]),
-          "+f"(lower[3]), "+f"(upper[4]), "+f"(upper[5]), "+f"(lower[4]), "+f"(lower[5]), "+f"(upper[6]),
-          "+f"(upper[7]), "+f"(lower[6]), "+f"(lower[7]), "+f"(upper[8]), "+f"(upper[9]), "+f"(lower[8]),
-          "+f"(lower[9]), "+f"(upper[10]), "+f"(upper[11]), "+f"(lower[10]), "+f"(lower[11]), "+f"(upper[12]),
-          "+f"(upper[13]), "+f"(lower[12]), "+f"(lower[13]), "+f"(upper[14]), "+f"(upper[15]), "+f"(lower[14]),
-          "+f"(lower[15]), "+f"(upper[16]), "+f"(upper[17]), "+f"(lower[16]), "+f"(lower[17]), "+f"(upper[18]),
-          "+f"(upper[19]), "+f"(lower[18]), "+f"(lower[19])
       : "l"(a), "l"(b), "r"(int(adds)), "n"(int(!A::kKMajor)), "n"(int(!B::kKMajor)));
 }
 
@@ -1536,75 +1539,24 @@ __device__ __forceinline__ void wgmma_mma_async_bf16(float (&upper)[16], float (
       : "l"(a), "l"(b), "r"(int(adds)), "n"(int(!A::kKMajor)), "n"(int(!B::kKMajor)));
 }
 
-// A warpgroup starts to add the product of 64 rows of tile A and 48 columns of tile B to its accumulators; or,
+// A warpgroup starts to add the product of 64 rows of tile A and 80 columns of tile B to its accumulators; or,
 // unless it `adds`, to replace them. A lane has them in an upper and a lower row.
 template <typename A, typename B>
-__device__ __forceinline__ void wgmma_mma_async_bf16(float (&upper)[12], float (&lower)[12], uint64_t a, uint64_t b,
+__device__ __forceinline__ void wgmma_mma_async_bf16(float (&upper)[20], float (&lower)[20], uint64_t a, uint64_t b,
     bool adds) {
   asm volatile(
-      "{ .reg .pred p; setp.ne.b32 p, %26, 0; wgmma.mma_async.sync.aligned.m64n48k16.f32.bf16.bf16 {"
-      "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, "
-      "%16, %17, %18, %19, %20, %21, %22, %23}, "
-      "%24, %25, p, 1, 1, %27, %28; }"
-      : "+f"(upper[0]), "+f"(upper[1]), "+f"(lower[0]), "+f"(lower[1]), "+f"(upper[2]), "+f"(upper[3]), "+f"(lower[2]),
-          "+f"(lower[3]), "+f"(upper[4]), "+f"(upper[5]), "+f"(lower[4]), "+f"(lower[5]), "+f"(upper[6]),
-          "+f"(upper[7]), "+f"(lower[6]), "+f"(lower[7]), "+f"(upper[8]), "+f"(upper[9]), "+f"(lower[8]),
-          "+f"(lower[9]), "+f"(upper[10]), "+f"(upper[11]), "+f"(lower[10]), "+f"(lower[11])
-      : "l"(a), "l"(b), "r"(int(adds)), "n"(int(!A::kKMajor)), "n"(int(!B::kKMajor)));
-}
-
-// A warpgroup starts to add the product of 64 rows of tile A and 112 columns of tile B to its accumulators; or,
-// unless it `adds`, to replace them. A lane has them in an upper and a lower row.
-template <typename A, typename B>
-__device__ __forceinline__ void wgmma_mma_async_bf16(float (&upper)[28], float (&lower)[28], uint64_t a, uint64_t b,
-    bool adds) {
-  asm volatile(
-      "{ .reg .pred p; setp.ne.b32 p, %58, 0; wgmma.mma_async.sync.aligned.m64n112k16.f32.bf16.bf16 {"
+      "{ .reg .pred p; setp.ne.b32 p, %42, 0; wgmma.mma_async.sync.aligned.m64n80k16.f32.bf16.bf16 {"
       "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, "
       "%16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31, "
-      "%32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47, "
-      "%48, %49, %50, %51, %52, %53, %54, %55}, "
-      "%56, %57, p, 1, 1, %59, %60; }"
+      "%32, %33, %34, %35, %36, %37, %38, %39}, "
+      "%40, %41, p, 1, 1, %43, %44; }"
       : "+f"(upper[0]), "+f"(upper[1]), "+f"(lower[0]), "+f"(lower[1]), "+f"(upper[2]), "+f"(upper[3]), "+f"(lower[2]),
           "+f"(lower[3]), "+f"(upper[4]), "+f"(upper[5]), "+f"(lower[4]), "+f"(lower[5]), "+f"(upper[6]),
           "+f"(upper[7]), "+f"(lower[6]), "+f"(lower[7]), "+f"(upper[8]), "+f"(upper[9]), "+f"(lower[8]),
           "+f"(lower[9]), "+f"(upper[10]), "+f"(upper[11]), "+f"(lower[10]), "+f"(lower[11]), "+f"(upper[12]),
           "+f"(upper[13]), "+f"(lower[12]), "+f"(lower[13]), "+f"(upper[14]), "+f"(upper[15]), "+f"(lower[14]),
           "+f"(lower[15]), "+f"(upper[16]), "+f"(upper[17]), "+f"(lower[16]), "+f"(lower[17]), "+f"(upper[18]),
-          "+f"(upper[19]), "+f"(lower[18]), "+f"(lower[19]), "+f"(upper[20]), "+f"(upper[21]), "+f"(lower[20]),
-          "+f"(lower[21]), "+f"(upper[22]), "+f"(upper[23]), "+f"(lower[22]), "+f"(lower[23]), "+f"(upper[24]),
-          "+f"(upper[25]), "+f"(lower[24]), "+f"(lower[25]), "+f"(upper[26]), "+f"(upper[27]), "+f"(lower[26]),
-          "+f"(lower[27])
-      : "l"(a), "l"(b), "r"(int(adds)), "n"(int(!A::kKMajor)), "n"(int(!B::kKMajor)));
-}
-
-// A warpgroup starts to add the product of 64 rows of tile A and 160 columns of tile B to its accumulators; or,
-// unless it `adds`, to replace them. A lane has them in an upper and a lower row.
-template <typename A, typename B>
-__device__ __forceinline__ void wgmma_mma_async_bf16(float (&upper)[40], float (&lower)[40], uint64_t a, uint64_t b,
-    bool adds) {
-  asm volatile(
-      "{ .reg .pred p; setp.ne.b32 p, %82, 0; wgmma.mma_async.sync.aligned.m64n160k16.f32.bf16.bf16 {"
-      "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, "
-      "%16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31, "
-      "%32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47, "
-      "%48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63, "
-      "%64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, %79}, "
-      "%80, %81, p, 1, 1, %83, %84; }"
-      : "+f"(upper[0]), "+f"(upper[1]), "+f"(lower[0]), "+f"(lower[1]), "+f"(upper[2]), "+f"(upper[3]), "+f"(lower[2]),
-          "+f"(lower[3]), "+f"(upper[4]), "+f"(upper[5]), "+f"(lower[4]), "+f"(lower[5]), "+f"(upper[6]),
-          "+f"(upper[7]), "+f"(lower[6]), "+f"(lower[7]), "+f"(upper[8]), "+f"(upper[9]), "+f"(lower[8]),
-          "+f"(lower[9]), "+f"(upper[10]), "+f"(upper[11]), "+f"(lower[10]), "+f"(lower[11]), "+f"(upper[12]),
-          "+f"(upper[13]), "+f"(lower[12]), "+f"(lower[13]), "+f"(upper[14]), "+f"(upper[15]), "+f"(lower[14]),
-          "+f"(lower[15]), "+f"(upper[16]), "+f"(upper[17]), "+f"(lower[16]), "+f"(lower[17]), "+f"(upper[18]),
-          "+f"(upper[19]), "+f"(lower[18]), "+f"(lower[19]), "+f"(upper[20]), "+f"(upper[21]), "+f"(lower[20]),
-          "+f"(lower[21]), "+f"(upper[22]), "+f"(upper[23]), "+f"(lower[22]), "+f"(lower[23]), "+f"(upper[24]),
-          "+f"(upper[25]), "+f"(lower[24]), "+f"(lower[25]), "+f"(upper[26]), "+f"(upper[27]), "+f"(lower[26]),
-          "+f"(lower[27]), "+f"(upper[28]), "+f"(upper[29]), "+f"(lower[28]), "+f"(lower[29]), "+f"(upper[30]),
-          "+f"(upper[31]), "+f"(lower[30]), "+f"(lower[31]), "+f"(upper[32]), "+f"(upper[33]), "+f"(lower[32]),
-          "+f"(lower[33]), "+f"(upper[34]), "+f"(upper[35]), "+f"(lower[34]), "+f"(lower[35]), "+f"(upper[36]),
-          "+f"(upper[37]), "+f"(lower[36]), "+f"(lower[37]), "+f"(upper[38]), "+f"(upper[39]), "+f"(lower[38]),
-          "+f"(lower[39])
+          "+f"(upper[19]), "+f"(lower[18]), "+f"(lower[19])
       : "l"(a), "l"(b), "r"(int(adds)), "n"(int(!A::kKMajor)), "n"(int(!B::kKMajor)));
 }
 
@@ -1651,31 +1603,9 @@ struct Tuned_64x128 {
   static constexpr int kSharedBytes = 36864;
 };
 
-struct Plan3_32x32 {
-  static constexpr int kThreads = 32;
+struct Plan3_32x64 {
+  static constexpr int kThreads = 64;
   static constexpr int kBlockRows = 32;
-  static constexpr int kBlockColumns = 32;
-  static constexpr int kTileK = 128;
-  static constexpr int kVecSize = 8;  // Neighbouring outputs that a lane stores together.
-  static constexpr int kChunkRows = 4;  // A lane's rows that the epilogue takes at once.
-  static constexpr int kChunkColumns = 32;  // A warp's columns that the epilogue takes at once.
-  static constexpr int kWarpRows = 32;
-  static constexpr int kWarpColumns = 32;
-  static constexpr int kWarpK = 128;
-  static constexpr int kStepK = 16;  // That of one set of fragments.
-  static constexpr bool kUnroll = true;
-  static constexpr int kStages = 3;
-  static constexpr int kStageBytes = 16384;
-  static constexpr int kBlocksPerSm = 4;
-  static constexpr bool kIsInImage = kImage >= 80 && planned_for(kImage) != 90;
-  static constexpr int kColumnBlocks = 96;
-  static constexpr int kSwizzleRows = 8;  // Tile rows in a swizzle group.
-  static constexpr int kSharedBytes = 49152;
-};
-
-struct Plan4_64x64 {
-  static constexpr int kThreads = 128;
-  static constexpr int kBlockRows = 64;
   static constexpr int kBlockColumns = 64;
   static constexpr int kTileK = 64;
   static constexpr int kVecSize = 8;  // Neighbouring outputs that a lane stores together.
@@ -1686,16 +1616,16 @@ struct Plan4_64x64 {
   static constexpr int kWarpK = 64;
   static constexpr int kStepK = 16;  // That of one set of fragments.
   static constexpr bool kUnroll = true;
-  static constexpr int kStages = 5;
-  static constexpr int kStageBytes = 16384;
-  static constexpr int kBlocksPerSm = 2;
+  static constexpr int kStages = 4;
+  static constexpr int kStageBytes = 12288;
+  static constexpr int kBlocksPerSm = 4;
   static constexpr bool kIsInImage = kImage >= 80 && planned_for(kImage) != 90;
   static constexpr int kColumnBlocks = 48;
   static constexpr int kSwizzleRows = 8;  // Tile rows in a swizzle group.
-  static constexpr int kSharedBytes = 81920;
+  static constexpr int kSharedBytes = 49152;
 };
 
-struct Plan5_64x64 {
+struct Plan4_64x64 {
   static constexpr int kThreads = 64;
   static constexpr int kBlockRows = 64;
   static constexpr int kBlockColumns = 64;
@@ -1715,6 +1645,28 @@ struct Plan5_64x64 {
   static constexpr int kColumnBlocks = 48;
   static constexpr int kSwizzleRows = 8;  // Tile rows in a swizzle group.
   static constexpr int kSharedBytes = 40960;
+};
+
+struct Plan5_32x128 {
+  static constexpr int kThreads = 64;
+  static constexpr int kBlockRows = 32;
+  static constexpr int kBlockColumns = 128;
+  static constexpr int kTileK = 64;
+  static constexpr int kVecSize = 8;  // Neighbouring outputs that a lane stores together.
+  static constexpr int kChunkRows = 4;  // A lane's rows that the epilogue takes at once.
+  static constexpr int kChunkColumns = 32;  // A warp's columns that the epilogue takes at once.
+  static constexpr int kWarpRows = 32;
+  static constexpr int kWarpColumns = 64;
+  static constexpr int kWarpK = 64;
+  static constexpr int kStepK = 16;  // That of one set of fragments.
+  static constexpr bool kUnroll = true;
+  static constexpr int kStages = 4;
+  static constexpr int kStageBytes = 20480;
+  static constexpr int kBlocksPerSm = 2;
+  static constexpr bool kIsInImage = kImage >= 80 && planned_for(kImage) != 90;
+  static constexpr int kColumnBlocks = 24;
+  static constexpr int kSwizzleRows = 8;  // Tile rows in a swizzle group.
+  static constexpr int kSharedBytes = 81920;
 };
 
 // Sums of x[m, k] * w[n, k], on tensor cores: rows m, columns n, K over k. cp.async fills a ring of k-tiles,
@@ -1840,25 +1792,25 @@ static cudaError_t launch_linear_gelu_mma(const Args &args, cudaStream_t stream)
 }
 
 struct Plan2_16x32 {
-  static constexpr int kThreads = 128;
+  static constexpr int kThreads = 64;
   static constexpr int kBlockRows = 16;
   static constexpr int kBlockColumns = 32;
-  static constexpr int kTileK = 256;
-  static constexpr int kVecSize = 4;  // Neighbouring outputs that a lane stores together.
+  static constexpr int kTileK = 64;
+  static constexpr int kVecSize = 8;  // Neighbouring outputs that a lane stores together.
   static constexpr int kChunkRows = 2;  // A lane's rows that the epilogue takes at once.
-  static constexpr int kChunkColumns = 16;  // A warp's columns that the epilogue takes at once.
+  static constexpr int kChunkColumns = 32;  // A warp's columns that the epilogue takes at once.
   static constexpr int kWarpRows = 16;
-  static constexpr int kWarpColumns = 16;
-  static constexpr int kWarpK = 128;
+  static constexpr int kWarpColumns = 32;
+  static constexpr int kWarpK = 32;
   static constexpr int kStepK = 16;  // That of one set of fragments.
   static constexpr bool kUnroll = true;
-  static constexpr int kStages = 4;
-  static constexpr int kStageBytes = 24576;
-  static constexpr int kBlocksPerSm = 2;
+  static constexpr int kStages = 8;
+  static constexpr int kStageBytes = 6144;
+  static constexpr int kBlocksPerSm = 4;
   static constexpr bool kIsInImage = kImage >= 80 && planned_for(kImage) != 90;
   static constexpr int kColumnBlocks = 96;
   static constexpr int kSwizzleRows = 8;  // Tile rows in a swizzle group.
-  static constexpr int kSharedBytes = 98304;
+  static constexpr int kSharedBytes = 49152;
 };
 
 // Sums of x[m, k] * w[n, k], on tensor cores: rows m, columns n, K over k. cp.async fills a ring of k-tiles,
@@ -1937,7 +1889,7 @@ linear_gelu_plan2_mma(const Args args) {
   const auto y_at = [&](int row, int column) {
     return &y_start[(row - layout.own_row) * 3072 + column - layout.own_column];
   };
-  EpilogueOperand<Layout, Access<__nv_bfloat16, 4>, kVecSize, false, true> bias_held;
+  EpilogueOperand<Layout, Access<__nv_bfloat16, 8>, kVecSize, false, true> bias_held;
   prefetch_lines<1, kBlockColumns, kThreads>(bias_at, inside, 0);
 
   float acc[Mma::Layout::kRows][Mma::Layout::kColumns] = {};
@@ -1979,7 +1931,7 @@ linear_gelu_plan2_mma(const Args args) {
       for (int e = 0; e < kVecSize; ++e) {
         y_out[e] = __float2bfloat16_rn(quick_gelu(acc[i][j * kVecSize + e] + __bfloat162float(bias_in.at[e])));
       }
-      store_vector<Access<__nv_bfloat16, 4>, kVecSize>(y_out, y_at, inside, row, column);
+      store_vector<Access<__nv_bfloat16, 8>, kVecSize>(y_out, y_at, inside, row, column);
     }
   }
 }
@@ -2017,37 +1969,37 @@ struct Sm90Tuned_128x128 {
   static constexpr int kSharedBytes = 231424;
 };
 
-struct Sm90Plan3_64x96 {
-  static constexpr int kBlockRows = 128;
-  static constexpr int kColumnBlocks = 32;
+struct Sm90Plan2_64x48 {
+  static constexpr int kBlockRows = 64;
+  static constexpr int kColumnBlocks = 64;
   static constexpr int kSwizzleRows = 8;  // Tile rows in a swizzle group.
   static constexpr int kThreads = 384;
   static constexpr bool kPingPong = true;  // Or else the consumers cooperate, with half of each tile each.
-  static constexpr int kCluster = 2;
-  static constexpr int kClusterRows = 2;  // Blocks with neighbouring rows, which share their loads of B.
+  static constexpr int kCluster = 1;
+  static constexpr int kClusterRows = 1;  // Blocks with neighbouring rows, which share their loads of B.
   static constexpr int kClusterColumns = 1;  // Likewise with columns, and A.
   static constexpr int kTileRows = 64;  // One block's, of its cluster's kBlockRows.
-  static constexpr int kTileColumns = 96;  // Likewise, of kBlockColumns.
-  static constexpr int kBlockColumns = 96;
+  static constexpr int kTileColumns = 48;  // Likewise, of kBlockColumns.
+  static constexpr int kBlockColumns = 48;
   static constexpr int kTileK = 64;
   static constexpr int kVecSize = 2;  // Neighbouring outputs that a lane stores together.
   static constexpr int kChunkRows = 2;  // A lane's rows that the epilogue takes at once.
-  static constexpr int kChunkColumns = 32;  // A warp's columns that the epilogue takes at once.
+  static constexpr int kChunkColumns = 16;  // A warp's columns that the epilogue takes at once.
   static constexpr int kBuffers = 2;  // A warp's, for each tensor of the epilogue that TMA moves.
-  static constexpr int kEpilogueBytes = 16384;
-  static constexpr int kStages = 10;
-  static constexpr int kStageBytes = 20480;
+  static constexpr int kEpilogueBytes = 8192;
+  static constexpr int kStages = 15;
+  static constexpr int kStageBytes = 14336;
   static constexpr int kBlocksPerSm = 1;
   static constexpr bool kIsInImage = planned_for(kImage) == 90;
-  static constexpr int kSharedBytes = 223232;
+  static constexpr int kSharedBytes = 225280;
 };
 
-struct Sm90Plan6_128x96 {
+struct Sm90Plan4_128x96 {
   static constexpr int kBlockRows = 128;
   static constexpr int kColumnBlocks = 16;
   static constexpr int kSwizzleRows = 8;  // Tile rows in a swizzle group.
   static constexpr int kThreads = 384;
-  static constexpr bool kPingPong = true;  // Or else the consumers cooperate, with half of each tile each.
+  static constexpr bool kPingPong = false;  // Or else the consumers cooperate, with half of each tile each.
   static constexpr int kCluster = 2;
   static constexpr int kClusterRows = 1;  // Blocks with neighbouring rows, which share their loads of B.
   static constexpr int kClusterColumns = 2;  // Likewise with columns, and A.
@@ -2058,13 +2010,13 @@ struct Sm90Plan6_128x96 {
   static constexpr int kVecSize = 2;  // Neighbouring outputs that a lane stores together.
   static constexpr int kChunkRows = 2;  // A lane's rows that the epilogue takes at once.
   static constexpr int kChunkColumns = 32;  // A warp's columns that the epilogue takes at once.
-  static constexpr int kBuffers = 4;  // A warp's, for each tensor of the epilogue that TMA moves.
-  static constexpr int kEpilogueBytes = 32768;
-  static constexpr int kStages = 6;
+  static constexpr int kBuffers = 2;  // A warp's, for each tensor of the epilogue that TMA moves.
+  static constexpr int kEpilogueBytes = 16384;
+  static constexpr int kStages = 7;
   static constexpr int kStageBytes = 28672;
   static constexpr int kBlocksPerSm = 1;
   static constexpr bool kIsInImage = planned_for(kImage) == 90;
-  static constexpr int kSharedBytes = 206848;
+  static constexpr int kSharedBytes = 219136;
 };
 
 // Sums of x[m, k] * w[n, k], on tensor cores: rows m, columns n, K over k. Blocks are persistent. One thread
@@ -2259,32 +2211,57 @@ static cudaError_t launch_linear_gelu_sm90_wgmma(const Args &args, cudaStream_t 
       args, int(tiles), x_tma, w_tma, y_tma);
 }
 
-struct Sm90Plan2_64x32 {
-  static constexpr int kRowBlocks = 48;
-  static constexpr int kBlockColumns = 32;
+struct Sm90Plan3_128x48 {
+  static constexpr int kRowBlocks = 12;
+  static constexpr int kBlockColumns = 48;
   static constexpr int kSwizzleRows = 8;  // Tile rows in a swizzle group.
   static constexpr int kThreads = 384;
-  static constexpr bool kPingPong = true;  // Or else the consumers cooperate, with half of each tile each.
+  static constexpr bool kPingPong = false;  // Or else the consumers cooperate, with half of each tile each.
+  static constexpr int kCluster = 2;
+  static constexpr int kClusterRows = 2;  // Blocks with neighbouring rows, which share their loads of B.
+  static constexpr int kClusterColumns = 1;  // Likewise with columns, and A.
+  static constexpr int kTileRows = 128;  // One block's, of its cluster's kBlockRows.
+  static constexpr int kTileColumns = 48;  // Likewise, of kBlockColumns.
+  static constexpr int kBlockRows = 256;
+  static constexpr int kTileK = 64;
+  static constexpr int kVecSize = 2;  // Neighbouring outputs that a lane stores together.
+  static constexpr int kChunkRows = 2;  // A lane's rows that the epilogue takes at once.
+  static constexpr int kChunkColumns = 16;  // A warp's columns that the epilogue takes at once.
+  static constexpr int kBuffers = 2;  // A warp's, for each tensor of the epilogue that TMA moves.
+  static constexpr int kEpilogueBytes = 8192;
+  static constexpr int kStages = 9;
+  static constexpr int kStageBytes = 22528;
+  static constexpr int kBlocksPerSm = 1;
+  static constexpr bool kIsInImage = planned_for(kImage) == 90;
+  static constexpr int kSharedBytes = 212992;
+};
+
+struct Sm90Plan5_256x96 {
+  static constexpr int kRowBlocks = 12;
+  static constexpr int kBlockColumns = 96;
+  static constexpr int kSwizzleRows = 8;  // Tile rows in a swizzle group.
+  static constexpr int kThreads = 384;
+  static constexpr bool kPingPong = false;  // Or else the consumers cooperate, with half of each tile each.
   static constexpr int kCluster = 1;
   static constexpr int kClusterRows = 1;  // Blocks with neighbouring rows, which share their loads of B.
   static constexpr int kClusterColumns = 1;  // Likewise with columns, and A.
-  static constexpr int kTileRows = 64;  // One block's, of its cluster's kBlockRows.
-  static constexpr int kTileColumns = 32;  // Likewise, of kBlockColumns.
-  static constexpr int kBlockRows = 64;
+  static constexpr int kTileRows = 256;  // One block's, of its cluster's kBlockRows.
+  static constexpr int kTileColumns = 96;  // Likewise, of kBlockColumns.
+  static constexpr int kBlockRows = 256;
   static constexpr int kTileK = 64;
   static constexpr int kVecSize = 2;  // Neighbouring outputs that a lane stores together.
   static constexpr int kChunkRows = 2;  // A lane's rows that the epilogue takes at once.
   static constexpr int kChunkColumns = 32;  // A warp's columns that the epilogue takes at once.
-  static constexpr int kBuffers = 2;  // A warp's, for each tensor of the epilogue that TMA moves.
-  static constexpr int kEpilogueBytes = 16384;
-  static constexpr int kStages = 16;
-  static constexpr int kStageBytes = 12288;
+  static constexpr int kBuffers = 4;  // A warp's, for each tensor of the epilogue that TMA moves.
+  static constexpr int kEpilogueBytes = 32768;
+  static constexpr int kStages = 4;
+  static constexpr int kStageBytes = 45056;
   static constexpr int kBlocksPerSm = 1;
   static constexpr bool kIsInImage = planned_for(kImage) == 90;
   static constexpr int kSharedBytes = 215040;
 };
 
-struct Sm90Plan4_128x144 {
+struct Sm90Plan6_128x144 {
   static constexpr int kRowBlocks = 12;
   static constexpr int kBlockColumns = 144;
   static constexpr int kSwizzleRows = 8;  // Tile rows in a swizzle group.
@@ -2309,36 +2286,11 @@ struct Sm90Plan4_128x144 {
   static constexpr int kSharedBytes = 227328;
 };
 
-struct Sm90Plan5_256x80 {
-  static constexpr int kRowBlocks = 12;
-  static constexpr int kBlockColumns = 80;
-  static constexpr int kSwizzleRows = 8;  // Tile rows in a swizzle group.
-  static constexpr int kThreads = 384;
-  static constexpr bool kPingPong = false;  // Or else the consumers cooperate, with half of each tile each.
-  static constexpr int kCluster = 1;
-  static constexpr int kClusterRows = 1;  // Blocks with neighbouring rows, which share their loads of B.
-  static constexpr int kClusterColumns = 1;  // Likewise with columns, and A.
-  static constexpr int kTileRows = 256;  // One block's, of its cluster's kBlockRows.
-  static constexpr int kTileColumns = 80;  // Likewise, of kBlockColumns.
-  static constexpr int kBlockRows = 256;
-  static constexpr int kTileK = 64;
-  static constexpr int kVecSize = 2;  // Neighbouring outputs that a lane stores together.
-  static constexpr int kChunkRows = 2;  // A lane's rows that the epilogue takes at once.
-  static constexpr int kChunkColumns = 16;  // A warp's columns that the epilogue takes at once.
-  static constexpr int kBuffers = 4;  // A warp's, for each tensor of the epilogue that TMA moves.
-  static constexpr int kEpilogueBytes = 16384;
-  static constexpr int kStages = 4;
-  static constexpr int kStageBytes = 43008;
-  static constexpr int kBlocksPerSm = 1;
-  static constexpr bool kIsInImage = planned_for(kImage) == 90;
-  static constexpr int kSharedBytes = 190464;
-};
-
 // Sums of w[n, k] * x[m, k], on tensor cores: rows n, columns m, K over k. Blocks are persistent. One thread
 // has TMA fill a pipeline of k-tiles, and two warpgroups run wgmma on it.
 template <typename Config>
 static __global__ __launch_bounds__(Config::kThreads, Config::kBlocksPerSm) void
-linear_gelu_sm90_plan2_wgmma(const Args args, const Divisor by_column_blocks, const int tiles,
+linear_gelu_sm90_plan3_wgmma(const Args args, const Divisor by_column_blocks, const int tiles,
     const __grid_constant__ TensorMap w_tma, const __grid_constant__ TensorMap x_tma,
     const __grid_constant__ TensorMap y_tma) {
   require<Config::kIsInImage>();
@@ -2501,8 +2453,8 @@ linear_gelu_sm90_plan2_wgmma(const Args args, const Divisor by_column_blocks, co
 }
 
 template <typename Config>
-static cudaError_t launch_linear_gelu_sm90_plan2_wgmma(const Args &args, cudaStream_t stream) {
-  const auto kernel = linear_gelu_sm90_plan2_wgmma<Config>;
+static cudaError_t launch_linear_gelu_sm90_plan3_wgmma(const Args &args, cudaStream_t stream) {
+  const auto kernel = linear_gelu_sm90_plan3_wgmma<Config>;
   if (const cudaError_t error = allow_shared(kernel, Config::kSharedBytes)) return error;
   const int64_t tiles = ceil_div(args.M, Config::kBlockColumns) * Config::kRowBlocks;
   if (tiles == 0) return cudaSuccess;
@@ -2555,39 +2507,39 @@ static cudaError_t launch(const Args &args, cudaStream_t stream) {
     plans.offer(launch_linear_gelu_sm90_wgmma<Sm90Tuned_128x128>,
         estimate((args.M + 127) / 128 * 12, 12, args.M * 9216 + 4724736, 2.24, 2.09, 3.39e-07,
             {{66, 0.0546, 0.32}, {1, 0, 0.00509}}));
-    plans.offer(launch_linear_gelu_sm90_plan2_wgmma<Sm90Plan2_64x32>,
-        estimate((args.M + 31) / 32 * 48, 12, args.M * 9216 + 4724736, 2.24, 0.926, 3.39e-07,
-            {{132, 0.0546, 0.137}, {1, 0, 0.00127}}));
-    plans.offer(launch_linear_gelu_sm90_wgmma<Sm90Plan3_64x96>,
-        estimate((args.M + 127) / 128 * 32, 12, args.M * 9216 + 4724736, 2.24, 1.42, 3.39e-07,
-            {{66, 0.0546, 0.179}, {1, 0, 0.00297}}));
-    plans.offer(launch_linear_gelu_sm90_plan2_wgmma<Sm90Plan4_128x144>,
+    plans.offer(launch_linear_gelu_sm90_wgmma<Sm90Plan2_64x48>,
+        estimate((args.M + 63) / 64 * 64, 12, args.M * 9216 + 4724736, 2.24, 1.06, 3.39e-07,
+            {{132, 0.0546, 0.137}, {1, 0, 0.00148}}));
+    plans.offer(launch_linear_gelu_sm90_plan3_wgmma<Sm90Plan3_128x48>,
+        estimate((args.M + 47) / 48 * 12, 12, args.M * 9216 + 4724736, 2.24, 0.652, 3.39e-07,
+            {{66, 0.627, 0.197}, {1, 0, 0.00403}}));
+    plans.offer(launch_linear_gelu_sm90_wgmma<Sm90Plan4_128x96>,
+        estimate((args.M + 127) / 128 * 16, 12, args.M * 9216 + 4724736, 2.24, 0.652, 3.39e-07,
+            {{66, 0.958, 0.253}, {1, 0, 0.00424}}));
+    plans.offer(launch_linear_gelu_sm90_plan3_wgmma<Sm90Plan5_256x96>,
+        estimate((args.M + 95) / 96 * 12, 12, args.M * 9216 + 4724736, 2.24, 0.488, 3.39e-07,
+            {{132, 1.56, 0.481}, {1, 0, 0.00466}}));
+    plans.offer(launch_linear_gelu_sm90_plan3_wgmma<Sm90Plan6_128x144>,
         estimate((args.M + 143) / 144 * 12, 12, args.M * 9216 + 4724736, 2.24, 2.57, 3.39e-07,
             {{66, 0.0546, 0.36}, {1, 0, 0.0053}}));
-    plans.offer(launch_linear_gelu_sm90_plan2_wgmma<Sm90Plan5_256x80>,
-        estimate((args.M + 79) / 80 * 12, 12, args.M * 9216 + 4724736, 2.24, 0.488, 3.39e-07,
-            {{132, 1.45, 0.402}, {1, 0, 0.00445}}));
-    plans.offer(launch_linear_gelu_sm90_wgmma<Sm90Plan6_128x96>,
-        estimate((args.M + 127) / 128 * 16, 12, args.M * 9216 + 4724736, 2.24, 1.88, 3.39e-07,
-            {{66, 0.0546, 0.253}, {1, 0, 0.00424}}));
     return plans.launch(args, stream);
   }
   Quickest<Args> plans;
   plans.offer(launch_linear_gelu_mma<Tuned_64x128>,
-      estimate((args.M + 63) / 64 * 24, 24, args.M * 9216 + 4724736, 2.5, 0, 7.66e-07,
-          {{108, 0.516, 0.258}, {1, 0, 0.00252}, {432, 2.06, 0.486}}));
+      estimate((args.M + 63) / 64 * 24, 24, args.M * 9216 + 4724736, 2.72, 0, 7.42e-07,
+          {{108, 0.558, 0.22}, {1, 0, 0.0022}, {432, 2.23, 0.421}}));
   plans.offer(launch_linear_gelu_plan2_mma<Plan2_16x32>,
-      estimate((args.M + 15) / 16 * 96, 3, args.M * 9216 + 4724736, 2.5, 0, 6.32e-07,
-          {{108, 1.23, 0.463}, {1, 0, 0.00504}}));
-  plans.offer(launch_linear_gelu_mma<Plan3_32x32>,
-      estimate((args.M + 31) / 32 * 96, 6, args.M * 9216 + 4724736, 2.5, 0, 6.51e-07,
-          {{108, 0.396, 0.305}, {1, 0, 0.00336}, {324, 1.19, 0.497}}));
+      estimate((args.M + 15) / 16 * 96, 12, args.M * 9216 + 4724736, 2.72, 0, 6.68e-07,
+          {{108, 0.468, 0.103}, {1, 0, 0.0011}, {324, 1.4, 0.125}}));
+  plans.offer(launch_linear_gelu_mma<Plan3_32x64>,
+      estimate((args.M + 31) / 32 * 48, 12, args.M * 9216 + 4724736, 2.72, 0, 6.68e-07,
+          {{108, 0.495, 0.209}, {1, 0, 0.0022}, {324, 1.48, 0.235}}));
   plans.offer(launch_linear_gelu_mma<Plan4_64x64>,
-      estimate((args.M + 63) / 64 * 48, 12, args.M * 9216 + 4724736, 2.5, 0, 6.9e-07,
-          {{108, 0.782, 0.354}, {1, 0, 0.00336}, {216, 1.56, 0.362}}));
-  plans.offer(launch_linear_gelu_mma<Plan5_64x64>,
-      estimate((args.M + 63) / 64 * 48, 24, args.M * 9216 + 4724736, 2.5, 0, 7.66e-07,
-          {{108, 0.391, 0.16}, {1, 0, 0.00168}, {432, 1.56, 0.25}}));
+      estimate((args.M + 63) / 64 * 48, 24, args.M * 9216 + 4724736, 2.72, 0, 7.42e-07,
+          {{108, 0.433, 0.142}, {1, 0, 0.00147}, {432, 1.73, 0.218}}));
+  plans.offer(launch_linear_gelu_mma<Plan5_32x128>,
+      estimate((args.M + 31) / 32 * 24, 12, args.M * 9216 + 4724736, 2.72, 0, 6.68e-07,
+          {{108, 0.867, 0.349}, {1, 0, 0.00366}, {216, 1.73, 0.438}}));
   return plans.launch(args, stream);
 }
 
@@ -2596,12 +2548,13 @@ static cudaError_t launch(const Args &args, cudaStream_t stream) {
 // ==== linear_residual ======================================================================================
 //   y[m, n] = sum(x[m, k] * w[n, k]) + bias[n] + residual[m, n]
 //
-//   x         in      bf16[M, 3072], 16-byte aligned
-//   w         in      bf16[768, 3072], 16-byte aligned
-//   bias      in      bf16[768], 16-byte aligned
-//   residual  in      bf16[M, 768], 16-byte aligned
-//   y         out     bf16[M, 768], 16-byte aligned, may be the very same pointer as residual
-//   M         size    0 to 2147483647; planned for 4096
+//   x          in      bf16[M, 3072], 16-byte aligned
+//   w          in      bf16[768, 3072], 16-byte aligned
+//   bias       in      bf16[768], 16-byte aligned
+//   residual   in      bf16[M, 768], 16-byte aligned
+//   y          out     bf16[M, 768], 16-byte aligned, may be the very same pointer as residual
+//   M          size    0 to 2147483647; planned for 4096
+//   workspace  may be NULL: it only buys speed
 namespace linear_residual_impl {
 
 struct Args {
@@ -2611,10 +2564,244 @@ struct Args {
   const __nv_bfloat16 *residual;
   __nv_bfloat16 *y;
   int64_t M;
+  char *workspace;
+  float *partial_f32 = nullptr;
 };
 
 // The target whose plan an image runs, or 0 for the portable plan.
 __host__ __device__ constexpr int planned_for(int image) { return image == 90 ? 90 : 0; }
+
+// Used when 768 * M <= 592896.
+struct Plan3_64x64 {
+  static constexpr int kThreads = 64;
+  static constexpr int kBlockRows = 64;
+  static constexpr int kBlockColumns = 64;
+  static constexpr int kTileK = 32;
+  static constexpr int kSplits = 4;  // Tiles that share each sum.
+  static constexpr int kVecSize = 4;  // Neighbouring outputs that a lane stores together.
+  static constexpr int kChunkRows = 8;  // A lane's rows that the epilogue takes at once.
+  static constexpr int kChunkColumns = 16;  // A warp's columns that the epilogue takes at once.
+  static constexpr int kWarpRows = 64;
+  static constexpr int kWarpColumns = 32;
+  static constexpr int kWarpK = 32;
+  static constexpr int kStepK = 16;  // That of one set of fragments.
+  static constexpr bool kUnroll = true;
+  static constexpr int kStages = 5;
+  static constexpr int kStageBytes = 8192;
+  static constexpr int kBlocksPerSm = 4;
+  static constexpr bool kIsInImage = kImage >= 80 && planned_for(kImage) != 90;
+  static constexpr int kSplitBlocks = 4;
+  static constexpr int kColumnBlocks = 12;
+  static constexpr int kSwizzleRows = 8;  // Tile rows in a swizzle group.
+  static constexpr int kSharedBytes = 40960;
+};
+
+// Partial sums of x[m, k] * w[n, k], on tensor cores: rows m, columns n, K over k. cp.async fills a ring of
+// k-tiles, from which warps load their fragments.
+template <typename Config>
+static __global__ __launch_bounds__(Config::kThreads, Config::kBlocksPerSm) void
+linear_residual_plan3_mma(const Args args, const Divisor by_row_blocks) {
+  require<Config::kIsInImage>();
+  wait_for_previous_kernel(0);  // The next may start only after the main loop, which it would compete with.
+  [[maybe_unused]] constexpr int kThreads = Config::kThreads, kBlockRows = Config::kBlockRows,
+      kBlockColumns = Config::kBlockColumns, kTileK = Config::kTileK, kSplits = Config::kSplits,
+      kVecSize = Config::kVecSize, kChunkRows = Config::kChunkRows, kChunkColumns = Config::kChunkColumns,
+      kWarpRows = Config::kWarpRows, kWarpColumns = Config::kWarpColumns, kWarpK = Config::kWarpK,
+      kStepK = Config::kStepK, kStages = Config::kStages, kStageBytes = Config::kStageBytes;
+  [[maybe_unused]] constexpr bool kUnroll = Config::kUnroll;
+  constexpr int kWarpsDown = kBlockRows / kWarpRows, kWarpsAcross = kBlockColumns / kWarpColumns,
+      kSlices = kTileK / kWarpK;
+  using Mma = WarpMma<mma_sync_bf16, kWarpRows, kWarpColumns, kVecSize>;
+  using Layout = typename Mma::Layout;
+  using Chunk = EpilogueChunk<Layout, kChunkRows, kChunkColumns>;
+  using x_tile = OperandTile<SharedTile<__nv_bfloat16, kBlockRows, kTileK>, true>;
+  using x_fragments = Fragments<x_tile, true, kWarpRows, kStepK>;
+  using w_tile = OperandTile<SharedTile<__nv_bfloat16, kBlockColumns, kTileK>, true>;
+  using w_fragments = Fragments<w_tile, false, kWarpColumns, kStepK>;
+  static_assert(kStageBytes == x_tile::kBytes + w_tile::kBytes);
+  static_assert(kThreads == 32 * kWarpsDown * kWarpsAcross * kSlices);
+
+  const int block = blockIdx.x;
+  __builtin_assume(block >= 0);
+  const int split = block / by_row_blocks;
+  const int in_plane = block % by_row_blocks;
+  const auto tile = swizzled_order<Config::kSwizzleRows>(in_plane, ceil_div(args.M, Config::kBlockRows),
+      Config::kColumnBlocks * Config::kSwizzleRows);
+  const int64_t first_row = int64_t(tile.row) * kBlockRows;
+  const int rows = lesser(args.M - first_row, kBlockRows);
+  const int first_column = tile.column * kBlockColumns;
+
+  const int warp = threadIdx.x / 32, lane = threadIdx.x % 32;
+  const int warp_row = warp % kWarpsDown * kWarpRows;
+  const int warp_column = warp / kWarpsDown * kWarpColumns;
+  const int64_t all_iterations = ceil_div(3072, kTileK);
+  const int first_iteration = split * all_iterations / kSplits;
+  const int iterations = (split + 1) * all_iterations / kSplits - first_iteration;
+
+  const Share<x_tile, Access<__nv_bfloat16, 8>, kThreads> x_share(0);
+  const auto x_start = kept(&args.x[(first_row + x_share.row) * 3072 + x_share.column]);
+  const Share<PermutedTile<w_tile, kVecSize>, Access<__nv_bfloat16, 8>, kThreads> w_share(0);
+  const auto w_start = kept(&args.w[(first_column + w_share.row) * 3072 + w_share.column]);
+  // Past the last k-tile, as past any edge, a fill writes zeros; so the main loop has no branch.
+  const auto fill = [&](int iteration, uint32_t stage) {
+    const int first_k = (first_iteration + iteration) * kTileK;
+    const auto x_exists = [&](int row, int k) { return (row < rows) & (iteration < iterations); };
+    const auto x_at = [&](int row, int k) {
+      return kept(&x_start[first_k]) + ((row - x_share.row) * 3072 + k - x_share.column);
+    };
+    start_copies<x_tile, Access<__nv_bfloat16, 8>, kThreads, kUnroll>(stage, x_at, x_exists);
+    const auto w_exists = [&](int column, int k) { return iteration < iterations; };
+    const auto w_at = [&](int column, int k) {
+      return kept(&w_start[first_k]) + ((column - w_share.row) * 3072 + k - w_share.column);
+    };
+    start_copies<PermutedTile<w_tile, kVecSize>, Access<__nv_bfloat16, 8>, kThreads, kUnroll>(stage + x_tile::kBytes,
+        w_at, w_exists);
+  };
+
+  const uint32_t x_own = x_fragments::own_offset(warp_row, 0, lane);
+  x_fragments x_next;
+  const uint32_t w_own = w_fragments::own_offset(warp_column, 0, lane);
+  w_fragments w_next;
+  const auto load_ahead = [&](uint32_t stage, int k) {
+    x_next.load(stage, x_own, k);
+    w_next.load(stage + x_tile::kBytes, w_own, k);
+  };
+
+  const Layout layout = Layout::of(warp_row, warp_column, lane);
+  const auto inside = predicated([&](int row, int column) { return row < rows; });
+  const auto partial_f32_start = kept(&args.partial_f32[split * args.M * 768 + (first_row + layout.own_row) * 768 +
+      first_column + layout.own_column]);
+  const auto partial_f32_at = [&](int row, int column) {
+    return &partial_f32_start[(row - layout.own_row) * 768 + column - layout.own_column];
+  };
+
+  float acc[Mma::Layout::kRows][Mma::Layout::kColumns] = {};
+  Ring<kStages, kStageBytes> ring;
+  ring.prologue(fill);
+  load_ahead(ring.stage(), 0);
+  #pragma unroll 1
+  for (int iteration = 0; iteration < iterations; ++iteration) {
+    // Each step loads the next one's fragments and multiplies its own. The last step's come from the next k-tile,
+    // so that even the wait for that has products to hide behind.
+    #pragma unroll
+    for (int k = 0; k < kWarpK; k += kStepK) {
+      const auto x_now = x_next;
+      const auto w_now = w_next;
+      if (k == 0) ring.refill(fill, iteration);
+      if (k + kStepK == kWarpK) ring.advance(fill, iteration);
+      load_ahead(ring.stage(), (k + kStepK) % kWarpK);
+      Mma::multiply(product(acc, x_now, w_now));
+    }
+  }
+  ring.drain();
+  launch_dependents();
+
+  #pragma unroll
+  for (int number = 0; number < Chunk::kCount; ++number) {
+    const Chunk chunk = {number};
+    #pragma unroll
+    for (int u = 0; u < Chunk::kVectors; ++u) {
+      const int i = chunk.i(u), j = chunk.j(u);
+      [[maybe_unused]] const int row = layout.row(i), column = layout.column(j);
+      float partial_f32_out[kVecSize];
+      #pragma unroll
+      for (int e = 0; e < kVecSize; ++e) partial_f32_out[e] = acc[i][j * kVecSize + e];
+      store_vector<Access<float, 4>, kVecSize>(partial_f32_out, partial_f32_at, inside, row, column);
+    }
+  }
+}
+
+template <typename Config>
+static cudaError_t launch_linear_residual_plan3_mma(const Args &args, cudaStream_t stream) {
+  const auto kernel = linear_residual_plan3_mma<Config>;
+  if (const cudaError_t error = allow_shared(kernel, Config::kSharedBytes)) return error;
+  return launch_grid(kernel, ceil_div(args.M, Config::kBlockRows) * Config::kSplitBlocks * Config::kColumnBlocks,
+      Config::kThreads, Config::kSharedBytes, stream, args,
+      Divisor(Config::kColumnBlocks * ceil_div(args.M, Config::kBlockRows)));
+}
+
+struct Plan3Finish_2048 {
+  static constexpr int kThreads = 256;
+  static constexpr int kVecSize = 8;  // Elements in a vector.
+  static constexpr int kThreadVectors = 1;
+  static constexpr int kBlockElements = 2048;
+  static constexpr int kBlocksPerSm = 2;
+  static constexpr bool kIsInImage = kImage >= 80 && planned_for(kImage) != 90;
+};
+
+// An elementwise map over m*n, in vectors. Each thread loads its vectors straight into registers.
+template <typename Config>
+static __global__ __launch_bounds__(Config::kThreads, Config::kBlocksPerSm) void
+linear_residual_plan3_finish_map(const Args args) {
+  require<Config::kIsInImage>();
+  wait_for_previous_kernel();
+  [[maybe_unused]] constexpr int kThreads = Config::kThreads, kVecSize = Config::kVecSize,
+      kThreadVectors = Config::kThreadVectors, kBlockElements = Config::kBlockElements;
+  const int block = blockIdx.x;
+  __builtin_assume(block >= 0);
+  const int64_t first_element = int64_t(block) * kBlockElements;
+  const int elements = lesser(args.M * 768 - first_element, kBlockElements);
+
+  const auto map_block = [&](auto inside) {
+    const auto partial_f32_at = [&](int vector, int e) {
+      return &args.partial_f32[first_element + vector * kVecSize + e];
+    };
+    const auto partial_f322_at = [&](int vector, int e) {
+      return &args.partial_f32[args.M * 768 + first_element + vector * kVecSize + e];
+    };
+    const auto partial_f323_at = [&](int vector, int e) {
+      return &args.partial_f32[args.M * 1536 + first_element + vector * kVecSize + e];
+    };
+    const auto partial_f324_at = [&](int vector, int e) {
+      return &args.partial_f32[args.M * 2304 + first_element + vector * kVecSize + e];
+    };
+    const auto bias_at = [&](int vector, int e) { return &args.bias[e + (first_element + vector * kVecSize) % 768]; };
+    const auto residual_at = [&](int vector, int e) { return &args.residual[first_element + vector * kVecSize + e]; };
+    const auto y_at = [&](int vector, int e) { return &args.y[first_element + vector * kVecSize + e]; };
+
+    Vector<float, kVecSize> partial_f32_in[kThreadVectors];
+    Vector<float, kVecSize> partial_f322_in[kThreadVectors];
+    Vector<float, kVecSize> partial_f323_in[kThreadVectors];
+    Vector<float, kVecSize> partial_f324_in[kThreadVectors];
+    Vector<__nv_bfloat16, kVecSize> bias_in[kThreadVectors];
+    Vector<__nv_bfloat16, kVecSize> residual_in[kThreadVectors];
+    #pragma unroll
+    for (int u = 0; u < kThreadVectors; ++u) {
+      partial_f32_in[u] = load_vector<Access<float, 4>, kVecSize>(partial_f32_at, inside,
+          int(threadIdx.x) + u * kThreads, 0);
+      partial_f322_in[u] = load_vector<Access<float, 4>, kVecSize>(partial_f322_at, inside,
+          int(threadIdx.x) + u * kThreads, 0);
+      partial_f323_in[u] = load_vector<Access<float, 4>, kVecSize>(partial_f323_at, inside,
+          int(threadIdx.x) + u * kThreads, 0);
+      partial_f324_in[u] = load_vector<Access<float, 4>, kVecSize>(partial_f324_at, inside,
+          int(threadIdx.x) + u * kThreads, 0);
+      bias_in[u] = load_vector<Access<__nv_bfloat16, 8>, kVecSize>(bias_at, inside, int(threadIdx.x) + u * kThreads, 0);
+      residual_in[u] = load_vector<Access<__nv_bfloat16, 8>, kVecSize>(residual_at, inside,
+          int(threadIdx.x) + u * kThreads, 0);
+    }
+    #pragma unroll
+    for (int u = 0; u < kThreadVectors; ++u) {
+      const int vector = int(threadIdx.x) + u * kThreads;
+      __nv_bfloat16 y_out[kVecSize];
+      #pragma unroll
+      for (int e = 0; e < kVecSize; ++e) {
+        const float sum_value = add(add(partial_f32_in[u].at[e], partial_f322_in[u].at[e]), partial_f323_in[u].at[e]);
+        const float sum2_value = add(sum_value, partial_f324_in[u].at[e]) + to_float(bias_in[u], e) +
+            to_float(residual_in[u], e);
+        y_out[e] = __float2bfloat16_rn(sum2_value);
+      }
+      store_vector<Access<__nv_bfloat16, 8>, kVecSize>(y_out, y_at, inside, vector, 0);
+    }
+  };
+  if (elements == kBlockElements) map_block(Everywhere());
+  else map_block([&](int vector, int e) { return vector * kVecSize + e < elements; });
+}
+
+template <typename Config>
+static cudaError_t launch_linear_residual_plan3_finish_map(const Args &args, cudaStream_t stream) {
+  const auto kernel = linear_residual_plan3_finish_map<Config>;
+  return launch_grid(kernel, ceil_div(args.M * 768, Config::kBlockElements), Config::kThreads, 0, stream, args);
+}
 
 struct Tuned_128x256 {
   static constexpr int kThreads = 256;
@@ -2792,28 +2979,6 @@ struct Plan2_16x16 {
   static constexpr int kSharedBytes = 81920;
 };
 
-struct Plan3_32x32 {
-  static constexpr int kThreads = 128;
-  static constexpr int kBlockRows = 32;
-  static constexpr int kBlockColumns = 32;
-  static constexpr int kTileK = 128;
-  static constexpr int kVecSize = 4;  // Neighbouring outputs that a lane stores together.
-  static constexpr int kChunkRows = 4;  // A lane's rows that the epilogue takes at once.
-  static constexpr int kChunkColumns = 16;  // A warp's columns that the epilogue takes at once.
-  static constexpr int kWarpRows = 32;
-  static constexpr int kWarpColumns = 16;
-  static constexpr int kWarpK = 64;
-  static constexpr int kStepK = 16;  // That of one set of fragments.
-  static constexpr bool kUnroll = true;
-  static constexpr int kStages = 5;
-  static constexpr int kStageBytes = 16384;
-  static constexpr int kBlocksPerSm = 2;
-  static constexpr bool kIsInImage = kImage >= 80 && planned_for(kImage) != 90;
-  static constexpr int kColumnBlocks = 24;
-  static constexpr int kSwizzleRows = 8;  // Tile rows in a swizzle group.
-  static constexpr int kSharedBytes = 81920;
-};
-
 // Sums of x[m, k] * w[n, k], on tensor cores: rows m, columns n, K over k. cp.async fills a ring of k-tiles,
 // from which warps load their fragments.
 template <typename Config>
@@ -2955,31 +3120,9 @@ static cudaError_t launch_linear_residual_plan2_mma(const Args &args, cudaStream
 }
 
 struct Plan4_64x64 {
-  static constexpr int kThreads = 128;
+  static constexpr int kThreads = 64;
   static constexpr int kBlockRows = 64;
   static constexpr int kBlockColumns = 64;
-  static constexpr int kTileK = 64;
-  static constexpr int kVecSize = 8;  // Neighbouring outputs that a lane stores together.
-  static constexpr int kChunkRows = 8;  // A lane's rows that the epilogue takes at once.
-  static constexpr int kChunkColumns = 32;  // A warp's columns that the epilogue takes at once.
-  static constexpr int kWarpRows = 64;
-  static constexpr int kWarpColumns = 32;
-  static constexpr int kWarpK = 32;
-  static constexpr int kStepK = 16;  // That of one set of fragments.
-  static constexpr bool kUnroll = true;
-  static constexpr int kStages = 5;
-  static constexpr int kStageBytes = 16384;
-  static constexpr int kBlocksPerSm = 2;
-  static constexpr bool kIsInImage = kImage >= 80 && planned_for(kImage) != 90;
-  static constexpr int kColumnBlocks = 12;
-  static constexpr int kSwizzleRows = 8;  // Tile rows in a swizzle group.
-  static constexpr int kSharedBytes = 81920;
-};
-
-struct Plan5_64x128 {
-  static constexpr int kThreads = 128;
-  static constexpr int kBlockRows = 64;
-  static constexpr int kBlockColumns = 128;
   static constexpr int kTileK = 32;
   static constexpr int kVecSize = 8;  // Neighbouring outputs that a lane stores together.
   static constexpr int kChunkRows = 8;  // A lane's rows that the epilogue takes at once.
@@ -2989,8 +3132,30 @@ struct Plan5_64x128 {
   static constexpr int kWarpK = 16;
   static constexpr int kStepK = 16;  // That of one set of fragments.
   static constexpr bool kUnroll = true;
-  static constexpr int kStages = 6;
-  static constexpr int kStageBytes = 12288;
+  static constexpr int kStages = 5;
+  static constexpr int kStageBytes = 8192;
+  static constexpr int kBlocksPerSm = 4;
+  static constexpr bool kIsInImage = kImage >= 80 && planned_for(kImage) != 90;
+  static constexpr int kColumnBlocks = 12;
+  static constexpr int kSwizzleRows = 8;  // Tile rows in a swizzle group.
+  static constexpr int kSharedBytes = 40960;
+};
+
+struct Plan5_64x128 {
+  static constexpr int kThreads = 128;
+  static constexpr int kBlockRows = 64;
+  static constexpr int kBlockColumns = 128;
+  static constexpr int kTileK = 64;
+  static constexpr int kVecSize = 8;  // Neighbouring outputs that a lane stores together.
+  static constexpr int kChunkRows = 8;  // A lane's rows that the epilogue takes at once.
+  static constexpr int kChunkColumns = 32;  // A warp's columns that the epilogue takes at once.
+  static constexpr int kWarpRows = 64;
+  static constexpr int kWarpColumns = 64;
+  static constexpr int kWarpK = 32;
+  static constexpr int kStepK = 16;  // That of one set of fragments.
+  static constexpr bool kUnroll = true;
+  static constexpr int kStages = 3;
+  static constexpr int kStageBytes = 24576;
   static constexpr int kBlocksPerSm = 2;
   static constexpr bool kIsInImage = kImage >= 80 && planned_for(kImage) != 90;
   static constexpr int kColumnBlocks = 6;
@@ -3158,56 +3323,6 @@ struct Sm90Tuned_128x192 {
   static constexpr int kEpilogueBytes = 65536;
   static constexpr int kStages = 4;
   static constexpr int kStageBytes = 40960;
-  static constexpr int kBlocksPerSm = 1;
-  static constexpr bool kIsInImage = planned_for(kImage) == 90;
-  static constexpr int kSharedBytes = 231424;
-};
-
-struct Sm90Plan7_128x96 {
-  static constexpr int kBlockRows = 128;
-  static constexpr int kColumnBlocks = 4;
-  static constexpr int kSwizzleRows = 8;  // Tile rows in a swizzle group.
-  static constexpr int kThreads = 384;
-  static constexpr bool kPingPong = false;  // Or else the consumers cooperate, with half of each tile each.
-  static constexpr int kCluster = 2;
-  static constexpr int kClusterRows = 1;  // Blocks with neighbouring rows, which share their loads of B.
-  static constexpr int kClusterColumns = 2;  // Likewise with columns, and A.
-  static constexpr int kTileRows = 128;  // One block's, of its cluster's kBlockRows.
-  static constexpr int kTileColumns = 96;  // Likewise, of kBlockColumns.
-  static constexpr int kBlockColumns = 192;
-  static constexpr int kTileK = 64;
-  static constexpr int kVecSize = 2;  // Neighbouring outputs that a lane stores together.
-  static constexpr int kChunkRows = 2;  // A lane's rows that the epilogue takes at once.
-  static constexpr int kChunkColumns = 32;  // A warp's columns that the epilogue takes at once.
-  static constexpr int kBuffers = 2;  // A warp's, for each tensor of the epilogue that TMA moves.
-  static constexpr int kEpilogueBytes = 32768;
-  static constexpr int kStages = 6;
-  static constexpr int kStageBytes = 28672;
-  static constexpr int kBlocksPerSm = 1;
-  static constexpr bool kIsInImage = planned_for(kImage) == 90;
-  static constexpr int kSharedBytes = 206848;
-};
-
-struct Sm90Plan8_128x128 {
-  static constexpr int kBlockRows = 128;
-  static constexpr int kColumnBlocks = 3;
-  static constexpr int kSwizzleRows = 8;  // Tile rows in a swizzle group.
-  static constexpr int kThreads = 384;
-  static constexpr bool kPingPong = false;  // Or else the consumers cooperate, with half of each tile each.
-  static constexpr int kCluster = 2;
-  static constexpr int kClusterRows = 1;  // Blocks with neighbouring rows, which share their loads of B.
-  static constexpr int kClusterColumns = 2;  // Likewise with columns, and A.
-  static constexpr int kTileRows = 128;  // One block's, of its cluster's kBlockRows.
-  static constexpr int kTileColumns = 128;  // Likewise, of kBlockColumns.
-  static constexpr int kBlockColumns = 256;
-  static constexpr int kTileK = 64;
-  static constexpr int kVecSize = 2;  // Neighbouring outputs that a lane stores together.
-  static constexpr int kChunkRows = 2;  // A lane's rows that the epilogue takes at once.
-  static constexpr int kChunkColumns = 64;  // A warp's columns that the epilogue takes at once.
-  static constexpr int kBuffers = 2;  // A warp's, for each tensor of the epilogue that TMA moves.
-  static constexpr int kEpilogueBytes = 65536;
-  static constexpr int kStages = 5;
-  static constexpr int kStageBytes = 32768;
   static constexpr int kBlocksPerSm = 1;
   static constexpr bool kIsInImage = planned_for(kImage) == 90;
   static constexpr int kSharedBytes = 231424;
@@ -3462,6 +3577,30 @@ struct Sm90Plan2_64x64 {
   static constexpr int kSharedBytes = 231424;
 };
 
+struct Sm90Plan6_64x128 {
+  static constexpr int kBlockRows = 64;
+  static constexpr int kColumnBlocks = 6;
+  static constexpr int kSwizzleRows = 8;  // Tile rows in a swizzle group.
+  static constexpr int kThreads = 384;
+  static constexpr bool kPingPong = true;  // Or else the consumers cooperate, with half of each tile each.
+  static constexpr int kCluster = 2;
+  static constexpr int kClusterRows = 1;  // Blocks with neighbouring rows, which share their loads of B.
+  static constexpr int kClusterColumns = 1;  // Likewise with columns, and A.
+  static constexpr int kSplits = 2;  // Blocks of a cluster that share each sum, and take its k-tiles in turn.
+  static constexpr int kTileRows = 64;  // One block's, of its cluster's kBlockRows.
+  static constexpr int kTileColumns = 128;  // Likewise, of kBlockColumns.
+  static constexpr int kBlockColumns = 128;
+  static constexpr int kTileK = 64;
+  static constexpr int kVecSize = 4;  // Neighbouring outputs that a lane stores together.
+  static constexpr int kChunkTurns = 8;  // A lane's vectors for which the epilogue loads its operands at once.
+  static constexpr int kEpilogueBytes = 32768;
+  static constexpr int kStages = 8;
+  static constexpr int kStageBytes = 24576;
+  static constexpr int kBlocksPerSm = 1;
+  static constexpr bool kIsInImage = planned_for(kImage) == 90;
+  static constexpr int kSharedBytes = 231424;
+};
+
 // Sums of x[m, k] * w[n, k], on tensor cores: rows m, columns n, K over k. The blocks of a cluster share K.
 // One thread has TMA fill a pipeline of k-tiles, and two warpgroups run wgmma on it.
 template <typename Config>
@@ -3653,28 +3792,28 @@ struct Sm90Plan3_64x48 {
   static constexpr int kSharedBytes = 229376;
 };
 
-struct Sm90Plan4_64x80 {
+struct Sm90Plan4_64x96 {
   static constexpr int kRowBlocks = 12;
-  static constexpr int kBlockColumns = 80;
+  static constexpr int kBlockColumns = 96;
   static constexpr int kSwizzleRows = 8;  // Tile rows in a swizzle group.
   static constexpr int kThreads = 384;
   static constexpr bool kPingPong = true;  // Or else the consumers cooperate, with half of each tile each.
-  static constexpr int kCluster = 2;
+  static constexpr int kCluster = 3;
   static constexpr int kClusterRows = 1;  // Blocks with neighbouring rows, which share their loads of B.
   static constexpr int kClusterColumns = 1;  // Likewise with columns, and A.
-  static constexpr int kSplits = 2;  // Blocks of a cluster that share each sum, and take its k-tiles in turn.
+  static constexpr int kSplits = 3;  // Blocks of a cluster that share each sum, and take its k-tiles in turn.
   static constexpr int kTileRows = 64;  // One block's, of its cluster's kBlockRows.
-  static constexpr int kTileColumns = 80;  // Likewise, of kBlockColumns.
+  static constexpr int kTileColumns = 96;  // Likewise, of kBlockColumns.
   static constexpr int kBlockRows = 64;
   static constexpr int kTileK = 64;
   static constexpr int kVecSize = 4;  // Neighbouring outputs that a lane stores together.
-  static constexpr int kChunkTurns = 5;  // A lane's vectors for which the epilogue loads its operands at once.
-  static constexpr int kEpilogueBytes = 20480;
-  static constexpr int kStages = 11;
-  static constexpr int kStageBytes = 18432;
+  static constexpr int kChunkTurns = 4;  // A lane's vectors for which the epilogue loads its operands at once.
+  static constexpr int kEpilogueBytes = 24576;
+  static constexpr int kStages = 10;
+  static constexpr int kStageBytes = 20480;
   static constexpr int kBlocksPerSm = 1;
   static constexpr bool kIsInImage = planned_for(kImage) == 90;
-  static constexpr int kSharedBytes = 225280;
+  static constexpr int kSharedBytes = 231424;
 };
 
 // Sums of w[n, k] * x[m, k], on tensor cores: rows n, columns m, K over k. The blocks of a cluster share K.
@@ -3843,60 +3982,35 @@ static cudaError_t launch_linear_residual_sm90_plan3_wgmma(const Args &args, cud
       args, Divisor(ceil_div(args.M, Config::kBlockColumns) * Config::kSwizzleRows), w_tma, x_tma);
 }
 
-struct Sm90Plan5_128x112 {
-  static constexpr int kBlockRows = 128;
-  static constexpr int kColumnBlocks = 7;
-  static constexpr int kSwizzleRows = 8;  // Tile rows in a swizzle group.
+struct Sm90Plan5_256x80 {
+  static constexpr int kRowBlocks = 3;
+  static constexpr int kBlockColumns = 80;
   static constexpr int kThreads = 384;
   static constexpr bool kPingPong = false;  // Or else the consumers cooperate, with half of each tile each.
-  static constexpr int kCluster = 2;
+  static constexpr int kCluster = 4;
   static constexpr int kClusterRows = 1;  // Blocks with neighbouring rows, which share their loads of B.
   static constexpr int kClusterColumns = 1;  // Likewise with columns, and A.
-  static constexpr int kSplits = 2;  // Blocks of a cluster that share each sum, and take its k-tiles in turn.
-  static constexpr int kTileRows = 128;  // One block's, of its cluster's kBlockRows.
-  static constexpr int kTileColumns = 112;  // Likewise, of kBlockColumns.
-  static constexpr int kBlockColumns = 112;
+  static constexpr int kSplits = 4;  // Blocks of a cluster that share each sum, and take its k-tiles in turn.
+  static constexpr int kTileRows = 256;  // One block's, of its cluster's kBlockRows.
+  static constexpr int kTileColumns = 80;  // Likewise, of kBlockColumns.
+  static constexpr int kBlockRows = 256;
   static constexpr int kTileK = 64;
   static constexpr int kVecSize = 4;  // Neighbouring outputs that a lane stores together.
-  static constexpr int kChunkTurns = 7;  // A lane's vectors for which the epilogue loads its operands at once.
-  static constexpr int kEpilogueBytes = 57344;
-  static constexpr int kStages = 5;
-  static constexpr int kStageBytes = 30720;
+  static constexpr int kChunkTurns = 5;  // A lane's vectors for which the epilogue loads its operands at once.
+  static constexpr int kEpilogueBytes = 81920;
+  static constexpr int kStages = 3;
+  static constexpr int kStageBytes = 43008;
   static constexpr int kBlocksPerSm = 1;
   static constexpr bool kIsInImage = planned_for(kImage) == 90;
   static constexpr int kSharedBytes = 212992;
 };
 
-struct Sm90Plan6_64x160 {
-  static constexpr int kBlockRows = 64;
-  static constexpr int kColumnBlocks = 5;
-  static constexpr int kSwizzleRows = 8;  // Tile rows in a swizzle group.
-  static constexpr int kThreads = 384;
-  static constexpr bool kPingPong = true;  // Or else the consumers cooperate, with half of each tile each.
-  static constexpr int kCluster = 2;
-  static constexpr int kClusterRows = 1;  // Blocks with neighbouring rows, which share their loads of B.
-  static constexpr int kClusterColumns = 1;  // Likewise with columns, and A.
-  static constexpr int kSplits = 2;  // Blocks of a cluster that share each sum, and take its k-tiles in turn.
-  static constexpr int kTileRows = 64;  // One block's, of its cluster's kBlockRows.
-  static constexpr int kTileColumns = 160;  // Likewise, of kBlockColumns.
-  static constexpr int kBlockColumns = 160;
-  static constexpr int kTileK = 64;
-  static constexpr int kVecSize = 4;  // Neighbouring outputs that a lane stores together.
-  static constexpr int kChunkTurns = 10;  // A lane's vectors for which the epilogue loads its operands at once.
-  static constexpr int kEpilogueBytes = 40960;
-  static constexpr int kStages = 6;
-  static constexpr int kStageBytes = 28672;
-  static constexpr int kBlocksPerSm = 1;
-  static constexpr bool kIsInImage = planned_for(kImage) == 90;
-  static constexpr int kSharedBytes = 215040;
-};
-
-// Sums of x[m, k] * w[n, k], on tensor cores: rows m, columns n, K over k. The blocks of a cluster share K.
+// Sums of w[n, k] * x[m, k], on tensor cores: rows n, columns m, K over k. The blocks of a cluster share K.
 // One thread has TMA fill a pipeline of k-tiles, and two warpgroups run wgmma on it.
 template <typename Config>
 static __global__ __launch_bounds__(Config::kThreads, Config::kBlocksPerSm) void
-linear_residual_sm90_plan5_wgmma(const Args args, const __grid_constant__ TensorMap x_tma,
-    const __grid_constant__ TensorMap w_tma) {
+linear_residual_sm90_plan5_wgmma(const Args args, const Divisor by_column_blocks,
+    const __grid_constant__ TensorMap w_tma, const __grid_constant__ TensorMap x_tma) {
   require<Config::kIsInImage>();
   [[maybe_unused]] constexpr int kThreads = Config::kThreads, kCluster = Config::kCluster,
       kClusterRows = Config::kClusterRows, kClusterColumns = Config::kClusterColumns, kSplits = Config::kSplits,
@@ -3910,28 +4024,27 @@ linear_residual_sm90_plan5_wgmma(const Args args, const __grid_constant__ Tensor
   using Place = ClusterPlace<kClusterRows, kClusterColumns, kSplits>;
   using Mma = Wgmma<kGroupRows, kTileColumns>;
   using Pipeline = TmaPipeline<kStages, kStageBytes, Place::kSharers>;
-  using Sums = ClusterSums<Mma, float, 1, false, Roles::kTileWarps, Place>;
+  using Sums = ClusterSums<Mma, float, 1, true, Roles::kTileWarps, Place>;
   static_assert(kVecSize == Sums::kVecSize && kEpilogueBytes == Sums::kBytes);
-  using x_tile = TmaTile<true, kTileRows, kClusterColumns>;
-  using w_tile = TmaTile<true, kTileColumns, kClusterRows>;
-  static_assert(kStageBytes == x_tile::kBytes + w_tile::kBytes);
+  using w_tile = TmaTile<true, kTileRows, kClusterColumns>;
+  using x_tile = TmaTile<true, kTileColumns, kClusterRows>;
+  static_assert(kStageBytes == w_tile::kBytes + x_tile::kBytes);
 
   const int block = blockIdx.x / Config::kCluster;
   __builtin_assume(block >= 0);
-  const auto tile = swizzled_order<Config::kSwizzleRows>(block, ceil_div(args.M, Config::kBlockRows),
-      Config::kColumnBlocks * Config::kSwizzleRows);
-  const int64_t first_row = int64_t(tile.row) * kBlockRows;
-  const int rows = lesser(args.M - first_row, kBlockRows);
-  const int first_column = tile.column * kBlockColumns;
-  const int columns = lesser(768 - first_column, kBlockColumns);
+  const int row_block = block / by_column_blocks;
+  const int column_block = block % by_column_blocks;
+  const int first_row = row_block * kBlockRows;
+  const int64_t first_column = int64_t(column_block) * kBlockColumns;
+  const int columns = lesser(args.M - first_column, kBlockColumns);
 
   const int lane = threadIdx.x % 32;
   const uint32_t stages = warp_uniform(aligned_shared_memory()), epilogue_room = stages + kStages * kStageBytes;
   const Place place;
   const Pipeline pipeline({epilogue_room + kEpilogueBytes}, lane, place.rank);
   if (threadIdx.x == 0) {
-    prefetch_tensormap(x_tma);
     prefetch_tensormap(w_tma);
+    prefetch_tensormap(x_tma);
     pipeline.init(Roles::kTileWarps);
     for (int warp = 0; warp < Roles::kTileWarps; ++warp) pipeline.end()[warp].init(1);
   }
@@ -3951,12 +4064,12 @@ linear_residual_sm90_plan5_wgmma(const Args args, const __grid_constant__ Tensor
       const int first_k = (iteration * kSplits + place.split) * kTileK;
       const uint32_t stage = stages + state.stage * kStageBytes;
       const Mbarrier landed = pipeline.producer_acquire(state);
-      const auto x_box = [&](int row, int k) { return Coordinates<2>{first_k + k, int(first_row + rank_row + row)}; };
-      x_tile::load(stage, landed, x_tma, x_box, place.rank, 768 <= kBlockColumns);
-      const auto w_box = [&](int column, int k) {
-        return Coordinates<2>{first_k + k, first_column + rank_column + column};
+      const auto w_box = [&](int row, int k) { return Coordinates<2>{first_k + k, first_row + rank_row + row}; };
+      w_tile::load(stage, landed, w_tma, w_box, place.rank, args.M <= kBlockColumns);
+      const auto x_box = [&](int column, int k) {
+        return Coordinates<2>{first_k + k, int(first_column + rank_column + column)};
       };
-      w_tile::load(stage + x_tile::kBytes, landed, w_tma, w_box, place.rank, args.M <= kBlockRows);
+      x_tile::load(stage + w_tile::kBytes, landed, x_tma, x_box, place.rank, 768 <= kBlockRows);
     }
     pipeline.producer_tail(state);
     return;
@@ -3984,9 +4097,9 @@ linear_residual_sm90_plan5_wgmma(const Args args, const __grid_constant__ Tensor
     for (int step = 0; step < Mma::kSteps; ++step) {
       #pragma unroll
       for (int part = 0; part < Mma::kParts; ++part) {
-        wgmma_mma_async_bf16<x_tile, w_tile>(acc[2 * part], acc[2 * part + 1],
-            descriptor<x_tile>(stage, first_part + part, step),
-            descriptor<w_tile>(stage + x_tile::kBytes, 0, step), iteration > 0 || step > 0);
+        wgmma_mma_async_bf16<w_tile, x_tile>(acc[2 * part], acc[2 * part + 1],
+            descriptor<w_tile>(stage, first_part + part, step),
+            descriptor<x_tile>(stage + w_tile::kBytes, 0, step), iteration > 0 || step > 0);
       }
     }
     wgmma_commit_group();
@@ -4001,13 +4114,13 @@ linear_residual_sm90_plan5_wgmma(const Args args, const __grid_constant__ Tensor
 
   sums.send(0, acc);
 
-  const auto inside = predicated([&](int row,
-      int column) { return (row < rows) & (column < columns) & (column < rank_column + kTileColumns); });
-  const auto bias_at = [&](int row, int column) { return &args.bias[first_column + column]; };
-  const auto residual_at = [&](int row, int column) {
-    return &args.residual[(first_row + row) * 768 + first_column + column];
+  const auto inside = predicated([&](int column,
+      int row) { return (column < columns) & (column < rank_column + kTileColumns); });
+  const auto bias_at = [&](int column, int row) { return &args.bias[first_row + row]; };
+  const auto residual_at = [&](int column, int row) {
+    return &args.residual[(first_column + column) * 768 + first_row + row];
   };
-  const auto y_at = [&](int row, int column) { return &args.y[(first_row + row) * 768 + first_column + column]; };
+  const auto y_at = [&](int column, int row) { return &args.y[(first_column + column) * 768 + first_row + row]; };
   #pragma unroll
   for (int first = 0; first < Sums::kTurns; first += kChunkTurns) {
     Vector<__nv_bfloat16, kVecSize> bias_held[kChunkTurns];
@@ -4015,8 +4128,8 @@ linear_residual_sm90_plan5_wgmma(const Args args, const __grid_constant__ Tensor
     #pragma unroll
     for (int turn = first; turn < lesser(first + kChunkTurns, Sums::kTurns); ++turn) {
       const int row = warp_row + sums.row(turn), column = rank_column + sums.column(turn);
-      bias_held[turn - first] = load_vector<Access<__nv_bfloat16, 4>, kVecSize>(bias_at, inside, row, column);
-      residual_held[turn - first] = load_vector<Access<__nv_bfloat16, 4>, kVecSize>(residual_at, inside, row, column);
+      bias_held[turn - first] = load_vector<Access<__nv_bfloat16, 4>, kVecSize>(bias_at, inside, column, row);
+      residual_held[turn - first] = load_vector<Access<__nv_bfloat16, 4>, kVecSize>(residual_at, inside, column, row);
     }
     // Every block's patches have landed. Nothing is sent here after that, so this block may exit at any time.
     if (first == 0) acquire_from_cluster(sums.landed, 0);
@@ -4034,7 +4147,7 @@ linear_residual_sm90_plan5_wgmma(const Args args, const __grid_constant__ Tensor
             __bfloat162float(residual_in.at[e]);
         y_out[e] = __float2bfloat16_rn(sum_value);
       }
-      store_vector<Access<__nv_bfloat16, 4>, kVecSize>(y_out, y_at, inside, row, column);
+      store_vector<Access<__nv_bfloat16, 4>, kVecSize>(y_out, y_at, inside, column, row);
     }
   }
 }
@@ -4043,20 +4156,293 @@ template <typename Config>
 static cudaError_t launch_linear_residual_sm90_plan5_wgmma(const Args &args, cudaStream_t stream) {
   const auto kernel = linear_residual_sm90_plan5_wgmma<Config>;
   if (const cudaError_t error = allow_shared(kernel, Config::kSharedBytes)) return error;
-  const int64_t tiles = ceil_div(args.M, Config::kBlockRows) * Config::kColumnBlocks;
+  const int64_t tiles = ceil_div(args.M, Config::kBlockColumns) * Config::kRowBlocks;
   if (tiles == 0) return cudaSuccess;
-  TensorMap x_tma = {}, w_tma = {};
-  if (const cudaError_t error = encode_tensor_map(x_tma, args.x,
-      {{3072, 1, Config::kTileK}, {args.M, 3072, Config::kTileRows / Config::kClusterColumns}})) {
+  TensorMap w_tma = {}, x_tma = {};
+  if (const cudaError_t error = encode_tensor_map(w_tma, args.w,
+      {{3072, 1, Config::kTileK}, {768, 3072, Config::kTileRows / Config::kClusterColumns}})) {
     return error;
   }
-  if (const cudaError_t error = encode_tensor_map(w_tma, args.w,
-      {{3072, 1, Config::kTileK}, {768, 3072, Config::kTileColumns / Config::kClusterRows}})) {
+  if (const cudaError_t error = encode_tensor_map(x_tma, args.x,
+      {{3072, 1, Config::kTileK}, {args.M, 3072, Config::kTileColumns / Config::kClusterRows}})) {
     return error;
   }
   const int64_t blocks = tiles * Config::kCluster;
   return launch_grid<Config::kCluster>(kernel, blocks, Config::kThreads, Config::kSharedBytes, stream,
-      args, x_tma, w_tma);
+      args, Divisor(ceil_div(args.M, Config::kBlockColumns)), w_tma, x_tma);
+}
+
+struct Sm90Plan7_128x96 {
+  static constexpr int kRowBlocks = 6;
+  static constexpr int kBlockColumns = 192;
+  static constexpr int kThreads = 384;
+  static constexpr bool kPingPong = false;  // Or else the consumers cooperate, with half of each tile each.
+  static constexpr int kCluster = 2;
+  static constexpr int kClusterRows = 1;  // Blocks with neighbouring rows, which share their loads of B.
+  static constexpr int kClusterColumns = 2;  // Likewise with columns, and A.
+  static constexpr int kTileRows = 128;  // One block's, of its cluster's kBlockRows.
+  static constexpr int kTileColumns = 96;  // Likewise, of kBlockColumns.
+  static constexpr int kBlockRows = 128;
+  static constexpr int kTileK = 64;
+  static constexpr int kVecSize = 2;  // Neighbouring outputs that a lane stores together.
+  static constexpr int kChunkRows = 2;  // A lane's rows that the epilogue takes at once.
+  static constexpr int kChunkColumns = 32;  // A warp's columns that the epilogue takes at once.
+  static constexpr int kBuffers = 2;  // A warp's, for each tensor of the epilogue that TMA moves.
+  static constexpr int kEpilogueBytes = 32768;
+  static constexpr int kStages = 6;
+  static constexpr int kStageBytes = 28672;
+  static constexpr int kBlocksPerSm = 1;
+  static constexpr bool kIsInImage = planned_for(kImage) == 90;
+  static constexpr int kSharedBytes = 206848;
+};
+
+struct Sm90Plan8_128x144 {
+  static constexpr int kRowBlocks = 6;
+  static constexpr int kBlockColumns = 288;
+  static constexpr int kThreads = 384;
+  static constexpr bool kPingPong = false;  // Or else the consumers cooperate, with half of each tile each.
+  static constexpr int kCluster = 2;
+  static constexpr int kClusterRows = 1;  // Blocks with neighbouring rows, which share their loads of B.
+  static constexpr int kClusterColumns = 2;  // Likewise with columns, and A.
+  static constexpr int kTileRows = 128;  // One block's, of its cluster's kBlockRows.
+  static constexpr int kTileColumns = 144;  // Likewise, of kBlockColumns.
+  static constexpr int kBlockRows = 128;
+  static constexpr int kTileK = 64;
+  static constexpr int kVecSize = 2;  // Neighbouring outputs that a lane stores together.
+  static constexpr int kChunkRows = 2;  // A lane's rows that the epilogue takes at once.
+  static constexpr int kChunkColumns = 16;  // A warp's columns that the epilogue takes at once.
+  static constexpr int kBuffers = 4;  // A warp's, for each tensor of the epilogue that TMA moves.
+  static constexpr int kEpilogueBytes = 32768;
+  static constexpr int kStages = 5;
+  static constexpr int kStageBytes = 34816;
+  static constexpr int kBlocksPerSm = 1;
+  static constexpr bool kIsInImage = planned_for(kImage) == 90;
+  static constexpr int kSharedBytes = 208896;
+};
+
+// Sums of w[n, k] * x[m, k], on tensor cores: rows n, columns m, K over k. Blocks are persistent. One thread
+// has TMA fill a pipeline of k-tiles, and two warpgroups run wgmma on it.
+template <typename Config>
+static __global__ __launch_bounds__(Config::kThreads, Config::kBlocksPerSm) void
+linear_residual_sm90_plan7_wgmma(const Args args, const Divisor by_column_blocks, const int tiles,
+    const __grid_constant__ TensorMap w_tma, const __grid_constant__ TensorMap x_tma,
+    const __grid_constant__ TensorMap residual_tma, const __grid_constant__ TensorMap y_tma) {
+  require<Config::kIsInImage>();
+  [[maybe_unused]] constexpr int kThreads = Config::kThreads, kCluster = Config::kCluster,
+      kClusterRows = Config::kClusterRows, kClusterColumns = Config::kClusterColumns, kTileRows = Config::kTileRows,
+      kTileColumns = Config::kTileColumns, kBlockRows = Config::kBlockRows, kBlockColumns = Config::kBlockColumns,
+      kTileK = Config::kTileK, kVecSize = Config::kVecSize, kChunkRows = Config::kChunkRows,
+      kChunkColumns = Config::kChunkColumns, kBuffers = Config::kBuffers, kEpilogueBytes = Config::kEpilogueBytes,
+      kStages = Config::kStages, kStageBytes = Config::kStageBytes;
+  [[maybe_unused]] constexpr bool kPingPong = Config::kPingPong;
+  using Roles = WarpRoles<kPingPong>;
+  constexpr int kGroupRows = kPingPong ? kTileRows : kTileRows / 2;  // A consumer's.
+  using Place = ClusterPlace<kClusterRows, kClusterColumns, 1>;
+  using Mma = Wgmma<kGroupRows, kTileColumns>;
+  using Pipeline = TmaPipeline<kStages, kStageBytes, Place::kSharers>;
+  using Layout = typename Mma::Layout;
+  using Chunk = EpilogueChunk<Layout, kChunkRows, kChunkColumns>;
+  using w_tile = TmaTile<true, kTileRows, kClusterColumns>;
+  using x_tile = TmaTile<true, kTileColumns, kClusterRows>;
+  static_assert(kStageBytes == w_tile::kBytes + x_tile::kBytes);
+
+  const PersistentScheduler<kCluster> scheduler;
+  const auto for_tiles = [&](int turn, int turns, auto take) {  // Of the cluster's tiles, one in every `turns`.
+    for (int block = scheduler.first + turn * scheduler.step; block < tiles; block += turns * scheduler.step) {
+      __builtin_assume(block >= 0);
+      const int row_block = block / by_column_blocks;
+      const int column_block = block % by_column_blocks;
+      const int first_row = row_block * kBlockRows;
+      const int64_t first_column = int64_t(column_block) * kBlockColumns;
+      const int columns = lesser(args.M - first_column, kBlockColumns);
+      take(block, first_row, first_column, columns);
+    }
+  };
+
+  const int lane = threadIdx.x % 32;
+  const uint32_t stages = warp_uniform(aligned_shared_memory()), epilogue_room = stages + kStages * kStageBytes;
+  const Place place;
+  const Pipeline pipeline({epilogue_room + kEpilogueBytes}, lane, place.rank);
+  if (threadIdx.x == 0) {
+    prefetch_tensormap(w_tma);
+    prefetch_tensormap(x_tma);
+    prefetch_tensormap(residual_tma);
+    prefetch_tensormap(y_tma);
+    pipeline.init(Roles::kTileWarps);
+    for (int buffer = 0; buffer < Roles::kConsumerWarps * kBuffers; ++buffer) pipeline.end()[buffer].init(1);
+  }
+  publish_barriers<kCluster>();
+  wait_for_previous_kernel(0);  // Nothing above touches global memory. The next may start after the last main loop.
+
+  const int warp = warp_uniform(threadIdx.x / 32);
+  const int rank_row = place.row * kTileRows, rank_column = place.column * kTileColumns;
+  // TMA fills whatever lies past an edge with zeros.
+  const int iterations = ceil_div(3072, kTileK);
+  typename Pipeline::State state;
+  if (warp >= Roles::kConsumerWarps) {
+    Roles::become_producer();
+    if (warp != Roles::kConsumerWarps || !elect_sync()) return;
+    for_tiles(0, 1, [&](auto block, auto first_row, auto first_column, auto columns) {
+      #pragma unroll 1
+      for (int iteration = 0; iteration < iterations; ++iteration, state.advance()) {
+        const int first_k = iteration * kTileK;
+        const uint32_t stage = stages + state.stage * kStageBytes;
+        const Mbarrier landed = pipeline.producer_acquire(state);
+        const auto w_box = [&](int row, int k) { return Coordinates<2>{first_k + k, first_row + rank_row + row}; };
+        w_tile::load(stage, landed, w_tma, w_box, place.rank, args.M <= kBlockColumns);
+        const auto x_box = [&](int column, int k) {
+          return Coordinates<2>{first_k + k, int(first_column + rank_column + column)};
+        };
+        x_tile::load(stage + w_tile::kBytes, landed, x_tma, x_box, place.rank, 768 <= kBlockRows);
+      }
+    });
+    pipeline.producer_tail(state);
+    return;
+  }
+
+  Roles::become_consumer();
+  const int consumer = warp / Roles::kGroupWarps, turn = kPingPong ? consumer : 0;
+  const int first_part = kPingPong ? 0 : consumer * Mma::kParts;
+  const int group_row = rank_row + first_part * Mma::kPartRows;
+  const int warp_row = group_row + warp % Roles::kGroupWarps * Mma::kWarpRows;
+  const MatrixAddress first_stage = MatrixAddress::of(stages);
+  const Layout layout = Layout::of(warp_row, rank_column, lane);
+  const TmaBuffers<__nv_bfloat16, kChunkColumns, kBuffers, Roles::kConsumerWarps, true> residual_buffers(epilogue_room,
+      warp, lane);
+  const TmaBuffers<__nv_bfloat16, kChunkColumns, kBuffers, Roles::kConsumerWarps, true> y_buffers(residual_buffers.end,
+      warp, lane);
+  ChunkArrivals<kBuffers> arrivals = {pipeline.end()[warp * kBuffers]};
+  state.skip(turn * iterations);
+  for_tiles(turn, Roles::kTurns, [&](auto block, auto first_row, auto first_column, auto columns) {
+    const auto inside = predicated([&](int row, int column) { return column < columns; });
+    const auto bias_start = kept(&args.bias[first_row + layout.own_row]);
+    const auto bias_at = [&](int row, int column) { return &bias_start[row - layout.own_row]; };
+    const auto residual_box = [&](Chunk chunk) {
+      return Coordinates<2>{first_row + warp_row + chunk.row(), int(first_column + rank_column + chunk.column())};
+    };
+    const auto y_box = [&](Chunk chunk) {
+      return Coordinates<2>{first_row + warp_row + chunk.row(), int(first_column + rank_column + chunk.column())};
+    };
+    EpilogueOperand<Layout, Access<__nv_bfloat16, 1>, 1, true, false> bias_held;
+    bias_held.load(bias_at, inside, layout);
+    const auto load_chunk = [&](Chunk chunk) {
+      const Mbarrier landed = arrivals.expect(chunk.number, residual_buffers.kChunkBytes);
+      cp_async_bulk_tensor_load(residual_buffers.address(chunk.number), landed, residual_tma, residual_box(chunk));
+    };
+    if (elect_sync()) {
+      #pragma unroll
+      for (int number = 0; number < lesser(kBuffers, Chunk::kCount); ++number) load_chunk({number});
+    }
+
+    float acc[Mma::Layout::kRows][Mma::Layout::kColumns];
+    zero_on_cuda_12(acc);
+    // Main loops alternate, or this one's waits could be a whole lap ahead of the pipeline.
+    if (kPingPong && block != scheduler.first) Roles::wait_for_turn(consumer);
+    uint32_t spent = 0;
+    #pragma unroll 1
+    for (int iteration = 0; iteration < iterations; ++iteration, state.advance()) {
+      const MatrixAddress stage = first_stage.plus(state.stage, kStageBytes);
+      pipeline.consumer_wait(state);
+      fence_operands(acc);
+      wgmma_fence();
+      #pragma unroll
+      for (int step = 0; step < Mma::kSteps; ++step) {
+        #pragma unroll
+        for (int part = 0; part < Mma::kParts; ++part) {
+          wgmma_mma_async_bf16<w_tile, x_tile>(acc[2 * part], acc[2 * part + 1],
+              descriptor<w_tile>(stage, first_part + part, step),
+              descriptor<x_tile>(stage + w_tile::kBytes, 0, step), iteration > 0 || step > 0);
+        }
+      }
+      wgmma_commit_group();
+      wgmma_wait_group<1>();  // Those of the k-tile before have finished, so its stage can be filled again.
+      pipeline.consumer_release(spent, iteration > 0);
+      spent = state.stage;
+    }
+    if constexpr (kPingPong) {
+      if (block + scheduler.step < tiles) Roles::pass_turn(consumer);
+      state.skip(iterations);  // Those of the other's tile.
+    }
+    wgmma_wait_group<0>();  // The epilogue can read the accumulators.
+    fence_operands(acc);
+    pipeline.consumer_release(spent, iterations > 0);
+    if (block + Roles::kTurns * scheduler.step >= tiles) launch_dependents();
+
+    #pragma unroll
+    for (int number = 0; number < Chunk::kCount; ++number) {
+      const Chunk chunk = {number};
+      arrivals.wait(number);  // This chunk's operands have landed.
+      // TMA has read what this chunk's buffers held before. Each tile starts again at the first.
+      if (number == 0) cp_async_bulk_wait_group_read<0>();
+      if (number >= kBuffers) cp_async_bulk_wait_group_read<kBuffers - 1>();
+      __syncwarp();
+      #pragma unroll
+      for (int first = 0; first < Chunk::kVectors; first += kPatchVectors) {
+        Patch<__nv_bfloat16> residual_patch = residual_buffers.read(number, first);
+        Patch<__nv_bfloat16> y_patch;
+        #pragma unroll
+        for (int u = 0; u < kPatchVectors; ++u) {
+          const int i = chunk.i(first + u), j = chunk.j(first + u);
+          [[maybe_unused]] const int row = layout.row(i), column = layout.column(j);
+          const auto bias_in = bias_held(i, j);
+          const auto residual_in = residual_patch.at[u];
+          __nv_bfloat16 y_out[kVecSize];
+          #pragma unroll
+          for (int e = 0; e < kVecSize; ++e) {
+            const float sum_value = acc[i][j * kVecSize + e] + __bfloat162float(bias_in.at[0]) +
+                __bfloat162float(residual_in.at[e]);
+            y_out[e] = __float2bfloat16_rn(sum_value);
+          }
+          y_patch.at[u] = pair_of(y_out);
+        }
+        y_buffers.write(number, first, y_patch);
+      }
+      fence_proxy_async();
+      __syncwarp();  // Every lane has finished with this chunk's buffers, and has said so to TMA.
+      if (elect_sync() & inside(warp_row + chunk.row(), rank_column + chunk.column())) {
+        cp_async_bulk_tensor_store(y_buffers.address(number), y_tma, y_box(chunk));
+      }
+      cp_async_bulk_commit_group();
+      if (number + kBuffers < Chunk::kCount && elect_sync()) load_chunk({number + kBuffers});
+    }
+  });
+  cp_async_bulk_wait_group_read<0>();  // TMA must have read this block's memory before it is given up.
+}
+
+template <typename Config>
+static cudaError_t launch_linear_residual_sm90_plan7_wgmma(const Args &args, cudaStream_t stream) {
+  const auto kernel = linear_residual_sm90_plan7_wgmma<Config>;
+  if (const cudaError_t error = allow_shared(kernel, Config::kSharedBytes)) return error;
+  const int64_t tiles = ceil_div(args.M, Config::kBlockColumns) * Config::kRowBlocks;
+  if (tiles == 0) return cudaSuccess;
+  TensorMap w_tma = {}, x_tma = {}, residual_tma = {}, y_tma = {};
+  if (const cudaError_t error = encode_tensor_map(w_tma, args.w,
+      {{3072, 1, Config::kTileK}, {768, 3072, Config::kTileRows / Config::kClusterColumns}})) {
+    return error;
+  }
+  if (const cudaError_t error = encode_tensor_map(x_tma, args.x,
+      {{3072, 1, Config::kTileK}, {args.M, 3072, Config::kTileColumns / Config::kClusterRows}})) {
+    return error;
+  }
+  if (const cudaError_t error = encode_tensor_map(residual_tma, args.residual,
+      {{768, 1, 16}, {args.M, 768, Config::kChunkColumns}})) {
+    return error;
+  }
+  if (const cudaError_t error = encode_tensor_map(y_tma, args.y,
+      {{768, 1, 16}, {args.M, 768, Config::kChunkColumns}})) {
+    return error;
+  }
+  int sms;
+  if (const cudaError_t error = count_sms(sms)) return error;
+  const int blocks = lesser(tiles, greater(sms / Config::kCluster, 1)) * Config::kCluster;
+  return launch_grid<Config::kCluster>(kernel, blocks, Config::kThreads, Config::kSharedBytes, stream,
+      args, Divisor(ceil_div(args.M, Config::kBlockColumns)), int(tiles), w_tma, x_tma, residual_tma, y_tma);
+}
+
+// This never falls as a size grows, even to values that are refused.
+static int64_t workspace_bytes(Args args) {
+  args.M = lesser(greater(args.M, 0), 2147483647);
+  return (lesser(args.M * 3072, 2371584) * 4 + 15) / 16 * 16;
 }
 
 static const char *refusal(const Args &args) {
@@ -4070,6 +4456,7 @@ static const char *refusal(const Args &args) {
   if (x_span.bytes > 0x1p40) return "x is over 2^40 bytes";
   if (residual_span.bytes > 0x1p40) return "residual is over 2^40 bytes";
   if (y_span.bytes > 0x1p40) return "y is over 2^40 bytes";
+  const Span workspace = dense(args.workspace, 1, {args.workspace ? workspace_bytes(args) : 0});
   if (is_misplaced(x_span, 16)) return "x is null or not 16-byte aligned";
   if (is_misplaced(w_span, 16)) return "w is null or not 16-byte aligned";
   if (is_misplaced(bias_span, 16)) return "bias is null or not 16-byte aligned";
@@ -4081,7 +4468,20 @@ static const char *refusal(const Args &args) {
   if (overlap(y_span, residual_span) && y_span.start != residual_span.start) {
     return "y overlaps residual without being the same pointer";
   }
+  if (is_misplaced(workspace, 16)) return "the workspace is not 16-byte aligned";
+  if (overlap(workspace, x_span)) return "the workspace overlaps x";
+  if (overlap(workspace, w_span)) return "the workspace overlaps w";
+  if (overlap(workspace, bias_span)) return "the workspace overlaps bias";
+  if (overlap(workspace, residual_span)) return "the workspace overlaps residual";
+  if (overlap(workspace, y_span)) return "the workspace overlaps y";
   return nullptr;
+}
+
+static cudaError_t run_plan3(const Args &given, cudaStream_t stream) {
+  Args args = given;
+  args.partial_f32 = reinterpret_cast<float *>(args.workspace);
+  if (const cudaError_t error = launch_linear_residual_plan3_mma<Plan3_64x64>(args, stream)) return error;
+  return launch_linear_residual_plan3_finish_map<Plan3Finish_2048>(args, stream);
 }
 
 static cudaError_t launch(const Args &args, cudaStream_t stream) {
@@ -4100,39 +4500,41 @@ static cudaError_t launch(const Args &args, cudaStream_t stream) {
     plans.offer(launch_linear_residual_sm90_plan3_wgmma<Sm90Plan3_64x48>,
         estimate((args.M + 47) / 48 * 12, 16, args.M * 9600 + 4720128, 2.24, 0, 3.39e-07,
             {{39, 2.5, 0.137}, {1, 0, 0.00445}}));
-    plans.offer(launch_linear_residual_sm90_plan3_wgmma<Sm90Plan4_64x80>,
-        estimate((args.M + 79) / 80 * 12, 24, args.M * 9600 + 4720128, 2.24, 0, 3.39e-07,
-            {{66, 2.66, 0.161}, {1, 0, 0.00382}}));
-    plans.offer(launch_linear_residual_sm90_plan5_wgmma<Sm90Plan5_128x112>,
-        estimate((args.M + 127) / 128 * 7, 24, args.M * 9600 + 4720128, 2.24, 0, 3.39e-07,
-            {{66, 3.63, 0.281}, {1, 0, 0.00636}}));
-    plans.offer(launch_linear_residual_sm90_plan5_wgmma<Sm90Plan6_64x160>,
-        estimate((args.M + 63) / 64 * 5, 24, args.M * 9600 + 4720128, 2.24, 0, 3.39e-07,
-            {{66, 3.2, 0.251}, {1, 0, 0.00593}}));
-    plans.offer(launch_linear_residual_sm90_wgmma<Sm90Plan7_128x96>,
-        estimate((args.M + 127) / 128 * 4, 48, args.M * 9600 + 4720128, 2.24, 0.652, 3.39e-07,
-            {{66, 0.656, 0.253}, {1, 0, 0.00424}}));
-    plans.offer(launch_linear_residual_sm90_wgmma<Sm90Plan8_128x128>,
-        estimate((args.M + 127) / 128 * 3, 48, args.M * 9600 + 4720128, 2.24, 0.652, 3.39e-07,
-            {{66, 0.696, 0.32}, {1, 0, 0.00509}}));
+    plans.offer(launch_linear_residual_sm90_plan3_wgmma<Sm90Plan4_64x96>,
+        estimate((args.M + 95) / 96 * 12, 16, args.M * 9600 + 4720128, 2.24, 0, 3.39e-07,
+            {{39, 2.88, 0.179}, {1, 0, 0.00636}}));
+    plans.offer(launch_linear_residual_sm90_plan5_wgmma<Sm90Plan5_256x80>,
+        estimate((args.M + 79) / 80 * 3, 12, args.M * 9600 + 4720128, 2.24, 0, 3.39e-07,
+            {{30, 4.82, 0.402}, {1, 0, 0.0178}}));
+    plans.offer(launch_linear_residual_sm90_plan2_wgmma<Sm90Plan6_64x128>,
+        estimate((args.M + 63) / 64 * 6, 24, args.M * 9600 + 4720128, 2.24, 0, 3.39e-07,
+            {{66, 2.98, 0.215}, {1, 0, 0.00509}}));
+    plans.offer(launch_linear_residual_sm90_plan7_wgmma<Sm90Plan7_128x96>,
+        estimate((args.M + 191) / 192 * 6, 48, args.M * 9600 + 4720128, 2.24, 0.652, 3.39e-07,
+            {{66, 0.614, 0.253}, {1, 0, 0.00424}}));
+    plans.offer(launch_linear_residual_sm90_plan7_wgmma<Sm90Plan8_128x144>,
+        estimate((args.M + 287) / 288 * 6, 48, args.M * 9600 + 4720128, 2.24, 0.652, 3.39e-07,
+            {{66, 0.981, 0.36}, {1, 0, 0.00551}}));
     return plans.launch(args, stream);
   }
   Quickest<Args> plans;
+  if (args.workspace && args.M * 768 <= 592896) plans.offer(run_plan3,
+      estimate((args.M + 63) / 64 * 48, 24, args.M * 21504 + 4718592, 2.72, 0, 7.42e-07,
+          {{108, 0.354, 0.142}, {1, 0, 0.00147}, {432, 1.42, 0.218}}) +
+  estimate((args.M * 768 + 2047) / 2048, 1, args.M * 15744 + 1536, 2.72, 0, 5.94e-07,
+      {{108, 0, 0.297}, {216, 0, 0.86}}));
   plans.offer(launch_linear_residual_mma<Tuned_128x256>,
-      estimate((args.M + 127) / 128 * 3, 96, args.M * 9600 + 4720128, 2.5, 0, 7.66e-07,
-          {{108, 2.52, 0.935}, {1, 0, 0.00504}}));
+      estimate((args.M + 127) / 128 * 3, 96, args.M * 9600 + 4720128, 2.72, 0, 7.42e-07,
+          {{108, 2.69, 0.826}, {1, 0, 0.0044}}));
   plans.offer(launch_linear_residual_plan2_mma<Plan2_16x16>,
-      estimate((args.M + 15) / 16 * 48, 12, args.M * 9600 + 4720128, 2.5, 0, 6.32e-07,
-          {{108, 0.589, 0.292}, {1, 0, 0.00336}, {216, 1.18, 0.3}}));
-  plans.offer(launch_linear_residual_plan2_mma<Plan3_32x32>,
-      estimate((args.M + 31) / 32 * 24, 24, args.M * 9600 + 4720128, 2.5, 0, 6.51e-07,
-          {{108, 0.623, 0.306}, {1, 0, 0.00336}, {216, 1.25, 0.315}}));
+      estimate((args.M + 15) / 16 * 48, 12, args.M * 9600 + 4720128, 2.72, 0, 6.12e-07,
+          {{108, 0.674, 0.271}, {1, 0, 0.00293}, {216, 1.35, 0.279}}));
   plans.offer(launch_linear_residual_plan4_mma<Plan4_64x64>,
-      estimate((args.M + 63) / 64 * 12, 48, args.M * 9600 + 4720128, 2.5, 0, 6.9e-07,
-          {{108, 0.895, 0.321}, {1, 0, 0.00336}, {216, 1.79, 0.331}}));
+      estimate((args.M + 63) / 64 * 12, 96, args.M * 9600 + 4720128, 2.72, 0, 7.42e-07,
+          {{108, 0.49, 0.14}, {1, 0, 0.00147}, {432, 1.96, 0.214}}));
   plans.offer(launch_linear_residual_plan4_mma<Plan5_64x128>,
-      estimate((args.M + 63) / 64 * 6, 96, args.M * 9600 + 4720128, 2.5, 0, 7.66e-07,
-          {{108, 1.26, 0.256}, {1, 0, 0.00252}, {216, 2.52, 0.263}}));
+      estimate((args.M + 63) / 64 * 6, 48, args.M * 9600 + 4720128, 2.72, 0, 6.68e-07,
+          {{108, 1.34, 0.441}, {1, 0, 0.0044}, {216, 2.69, 0.453}}));
   return plans.launch(args, stream);
 }
 
@@ -4152,14 +4554,17 @@ extern "C" const char *linear_gelu_refusal(const void *x, const void *w, const v
 extern "C" size_t linear_gelu_workspace_bytes(int64_t) { return 0; }
 
 extern "C" int linear_residual(const void *x, const void *w, const void *bias, const void *residual, void *y, int64_t M,
-    void *, struct CUstream_st *stream) {
+    void *workspace, struct CUstream_st *stream) {
   return kernwright::linear_gelu_module::linear_residual_impl::launch({(const __nv_bfloat16 *)x,
-      (const __nv_bfloat16 *)w, (const __nv_bfloat16 *)bias, (const __nv_bfloat16 *)residual, (__nv_bfloat16 *)y, M},
-      stream);
+      (const __nv_bfloat16 *)w, (const __nv_bfloat16 *)bias, (const __nv_bfloat16 *)residual, (__nv_bfloat16 *)y, M,
+      (char *)workspace}, stream);
 }
 extern "C" const char *linear_residual_refusal(const void *x, const void *w, const void *bias, const void *residual,
-    void *y, int64_t M, void *, struct CUstream_st *) {
+    void *y, int64_t M, void *workspace, struct CUstream_st *) {
   return kernwright::linear_gelu_module::linear_residual_impl::refusal({(const __nv_bfloat16 *)x,
-      (const __nv_bfloat16 *)w, (const __nv_bfloat16 *)bias, (const __nv_bfloat16 *)residual, (__nv_bfloat16 *)y, M});
+      (const __nv_bfloat16 *)w, (const __nv_bfloat16 *)bias, (const __nv_bfloat16 *)residual, (__nv_bfloat16 *)y, M,
+      (char *)workspace});
 }
-extern "C" size_t linear_residual_workspace_bytes(int64_t) { return 0; }
+extern "C" size_t linear_residual_workspace_bytes(int64_t M) {
+  return kernwright::linear_gelu_module::linear_residual_impl::workspace_bytes({{}, {}, {}, {}, {}, M, nullptr});
+}

@@ -42,12 +42,13 @@ size_t linear_gelu_workspace_bytes(int64_t M);
 
 // y[m, n] = sum(x[m, k] * w[n, k]) + bias[n] + residual[m, n]
 //
-// x         in      bf16[M, 3072], 16-byte aligned
-// w         in      bf16[768, 3072], 16-byte aligned
-// bias      in      bf16[768], 16-byte aligned
-// residual  in      bf16[M, 768], 16-byte aligned
-// y         out     bf16[M, 768], 16-byte aligned, may be the very same pointer as residual
-// M         size    0 to 2147483647; planned for 4096
+// x          in      bf16[M, 3072], 16-byte aligned
+// w          in      bf16[768, 3072], 16-byte aligned
+// bias       in      bf16[768], 16-byte aligned
+// residual   in      bf16[M, 768], 16-byte aligned
+// y          out     bf16[M, 768], 16-byte aligned, may be the very same pointer as residual
+// M          size    0 to 2147483647; planned for 4096
+// workspace  may be NULL: it only buys speed
 int linear_residual(const void *x, const void *w, const void *bias, const void *residual, void *y, int64_t M,
     void *workspace, struct CUstream_st *stream);
 const char *linear_residual_refusal(const void *x, const void *w, const void *bias, const void *residual, void *y,

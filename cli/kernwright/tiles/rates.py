@@ -1,4 +1,8 @@
-"""The rates on which the cost model rests."""
+"""The rates on which the cost model rests.
+
+Those in `CARDS` are fitted by `bench/published.py` to NVIDIA's timings of bf16 GEMMs on an H100 SXM and an A100 SXM, in
+aiconfigurator-core 0.12.0 (Apache-2.0). The rest are from datasheets or are guesses. None is from timing our kernels.
+"""
 
 from typing import NamedTuple
 
@@ -16,6 +20,7 @@ REREAD_SHARE = 24  # An operand that many threads share is read at most once for
 
 _BESIDE_F16 = {"f16": 1, "bf16": 1, "int8": 2, "fp8": 2, "tf32": 1 / 2, "tf32x3": 1 / 6}
 _EMULATED_FP8 = 0.7  # Beside f16, to which it is converted.
+_UNFITTED_OVERLAP = 0.85
 _SYNC_BESIDE_WGMMA = 0.6  # The share of its tensor cores' rate that mma.sync reaches.
 
 
@@ -36,7 +41,7 @@ class Rates(NamedTuple):
 
 CARDS = {
     "H100": Rates(2.24, 500, 593, 0.88, 0.901, 40, 64, 0.98, 0.6, 2600),
-    "A100": Rates(2.5, 1000, 1500, 0.8, 0.95, 32, 48, 0.95, 0.85, 1500),
+    "A100": Rates(2.72, 500, 1740, 0.826, 1, 36.7, 48.9, 0.95, 0.909, 1500),
 }
 
 
@@ -58,6 +63,11 @@ def bytes_in_flight(request: Request) -> int:
 def memory_bytes_per_us(target: Target) -> float:
     """Of the whole chip."""
     return 1000 * target.gigabytes_per_second * of(target).memory_share
+
+
+def sync_overlap(mma: Mma, target: Target) -> float:
+    """The fit says nothing of f64, or of plain multiply-adds."""
+    return of(target).sync_overlap if mma.name in _BESIDE_F16 else _UNFITTED_OVERLAP
 
 
 def peak_teraflops(mma: Mma, target: Target) -> float:

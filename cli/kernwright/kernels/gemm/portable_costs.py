@@ -34,7 +34,9 @@ class PortableCosts:
         def iteration(blocks: int) -> float:
             """A block's share of an SM's time, when so many hide each other's waits."""
             busy = min(shape.warps * blocks / _SCHEDULERS, 1)
-            working = together((multiplying / busy, issuing / busy, *moving), card.sync_overlap)
+            working = together(
+                (multiplying / busy, issuing / busy, *moving), rates.sync_overlap(mma.instruction, target)
+            )
             return max(working, waiting / blocks) + 0.1 * waiting / blocks
 
         limits = [Limit(target.sms, ends / resident, iteration(resident)), through_l2(target, 0, loads.l2_bytes)]
