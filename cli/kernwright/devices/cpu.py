@@ -11,6 +11,7 @@ from kernwright.ir.targets import Target, architecture_flags
 from kernwright.plan.steps import Module
 from kernwright.ptx.batch import Launch, Observer
 from kernwright.ptx.faults import KernelFault, UnsupportedError
+from kernwright.ptx.hazards import Hazards
 from kernwright.ptx.memory import Allocation, Array, GlobalMemory, items
 from kernwright.ptx.scheduler import run_launch
 from kernwright.toolchain.compiling import Compiled, compile_cuda
@@ -77,6 +78,7 @@ class _CpuLibrary(Library):
     def __init__(self, compiled: Compiled, device: CpuDevice) -> None:
         self._recording = Recording(compiled, device.target, device.memory)
         self._compiled = compiled
+        self._free_of_hazards: set[tuple[Launch, tuple[int, ...] | None]] = set()
         self._device = device
         super().__init__(self._recording.library, stream=0)
 
@@ -97,13 +99,22 @@ class _CpuLibrary(Library):
             if sample and made != planned:
                 raise LaunchError(f"{kernel.name} launched {made} blocks, but its plan has {planned}")
             for number, launch in enumerate(launches):
-                program = self._recording.program(launch.kernel)
                 chosen = [each * launch.cluster_blocks for each in sample[number].chosen] if sample else None
-                run_launch(program, launch, self._device.memory, self._device.watch(launch), chosen, progress)
+                self._run_launch(launch, chosen, progress)
         except KernelFault as fault:
             raise LaunchError(self._report(fault)) from None
         except UnsupportedError as error:
             raise CannotRunError(f"the CPU executor does not model {error}") from None
+
+    def _run_launch(self, launch: Launch, chosen: list[int] | None, progress: Callable[[float], None]) -> None:
+        """A check repeats a launch on other data, where its hazards can differ only if the data steers it."""
+        program, observers = self._recording.program(launch.kernel), self._device.watch(launch)
+        key = launch, None if chosen is None else tuple(chosen)
+        if key in self._free_of_hazards and not program.is_steered_by_data:
+            observers = [each for each in observers if not isinstance(each, Hazards)]
+        run_launch(program, launch, self._device.memory, observers, chosen, progress)
+        if any(isinstance(each, Hazards) for each in observers):
+            self._free_of_hazards.add(key)
 
     def _report(self, fault: KernelFault) -> str:
         """The fault, then each source line that it names."""

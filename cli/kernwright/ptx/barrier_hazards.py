@@ -7,7 +7,7 @@ import numpy as np
 from kernwright.ptx.batch import WARPGROUP, Batch
 from kernwright.ptx.clocks import NEVER, Clocks
 from kernwright.ptx.events import Barrier, Signal
-from kernwright.ptx.memory import Array
+from kernwright.ptx.memory import Array, items
 from kernwright.ptx.shared_hazards import shared_fault
 from kernwright.ptx.syntax import Instruction
 
@@ -57,8 +57,9 @@ class BarrierHazards:
 
     def keep_clear(self, instruction: Instruction, lanes: Array, places: Array, size: int) -> None:
         """Nothing else may use an mbarrier's bytes."""
-        marks = self._is_barrier.view(f"u{max(size // _BARRIER_BYTES, 1)}")[places // max(size, _BARRIER_BYTES)]
-        if marks.any():
+        span = max(size, _BARRIER_BYTES)
+        marks = items(self._is_barrier, span // _BARRIER_BYTES).take(places >> span.bit_length() - 1)
+        if np.count_nonzero(marks):
             first = int(np.argmax(marks))
             lane, rest = lanes[first % len(lanes)], "which an mbarrier occupies"
             raise shared_fault(self._batch, "access to an mbarrier", instruction, lane, "uses", places[first], rest)
@@ -78,7 +79,7 @@ class BarrierHazards:
         """The lanes must be ordered after a phase's end or, if there is none, the barrier's making."""
         lanes, history = signal.lanes, self._clocks.history
         is_ordered = self._clocks.known(lanes, record.column) >= end if end else self._knows_of(record, lanes)
-        if not is_ordered.all():
+        if np.count_nonzero(is_ordered) < len(lanes):
             name = f"{signal.barrier.name} of block {self._batch.blocks[signal.barrier.block]}"
             if not end:
                 kind, detail = "uninitialised mbarrier", "uses {}, made at {}, with no barrier since"

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from math import prod
 from typing import Any, TypeVar
 
@@ -39,7 +40,7 @@ class Launch:
     def threads(self) -> int:
         return prod(self.block)
 
-    @property
+    @cached_property
     def cluster_blocks(self) -> int:
         return prod(self.cluster)
 

@@ -55,12 +55,13 @@ class Clocks:
         self.first_agent = self._first_block + blocks
         self.width = self.first_agent + _AGENTS_PER_BLOCK * blocks * batch.frame.has_agents
         self.cluster_of, self.thread_column = np.divmod(batch.every_lane, self.threads)
+        self._warp_starts = np.arange(0, self.threads, WARP)
         self.warp_column = self.threads + self.thread_column // WARP
         self.block_column = self._first_block + self.thread_column // batch.block_lanes
 
         self._table = np.zeros((_LEAST_ROWS, 1 + batch.frame.has_agents, self.width), np.int32)
         self._table[0, :, : self.threads][:, ~batch.live[: self.threads]] = NEVER  # Lanes that are no thread.
-        self._rows = 1
+        self._rows, self._row_size = 1, self._table[0].size
         self._row_of = np.zeros(len(batch.every_lane), np.int64)
 
     def column(self, agent: Barrier | Queue) -> int:
@@ -101,15 +102,25 @@ class Clocks:
 
     def known(self, lanes: Array, columns: Array | int) -> Array:
         """For each lane, the time up to which it is ordered after the party."""
-        return self._table.reshape(-1).take(self._row_of[lanes] * self._table[0].size + columns)
+        return self._table.take(self._row_of.take(lanes) * self._row_size + columns)
 
     def _distinct(self, lanes: Array) -> tuple[Array, Array | int]:
-        rows = self._row_of[lanes]
-        return (rows[:1], 0) if len(rows) == 1 or (rows == rows[0]).all() else np.unique(rows, return_inverse=True)
+        rows = self._row_of.take(lanes)
+        if len(rows) == 1 or not np.count_nonzero(rows != rows[0]):
+            return rows[:1], 0
+        used = np.bincount(rows).nonzero()[0]
+        return used, used.searchsorted(rows)
+
+    def _merged(self, lanes: Array, merge: np.ufunc) -> Array:
+        first, *rest = self._distinct(lanes)[0].tolist()
+        clock: Array = self._table[first].copy()
+        for row in rest:
+            merge(clock, self._table[row], out=clock)
+        return clock
 
     def common(self, lanes: Array) -> Array:
         """What every one of these lanes knows."""
-        clock: Array = self._table[self._distinct(lanes)[0]].min(axis=0)
+        clock = self._merged(lanes, np.minimum)
         if len(lanes) == 1:
             clock[0, self.thread_column[lanes]] = self.history.now
         return clock
@@ -119,7 +130,7 @@ class Clocks:
 
     def release(self, lanes: Array) -> Array:
         """What any of these lanes, all of one cluster, knows or has done."""
-        clock: Array = self._table[self._distinct(lanes)[0]].max(axis=0)
+        clock = self._merged(lanes, np.maximum)
         clock[0, self.thread_column[lanes]] = self.history.now
         return clock
 
@@ -128,9 +139,11 @@ class Clocks:
         self._assign(lanes, np.maximum(self._table[rows], clock), which)
 
     def learn(self, lanes: Array, column: int, time: int) -> None:
-        clock = self.blank()
-        clock[0, column] = time
-        self.acquire(lanes, clock)
+        """Of an agent."""
+        rows, which = self._distinct(lanes)
+        clocks = self._table[rows]
+        clocks[:, 0, column] = np.maximum(clocks[:, 0, column], time)
+        self._keep(lanes, clocks, which)
 
     def fence_proxy(self, lanes: Array) -> None:
         rows, which = self._distinct(lanes)
@@ -155,17 +168,21 @@ class Clocks:
         # With no agents, blocks cannot know different things.
         is_plain = self.width == self.first_agent and batch.launch.cluster_blocks == 1
         for own in [lanes] if is_plain else np.split(lanes, np.flatnonzero(np.diff(batch.block_of[lanes])) + 1):
-            clock = self._table[self._distinct(own[:1] if is_plain else own)[0]].max(axis=0)
+            clock = self._merged(own[:1] if is_plain else own, np.maximum)
             threads = clock[0, batch.lanes_of(batch.block_of[own[0]] % batch.launch.cluster_blocks)]
             np.maximum(threads, self.history.now, out=threads)
             self._assign(own, clock[None], 0)
 
     def _assign(self, lanes: Array, clocks: Array, which: Array | int) -> None:
         count, planes, _ = clocks.shape
-        warps = clocks[..., : self.threads].reshape(count, planes, -1, WARP).min(axis=3)
+        warps = np.minimum.reduceat(clocks[..., : self.threads], self._warp_starts, axis=2)
         clocks[..., self.threads : self._first_block] = warps
         blocks = warps.reshape(count, planes, self._batch.launch.cluster_blocks, -1).min(axis=3)
         clocks[..., self._first_block : self.first_agent] = blocks
+        self._keep(lanes, clocks, which)
+
+    def _keep(self, lanes: Array, clocks: Array, which: Array | int) -> None:
+        count, planes, _ = clocks.shape
         if self._rows + count > len(self._table):
             used, self._row_of = np.unique(self._row_of, return_inverse=True)
             kept, self._rows = self._table[used], len(used)

@@ -19,6 +19,7 @@ _MARGIN = 1 << (WINDOW_BITS - 2)  # Before each allocation, so that a read below
 _PAGE = 512
 _MOST_HELD_WHOLE = 32 * 2**20
 _WIDEST = 16  # Of an access.
+_ITEMS = {size: np.dtype(f"V{size}" if size > 8 else f"u{size}") for size in (1, 2, 4, 8, _WIDEST)}
 
 
 class Allocation:
@@ -135,4 +136,4 @@ def distinct(values: Array) -> Array:
 
 def items(data: Array, size: int) -> Array:
     """Bytes, viewed as aligned items of `size` bytes."""
-    return data.view(f"V{size}" if size > 8 else f"u{size}")
+    return data.view(_ITEMS[size])

@@ -1,6 +1,7 @@
 """Decodes a kernel once, into basic blocks of closures."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 
@@ -21,6 +22,7 @@ from kernwright.ptx.batch import WARP, WARPGROUP, Batch
 from kernwright.ptx.decoding import PRED, Decoder, Operation, Source, Symbols, Wait
 from kernwright.ptx.faults import UnsupportedError
 from kernwright.ptx.memory import Array, GlobalMemory
+from kernwright.ptx.steering import is_steered_by_data
 from kernwright.ptx.syntax import Address, Entry, Immediate, Instruction, Label, Variable
 from kernwright.ptx.wgmma_registers import lent_registers, watched
 
@@ -63,6 +65,10 @@ class Program:
         self._symbols.lent = lent_registers([each for each in entry.code if isinstance(each, Instruction)])
         self.frame.lent_registers = len(self._symbols.lent)
         self.blocks = _in_running_order(self._decode())
+
+    @cached_property
+    def is_steered_by_data(self) -> bool:
+        return is_steered_by_data(self.entry)
 
     def parameter_offset(self, parameter: Variable) -> int:
         return self._symbols.addresses[parameter]

@@ -59,10 +59,10 @@ class ProxyHazards:
     def access(self, access: ProxyAccess) -> None:
         instruction, lanes, chunks, agent = access
         clock, is_write = self._clocks.common(lanes), isinstance(agent, Barrier)
-        known, written = clock[0], self.written[chunks]
-        if (is_early := written > known[self._writer[chunks]]).any():
+        known, written = clock[0], self.written.take(chunks)
+        if np.count_nonzero(is_early := written > known.take(self._writer.take(chunks))):
             raise self._after_write(instruction, lanes[0], chunks[is_early][0], is_write)
-        if (by_threads := self._by_threads[chunks]).any():
+        if np.count_nonzero(by_threads := self._by_threads.take(chunks)):
             self._follow_threads(access, chunks[by_threads], clock)
         now, own = self._clocks.history.tick(instruction), self._clocks.column(agent)
         if isinstance(agent, Queue):
@@ -74,7 +74,7 @@ class ProxyHazards:
             self._latest[agent] = now, instruction
             return
         for column, times in self._read.items():
-            if (is_early := times[chunks] > known[column]).any():
+            if np.count_nonzero(is_early := times.take(chunks) > known[column]):
                 raise self._after_read(instruction, lanes[0], chunks[is_early][0], column)
         self.written[chunks], self._writer[chunks], self._by_threads[chunks] = now, own, False
 

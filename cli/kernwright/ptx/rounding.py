@@ -12,7 +12,7 @@ MODES = ("rn", "rz", "rm", "rp")
 
 def with_canonical_nan(value: Array) -> Array:
     """Below f64, arithmetic and conversions give one NaN, with every bit set but the sign."""
-    if value.itemsize == 8 or not (is_nan := value != value).any():
+    if value.itemsize == 8 or not np.count_nonzero(is_nan := value != value):
         return value
     bits = value.view(f"u{value.itemsize}")
     return np.where(is_nan, bits.dtype.type(2 ** (8 * value.itemsize - 1) - 1), bits).view(value.dtype)
@@ -66,8 +66,10 @@ def fused_multiply_add(a: Array, b: Array, c: Array, mode: str) -> Array:
         product = a.astype(np.float64) * b
         total = product + c
         # Rounding twice to nearest goes wrong only from a double that lies halfway between two floats.
-        if mode == "rn" and not (total.view(np.uint64) & (2**29 - 1) == 2**28).any():
+        if mode == "rn" and not np.count_nonzero(is_halfway := total.view(np.uint64) & (2**29 - 1) == 2**28):
             return total.astype(np.float32)
+        if mode == "rn" and not np.count_nonzero(is_halfway & ((total - product != c) | (total - c != product))):
+            return total.astype(np.float32)  # Each such double is the exact sum, as with short numbers it mostly is.
         return narrowed(to_odd(*two_sum(product, c.astype(np.float64))), mode)
     if (overflows := np.isinf(a * b) & np.isfinite(a) & np.isfinite(b)).any():  # The addend may bring it back.
         scale = np.where(overflows, 0.25, 1)

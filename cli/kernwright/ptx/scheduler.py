@@ -72,7 +72,7 @@ class _Scheduler:
 
     @staticmethod
     def _file(masks: dict[int, Array], number: int, lanes: Array) -> None:
-        if lanes.any():
+        if np.count_nonzero(lanes):
             masks[number] = masks[number] | lanes if number in masks else lanes
 
     def _enter(self, number: int, lanes: Array) -> None:

@@ -1,5 +1,6 @@
 """What the parser makes of PTX."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeAlias
 
@@ -48,6 +49,17 @@ class Group:
 
 
 Operand: TypeAlias = Register | Special | Immediate | Variable | Address | Label | Group
+
+
+def register_names(operands: Iterable[Operand | None]) -> list[str]:
+    """Those within groups and addresses too."""
+    names = []
+    for each in operands:
+        if isinstance(each, Register):
+            names.append(each.name)
+        elif isinstance(each, Group | Address):
+            names += register_names(each.items if isinstance(each, Group) else (each.base, *each.coordinates))
+    return names
 
 
 @dataclass(frozen=True, eq=False)

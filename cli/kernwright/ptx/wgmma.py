@@ -44,7 +44,7 @@ def _lanes(group: int) -> slice:
 
 
 def _uniform(batch: Batch, instruction: Instruction, values: Array, group: int) -> int:
-    if len(values) > 1 and ((values := values[_lanes(group)]) != values[0]).any():
+    if len(values) > 1 and np.count_nonzero((values := values[_lanes(group)]) != values[0]):
         detail = "gives wgmma an operand that differs from the rest of its warpgroup's"
         raise batch.fault(
             "divergent warp", group * WARPGROUP + int(np.argmax(values != values[0])), detail, instruction
@@ -116,7 +116,7 @@ class _Sums:
         return np.array(sums, order="C")
 
     def product(self, a: Array, b: Array) -> Array:
-        return (a[self._rows] @ b[self._columns].T).reshape(2, WARPGROUP, -1)
+        return (a.take(self._rows, 0) @ b.take(self._columns, 0).T).reshape(2, WARPGROUP, -1)
 
     def write(self, batch: Batch, sums: Array) -> None:
         views = [*sums[0].T, *sums[1].T]

@@ -3,14 +3,13 @@
 A move between registers only renames a value, as ptxas has it: the new name takes over the old one's state.
 """
 
-from collections.abc import Iterable
 
 import numpy as np
 
 from kernwright.ptx.batch import WARPGROUP, Batch
 from kernwright.ptx.decoding import Operation, Symbols
 from kernwright.ptx.memory import Array
-from kernwright.ptx.syntax import Group, Instruction, Operand, Register
+from kernwright.ptx.syntax import Group, Instruction, Register, register_names
 
 _WITHOUT_RESULT = ("st", "stmatrix", "bar", "barrier", "cp")
 
@@ -38,7 +37,7 @@ class Loans:
         self._retired[group] = max(self._retired[group], self._committed[group] - pending)
 
     def lend(self, instruction: Instruction, group: int, written: Array, read: Array) -> None:
-        if self._is_touched[group, written].any() or self._is_touched[group, read].any():
+        if any(np.count_nonzero(self._is_touched[group].take(each)) for each in (written, read)):
             detail = "issues a wgmma with no wgmma.fence since its registers were last used"
             raise self._batch.fault("missing wgmma.fence", group * WARPGROUP, detail, instruction)
         self._written_in[group, written] = self._read_in[group, read] = self._committed[group] + 1
@@ -49,7 +48,7 @@ class Loans:
         return np.logical_or.reduce((self._batch.live if active is None else active).reshape(-1, WARPGROUP), axis=1)
 
     def _refuse(self, instruction: Instruction, groups: Array, verb: str) -> None:
-        if groups.any():
+        if np.count_nonzero(groups):
             assert self._latest
             detail = f"{verb} a register of a wgmma that has not been waited for; the last was at {self._latest.where}"
             lanes = self._batch.lanes()
@@ -74,11 +73,6 @@ class Loans:
             np.copyto(state[:, new], state[:, old], where=groups)
 
 
-def _names(operands: Iterable[Operand]) -> list[str]:
-    flat = (item for each in operands for item in (each.items if isinstance(each, Group) else [each]))
-    return [each.name for each in flat if isinstance(each, Register)]
-
-
 def _is_renaming(instruction: Instruction) -> bool:
     return instruction.opcode == "mov" and all(isinstance(each, Register) for each in instruction.operands)
 
@@ -86,9 +80,9 @@ def _is_renaming(instruction: Instruction) -> bool:
 def lent_registers(code: list[Instruction]) -> dict[str, int]:
     """Numbers the registers of every wgmma's sums and fragments, and those that they are moved from or to."""
     products = (each for each in code if each.opcode == "wgmma")
-    fresh = _names(operand for each in products for operand in each.operands if isinstance(operand, Group))
+    fresh = register_names(operand for each in products for operand in each.operands if isinstance(operand, Group))
     neighbours: dict[str, list[str]] = {}
-    for new, old in (_names(each.operands) for each in code if fresh and _is_renaming(each)):
+    for new, old in (register_names(each.operands) for each in code if fresh and _is_renaming(each)):
         neighbours.setdefault(new, []).append(old)
         neighbours.setdefault(old, []).append(new)
     numbers: dict[str, int] = {}
@@ -103,7 +97,7 @@ def watched(operation: Operation, instruction: Instruction, symbols: Symbols) ->
     """The operation, preceded by a check if it names a register that is ever lent."""
     results = 0 if instruction.opcode in _WITHOUT_RESULT else 1
     written, read = (
-        [symbols.lent[name] for name in _names(operands) if name in symbols.lent]
+        [symbols.lent[name] for name in register_names(operands) if name in symbols.lent]
         for operands in (instruction.operands[:results], instruction.operands[results:])
     )
     if instruction.opcode == "wgmma" or not (written or read):
