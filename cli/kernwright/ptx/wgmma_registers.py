@@ -3,7 +3,6 @@
 A move between registers only renames a value, as ptxas has it: the new name takes over the old one's state.
 """
 
-
 import numpy as np
 
 from kernwright.ptx.batch import WARPGROUP, Batch

@@ -35,7 +35,8 @@ def cluster_shape(
     block_bytes, blocks = job.block_bytes(job.least_rows), -(-job.result_vectors // job.least_rows)
     if request.is_portable or request.pins or not request.target.has_wgmma or block_bytes < _LEAST_BYTES:
         return None
-    if operands.reduction.may_overwrite_operands:  # No block writes global memory that another reads.
+    # `check` cannot order a write after several blocks' reads. Fusion allows one only where the terms are stored too.
+    if operands.reduction.stores_terms and operands.reduction.may_overwrite_operands:
         return None
     wanted = 4 * job.sms // blocks if has_other_way else job.sms // blocks
     filling = min(power_of_two_above(wanted), power_of_two_above(block_bytes // _LEAST_SLICE_BYTES + 1) // 2)
