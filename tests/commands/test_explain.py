@@ -1,10 +1,13 @@
 """`explain` shows what runs, on one screen; `--all` shows the rest."""
 
+import json
 import re
 
 import pytest
 
+from kernwright.emit.render import device_functions
 from kernwright.planner.overview import SCREEN_LINES, overview
+from kernwright.planner.records import record
 from kernwright.selection import load
 from support import ROOT, kernels, kernwright, plan_one
 
@@ -109,3 +112,48 @@ def test_each_kernel_of_the_examples_fits_a_screen(name):
     for plan in load([ROOT / f"configs/{name}.yaml"])[0].plans:
         lines = overview(plan, plan.kernel.typical_sizes[-1])
         assert len(lines) <= SCREEN_LINES and launches_shown(lines)
+
+
+def test_the_json_has_what_the_launches_move_and_multiply(explained, tmp_path):
+    explained("product", "--size", "M=513", "--json", tmp_path / "plans.json")
+    records = json.loads((tmp_path / "plans.json").read_text())
+    assert kernwright("generate", tmp_path / "ops.yaml", "-o", tmp_path).exit_code == 0
+    flops, moved = 2 * 513 * 3072 * 768, 2 * (513 * 768 + 3072 * 768 + 513 * 3072)
+    assert [each["arch"] for each in records] == ["sm_80", "sm_90"]
+    for each, sms in zip(records, (108, 132), strict=True):
+        (launch,) = each["launches"]
+        assert each["sizes"] == {"M": 513} and each["least"] == {"bytes": moved, "flops": flops}
+        assert launch["kind"] == "gemm" and launch["bytes"] == moved and launch["estimated_us"] > 0
+        assert f"launch_{launch['symbol']}" in (tmp_path / "ops.cu").read_text()
+        assert flops / sms <= launch["busiest_sm"]["flops"] < 2 * flops / sms
+
+
+def test_the_busiest_sm_counts_padding_in_flops_and_repeated_loads_in_bytes():
+    plan = plan_one("""
+        arch: sm_80
+        inputs: {x: "bf16[130, 96]", w: "bf16[6400, 96]"}
+        outputs: {y: "bf16[130, 6400]"}
+        compute: y[m, n] = sum(x[m, k] * w[n, k])
+        schedule: {tile: [128, 64, 64], split_k: 1}
+    """)
+    (launch,) = record(plan, {}, plan.kernel.targets[0], device_functions(plan))["launches"]
+    whole, edge = 2 * (96 * (128 + 64) + 128 * 64), 2 * (96 * (2 + 64) + 2 * 64)
+    assert launch["blocks"] == 200 and launch["busiest_sm"]["flops"] == 2 * (2 * 128 * 64 * 128)
+    assert launch["busiest_sm"]["bytes"] in (2 * whole, whole + edge)
+
+
+def test_a_range_is_charted_on_one_screen(explained):
+    lines = explained("product", "--size", "M=1..8192", "--arch", "sm_90").splitlines()
+    rows = [re.fullmatch(r" +(\d+)  (\S.*?) +([\d,.]+) +(\d+)% ?#*", line).groups() for line in lines[2:]]
+    assert len(lines) <= SCREEN_LINES and "not timed" in lines[0]
+    assert (rows[0][0], rows[-1][0]) == ("1", "8192") and len({tile for _, tile, _, _ in rows}) > 2
+    assert all(0 < int(share) <= 100 for *_, share in rows)
+
+
+@pytest.mark.parametrize(
+    ("size", "message"), [("M=9..3", "goes upwards"), ("N=1..3", "no launch-time size"), ("M=1..x", "not like M=17")]
+)
+def test_a_bad_range_is_refused(tmp_path, size, message):
+    (tmp_path / "ops.yaml").write_text(SPEC)
+    result = kernwright("explain", tmp_path / "ops.yaml", "--size", size)
+    assert result.exit_code == 2 and message in result.output

@@ -16,7 +16,7 @@ PRODUCT = """
 
 
 def test_a_large_map_takes_the_time_of_its_bytes():
-    assert estimated_us(plan_one(SCALE + "y[i] = 2 * x[i]"), {"N": 2**30}, H100) == pytest.approx(2**33 / 3.0e6, 0.1)
+    assert estimated_us(plan_one(SCALE + "y[i] = 2 * x[i]"), {"N": 2**30}, H100) == pytest.approx(2**33 / 2.7e6, 0.1)
 
 
 def test_a_product_takes_the_time_of_its_flops_or_of_its_weights():
@@ -25,7 +25,15 @@ def test_a_product_takes_the_time_of_its_flops_or_of_its_weights():
     assert estimated_us(plan, {"M": 1}, H100) == pytest.approx(5 + 2 * 8192**2 / 3.0e6, 0.1)
 
 
-def test_explain_says_that_it_is_no_timing_and_gives_none_for_loops():
+def test_explain_says_that_it_is_no_timing_and_follows_only_so_many_launches():
     assert "not timed: " in overview(plan_one(SCALE + "y[i] = 2 * x[i]"), {"N": 4096})[-1]
-    nest = plan_one(SCALE + "|\n  for i in range(N):\n    y[i] = x[i]")
-    assert not any("estimated" in line for line in overview(nest, {"N": 4096}))
+    steps = plan_one("""
+        sizes: {T: {typical: 8}}
+        inputs: {a: "f32[65536]"}
+        outputs: {a: "f32[65536]"}
+        compute: |
+          for t in range(T):
+            a[i] = a[65535 - i] + 1
+    """)
+    assert estimated_us(steps, {"T": 20}, H100) == pytest.approx(2 * estimated_us(steps, {"T": 10}, H100))
+    assert not any("estimated" in line for line in overview(steps, {"T": 4096}))
