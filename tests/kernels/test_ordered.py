@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from kernwright.ir.requirements import first_breach
 from support import Built, diagnostics, kernels, plan_one, small_integers, watchful_cpu
 
 BUILT = Built(
@@ -160,6 +161,16 @@ def test_routing_is_one_launch_with_no_workspace(compute):
     compute: "best[t, c] = argtopk(x[t, e], c)\\n{compute}\\nexpert[t, c] = best[t, c]"
     """)
     assert (len(plan.launches({"T": 4096})), plan.workspace_bytes.constant) == (1, 0)
+
+
+def test_a_launch_is_refused_where_a_subscript_would_be_no_place():
+    plan = plan_one("""
+    sizes: {N: {typical: 100}}
+    inputs: {x: "f32[N]"}
+    outputs: {y: "f32[4]"}
+    compute: y[c] = x[argtopk(x[n], c)]
+    """)
+    assert [n for n in range(6) if first_breach(plan.kernel, {"N": n})] == [0, 1, 2, 3]
 
 
 def test_the_forms_leave_their_names_free():

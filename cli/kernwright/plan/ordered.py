@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from functools import reduce
 
-from kernwright.ir.expr import Axis, Expr, Position, Reduce, free_names, reductions
+from kernwright.ir.expr import Axis, Call, Expr, Position, Reduce, free_names, position, reductions
 from kernwright.ir.ordered import index_of, term_of
 from kernwright.ir.poly import ZERO, Poly
 from kernwright.ir.reducers import ARGTOPK, CUMSUM
@@ -11,6 +11,7 @@ from kernwright.ir.substitution import substituted
 from kernwright.plan.work import Work, free_axes
 
 _MOST_SHORT_TERMS = 1024  # Of a reduction that one warp makes beside a ranking.
+_MOST_RUNNING_TERMS = 2048  # Of all the running sums there, which stay in shared memory.
 
 
 @dataclass(frozen=True)
@@ -53,10 +54,16 @@ class Ranking:
     def rank_count(self) -> int:
         return (self.ranks[0].extent.constant or 0) if self.ranks else 1
 
+    @property
+    def term_and_place(self) -> tuple[Expr, ...]:
+        """A term that an earlier launch has chosen brings the place that it had then."""
+        is_placed = isinstance(self.term, Call) and self.term.function == "with place"
+        return self.term.operands if is_placed else (self.term, position(Poly.of(self.terms.name)))
+
 
 def as_ranking(work: Work) -> Ranking | None:
     found = {(node.axes, term_of(node)) for node in work.reductions if node.reducer is ARGTOPK}
-    if len(found) != 1:
+    if len(found) != 1 or running_terms(work) > _MOST_RUNNING_TERMS:
         return None
     (((terms,), term),) = found
     results = free_axes(term, work.axes)
@@ -66,6 +73,11 @@ def as_ranking(work: Work) -> Ranking | None:
     ):
         return None
     return Ranking(results, ranks, terms, term)
+
+
+def running_terms(work: Work) -> int:
+    """Those of all its running sums of fixed extents."""
+    return sum(node.axes[0].extent.constant or 0 for node in work.reductions if node.reducer is CUMSUM)
 
 
 def _is_short(node: Reduce, work: Work, ranks: tuple[Axis, ...]) -> bool:

@@ -108,7 +108,9 @@ class RankingCode(RowsCode):
 
     def term_and_place(self) -> tuple[list[str], list[str]]:
         """The statements that come first, and then those of element e of vector u."""
-        return self._speller(self.at(True), self.operands).values([*map(self._plain, self.variant.term_and_place)])
+        return self._speller(self.at(True), self.operands).values(
+            [*map(self._plain, self.variant.ranking.term_and_place)]
+        )
 
     def _rank_scope(self) -> Integers:
         scope = self._row_scope()

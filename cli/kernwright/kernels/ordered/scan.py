@@ -159,9 +159,8 @@ class _Planner:
         is_long = count >= _LEAST_TILES * max(terms.tile, _LEAST_SHARE_TERMS)
         may_share_out = request.may_split and is_long and blocks < request.target.sms
         cluster = self._cluster(variant, blocks, -(-count // terms.tile))
-        if cluster > 1 and not (
-            may_share_out and blocks * cluster < request.target.sms and count > 2 * cluster * terms.tile
-        ):
+        is_slow = blocks * cluster < request.target.sms and count > 2 * cluster * terms.tile
+        if cluster > 1 and not (is_slow and may_share_out):
             return self._in_clusters(variant, cluster)
         return self._shared_out(variant) if may_share_out else variant
 
