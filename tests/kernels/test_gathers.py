@@ -64,6 +64,10 @@ BUILT = Built(
           path[b, 5] = last[b]
           for t in reversed(range(5)):
             path[b, t] = back[b, t + 1, path[b, t + 1]]
+    running:
+      inputs: {x: {type: "i32[40]", outside: 0}}
+      outputs: {y: "i32[40]"}
+      compute: y[i] = cumsum(x[floor(i * 0.25)] * i, i)
     chased:
       inputs: {p: {type: "i32[50]", outside: wrap}}
       outputs: {p: "i32[50]"}
@@ -145,6 +149,11 @@ def test_a_product_gathers_an_operand_and_in_its_epilogue():
         taken(cos, [ids[:, None], np.arange(64) % 32], "symmetric"),
     )
     np.testing.assert_array_equal(BUILT.run("projected", x=x, w=w, ids=ids, cos=cos), rows @ w.T * scales)
+
+
+def test_a_scan_gathers_its_terms():
+    x, i = small_integers(40), np.arange(40)
+    np.testing.assert_array_equal(BUILT.run("running", x=x), np.cumsum(x[i // 4] * i))
 
 
 def test_loops_follow_what_they_have_written():

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from kernwright.ir.bounds import limits, magnitude, overflows, reach
 from kernwright.ir.dtypes import I64
 from kernwright.ir.ends import Ends, ends_of
-from kernwright.ir.expr import Call, Const, Expr, Position, Read, Reduce, walk
+from kernwright.ir.expr import Call, Const, Expr, Position, Read, Reduce, reductions, walk
 from kernwright.ir.poly import DATA, ZERO, Bounds, Poly, product
 from kernwright.ir.ranges import Ranges, is_affine
 
@@ -43,6 +43,7 @@ class Integers:
         self.powers: set[Expr] = set()
 
     def bounds(self, value: Expr) -> Bounds:
+        self._meet_reductions(value)
         stack = [value]
         while stack:
             node = stack[-1]
@@ -55,6 +56,7 @@ class Integers:
 
     def ends(self, value: Expr) -> Ends:
         """Bounds in terms of sizes, which can show that a subscript stays inside its tensor."""
+        self._meet_reductions(value)
         for node in (each for each in walk(value) if not each.dtype.is_float and each not in self._ends):
             found = None
             if isinstance(node, Read) and node.tensor.name in self._held:
@@ -64,6 +66,11 @@ class Integers:
             low, high = self.bounds(node)
             self._ends[node] = found or (Poly.of(low), Poly.of(high))
         return self._ends[value]
+
+    def _meet_reductions(self, value: Expr) -> None:
+        """A scan's terms have an index of their own, which the statement does not."""
+        for name, extent in (axis for node in reductions(value) for axis in node.axes):
+            self._names.setdefault(name, (0, max(extent.bounds(self._names)[1] - 1, 0)))
 
     def fits(self, value: Poly) -> bool:
         """Whether it cannot overflow, in whatever order its terms are added."""
