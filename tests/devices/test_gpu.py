@@ -71,6 +71,17 @@ def test_a_fault_is_caught(fault, message):
 
 
 @needs_pycuda
+@pytest.mark.long
+@pytest.mark.parametrize(("arch", "status"), [("sm_80", 0), ("sm_90", 1)])
+def test_only_hopper_starts_a_kernel_early_and_there_it_must_wait(arch, status, monkeypatch):
+    monkeypatch.setenv("MOCK_ARCH", arch)
+    done = on_mock(
+        "check", "ops.yaml", "--kernel", "affine", "--size", "N=1001", fault="  wait_for_previous_kernel();~"
+    )
+    assert (done.returncode, "mock error 700" in done.stdout) == (status, bool(status))
+
+
+@needs_pycuda
 def test_after_a_fault_the_rest_is_skipped():
     on_mock("check", "ops.yaml", "--json", "r.json", fault="&args.y[~&args.y[99999999 + ")
     first, *rest = json.loads(Path("r.json").read_text())
