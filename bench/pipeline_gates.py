@@ -22,8 +22,7 @@ def gates(profile: Profile) -> Iterator[Gate]:
     if (share := _finishing_share(profile)) is not None:
         yield Gate("bytes/first launch's", share, _MOST_FINISHING)
         return
-    done = profile.share if profile.step.work.adds else counters.stores.bytes / least.written_bytes
-    needed = least.read_bytes * done
+    needed = least.read_bytes * profile.share
     most_reads = 1.3 if isinstance(profile.variant, StencilVariant) else 1.05
     yield Gate("reads/input", counters.loads.bytes / needed if needed else 0, most_reads)
     yield Gate(

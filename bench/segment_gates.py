@@ -12,7 +12,7 @@ from kernwright.ptx.counters import SECTOR_BYTES
 def gates(profile: Profile, variant: SegmentsVariant) -> Iterator[Gate]:
     """Each term needs each of its operands once, even if another term has gathered the same element."""
     loop, counters, sizes = variant.loop, profile.counters, profile.sizes
-    instructions = WARP * counters.warp_instructions * profile.sample.total / len(profile.sample.chosen)
+    instructions = WARP * counters.warp_instructions / profile.share
     columns = variant.tiling.sides[-1].group.extent.evaluate(sizes)
     terms = (variant.tiling.sides[0].group.extent * loop.rows.extent * loop.span.extent).evaluate(sizes)
     terms /= max(loop.sharing.evaluate(sizes), 1)
@@ -21,7 +21,7 @@ def gates(profile: Profile, variant: SegmentsVariant) -> Iterator[Gate]:
     if isinstance(variant, PiecesVariant):  # With even rows it only searches: a twentieth of the other's allowance.
         yield Gate("instructions/B of the terms", instructions / needed, 5 / 20)
         return
-    share = counters.stores.bytes / profile.demand.written_bytes
+    share = profile.share
     if loop.vectors:
         yield Gate("reads/input", counters.loads.bytes / (share * needed), 1.05)
         wide = counters.wide_bytes / (counters.loads.bytes + counters.stores.bytes)
