@@ -9,7 +9,7 @@ import numpy as np
 from kernwright.checking.effort import MOST_BLOCK_EFFORT, block_effort
 from kernwright.devices.base import Blocks, CannotRunError, Sample
 from kernwright.ir.expr import Read
-from kernwright.ir.tensor import Scattered, Sizes
+from kernwright.ir.tensor import Scattered, Sizes, Tensor
 from kernwright.plan.steps import Step, Variant
 
 Launches = Sequence[tuple[Step, Variant]]
@@ -38,13 +38,18 @@ def _completed(launches: Launches, sample: Sample, efforts: list[float], sizes: 
         for (step, variant), (earlier, source, writer) in product(launch[0].parts(launch[1]), writers):
             # The reference follows just those points of a scatter that run, so it needs none of them.
             for element in (each for each, _ in source.work.stores if not isinstance(each.tensor, Scattered)):
-                for node in (each for each in step.work.all_reads if each.tensor.name == element.tensor.name):
+                for node in (each for each in step.work.all_reads if _may_be_one(each.tensor, element.tensor)):
                     if sample[earlier].total > _MOST_SEARCHED_BLOCKS:
                         return ()
                     written = _written(source, writer, element, sample[earlier].total, sizes)
                     for block in (each for each in chosen[later] if variant.tiling.has(each, sizes)):
                         chosen[earlier] |= _overlapping(written, _read(step, variant, node, block, sizes))
     return [Blocks(blocks.total, sorted(own)) for blocks, own in zip(sample, chosen, strict=True)]
+
+
+def _may_be_one(a: Tensor, b: Tensor) -> bool:
+    """The scratch of two steps may have one name."""
+    return a.name == b.name and not (a.is_temporary and len(a.shape) != len(b.shape))
 
 
 def _index_bounds(step: Step, variant: Variant, block: Any, sizes: Sizes) -> dict[str, tuple[Any, Any]]:
