@@ -2,12 +2,14 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass
+from functools import cached_property
 from statistics import median_low
 from typing import Any
 
 from kernwright.checking.cases import Case
 from kernwright.checking.effort import MOST_BLOCK_EFFORT, block_effort
 from kernwright.checking.inputs import Inputs, Recipe
+from kernwright.checking.real_lengths import real_share
 from kernwright.checking.supplied import NOTHING, Supplied
 from kernwright.checking.trial import placed
 from kernwright.devices.base import Blocks, CannotRunError
@@ -45,10 +47,12 @@ class Profile:
     resources: Resources
     warnings: int  # The compiler's, for the whole module.
     sass: Sass | None  # None where the tools that read it are missing.
+    supplied: Supplied = NOTHING
 
-    @property
+    @cached_property
     def demand(self) -> Demand:
-        return launch_demand(self.step, self.variant, self.plan.kernel, self.sizes)
+        kernel = self.plan.kernel
+        return launch_demand(self.step, self.variant, kernel, self.sizes, real_share(kernel, self.supplied))
 
     @property
     def blocks(self) -> int:
@@ -170,7 +174,18 @@ def profile(
         resources = next(each for each in compiled.resources if is_symbol_of(each.symbol, plan, variant))
         sass = listings.get(resources.symbol)
         yield Profile(
-            plan, step, variant, sizes, target, blocks, share, counters, resources, len(compiled.warnings), sass
+            plan,
+            step,
+            variant,
+            sizes,
+            target,
+            blocks,
+            share,
+            counters,
+            resources,
+            len(compiled.warnings),
+            sass,
+            supplied,
         )
 
 
