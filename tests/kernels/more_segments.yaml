@@ -54,6 +54,12 @@ kernels:
     ranges: {b: R}
     compute: y[b, d] += sum(where(first[b] <= k < first[b + 1], q[b, d] * table[ids[k, d]] * w[k - first[b]], 0))
 
+  scattered:
+    inputs: {first: "i32[41]", slot: "i32[40]", x: "f32[900, 8]", y: "f32[99, 8]"}
+    outputs: {y: "f32[99, 8]"}
+    ranges: {b: 40}
+    compute: y[slot[b], d] = sum(where(first[b] <= k < first[b + 1], x[k, d], 0))
+
   band:
     sizes: {N: {typical: 4096}}
     inputs: {a: "f32[N, N]", x: "f32[N]"}

@@ -37,12 +37,8 @@ def lengths_in(passes: Passes, kernel: Kernel, in_any_order: bool = False) -> li
 def segments_of(passes: Passes, kernel: Kernel) -> Segments | None:
     found = lengths_in(passes, kernel, in_any_order=True)
     lengths = tuple(filter(None, found))
-    if (
-        passes.count > 1
-        or passes.stores_terms
-        or len(lengths) < len(found)
-        or len({(x.axes, x.start, x.stop) for x in lengths}) > 1
-    ):
+    is_one_loop = len(lengths) == len(found) and len({(each.axes, each.start, each.stop) for each in lengths}) == 1
+    if passes.count > 1 or passes.stores_terms or not is_one_loop:
         return None
     length, sizes = lengths[0], kernel.typical_sizes[-1]
     if rows := _sharing(length, passes):

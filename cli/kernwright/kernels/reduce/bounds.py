@@ -8,7 +8,7 @@ from functools import reduce
 
 from kernwright.ir.expr import Expr, position
 from kernwright.ir.lengths import Span, index_bounds, length_of, spans_needed
-from kernwright.ir.poly import ZERO, Poly, apply, product
+from kernwright.ir.poly import ZERO, Datum, Poly, apply, product
 from kernwright.kernels.reduce.variant import Pass, ReductionVariant
 from kernwright.plan.request import Request
 from kernwright.plan.tiling import flatten
@@ -24,6 +24,7 @@ class _Bounds:
         self._variant, self._request = variant, request
         self._results, self._terms = variant.tiling.groups[-2:]
         self._bounds = index_bounds(self._results.axes + self._terms.axes, request.kernel.size_bounds)
+        self._data: dict[Datum, str] = {}
         self._needed = spans_needed(variant.reduction.work.values, self._terms.axes, self._bounds)
 
     def variant(self) -> ReductionVariant:
@@ -36,17 +37,20 @@ class _Bounds:
         passes = tuple(each._replace(loads=own(each.loads), live=self._live(each)) for each in variant.passes)
         names = dict.fromkeys(each.element.tensor.name for each in masked if masked[each] != each)
         skipped = [f"loads of {name}" for name in names] + ["tiles"] * any(each.live for each in passes)
-        reasons = [f"a condition bounds {self._terms}, and outside it {' and '.join(skipped)} are skipped"] * bool(
-            skipped
-        )
+        reason = f"a condition bounds {self._terms}, and outside it {' and '.join(skipped)} are skipped"
         return replace(
             variant,
             passes=passes,
             staged=own(variant.staged),
             skewed=own(variant.skewed),
             preloaded=own(variant.preloaded),
-            reasons=(*variant.reasons, *reasons),
+            bounds=tuple((name, datum.value) for datum, name in self._data.items()),
+            reasons=(*variant.reasons, *[reason] * bool(skipped)),
         )
+
+    def _named(self, value: Poly) -> Poly:
+        """With a symbol for each bound that data gives, which a thread then loads once for each of its rows."""
+        return value.map_data(lambda datum: Poly.of(self._data.setdefault(datum, f"@bound{len(self._data)}")))
 
     def _is_steady(self, span: Span) -> bool:
         """Whether every result of a vector has the same bounds."""
@@ -67,7 +71,9 @@ class _Bounds:
         term, others = Poly.of(self._terms.symbol), (variant.vec_size - 1) * variant.along_terms
         margins = [term + others - span.start] * (span.start != ZERO)
         margins += [span.stop - 1 - term] * (span.stop != span.extent)
-        return replace(access, mask=(*access.mask, *(flatten(each, variant.tiling.groups) for each in margins)))
+        return replace(
+            access, mask=(*access.mask, *(flatten(self._named(each), variant.tiling.groups) for each in margins))
+        )
 
     def _live(self, current: Pass) -> tuple[Expr, Expr] | None:
         """What a pass must cover: the live terms, and a dead one if there is any, which stands for all."""
@@ -77,6 +83,7 @@ class _Bounds:
         lengths = [each for each in found if each and self._is_steady(each)]
         if len(lengths) < len(found):
             return None
+        skew = self._variant.reach - self._terms.extent
         start = reduce(lambda a, b: apply("min", a, b), (each.start for each in lengths))
         stop = reduce(lambda a, b: apply("max", a, b), (end for each in lengths for end in (each.stop, each.start)))
-        return position(start - 1), position(stop + 1 + (self._variant.reach - self._terms.extent))
+        return position(self._named(start - 1)), position(self._named(stop + 1 + skew))

@@ -37,6 +37,8 @@ class PositionsCode(VariantCode):
         scope = self.positions(**texts, term=f"first_term + {term}")
         if self.variant.is_held:
             scope.define(side.group.symbol, Text(term, SUM if " " in term else ATOM), (0, side.tile))
+        for symbol, _ in self.variant.bounds:
+            scope.define(symbol, Text(f"{symbol[1:]}_of(row)"), (0, side.group.extent.bounds(scope.bounds)[1]))
         return scope
 
     @property

@@ -53,6 +53,7 @@ class ReductionVariant(Variant):
     passes: tuple[Pass, ...]
     hoisted: tuple[Access, ...]  # What a thread loads once for all its results.
     preloaded: tuple[Access, ...]  # What it loads for a whole iteration at once. It loads the rest as it goes.
+    bounds: tuple[tuple[str, Expr], ...] = ()  # The symbols in masks and in `Pass.live`, each with its value.
 
     @property
     def along_terms(self) -> bool:
