@@ -11,8 +11,9 @@ from typing import NamedTuple
 from kernwright.checking.inputs import Inputs
 from kernwright.checking.intervals import Interval
 from kernwright.checking.judging import Expected
+from kernwright.checking.live_terms import with_lengths
 from kernwright.checking.thresholds import stores_of
-from kernwright.ir.dtypes import BOOL
+from kernwright.ir.dtypes import BOOL, I64
 from kernwright.ir.expr import Call, Const, Expr, Position, as_text, reads, rewrite, walk
 from kernwright.ir.functions import OPERATIONS, Typing
 from kernwright.ir.kernel import Kernel
@@ -35,6 +36,9 @@ class Branches:
     def __init__(self, kernel: Kernel, effort: float, by_index: bool) -> None:
         self._kernel = kernel
         calls = [node for node in _calls(kernel) if not by_index or _tests_an_index(node)]
+        if any(length.shared_by for length in with_lengths(kernel)[1].values()):
+            # Offsets are made so as to matter. Without one, a row would have every entry of all the others.
+            calls = [node for node in calls if not _tests_an_index_on_data(node)]
         self._all = [branch for node in calls for branch in _branches_of(node)]
         self._untaken = list(self._all)
         self._looks = min(_FREE_LOOKS * len(self._all), _MOST_FREE_LOOKS) + _SEARCH_EFFORT / max(effort, _LEAST_EFFORT)
@@ -74,6 +78,11 @@ def _calls(kernel: Kernel) -> list[Call]:
 
 def _tests_an_index(node: Call) -> bool:
     return any(_branches_of(node)) and any(isinstance(each, Position) for each in walk(node)) and not reads(node)
+
+
+def _tests_an_index_on_data(node: Call) -> bool:
+    is_comparison = OPERATIONS[node.function].typing is Typing.COMPARISON and node.arguments[0].dtype is I64
+    return is_comparison and any(isinstance(each, Position) for each in walk(node)) and bool(reads(node))
 
 
 def _branches_of(node: Call) -> Iterator[Branch]:

@@ -24,6 +24,7 @@ STYLES: dict[Style, str] = {
 _MOST_ENTRIES = 2**24  # Of a table that must not repeat sooner.
 _MOST_CHECKED_ENTRIES = 2**20
 _MOST_ADDED_TERMS = 2**18  # That rows which are longer than the rest may add to a check.
+_SAMPLED_TERMS, _LEAST_LONG = 2**14, 512  # The long row's, where half of all would be more than that.
 _LARGEST = 2**53
 _GOLDEN = 0.6180339887
 _GRID = 16  # Floats are multiples of a power of two, with so many between neighbouring integers of the range.
@@ -119,7 +120,9 @@ class IndexData:
             return np.arange(rows + 1) * (total // rows) + np.arange(rows + 1) * (total % rows) // rows
         generator = self._seeded("rows")
         weights = generator.exponential(size=rows) * (generator.random(rows) < 7 / 8) + 1e-9
-        longest = min(total // 2 + 1, _MOST_ADDED_TERMS // max(self._use.width, 1), total) * (self._style == "skewed")
+        half, width = min(total // 2 + 1, total), max(self._use.width, 1)
+        longest = half if half * width <= _MOST_ADDED_TERMS else min(half, max(_SAMPLED_TERMS // width, _LEAST_LONG))
+        longest *= self._style == "skewed"
         cuts = np.concatenate([[0], np.rint(np.cumsum(weights) / weights.sum() * (total - longest))]).astype(np.int64)
         cuts[max(rows - 1, 1) :] += longest  # In a row of the last block, which every sample has.
         return cuts

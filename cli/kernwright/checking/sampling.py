@@ -61,6 +61,7 @@ def _blocks(variant: Variant, sizes: Sizes, wanted: int) -> Blocks:
     for part in variant.parts:  # Its last block among those at either end, which between them have every part.
         ends = np.unique(np.r_[: min(count, _MOST_SEARCHED), max(count - _MOST_SEARCHED, 0) : count])
         chosen |= dict.fromkeys(ends[part.tiling.has(ends, sizes)][-1:].tolist())
+    chosen |= dict.fromkeys(variant.telling_blocks(sizes))
     while len(chosen) < wanted:
         chosen[generator.randrange(count)] = None
     return Blocks(count, sorted(chosen))

@@ -129,6 +129,10 @@ class Variant:
         """Likewise along the reduced group, for an output with an element for each term."""
         return [range(self.tiling.reduced.group.extent.evaluate(sizes))] if self.tiling.reduced else []
 
+    def telling_blocks(self, sizes: Sizes) -> Iterable[int]:
+        """Those that a check's sample must have, beside the ones at the edges."""
+        return ()
+
     def effort(self, work: Work, sizes: Sizes) -> Effort:
         return self.effort_on(prod(self.lengths(sizes)), work, 3e-8)
 

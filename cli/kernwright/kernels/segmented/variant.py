@@ -13,6 +13,7 @@ from kernwright.plan.tiling import Group
 from kernwright.plan.transfer import Access
 from kernwright.plan.work import Work
 
+_LAST_CHUNKS = 40
 _ITERATION_EFFORT = 4e-3  # One of the executor's, however few threads take part.
 
 
@@ -104,6 +105,12 @@ class RowsVariant(SegmentsVariant):
 @dataclass(frozen=True, kw_only=True)
 class PiecesVariant(SegmentsVariant):
     template = "segmented/pieces.cu.j2"
+
+    def telling_blocks(self, sizes: Sizes) -> Iterable[int]:
+        """Those with the last chunks, where a check has its long row. Without them all, that does without pieces."""
+        batches, shares, tiles = (side.blocks.evaluate(sizes) for side in self.tiling.sides)
+        chunks = -(-self.loop.span.extent.evaluate(sizes) // self.loop.layout.chunk_terms)
+        return {((batches - 1) * shares + chunk % shares + 1) * tiles - 1 for chunk in range(chunks)[-_LAST_CHUNKS:]}
 
     def effort(self, work: Work, sizes: Sizes) -> Effort:
         layout = self.loop.layout
