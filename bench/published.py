@@ -39,7 +39,7 @@ _TOLERANCE = 0.15
 _ROUNDS = 2  # Each plans again with the rates that the one before has fitted.
 # What the hardware allows. Outside these, a fit would explain the peer's choices and not the card.
 _RANGES = rates.Rates(
-    (1, 5), (500, 1500), (500, 3000), (0.7, 0.95), (0.7, 1), (20, 40), (32, 64), (0.8, 0.98), (0.6, 0.95), (500, 4000)
+    (1, 5), (500, 1500), (500, 3000), (0.7, 0.95), (0.7, 1), (20, 40), (32, 64), (0.8, 0.95), (0.6, 0.95), (500, 4000)
 )  # type: ignore[arg-type]
 # An H100's SM at its highest clock, in flops and bytes, and its device memory: all in a microsecond.
 _SM_FLOPS, _SM_BYTES, _MEMORY_BYTES = 6.06e6, 110e3, 3.0e6

@@ -82,7 +82,10 @@ def prepare(kernel: Kernel, arrays: dict[Tensor, Any], sizes: Sizes, has_stream:
         if device is not None:
             check_strides(tensor, layout, sizes)
     given = _Given(kernel, arrays, library, sizes)
-    return _host_call(given, backends) if device is None else _gpu_call(given, launcher, device)
+    if device is None:
+        return _host_call(given, backends)
+    plan = next(each for each in backends.module.plans if each.kernel is kernel)
+    return _gpu_call(given, launcher, device, launcher.workspace_bytes(sizes) * plan.gains_by_workspace(sizes))
 
 
 def _common_library(arrays: dict[Tensor, Any]) -> ArrayLibrary:
@@ -107,12 +110,12 @@ def _scalars(kernel: Kernel) -> list[Scalar]:
     return [each for each in kernel.arguments if isinstance(each, Scalar)]
 
 
-def _gpu_call(given: _Given, launcher: Launcher, device: int) -> Call:
+def _gpu_call(given: _Given, launcher: Launcher, device: int, workspace_bytes: int) -> Call:
     """What it returns must not keep the arrays alive."""
     kernel, library, makers = given.kernel, given.library, given.makers()
     assert isinstance(library, GpuLibrary)
-    size, like = launcher.workspace_bytes(given.sizes), next(iter(given.arrays.values()))
-    workspace = library.workspace(size, like) if size else None
+    like = next(iter(given.arrays.values()))
+    workspace = library.workspace(workspace_bytes, like) if workspace_bytes else None
     at_hand = [*given.arrays, *makers, *_scalars(kernel), *kernel.sizes, "workspace", "stream"]
     in_order = itemgetter(*map(at_hand.index, (*kernel.arguments, *kernel.sizes)), -2, -1)
     results, new, sizes = given.results(makers), list(makers.values()), launcher.ordered(given.sizes)

@@ -217,6 +217,15 @@ class Plan:
         lists = ((step, own) for step in self.steps for own in (step.variants, *step.by_target.values()))
         return not (self.buffers or any(step.scratch(variants[-1]) for step, variants in lists))
 
+    def gains_by_workspace(self, sizes: Sizes) -> bool:
+        """Whether one is required, or would be used at these sizes on some chip and with some pointers."""
+        if not self.can_go_without_workspace or self.counters:
+            return True
+        steps = [
+            replace(step, variants=own) for step in self.steps for own in (step.variants, *step.by_target.values())
+        ]
+        return any(step.scratch(step.variant_at(sizes, aligned)) for step in steps for aligned in (True, False))
+
     def without_workspace(self) -> "Plan":
         """With only the variants that a null workspace leaves. Take the plan `on` a chip first."""
         steps = (replace(step, variants=(*(v for v in step.variants if not step.scratch(v)),)) for step in self.steps)

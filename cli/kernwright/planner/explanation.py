@@ -3,13 +3,13 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
+from kernwright.ir.poly import ZERO
 from kernwright.ir.requirements import describe_sizes
 from kernwright.ir.tensor import Sizes
 from kernwright.kernels.loops.loop_plan import LoopPlan
 from kernwright.plan.request import as_yaml
 from kernwright.plan.steps import Module, Pins, Plan, Step, Variant
 from kernwright.plan.workspace import Buffer
-from kernwright.planner.estimates import with_counters
 from kernwright.planner.idleness import idle_notes
 from kernwright.planner.kernels import candidates
 
@@ -23,17 +23,12 @@ def notes(module: Module) -> Iterator[str]:
             (buffer.place, f"{buffer.tensor.name} ({buffer.contents}) goes through the workspace: {buffer.reason}")
             for buffer in {buffer.tensor.name: buffer for buffer in reversed(buffers)}.values()
         ]
-        if plan.can_go_without_workspace and _has_typical_scratch(plan):
-            found.append((plan.kernel.place, "a workspace makes the typical sizes faster, and may be NULL"))
+        is_optional = plan.can_go_without_workspace and plan.workspace_bytes != ZERO
+        if is_optional and any(map(plan.gains_by_workspace, plan.kernel.typical_sizes)):
+            found.append((plan.kernel.place, "a workspace can make the typical sizes faster, and may be NULL"))
         found = found[::-1] + [(step.work.place, note) for step, variant in plan.all_launches for note in variant.notes]
         found += idle_notes(plan)
         yield from (f"{place}: note: in {plan.kernel.name}, {note}" for place, note in dict.fromkeys(found))
-
-
-def _has_typical_scratch(plan: Plan) -> bool:
-    sizes = [with_counters(plan, each) for each in plan.kernel.typical_sizes]
-    steps = (step for target in plan.kernel.targets for step in plan.on(target).steps)
-    return any(step.scratch(step.variant_at(each)) for step in steps for each in sizes)
 
 
 def heading(plan: Plan, sizes: Sizes) -> str:

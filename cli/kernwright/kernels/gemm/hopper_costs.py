@@ -30,7 +30,8 @@ class HopperCosts:
         # A warpgroup waits for its wgmmas before it promotes. Only another can fill the gap.
         stall = mma.promotes * (100 + mma.accumulator_registers(shape)) * (1 if is_ping_pong else 0.1)
         waiting = max(_LEAST_ITERATION_CYCLES, 1.2 * card.latency / (stages - 1))
-        iteration = max(together(units, card.overlap), waiting) + stall
+        fetching = (1 - card.overlap) * l2_bytes / card.l2_bytes  # Even traffic that L2 keeps up with costs power.
+        iteration = max(together(units, card.overlap) + fetching, waiting) + stall
         epilogue = self._epilogue(shape, route, grid.splits > 1, spare_registers)
         tile, startup = _RAMP_CYCLES + epilogue, card.start_cycles + _SETUP_CYCLES * min(shape.cluster, 2)
         if route.summed:  # Blocks are not persistent, so each wave starts afresh.
