@@ -1520,25 +1520,6 @@ __device__ __forceinline__ void wgmma_mma_async_bf16(float (&upper)[48], float (
       : "l"(a), "l"(b), "r"(int(adds)), "n"(int(!A::kKMajor)), "n"(int(!B::kKMajor)));
 }
 
-// A warpgroup starts to add the product of 64 rows of tile A and 64 columns of tile B to its accumulators; or,
-// unless it `adds`, to replace them. A lane has them in an upper and a lower row.
-template <typename A, typename B>
-__device__ __forceinline__ void wgmma_mma_async_bf16(float (&upper)[16], float (&lower)[16], uint64_t a, uint64_t b,
-    bool adds) {
-  asm volatile(
-      "{ .reg .pred p; setp.ne.b32 p, %34, 0; wgmma.mma_async.sync.aligned.m64n64k16.f32.bf16.bf16 {"
-      "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, "
-      "%16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31}, "
-      "%32, %33, p, 1, 1, %35, %36; }"
-      : "+f"(upper[0]), "+f"(upper[1]), "+f"(lower[0]), "+f"(lower[1]), "+f"(upper[2]), "+f"(upper[3]), "+f"(lower[2]),
-          "+f"(lower[3]), "+f"(upper[4]), "+f"(upper[5]), "+f"(lower[4]), "+f"(lower[5]), "+f"(upper[6]),
-          "+f"(upper[7]), "+f"(lower[6]), "+f"(lower[7]), "+f"(upper[8]), "+f"(upper[9]), "+f"(lower[8]),
-          "+f"(lower[9]), "+f"(upper[10]), "+f"(upper[11]), "+f"(lower[10]), "+f"(lower[11]), "+f"(upper[12]),
-          "+f"(upper[13]), "+f"(lower[12]), "+f"(lower[13]), "+f"(upper[14]), "+f"(upper[15]), "+f"(lower[14]),
-          "+f"(lower[15])
-      : "l"(a), "l"(b), "r"(int(adds)), "n"(int(!A::kKMajor)), "n"(int(!B::kKMajor)));
-}
-
 // A warpgroup starts to add the product of 64 rows of tile A and 80 columns of tile B to its accumulators; or,
 // unless it `adds`, to replace them. A lane has them in an upper and a lower row.
 template <typename A, typename B>
@@ -1994,6 +1975,31 @@ struct Sm90Plan2_64x48 {
   static constexpr int kSharedBytes = 225280;
 };
 
+struct Sm90Plan3_64x96 {
+  static constexpr int kBlockRows = 128;
+  static constexpr int kColumnBlocks = 32;
+  static constexpr int kSwizzleRows = 8;  // Tile rows in a swizzle group.
+  static constexpr int kThreads = 384;
+  static constexpr bool kPingPong = true;  // Or else the consumers cooperate, with half of each tile each.
+  static constexpr int kCluster = 2;
+  static constexpr int kClusterRows = 2;  // Blocks with neighbouring rows, which share their loads of B.
+  static constexpr int kClusterColumns = 1;  // Likewise with columns, and A.
+  static constexpr int kTileRows = 64;  // One block's, of its cluster's kBlockRows.
+  static constexpr int kTileColumns = 96;  // Likewise, of kBlockColumns.
+  static constexpr int kBlockColumns = 96;
+  static constexpr int kTileK = 64;
+  static constexpr int kVecSize = 2;  // Neighbouring outputs that a lane stores together.
+  static constexpr int kChunkRows = 2;  // A lane's rows that the epilogue takes at once.
+  static constexpr int kChunkColumns = 32;  // A warp's columns that the epilogue takes at once.
+  static constexpr int kBuffers = 2;  // A warp's, for each tensor of the epilogue that TMA moves.
+  static constexpr int kEpilogueBytes = 16384;
+  static constexpr int kStages = 10;
+  static constexpr int kStageBytes = 20480;
+  static constexpr int kBlocksPerSm = 1;
+  static constexpr bool kIsInImage = planned_for(kImage) == 90;
+  static constexpr int kSharedBytes = 223232;
+};
+
 struct Sm90Plan4_128x96 {
   static constexpr int kBlockRows = 128;
   static constexpr int kColumnBlocks = 16;
@@ -2211,31 +2217,6 @@ static cudaError_t launch_linear_gelu_sm90_wgmma(const Args &args, cudaStream_t 
       args, int(tiles), x_tma, w_tma, y_tma);
 }
 
-struct Sm90Plan3_128x48 {
-  static constexpr int kRowBlocks = 12;
-  static constexpr int kBlockColumns = 48;
-  static constexpr int kSwizzleRows = 8;  // Tile rows in a swizzle group.
-  static constexpr int kThreads = 384;
-  static constexpr bool kPingPong = false;  // Or else the consumers cooperate, with half of each tile each.
-  static constexpr int kCluster = 2;
-  static constexpr int kClusterRows = 2;  // Blocks with neighbouring rows, which share their loads of B.
-  static constexpr int kClusterColumns = 1;  // Likewise with columns, and A.
-  static constexpr int kTileRows = 128;  // One block's, of its cluster's kBlockRows.
-  static constexpr int kTileColumns = 48;  // Likewise, of kBlockColumns.
-  static constexpr int kBlockRows = 256;
-  static constexpr int kTileK = 64;
-  static constexpr int kVecSize = 2;  // Neighbouring outputs that a lane stores together.
-  static constexpr int kChunkRows = 2;  // A lane's rows that the epilogue takes at once.
-  static constexpr int kChunkColumns = 16;  // A warp's columns that the epilogue takes at once.
-  static constexpr int kBuffers = 2;  // A warp's, for each tensor of the epilogue that TMA moves.
-  static constexpr int kEpilogueBytes = 8192;
-  static constexpr int kStages = 9;
-  static constexpr int kStageBytes = 22528;
-  static constexpr int kBlocksPerSm = 1;
-  static constexpr bool kIsInImage = planned_for(kImage) == 90;
-  static constexpr int kSharedBytes = 212992;
-};
-
 struct Sm90Plan5_256x96 {
   static constexpr int kRowBlocks = 12;
   static constexpr int kBlockColumns = 96;
@@ -2290,7 +2271,7 @@ struct Sm90Plan6_128x144 {
 // has TMA fill a pipeline of k-tiles, and two warpgroups run wgmma on it.
 template <typename Config>
 static __global__ __launch_bounds__(Config::kThreads, Config::kBlocksPerSm) void
-linear_gelu_sm90_plan3_wgmma(const Args args, const Divisor by_column_blocks, const int tiles,
+linear_gelu_sm90_plan5_wgmma(const Args args, const Divisor by_column_blocks, const int tiles,
     const __grid_constant__ TensorMap w_tma, const __grid_constant__ TensorMap x_tma,
     const __grid_constant__ TensorMap y_tma) {
   require<Config::kIsInImage>();
@@ -2453,8 +2434,8 @@ linear_gelu_sm90_plan3_wgmma(const Args args, const Divisor by_column_blocks, co
 }
 
 template <typename Config>
-static cudaError_t launch_linear_gelu_sm90_plan3_wgmma(const Args &args, cudaStream_t stream) {
-  const auto kernel = linear_gelu_sm90_plan3_wgmma<Config>;
+static cudaError_t launch_linear_gelu_sm90_plan5_wgmma(const Args &args, cudaStream_t stream) {
+  const auto kernel = linear_gelu_sm90_plan5_wgmma<Config>;
   if (const cudaError_t error = allow_shared(kernel, Config::kSharedBytes)) return error;
   const int64_t tiles = ceil_div(args.M, Config::kBlockColumns) * Config::kRowBlocks;
   if (tiles == 0) return cudaSuccess;
@@ -2505,23 +2486,23 @@ static cudaError_t launch(const Args &args, cudaStream_t stream) {
   if (planned_for(image) == 90) {
     Quickest<Args> plans;
     plans.offer(launch_linear_gelu_sm90_wgmma<Sm90Tuned_128x128>,
-        estimate((args.M + 127) / 128 * 12, 12, args.M * 9216 + 4724736, 2.24, 2.09, 3.39e-07,
-            {{66, 0.0546, 0.32}, {1, 0, 0.00509}}));
+        estimate((args.M + 127) / 128 * 12, 12, args.M * 9216 + 4724736, 2.28, 2.04, 3.32e-07,
+            {{66, 0.0546, 0.333}, {1, 0, 0.00509}}));
     plans.offer(launch_linear_gelu_sm90_wgmma<Sm90Plan2_64x48>,
-        estimate((args.M + 63) / 64 * 64, 12, args.M * 9216 + 4724736, 2.24, 1.06, 3.39e-07,
-            {{132, 0.0546, 0.137}, {1, 0, 0.00148}}));
-    plans.offer(launch_linear_gelu_sm90_plan3_wgmma<Sm90Plan3_128x48>,
-        estimate((args.M + 47) / 48 * 12, 12, args.M * 9216 + 4724736, 2.24, 0.652, 3.39e-07,
-            {{66, 0.627, 0.197}, {1, 0, 0.00403}}));
+        estimate((args.M + 63) / 64 * 64, 12, args.M * 9216 + 4724736, 2.28, 1.01, 3.32e-07,
+            {{132, 0.0563, 0.142}, {1, 0, 0.00153}}));
+    plans.offer(launch_linear_gelu_sm90_wgmma<Sm90Plan3_64x96>,
+        estimate((args.M + 127) / 128 * 32, 12, args.M * 9216 + 4724736, 2.28, 1.37, 3.32e-07,
+            {{66, 0.0563, 0.2}, {1, 0, 0.00306}}));
     plans.offer(launch_linear_gelu_sm90_wgmma<Sm90Plan4_128x96>,
-        estimate((args.M + 127) / 128 * 16, 12, args.M * 9216 + 4724736, 2.24, 0.652, 3.39e-07,
-            {{66, 0.958, 0.253}, {1, 0, 0.00424}}));
-    plans.offer(launch_linear_gelu_sm90_plan3_wgmma<Sm90Plan5_256x96>,
-        estimate((args.M + 95) / 96 * 12, 12, args.M * 9216 + 4724736, 2.24, 0.488, 3.39e-07,
-            {{132, 1.56, 0.481}, {1, 0, 0.00466}}));
-    plans.offer(launch_linear_gelu_sm90_plan3_wgmma<Sm90Plan6_128x144>,
-        estimate((args.M + 143) / 144 * 12, 12, args.M * 9216 + 4724736, 2.24, 2.57, 3.39e-07,
-            {{66, 0.0546, 0.36}, {1, 0, 0.0053}}));
+        estimate((args.M + 127) / 128 * 16, 12, args.M * 9216 + 4724736, 2.28, 0.601, 3.32e-07,
+            {{66, 0.987, 0.287}, {1, 0, 0.00437}}));
+    plans.offer(launch_linear_gelu_sm90_plan5_wgmma<Sm90Plan5_256x96>,
+        estimate((args.M + 95) / 96 * 12, 12, args.M * 9216 + 4724736, 2.28, 0.437, 3.32e-07,
+            {{132, 1.61, 0.52}, {1, 0, 0.0048}}));
+    plans.offer(launch_linear_gelu_sm90_plan5_wgmma<Sm90Plan6_128x144>,
+        estimate((args.M + 143) / 144 * 12, 12, args.M * 9216 + 4724736, 2.28, 2.52, 3.32e-07,
+            {{66, 0.0563, 0.383}, {1, 0, 0.00546}}));
     return plans.launch(args, stream);
   }
   Quickest<Args> plans;
@@ -2530,16 +2511,16 @@ static cudaError_t launch(const Args &args, cudaStream_t stream) {
           {{108, 0.558, 0.22}, {1, 0, 0.0022}, {432, 2.23, 0.421}}));
   plans.offer(launch_linear_gelu_plan2_mma<Plan2_16x32>,
       estimate((args.M + 15) / 16 * 96, 12, args.M * 9216 + 4724736, 2.72, 0, 6.68e-07,
-          {{108, 0.468, 0.103}, {1, 0, 0.0011}, {324, 1.4, 0.125}}));
+          {{108, 0.482, 0.106}, {1, 0, 0.00113}, {324, 1.45, 0.129}}));
   plans.offer(launch_linear_gelu_mma<Plan3_32x64>,
       estimate((args.M + 31) / 32 * 48, 12, args.M * 9216 + 4724736, 2.72, 0, 6.68e-07,
-          {{108, 0.495, 0.209}, {1, 0, 0.0022}, {324, 1.48, 0.235}}));
+          {{108, 0.509, 0.216}, {1, 0, 0.00226}, {324, 1.53, 0.242}}));
   plans.offer(launch_linear_gelu_mma<Plan4_64x64>,
       estimate((args.M + 63) / 64 * 48, 24, args.M * 9216 + 4724736, 2.72, 0, 7.42e-07,
-          {{108, 0.433, 0.142}, {1, 0, 0.00147}, {432, 1.73, 0.218}}));
+          {{108, 0.446, 0.147}, {1, 0, 0.00151}, {432, 1.79, 0.225}}));
   plans.offer(launch_linear_gelu_mma<Plan5_32x128>,
       estimate((args.M + 31) / 32 * 24, 12, args.M * 9216 + 4724736, 2.72, 0, 6.68e-07,
-          {{108, 0.867, 0.349}, {1, 0, 0.00366}, {216, 1.73, 0.438}}));
+          {{108, 0.893, 0.359}, {1, 0, 0.00377}, {216, 1.79, 0.451}}));
   return plans.launch(args, stream);
 }
 
@@ -3304,17 +3285,17 @@ static cudaError_t launch_linear_residual_plan4_mma(const Args &args, cudaStream
 }
 
 struct Sm90Tuned_128x192 {
-  static constexpr int kBlockRows = 128;
-  static constexpr int kColumnBlocks = 2;
+  static constexpr int kBlockRows = 256;
+  static constexpr int kColumnBlocks = 4;
   static constexpr int kSwizzleRows = 8;  // Tile rows in a swizzle group.
   static constexpr int kThreads = 384;
   static constexpr bool kPingPong = false;  // Or else the consumers cooperate, with half of each tile each.
   static constexpr int kCluster = 2;
-  static constexpr int kClusterRows = 1;  // Blocks with neighbouring rows, which share their loads of B.
-  static constexpr int kClusterColumns = 2;  // Likewise with columns, and A.
+  static constexpr int kClusterRows = 2;  // Blocks with neighbouring rows, which share their loads of B.
+  static constexpr int kClusterColumns = 1;  // Likewise with columns, and A.
   static constexpr int kTileRows = 128;  // One block's, of its cluster's kBlockRows.
   static constexpr int kTileColumns = 192;  // Likewise, of kBlockColumns.
-  static constexpr int kBlockColumns = 384;
+  static constexpr int kBlockColumns = 192;
   static constexpr int kTileK = 64;
   static constexpr int kVecSize = 2;  // Neighbouring outputs that a lane stores together.
   static constexpr int kChunkRows = 2;  // A lane's rows that the epilogue takes at once.
@@ -3553,31 +3534,31 @@ static cudaError_t launch_linear_residual_sm90_wgmma(const Args &args, cudaStrea
       args, int(tiles), x_tma, w_tma, residual_tma, y_tma);
 }
 
-struct Sm90Plan2_64x64 {
+struct Sm90Plan2_64x48 {
   static constexpr int kBlockRows = 64;
-  static constexpr int kColumnBlocks = 12;
+  static constexpr int kColumnBlocks = 16;
   static constexpr int kSwizzleRows = 8;  // Tile rows in a swizzle group.
   static constexpr int kThreads = 384;
   static constexpr bool kPingPong = true;  // Or else the consumers cooperate, with half of each tile each.
-  static constexpr int kCluster = 8;
+  static constexpr int kCluster = 6;
   static constexpr int kClusterRows = 1;  // Blocks with neighbouring rows, which share their loads of B.
   static constexpr int kClusterColumns = 1;  // Likewise with columns, and A.
-  static constexpr int kSplits = 8;  // Blocks of a cluster that share each sum, and take its k-tiles in turn.
+  static constexpr int kSplits = 6;  // Blocks of a cluster that share each sum, and take its k-tiles in turn.
   static constexpr int kTileRows = 64;  // One block's, of its cluster's kBlockRows.
-  static constexpr int kTileColumns = 64;  // Likewise, of kBlockColumns.
-  static constexpr int kBlockColumns = 64;
+  static constexpr int kTileColumns = 48;  // Likewise, of kBlockColumns.
+  static constexpr int kBlockColumns = 48;
   static constexpr int kTileK = 64;
   static constexpr int kVecSize = 4;  // Neighbouring outputs that a lane stores together.
   static constexpr int kChunkTurns = 1;  // A lane's vectors for which the epilogue loads its operands at once.
-  static constexpr int kEpilogueBytes = 16384;
-  static constexpr int kStages = 13;
-  static constexpr int kStageBytes = 16384;
+  static constexpr int kEpilogueBytes = 12288;
+  static constexpr int kStages = 15;
+  static constexpr int kStageBytes = 14336;
   static constexpr int kBlocksPerSm = 1;
   static constexpr bool kIsInImage = planned_for(kImage) == 90;
-  static constexpr int kSharedBytes = 231424;
+  static constexpr int kSharedBytes = 229376;
 };
 
-struct Sm90Plan6_64x128 {
+struct Sm90Plan5_64x128 {
   static constexpr int kBlockRows = 64;
   static constexpr int kColumnBlocks = 6;
   static constexpr int kSwizzleRows = 8;  // Tile rows in a swizzle group.
@@ -3792,30 +3773,6 @@ struct Sm90Plan3_64x48 {
   static constexpr int kSharedBytes = 229376;
 };
 
-struct Sm90Plan4_64x96 {
-  static constexpr int kRowBlocks = 12;
-  static constexpr int kBlockColumns = 96;
-  static constexpr int kSwizzleRows = 8;  // Tile rows in a swizzle group.
-  static constexpr int kThreads = 384;
-  static constexpr bool kPingPong = true;  // Or else the consumers cooperate, with half of each tile each.
-  static constexpr int kCluster = 3;
-  static constexpr int kClusterRows = 1;  // Blocks with neighbouring rows, which share their loads of B.
-  static constexpr int kClusterColumns = 1;  // Likewise with columns, and A.
-  static constexpr int kSplits = 3;  // Blocks of a cluster that share each sum, and take its k-tiles in turn.
-  static constexpr int kTileRows = 64;  // One block's, of its cluster's kBlockRows.
-  static constexpr int kTileColumns = 96;  // Likewise, of kBlockColumns.
-  static constexpr int kBlockRows = 64;
-  static constexpr int kTileK = 64;
-  static constexpr int kVecSize = 4;  // Neighbouring outputs that a lane stores together.
-  static constexpr int kChunkTurns = 4;  // A lane's vectors for which the epilogue loads its operands at once.
-  static constexpr int kEpilogueBytes = 24576;
-  static constexpr int kStages = 10;
-  static constexpr int kStageBytes = 20480;
-  static constexpr int kBlocksPerSm = 1;
-  static constexpr bool kIsInImage = planned_for(kImage) == 90;
-  static constexpr int kSharedBytes = 231424;
-};
-
 // Sums of w[n, k] * x[m, k], on tensor cores: rows n, columns m, K over k. The blocks of a cluster share K.
 // One thread has TMA fill a pipeline of k-tiles, and two warpgroups run wgmma on it.
 template <typename Config>
@@ -3982,14 +3939,37 @@ static cudaError_t launch_linear_residual_sm90_plan3_wgmma(const Args &args, cud
       args, Divisor(ceil_div(args.M, Config::kBlockColumns) * Config::kSwizzleRows), w_tma, x_tma);
 }
 
-struct Sm90Plan5_256x80 {
+struct Sm90Plan4_128x80 {
   static constexpr int kRowBlocks = 3;
   static constexpr int kBlockColumns = 80;
   static constexpr int kThreads = 384;
   static constexpr bool kPingPong = false;  // Or else the consumers cooperate, with half of each tile each.
-  static constexpr int kCluster = 4;
-  static constexpr int kClusterRows = 1;  // Blocks with neighbouring rows, which share their loads of B.
+  static constexpr int kCluster = 8;
+  static constexpr int kClusterRows = 2;  // Blocks with neighbouring rows, which share their loads of B.
   static constexpr int kClusterColumns = 1;  // Likewise with columns, and A.
+  static constexpr int kSplits = 4;  // Blocks of a cluster that share each sum, and take its k-tiles in turn.
+  static constexpr int kTileRows = 128;  // One block's, of its cluster's kBlockRows.
+  static constexpr int kTileColumns = 80;  // Likewise, of kBlockColumns.
+  static constexpr int kBlockRows = 256;
+  static constexpr int kTileK = 64;
+  static constexpr int kVecSize = 4;  // Neighbouring outputs that a lane stores together.
+  static constexpr int kChunkTurns = 3;  // A lane's vectors for which the epilogue loads its operands at once.
+  static constexpr int kEpilogueBytes = 49152;
+  static constexpr int kStages = 6;
+  static constexpr int kStageBytes = 26624;
+  static constexpr int kBlocksPerSm = 1;
+  static constexpr bool kIsInImage = planned_for(kImage) == 90;
+  static constexpr int kSharedBytes = 210944;
+};
+
+struct Sm90Plan6_256x80 {
+  static constexpr int kRowBlocks = 3;
+  static constexpr int kBlockColumns = 160;
+  static constexpr int kThreads = 384;
+  static constexpr bool kPingPong = false;  // Or else the consumers cooperate, with half of each tile each.
+  static constexpr int kCluster = 8;
+  static constexpr int kClusterRows = 1;  // Blocks with neighbouring rows, which share their loads of B.
+  static constexpr int kClusterColumns = 2;  // Likewise with columns, and A.
   static constexpr int kSplits = 4;  // Blocks of a cluster that share each sum, and take its k-tiles in turn.
   static constexpr int kTileRows = 256;  // One block's, of its cluster's kBlockRows.
   static constexpr int kTileColumns = 80;  // Likewise, of kBlockColumns.
@@ -4009,7 +3989,7 @@ struct Sm90Plan5_256x80 {
 // One thread has TMA fill a pipeline of k-tiles, and two warpgroups run wgmma on it.
 template <typename Config>
 static __global__ __launch_bounds__(Config::kThreads, Config::kBlocksPerSm) void
-linear_residual_sm90_plan5_wgmma(const Args args, const Divisor by_column_blocks,
+linear_residual_sm90_plan4_wgmma(const Args args, const Divisor by_column_blocks,
     const __grid_constant__ TensorMap w_tma, const __grid_constant__ TensorMap x_tma) {
   require<Config::kIsInImage>();
   [[maybe_unused]] constexpr int kThreads = Config::kThreads, kCluster = Config::kCluster,
@@ -4153,8 +4133,8 @@ linear_residual_sm90_plan5_wgmma(const Args args, const Divisor by_column_blocks
 }
 
 template <typename Config>
-static cudaError_t launch_linear_residual_sm90_plan5_wgmma(const Args &args, cudaStream_t stream) {
-  const auto kernel = linear_residual_sm90_plan5_wgmma<Config>;
+static cudaError_t launch_linear_residual_sm90_plan4_wgmma(const Args &args, cudaStream_t stream) {
+  const auto kernel = linear_residual_sm90_plan4_wgmma<Config>;
   if (const cudaError_t error = allow_shared(kernel, Config::kSharedBytes)) return error;
   const int64_t tiles = ceil_div(args.M, Config::kBlockColumns) * Config::kRowBlocks;
   if (tiles == 0) return cudaSuccess;
@@ -4197,16 +4177,16 @@ struct Sm90Plan7_128x96 {
 };
 
 struct Sm90Plan8_128x144 {
-  static constexpr int kRowBlocks = 6;
-  static constexpr int kBlockColumns = 288;
+  static constexpr int kRowBlocks = 3;
+  static constexpr int kBlockColumns = 144;
   static constexpr int kThreads = 384;
   static constexpr bool kPingPong = false;  // Or else the consumers cooperate, with half of each tile each.
   static constexpr int kCluster = 2;
-  static constexpr int kClusterRows = 1;  // Blocks with neighbouring rows, which share their loads of B.
-  static constexpr int kClusterColumns = 2;  // Likewise with columns, and A.
+  static constexpr int kClusterRows = 2;  // Blocks with neighbouring rows, which share their loads of B.
+  static constexpr int kClusterColumns = 1;  // Likewise with columns, and A.
   static constexpr int kTileRows = 128;  // One block's, of its cluster's kBlockRows.
   static constexpr int kTileColumns = 144;  // Likewise, of kBlockColumns.
-  static constexpr int kBlockRows = 128;
+  static constexpr int kBlockRows = 256;
   static constexpr int kTileK = 64;
   static constexpr int kVecSize = 2;  // Neighbouring outputs that a lane stores together.
   static constexpr int kChunkRows = 2;  // A lane's rows that the epilogue takes at once.
@@ -4492,49 +4472,49 @@ static cudaError_t launch(const Args &args, cudaStream_t stream) {
   if (planned_for(image) == 90) {
     Quickest<Args> plans;
     plans.offer(launch_linear_residual_sm90_wgmma<Sm90Tuned_128x192>,
-        estimate((args.M + 127) / 128 * 2, 48, args.M * 9600 + 4720128, 2.24, 0.652, 3.39e-07,
-            {{66, 0.908, 0.479}, {1, 0, 0.00678}}));
-    plans.offer(launch_linear_residual_sm90_plan2_wgmma<Sm90Plan2_64x64>,
-        estimate((args.M + 63) / 64 * 12, 6, args.M * 9600 + 4720128, 2.24, 0, 3.39e-07,
-            {{15, 2.72, 0.143}, {1, 0, 0.0136}}));
+        estimate((args.M + 255) / 256 * 4, 48, args.M * 9600 + 4720128, 2.28, 0.601, 3.32e-07,
+            {{66, 0.908, 0.488}, {1, 0, 0.00593}}));
+    plans.offer(launch_linear_residual_sm90_plan2_wgmma<Sm90Plan2_64x48>,
+        estimate((args.M + 63) / 64 * 16, 8, args.M * 9600 + 4720128, 3.38, -1.1, 3.32e-07,
+            {{17, 2.25, 0.142}, {1, 0, 0.00917}}));
     plans.offer(launch_linear_residual_sm90_plan3_wgmma<Sm90Plan3_64x48>,
-        estimate((args.M + 47) / 48 * 12, 16, args.M * 9600 + 4720128, 2.24, 0, 3.39e-07,
-            {{39, 2.5, 0.137}, {1, 0, 0.00445}}));
-    plans.offer(launch_linear_residual_sm90_plan3_wgmma<Sm90Plan4_64x96>,
-        estimate((args.M + 95) / 96 * 12, 16, args.M * 9600 + 4720128, 2.24, 0, 3.39e-07,
-            {{39, 2.88, 0.179}, {1, 0, 0.00636}}));
-    plans.offer(launch_linear_residual_sm90_plan5_wgmma<Sm90Plan5_256x80>,
-        estimate((args.M + 79) / 80 * 3, 12, args.M * 9600 + 4720128, 2.24, 0, 3.39e-07,
-            {{30, 4.82, 0.402}, {1, 0, 0.0178}}));
-    plans.offer(launch_linear_residual_sm90_plan2_wgmma<Sm90Plan6_64x128>,
-        estimate((args.M + 63) / 64 * 6, 24, args.M * 9600 + 4720128, 2.24, 0, 3.39e-07,
-            {{66, 2.98, 0.215}, {1, 0, 0.00509}}));
+        estimate((args.M + 47) / 48 * 12, 16, args.M * 9600 + 4720128, 3.38, -1.1, 3.32e-07,
+            {{39, 2.19, 0.142}, {1, 0, 0.00458}}));
+    plans.offer(launch_linear_residual_sm90_plan4_wgmma<Sm90Plan4_128x80>,
+        estimate((args.M + 79) / 80 * 3, 12, args.M * 9600 + 4720128, 3.38, -1.1, 3.32e-07,
+            {{15, 3.44, 0.267}, {1, 0, 0.0183}}));
+    plans.offer(launch_linear_residual_sm90_plan2_wgmma<Sm90Plan5_64x128>,
+        estimate((args.M + 63) / 64 * 6, 24, args.M * 9600 + 4720128, 3.38, -1.1, 3.32e-07,
+            {{66, 2.69, 0.246}, {1, 0, 0.00524}}));
+    plans.offer(launch_linear_residual_sm90_plan4_wgmma<Sm90Plan6_256x80>,
+        estimate((args.M + 159) / 160 * 3, 12, args.M * 9600 + 4720128, 3.38, -1.1, 3.32e-07,
+            {{15, 4.58, 0.432}, {1, 0, 0.0227}}));
     plans.offer(launch_linear_residual_sm90_plan7_wgmma<Sm90Plan7_128x96>,
-        estimate((args.M + 191) / 192 * 6, 48, args.M * 9600 + 4720128, 2.24, 0.652, 3.39e-07,
-            {{66, 0.614, 0.253}, {1, 0, 0.00424}}));
+        estimate((args.M + 191) / 192 * 6, 48, args.M * 9600 + 4720128, 2.28, 0.601, 3.32e-07,
+            {{66, 0.633, 0.287}, {1, 0, 0.00437}}));
     plans.offer(launch_linear_residual_sm90_plan7_wgmma<Sm90Plan8_128x144>,
-        estimate((args.M + 287) / 288 * 6, 48, args.M * 9600 + 4720128, 2.24, 0.652, 3.39e-07,
-            {{66, 0.981, 0.36}, {1, 0, 0.00551}}));
+        estimate((args.M + 143) / 144 * 3, 48, args.M * 9600 + 4720128, 2.28, 0.601, 3.32e-07,
+            {{66, 1.01, 0.383}, {1, 0, 0.00546}}));
     return plans.launch(args, stream);
   }
   Quickest<Args> plans;
   if (args.workspace && args.M * 768 <= 592896) plans.offer(run_plan3,
       estimate((args.M + 63) / 64 * 48, 24, args.M * 21504 + 4718592, 2.72, 0, 7.42e-07,
-          {{108, 0.354, 0.142}, {1, 0, 0.00147}, {432, 1.42, 0.218}}) +
+          {{108, 0.365, 0.147}, {1, 0, 0.00151}, {432, 1.46, 0.225}}) +
   estimate((args.M * 768 + 2047) / 2048, 1, args.M * 15744 + 1536, 2.72, 0, 5.94e-07,
-      {{108, 0, 0.297}, {216, 0, 0.86}}));
+      {{108, 0, 0.306}, {216, 0, 0.886}}));
   plans.offer(launch_linear_residual_mma<Tuned_128x256>,
       estimate((args.M + 127) / 128 * 3, 96, args.M * 9600 + 4720128, 2.72, 0, 7.42e-07,
           {{108, 2.69, 0.826}, {1, 0, 0.0044}}));
   plans.offer(launch_linear_residual_plan2_mma<Plan2_16x16>,
       estimate((args.M + 15) / 16 * 48, 12, args.M * 9600 + 4720128, 2.72, 0, 6.12e-07,
-          {{108, 0.674, 0.271}, {1, 0, 0.00293}, {216, 1.35, 0.279}}));
+          {{108, 0.694, 0.279}, {1, 0, 0.00302}, {216, 1.39, 0.288}}));
   plans.offer(launch_linear_residual_plan4_mma<Plan4_64x64>,
       estimate((args.M + 63) / 64 * 12, 96, args.M * 9600 + 4720128, 2.72, 0, 7.42e-07,
-          {{108, 0.49, 0.14}, {1, 0, 0.00147}, {432, 1.96, 0.214}}));
+          {{108, 0.505, 0.144}, {1, 0, 0.00151}, {432, 2.02, 0.221}}));
   plans.offer(launch_linear_residual_plan4_mma<Plan5_64x128>,
       estimate((args.M + 63) / 64 * 6, 48, args.M * 9600 + 4720128, 2.72, 0, 6.68e-07,
-          {{108, 1.34, 0.441}, {1, 0, 0.0044}, {216, 2.69, 0.453}}));
+          {{108, 1.38, 0.455}, {1, 0, 0.00453}, {216, 2.77, 0.466}}));
   return plans.launch(args, stream);
 }
 

@@ -43,9 +43,9 @@ class Costs(NamedTuple):
         memory = memory_bytes * self.byte
         return self.launch + (chip + UNHIDDEN * memory if chip > memory else memory + UNHIDDEN * chip)
 
-    def rounded(self) -> "Costs":
-        """As a launcher spells them."""
-        limits = (Limit(slots, _rounded(tile), _rounded(iteration)) for slots, tile, iteration in self.limits)
+    def rounded(self, factor: float) -> "Costs":
+        """As a launcher spells them, with each limit so many times slower."""
+        limits = (Limit(slots, _rounded(factor * tile), _rounded(factor * each)) for slots, tile, each in self.limits)
         return Costs(_rounded(self.launch), _rounded(self.startup), _rounded(self.byte), tuple(limits))
 
 

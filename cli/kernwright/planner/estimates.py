@@ -25,7 +25,7 @@ _RESIDENT_THREADS = 1536  # Where no launch bound says, registers leave an SM ro
 _ACCESS_INSTRUCTIONS = 5  # With its address, its guard and any unpacking.
 
 
-def estimate(work: Work, variant: Variant, target: Target, typical: Sizes) -> Estimate:
+def estimate(work: Work, variant: Variant, target: Target, typical: Sizes, handicap: float = 1) -> Estimate:
     """For one launch. `typical` sizes settle which of two counts of its bytes is the lesser."""
     tiling, reduced, iterations = variant.tiling, variant.tiling.reduced, ONE
     if reduced and tiling.launch_splits:
@@ -36,7 +36,7 @@ def estimate(work: Work, variant: Variant, target: Target, typical: Sizes) -> Es
     costs = variant.costs(target) if variant.costs else _streaming_costs(work, variant, target)
     for side in variant.further_terms:
         iterations += ceil_div(side.group.extent, side.tile * tiling.splits)
-    return Estimate(costs.rounded(), tiles, iterations, memory_bytes(work, typical))
+    return Estimate(costs.rounded(handicap), tiles, iterations, memory_bytes(work, typical))
 
 
 def launch_us(step: Step, variant: Variant, kernel: Kernel, sizes: Sizes, target: Target) -> float:

@@ -20,6 +20,7 @@ from kernwright.planner.sweeps import sweeps
 from kernwright.planner.traffic import memory_bytes
 from kernwright.planner.variant_planner import VariantPlanner, is_among, numbered
 
+_HANDICAP = 1.03  # The model is not so good that a typical plan should give way for less.
 _MOST_PLANS = 4  # Beyond those of the typical sizes.
 _MOST_WGMMA_PLANS = 7  # With one block to an SM, a part-filled wave costs most; and that kernel compiles quickly.
 
@@ -69,7 +70,7 @@ def _further(planner: VariantPlanner, given: list[Variant], guards: list[Guard])
         except SpecError:  # A pin need not suit these sizes.
             return None
         reason = f"planned for {describe_sizes(at)}: the cost model finds the other plans slow there"
-        variant = _as_spare(_timed(planner, replace(variant, reasons=(*variant.reasons, reason)), at))
+        variant = _as_spare(_timed(planner, replace(variant, reasons=(*variant.reasons, reason)), at, _HANDICAP))
         return variant if variant.guard.values == guard.values else None
 
     @cache
@@ -88,9 +89,9 @@ def _further(planner: VariantPlanner, given: list[Variant], guards: list[Guard])
     return [replace(each, name=f"plan{number}") for number, each in enumerate(found, len(given) + 1)]
 
 
-def _timed(planner: VariantPlanner, variant: Variant, typical: Sizes) -> Variant:
+def _timed(planner: VariantPlanner, variant: Variant, typical: Sizes, handicap: float = 1) -> Variant:
     launches = planner.as_step(variant).launches(variant)
-    estimates = tuple(estimate(step.work, each, planner.target, typical) for step, each in launches)
+    estimates = tuple(estimate(step.work, each, planner.target, typical, handicap) for step, each in launches)
     return replace(variant, standing=Standing(estimates=estimates))
 
 

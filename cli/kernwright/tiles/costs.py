@@ -19,11 +19,13 @@ class Grid(NamedTuple):
     waves: int  # The tiles of the busiest SM.
 
 
-def in_microseconds(target: Target, startup: float, limits: Sequence[Limit], waste: float = 1) -> Costs:
-    """From cycles. `startup` comes once, beyond what any launch takes, and `waste` scales device memory's time."""
+def in_microseconds(
+    target: Target, startup: float, limits: Sequence[Limit], waste: float = 1, ending: float = 0
+) -> Costs:
+    """From cycles. `startup` and `ending` come once, the latter when device memory is idle. `waste` scales its time."""
     card, cycle = rates.of(target), 1e-3 / target.gigahertz
     scaled = tuple(Limit(slots, tile * cycle, iteration * cycle) for slots, tile, iteration in limits)
-    return Costs(card.launch_us, startup * cycle, waste / rates.memory_bytes_per_us(target), scaled)
+    return Costs(card.launch_us + ending * cycle, startup * cycle, waste / rates.memory_bytes_per_us(target), scaled)
 
 
 def through_l2(target: Target, tile_bytes: float, iteration_bytes: float) -> Limit:

@@ -34,8 +34,9 @@ class HopperCosts:
         iteration = max(together(units, card.overlap) + fetching, waiting) + stall
         epilogue = self._epilogue(shape, route, grid.splits > 1, spare_registers)
         tile, startup = _RAMP_CYCLES + epilogue, card.start_cycles + _SETUP_CYCLES * min(shape.cluster, 2)
+        ending = card.sum_cycles if route.summed else 0  # The last wave's sums follow every load.
         if route.summed:  # Blocks are not persistent, so each wave starts afresh.
-            tile, startup = tile + startup, 0
+            tile, startup = tile + startup, -ending
         elif is_ping_pong:  # One warpgroup's epilogue overlaps the other's main loop, but has one warp per scheduler.
             first = _RAMP_CYCLES + 1.3 * epilogue
             paces = (_RAMP_CYCLES, iteration), (first / 2, iteration / 2), (epilogue, 0.0)
@@ -43,7 +44,7 @@ class HopperCosts:
             tile, iteration = max(paces, key=lambda pace: pace[0] + grid.iterations * pace[1])
             startup -= tile + grid.iterations * iteration
         sms = Limit(target.resident_clusters(shape.cluster), tile, iteration)
-        return in_microseconds(target, startup, (sms, through_l2(target, 0, l2_bytes * shape.cluster)))
+        return in_microseconds(target, startup, (sms, through_l2(target, 0, l2_bytes * shape.cluster)), ending=ending)
 
     def _epilogue(self, shape: Shape, route: Route, is_split: bool, spare_registers: int) -> float:
         if route.summed:
