@@ -96,11 +96,14 @@ class _Planner:
         self._row_count = -(-request.typical(self._results.extent) // self._result_vec_size)
         self._term_vectors = -(-request.typical(self._terms.extent) // self._term_vec_size)
 
-    def _shape(self) -> _Shape:
+    def _shape(self, shares: int) -> _Shape:
+        """For rows that may each be cut into so many shares."""
         request, vec_size, sms = self._request, self._epilogue.vec_size, self._request.target.sms
         loaded = max(vector_bytes(self._epilogue.loads, vec_size), 1)
         vectors = min(
-            -(-bytes_in_flight(request) // loaded), _SUM_BYTES // (vec_size * self._state_bytes), _MOST_VECTORS
+            power_of_two_above(-(-bytes_in_flight(request) // loaded)),
+            _SUM_BYTES // (vec_size * self._state_bytes),
+            _MOST_VECTORS,
         )
         vectors = max(vectors, 1)
         wanted = power_of_two_above(-(-self._term_vectors // vectors))
@@ -114,10 +117,10 @@ class _Planner:
             least_rows = min(
                 power_of_two_above(self._row_count), max(LINE_BYTES // (vec_size * element_bytes), 8), WARP
             )
-            per_row = min(wanted, power_of_two_above(-(-sms * BUSY_THREADS // self._row_count)))
+            per_row = min(wanted, power_of_two_above(-(-sms * BUSY_THREADS // (self._row_count * shares))))
         per_row = min(per_row, threads // least_rows)
         while "threads" not in request.pins and threads > max(per_row * least_rows, WARP):
-            if self._row_count * per_row >= threads * sms:
+            if self._row_count * shares * per_row >= threads * sms:
                 break
             threads //= 2
         row = RowThreads(threads, per_row, self._along_terms)
@@ -129,17 +132,32 @@ class _Planner:
         return 2 * row.exchange_bytes(self._state_bytes * self._result_vec_size)
 
     def plan(self) -> ScanVariant:
-        request, (row, vectors), vec_size = self._request, self._shape(), self._epilogue.vec_size
+        request, whole = self._request, self._variant(self._shape(shares=1))
+        blocks, count, tile = (
+            request.typical(whole.results.blocks),
+            request.typical(self._terms.extent),
+            whole.terms.tile,
+        )
+        is_long = count >= _LEAST_TILES * max(tile, _LEAST_SHARE_TERMS)
+        may_share_out = request.may_split and is_long and blocks < request.target.sms
+        cluster = self._cluster(whole, blocks, -(-count // tile))
+        is_slow = blocks * cluster < request.target.sms and count > 2 * cluster * tile
+        if cluster > 1 and not (is_slow and may_share_out):
+            return self._in_clusters(whole, cluster)
+        return self._shared_out(self._variant(self._shape(count // _LEAST_SHARE_TERMS))) if may_share_out else whole
+
+    def _variant(self, shape: _Shape) -> ScanVariant:
+        """One launch, in which a block has whole rows."""
+        request, (row, vectors), vec_size = self._request, shape, self._epilogue.vec_size
         results = Side(self._results, row.rows * self._result_vec_size)
         terms = Side(self._terms, row.per_row * vectors * self._term_vec_size)
         held = vectors * (vector_bytes(self._epilogue.loads, vec_size) + vec_size * self._state_bytes)
+        totals = 6 * self._state_bytes * self._result_vec_size  # The row's, the tile's and those of its parts.
         way = "terms" if self._along_terms else "results"
-        variant = ScanVariant(
+        return ScanVariant(
             tiling=Tiling((results,), reduced=terms),
             threads=row.threads,
-            blocks_per_sm=blocks_if_heavy(
-                row.threads, 32 + (held + 3 * self._state_bytes * self._result_vec_size) // 4
-            ),
+            blocks_per_sm=blocks_if_heavy(row.threads, 32 + (held + totals) // 4),
             result_bytes=self._exchange_bytes(row),
             epilogue=self._epilogue,
             row=row,
@@ -155,14 +173,6 @@ class _Planner:
                 f" in a tile: {request.why('threads', 'enough loads in flight to cover memory latency')}",
             ),
         )
-        blocks, count = request.typical(results.blocks), request.typical(self._terms.extent)
-        is_long = count >= _LEAST_TILES * max(terms.tile, _LEAST_SHARE_TERMS)
-        may_share_out = request.may_split and is_long and blocks < request.target.sms
-        cluster = self._cluster(variant, blocks, -(-count // terms.tile))
-        is_slow = blocks * cluster < request.target.sms and count > 2 * cluster * terms.tile
-        if cluster > 1 and not (is_slow and may_share_out):
-            return self._in_clusters(variant, cluster)
-        return self._shared_out(variant) if may_share_out else variant
 
     def _cluster(self, variant: ScanVariant, blocks: int, tiles: int) -> int:
         """How many blocks would fill the chip by sharing each row."""
