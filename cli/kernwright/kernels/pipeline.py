@@ -47,8 +47,8 @@ def _is_looped(request: Request) -> bool:
 
 def candidates(request: Request) -> list[Pins]:
     """Schedules that are worth timing, the likeliest first."""
-    if request.work.adds:
-        return [{"threads": threads} for threads in (512, 256, 1024)]
+    if request.work.adds or interleaving.plan(request):
+        return [{"threads": threads} for threads in (256, 512, 128)]
     request = without_short_terms(request)
     found = list(stencil.candidates(request)) if has_only_windows(request.work) else []
     if not found and (_is_looped(request) or not has_only_windows(request.work)):
