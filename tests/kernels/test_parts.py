@@ -42,6 +42,11 @@ SPEC = Built(
       inputs: {x: "f16[N, 3]"}
       outputs: {y: "f16[N, 3]"}
       compute: y[i, 0] = x[i, 2]; y[i, 1] = x[i, 0] + x[i, 1]; y[i, 2] = 1
+    looked_up:
+      inputs: {x: "f32[4]", at: "i32[5]"}
+      outputs: {y: "f32[5]"}
+      temporaries: {t: {type: "f32[8]", outside: clamp}}
+      compute: t[0 + i] = x[i]; t[4 + i] = 2 * x[i]; y[k] = t[at[k]]
     lower:
       inputs: {a: "f32[40, 40]", x: "f32[40]"}
       outputs: {y: "f32[40]"}
@@ -120,3 +125,8 @@ def test_each_iteration_has_its_own_scalar():
     assert np.array_equal(SPEC.run("lower", a=a, x=x), np.tril(a, -1) @ x / 2)
     ((_, variant),) = launches(SPEC.plan("lower"))
     assert (variant.threads > 1, SPEC.plan("lower").buffers) == (True, ())
+
+
+def test_a_gather_from_parts_has_the_edges_of_their_tensor():
+    x, at = small_integers(4), [-7, 0, 5, 7, 8]
+    assert np.array_equal(SPEC.run("looked_up", x=x, at=at), np.hstack([x, 2 * x])[np.clip(at, 0, 7)])

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from kernwright.fusion.renaming import renamed
 from kernwright.ir.dtypes import F32
-from kernwright.ir.expr import Axis, Const, Expr, Indexed, Position, Read, cast, read, rewrite, walk
+from kernwright.ir.expr import Axis, Const, Expr, Indexed, Position, Read, cast, read, reads, rewrite, walk
 from kernwright.ir.ranges import Ranges
 from kernwright.ir.tensor import Tensor
 from kernwright.plan.edges import fill, mask, where_inside, with_edges
@@ -18,10 +18,17 @@ def may_pass_edges(node: Read, ranges: Ranges) -> bool:
     return with_edges(node, ranges) is not node or bool(mask(node, ranges))
 
 
-def is_safe_past_edges(value: Expr) -> bool:
-    """Whether the bounds of its data hold at any indices, as they do if it takes them only from arguments."""
-    data = walk(*(each for node in walk(value) if isinstance(node, Indexed) for each in node.operands))
-    return not any(isinstance(node, Position) or (isinstance(node, Read) and not node.tensor.is_input) for node in data)
+def suits_past_edges(node: Read, value: Expr) -> bool:
+    """Whether `value` can take the place of this read safely, and be no slower for it.
+
+    The bounds of its data hold at any indices only if those come from arguments. And a halo tile knows one way for each
+    tensor to move a subscript back inside, so two in turn would leave each tap to be loaded by itself.
+    """
+    data = walk(*(each for own in walk(value) if isinstance(own, Indexed) for each in own.operands))
+    if any(isinstance(each, Position) or (isinstance(each, Read) and not each.tensor.is_input) for each in data):
+        return False
+    mode = node.tensor.outside
+    return bool(node.data) or not isinstance(mode, str) or all(e.tensor.outside in (None, mode) for e in reads(value))
 
 
 def past_edges(node: Read, axes: tuple[Axis, ...], value: Expr, ranges: Ranges) -> Expr:

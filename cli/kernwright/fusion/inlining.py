@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import replace
 
 from kernwright.fusion.added_products import in_one_sum
-from kernwright.fusion.edges import is_safe_past_edges, may_pass_edges, past_edges
+from kernwright.fusion.edges import may_pass_edges, past_edges, suits_past_edges
 from kernwright.fusion.grouping import fits_one_launch, grouped, together
 from kernwright.fusion.marks import marked, products
 from kernwright.fusion.ordering import Ordering
@@ -291,7 +291,7 @@ class _Fusion:
         name = node.tensor.name
         _, statement = self._latest[name]
         is_repeatable = node.tensor.is_temporary and has_few_terms(statement.value) and not self._kernel.program
-        if may_pass_edges(node, ranges) and not (is_repeatable and is_safe_past_edges(statement.value)):
+        if may_pass_edges(node, ranges) and not (is_repeatable and suits_past_edges(node, statement.value)):
             return "it is read past its edges"
         if obstacle and not has_few_terms(statement.value):
             return obstacle

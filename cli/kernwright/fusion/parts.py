@@ -77,7 +77,7 @@ class Parts:
             return None
         if not found or (len(found) == 1 and found[0].statement.is_whole):
             return found if near else []
-        is_inside = self._tensor.outside is None or regions.written(node, axes) == wanted
+        is_inside = self._tensor.outside is None or (not node.data and regions.written(node, axes) == wanted)
         is_cheap = all(each.is_light for each in found) and (self._tensor.is_temporary or not is_term)
         return found if is_inside and (is_cheap or len(found) == 1) else None
 
