@@ -46,3 +46,28 @@ def for_hopper(seed):
     kernel["schedule"] = {key: value for key, value in kernel["schedule"].items() if key in pins}
     kernel["schedule"]["cluster"] = [1, 2, [1, 2]][seed % 3]
     return kernel | {"arch": "sm_90", "precision": ["tf32", "tf32x3"][seed // 2 % 2]}
+
+
+def joined(seed):
+    """Products that share an operand, or two that are added. Odd seeds are pinned to Hopper's kernel."""
+    b, on_hopper = Builder(seed), seed % 2
+    first, second = b.random.choice(PAIRS[:12] if on_hopper else PAIRS)
+    (batch, rows), is_k_major = (b.indices(names, 4) for names in ("b"[: seed // 2 % 2], "m")), b.random.random() < 0.7
+    b.extents |= {name: 16 * b.random.randint(1, 9) for name in "mkr"} | {"n": 80, "g": 48, "e": 16}
+    b.kernel["sizes"].pop("M", None)
+
+    def product(x, column, k):
+        return f"sum({x} * {b.tensor('inputs', second, [*batch, *[column, k][:: 1 if is_k_major else -1]])})"
+
+    x, lines = b.tensor("inputs", first, [*batch, *rows, "k"]), []
+    if b.random.random() < 0.4:
+        values = {"n": f"({product(x, 'n', 'k')} + {product(b.tensor('inputs', first, [*batch, 'm', 'r']), 'n', 'r')})"}
+    else:
+        values = {column: product(x, column, "k") for column in "nge"[: b.random.randint(2, 3)]}
+    dtypes = b.random.sample(["f16", "bf16", "f32", "i8", "e4m3"], 2)
+    for column, value in values.items():
+        target = b.tensor("outputs", b.random.choice(dtypes), [*batch, *rows, column])
+        lines.append(f"{target} = {b.epilogue(value, [b.random.choice([column, 'm'])], ['f16', 'f32'])}")
+    pins = {"cluster": b.random.choice([1, 2]), **b.some({"split_k": [2, 3]})} if on_hopper else b.some(PORTABLE_PINS)
+    pins = {key: value for key, value in pins.items() if not (on_hopper and key == "unroll")}
+    return b.kernel | {"compute": "\n".join(lines), "schedule": pins, "arch": "sm_90" if on_hopper else "sm_80"}

@@ -2,10 +2,12 @@
 
 import numpy as np
 import pytest
+import yaml
 
 from kernwright.ir.targets import HOPPER, TARGETS
 from kernwright.planner.estimates import estimated_us
 from kernwright.planner.kernels import candidates
+from random_products import joined
 from support import Built, kernels, plan_one, plan_text, small_integers, watchful_cpu
 
 QKV = """
@@ -54,6 +56,14 @@ FORMS = {
       compute: |
         y[t, n] = sum(x[t, k] * a[k, n])
         z[t, n] = sum(x[t, k] * b[k, n])
+    """,
+    "staged_for_one": """
+    staged_for_one:
+      inputs: {x: "bf16[70, 64]", a: "bf16[64, 128]", b: "bf16[64, 48]"}
+      outputs: {y: "f32[70, 128]", z: "e4m3[70, 48]"}
+      compute: |
+        y[t, n] = sum(x[t, k] * a[k, n])
+        z[t, g] = sum(x[t, k] * b[k, g])
     """,
     "along_rows": """
     along_rows:
@@ -148,6 +158,17 @@ def test_other_forms(name, arch):
     assert part_counts(built.plan(name).on(TARGETS[arch]))[0] == (3 if name == "paged" else 2)
     built.assert_passes(name)
     built.assert_compiles_cleanly()
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("seeds", [(0, 4, 8, 14, 22, 32), (1, 3, 9, 31, 33)], ids=["sm_80", "sm_90"])
+def test_random_parts_and_added_products(seeds):
+    found = {f"joined_{seed}": joined(seed) for seed in seeds}
+    built = Built(yaml.dump({"kernels": found}, sort_keys=False), watchful_cpu(found[f"joined_{seeds[0]}"]["arch"]))
+    built.assert_compiles_cleanly()
+    for name in found:
+        assert len(built.plan(name).steps) == 1
+        built.assert_passes(name)
 
 
 def test_projections_with_rotary_embeddings_and_paged_writes_are_one_launch():

@@ -8,11 +8,10 @@ from kernwright.errors import SpecError, spec_error
 from kernwright.ir.tensor import Sizes
 from kernwright.kernels.gemm.contraction import Contraction, recognise
 from kernwright.kernels.gemm.portable import PortableVariant
-from kernwright.kernels.gemm.variant import GemmVariant, Planner
+from kernwright.kernels.gemm.variant import GemmVariant, Planner, StoreLimit
 from kernwright.plan.parts import end_to_end
 from kernwright.plan.request import Request
 from kernwright.plan.work import JointWork
-from kernwright.tiles.search import Choice
 from kernwright.tiles.shapes import Extents, JointExtents
 
 
@@ -44,22 +43,21 @@ def plan(request: Request, planner: Planner, parts: Sequence[Contraction]) -> Ge
     alike = ([each.like(choice) for each in planners] for choice in planner.choices)
     if not (choices := next((list(filter(None, own)) for own in alike if all(own)), None)):
         raise _refusal(request)
-    variants = _planned(planners, choices, None)
-    if not _agree(variants):
-        variants = _planned(planners, choices, min(each.epilogue.vec_size for each in variants))
-    if not _agree(variants):
-        raise _refusal(request)
-    return _joined(request, variants, variants[parts.index(leading(parts))])
+    stages, limit = min(choice.stages for choice in choices), None
+    while True:
+        names, pairs = set[str](), zip(planners, choices, strict=True)
+        variants = [each.plan_part(choice._replace(stages=stages), names, limit) for each, choice in pairs]
+        if len({each.main_loop for each in variants}) == 1:
+            return _joined(request, variants, variants[parts.index(leading(parts))])
+        if (tighter := _common_limit(variants)) == limit:
+            raise _refusal(request)
+        limit = tighter
 
 
-def _planned(planners: list[Planner], choices: list[Choice], most_vec_size: int | None) -> list[GemmVariant]:
-    stages, names = min(choice.stages for choice in choices), set[str]()
-    pairs = zip(planners, choices, strict=True)
-    return [planner.plan_part(choice._replace(stages=stages), names, most_vec_size) for planner, choice in pairs]
-
-
-def _agree(variants: list[GemmVariant]) -> bool:
-    return len({each.main_loop for each in variants}) == 1
+def _common_limit(variants: list[GemmVariant]) -> StoreLimit:
+    """The narrowest way in which any part stores, which the others can follow."""
+    staged = [each for each in variants if each.route.staged]
+    return StoreLimit(min(each.epilogue.vec_size for each in staged or variants), bool(staged))
 
 
 def _joined(request: Request, variants: list[GemmVariant], costliest: GemmVariant) -> GemmVariant:

@@ -147,12 +147,13 @@ class PortablePlanner(Planner):
         request, columns, mma = self._request, self._contraction.columns, self._mma
         transfers = Transfers(work, request.kernel, tiling.groups, request.assumptions)
         is_free = self._is_fma or all(each.is_k_major for each in mma.layouts if each.outer is columns)
-        most = self._most_vec_size or shape.warp_columns // 4
+        most, must_stage = self._limit or (shape.warp_columns // 4, False)
         vec_size = max(2, min(transfers.natural_vec_size(columns), shape.warp_columns // 4, most)) if is_free else 2
         staged = Route(shape.warp_columns, staged=mma.products)
         has_room = self._epilogue_bytes(shape, staged) <= PORTABLE_SHARED_BYTES
         can_stage = has_room and not self._is_fma and mma.accumulator_bytes == 4
-        if can_stage and cramped(transfers, work, columns, vec_size, least_bytes=min(8, shape.warp_columns // 4)):
+        least_bytes = min(8, shape.warp_columns // 4)
+        if can_stage and (must_stage or cramped(transfers, work, columns, vec_size, least_bytes)):
             return min(staged_vec_size(transfers, work, columns, staged), most), staged
         return vec_size, Route(4 * vec_size)
 

@@ -48,6 +48,13 @@ class Accumulators(NamedTuple):
     first: Access | None = None  # The addend that they start as.
 
 
+class StoreLimit(NamedTuple):
+    """What one part of a launch imposes on the others' epilogues."""
+
+    vec_size: int
+    is_staged: bool
+
+
 @dataclass(frozen=True, kw_only=True)
 class GemmVariant(Variant):
     shape: Shape
@@ -119,7 +126,7 @@ class Planner(ABC):
         self._ranked, self.like, self._costs = search.ranked, search.like, search.costs
         self.search, self.packs = search, bool(packing.works)
         self._names: set[str] = set()  # Those of the launch's accesses.
-        self._most_vec_size: int | None = None
+        self._limit: StoreLimit | None = None
 
     @cached_property
     def choices(self) -> list[Choice]:
@@ -132,10 +139,10 @@ class Planner(ABC):
     def for_part(self, contraction: Contraction) -> "Planner":
         """One for the same kernel, with the operands the same way round."""
 
-    def plan_part(self, choice: Choice, names: set[str], most_vec_size: int | None) -> GemmVariant:
+    def plan_part(self, choice: Choice, names: set[str], limit: StoreLimit | None) -> GemmVariant:
         """It adds to the `names` that earlier parts have taken."""
         self._request = replace(self._request, reserved=frozenset(names))
-        self.choices, self._names, self._most_vec_size = [choice], names, most_vec_size
+        self.choices, self._names, self._limit = [choice], names, limit
         return self.plan()
 
     def _transfers(self, work: Work, tiling: Tiling) -> Transfers:
