@@ -160,7 +160,7 @@ def test_a_sum_may_be_reordered_unless_that_would_round_it():
         ("for i in range(N):\n for j in range(i * i):\n  a[i, 0] = 1", "the bound `i * i` is not affine"),
         ("for i in range(N):\n a[i * i, 0] = 1", "is not affine"),
         ("for i in range(N):\n a[i, j] = 1", "j is not the variable of a loop"),
-        ("for i in range(N):\n s = 1\n a[i, 0] = 1", "unknown tensor 's'"),
+        ("for i in range(N):\n s[i] = 1\n a[i, 0] = 1", "unknown tensor 's'"),
         ("for i in range(N):\n b[i, 0] = 1", "b is an input"),
         ("for i in range(N):\n i = 1", "cannot be assigned"),
         ("for i in range(N):\n if i:\n  a[i, 0] = 1", "`if i:` is not a statement"),
@@ -174,6 +174,10 @@ def test_a_sum_may_be_reordered_unless_that_would_round_it():
 def test_a_bad_loop_is_an_error(loops, words):
     (found,) = diagnostics(plan_one, nest(loops))
     assert words in found.message
+
+
+def test_a_scalar_may_go_unread():
+    assert plan_one(nest("for i in range(N):\n s = 1\n a[i, 0] = 1")).steps
 
 
 def test_an_output_must_be_written_before_it_is_read():

@@ -14,11 +14,9 @@ def with_scalars_in_registers(program: Program) -> Program:
     for tensor in {touch.element.tensor for touch in program.touches if isinstance(touch.element.tensor, Private)}:
         own = [each for each in program.statements.values() if any(t.element.tensor == tensor for t in each.touches)]
         loops = own[0].loops
-        if all(each.loops == loops for each in own) and not any(isinstance(each.action, Whole) for each in own):
-            suits = True
-        else:
-            suits = _is_one_element(Program(loops[-1].body))
-        if suits:
+        is_straight = all(each.loops == loops and not isinstance(each.action, Whole) for each in own)
+        is_used = any(each.action.stores[0][0].tensor != tensor for each in own)  # A launch must store something.
+        if is_used and (is_straight or _is_one_element(Program(loops[-1].body))):
             register = temporary(f"@{tensor.name}@scalar", tensor.dtype, (ONE,) * len(loops))
             virtual[tensor] = read(register, (Poly.of(loop.index) for loop in loops))
 
