@@ -29,6 +29,7 @@ _MOST_STAGE_BYTES = 24 * 1024
 _STAGE_BYTES = 80  # For each thread, as are the bytes in flight.
 _LEAST_BLOCKS = 2  # For each SM. With fewer, shorter blocks are worth their halos.
 _MOST_STEPS = 8  # In an iteration.
+_MOST_UNPACKED_STEPS = 2  # Where each takes 48 bytes or more apart. More would spill.
 _MOST_UNROLLED_NODES = 4000
 _WAVES = 3  # Of blocks, over the whole launch.
 
@@ -216,6 +217,8 @@ class _Planner:
             _STAGE_BYTES * shape.threads, _MOST_STAGE_BYTES, PORTABLE_SHARED_BYTES // request.pinned("stages", 3)
         )
         steps = _MOST_STEPS * (2 if self._vec_size * self._work.stores[0].element.dtype.bytes <= 4 else 1)
+        if self._vec_size == VECTOR_BYTES and any(each.stride(self._roles[2]) > 2 for each in self._sources):
+            steps = _MOST_UNPACKED_STEPS
         nodes = self._vec_size * sum(1 for _ in walk(*self._values))
         while steps > 1 and (self._stage_bytes(shape, steps) > room or steps * nodes > _MOST_UNROLLED_NODES):
             steps //= 2
