@@ -2529,13 +2529,12 @@ static cudaError_t launch(const Args &args, cudaStream_t stream) {
 // ==== linear_residual ======================================================================================
 //   y[m, n] = sum(x[m, k] * w[n, k]) + bias[n] + residual[m, n]
 //
-//   x          in      bf16[M, 3072], 16-byte aligned
-//   w          in      bf16[768, 3072], 16-byte aligned
-//   bias       in      bf16[768], 16-byte aligned
-//   residual   in      bf16[M, 768], 16-byte aligned
-//   y          out     bf16[M, 768], 16-byte aligned, may be the very same pointer as residual
-//   M          size    0 to 2147483647; planned for 4096
-//   workspace  may be NULL: it only buys speed
+//   x         in      bf16[M, 3072], 16-byte aligned
+//   w         in      bf16[768, 3072], 16-byte aligned
+//   bias      in      bf16[768], 16-byte aligned
+//   residual  in      bf16[M, 768], 16-byte aligned
+//   y         out     bf16[M, 768], 16-byte aligned, may be the very same pointer as residual
+//   M         size    0 to 2147483647; planned for 4096
 namespace linear_residual_impl {
 
 struct Args {

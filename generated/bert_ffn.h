@@ -9,8 +9,9 @@
 //   NAME                  Queues the kernel on `stream`, on the current device, and returns 0 or a
 //                         cudaError_t. It never allocates, synchronises or prints, and is thread-safe.
 //   NAME_refusal          Why NAME would refuse these arguments and launch nothing, or NULL.
-//   NAME_workspace_bytes  The size of `workspace`: device memory, 16-byte aligned, with any contents. It may
-//                         be NULL when the size is 0, or where noted. The size never falls as a size argument grows.
+//   NAME_workspace_bytes  The size of `workspace`: device memory, 16-byte aligned, with any contents. It only
+//                         buys speed, and may be NULL, unless it is listed as required. The size never falls as a
+//                         size argument grows.
 //
 // Tensors are in device memory, dense and row-major unless strides (in elements) are given. An output may
 // not overlap another argument, except as noted. With every output empty, a launch succeeds and does nothing.
@@ -42,13 +43,12 @@ size_t linear_gelu_workspace_bytes(int64_t M);
 
 // y[m, n] = sum(x[m, k] * w[n, k]) + bias[n] + residual[m, n]
 //
-// x          in      bf16[M, 3072], 16-byte aligned
-// w          in      bf16[768, 3072], 16-byte aligned
-// bias       in      bf16[768], 16-byte aligned
-// residual   in      bf16[M, 768], 16-byte aligned
-// y          out     bf16[M, 768], 16-byte aligned, may be the very same pointer as residual
-// M          size    0 to 2147483647; planned for 4096
-// workspace  may be NULL: it only buys speed
+// x         in      bf16[M, 3072], 16-byte aligned
+// w         in      bf16[768, 3072], 16-byte aligned
+// bias      in      bf16[768], 16-byte aligned
+// residual  in      bf16[M, 768], 16-byte aligned
+// y         out     bf16[M, 768], 16-byte aligned, may be the very same pointer as residual
+// M         size    0 to 2147483647; planned for 4096
 int linear_residual(const void *x, const void *w, const void *bias, const void *residual, void *y, int64_t M,
     void *workspace, struct CUstream_st *stream);
 const char *linear_residual_refusal(const void *x, const void *w, const void *bias, const void *residual, void *y,

@@ -9,8 +9,9 @@
 //   NAME                  Queues the kernel on `stream`, on the current device, and returns 0 or a
 //                         cudaError_t. It never allocates, synchronises or prints, and is thread-safe.
 //   NAME_refusal          Why NAME would refuse these arguments and launch nothing, or NULL.
-//   NAME_workspace_bytes  The size of `workspace`: device memory, 16-byte aligned, with any contents. It may
-//                         be NULL when the size is 0, or where noted. The size never falls as a size argument grows.
+//   NAME_workspace_bytes  The size of `workspace`: device memory, 16-byte aligned, with any contents. It only
+//                         buys speed, and may be NULL, unless it is listed as required. The size never falls as a
+//                         size argument grows.
 //
 // Tensors are in device memory, dense and row-major unless strides (in elements) are given. An output may
 // not overlap another argument, except as noted. With every output empty, a launch succeeds and does nothing.

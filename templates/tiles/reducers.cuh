@@ -132,6 +132,6 @@ __device__ __forceinline__ int64_t with_first_place(const float (&terms)[kCount]
   return with_place(top, first + at);
 }
 
-//--- place_in
+//--- packed_place
 // The place that `with_place` was given; or -1 for the identity of a maximum.
-__device__ __forceinline__ int64_t place_in(int64_t both) { return int(~both); }
+__device__ __forceinline__ int64_t packed_place(int64_t both) { return int(~both); }

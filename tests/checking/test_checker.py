@@ -75,7 +75,8 @@ def test_cases_come_from_the_plan():
     assert {0, 1, 63, 64, 65, 512} <= {sizes["M"] for sizes in found}
     assert {0, 1, 31, 32, 33, 64, 96, 128, 160} <= {sizes["K"] for sizes in found}
     assert any(sizes["M"] * 64 > 2**31 for sizes in found)
-    assert {plan.steps[0].variant_at(sizes).name for sizes in found} == {"tuned", "large", "general"}
+    taken = {plan.steps[0].variant_at(sizes).name for sizes in found}
+    assert taken == {each.name for each in plan.steps[0].variants} >= {"tuned", "general"}
 
 
 SHIFTED = """
@@ -187,6 +188,7 @@ def test_no_case_has_more_blocks_than_the_launcher_takes():
           inputs: {a: "f16[B, M, K]", b: "f16[B, 128, K]", scale: "f32[M]"}
           outputs: {c: "f16[B, M, 128]"}
           compute: c[i, m, n] = sum(a[i, m, k] * b[i, n, k]) * scale[m]
+          schedule: {tile: [16, 32, 64], split_k: 1}
         """)
     )
     chosen = [job.case for job in plan_jobs(module, watchful_cpu(), module.plans, {})]

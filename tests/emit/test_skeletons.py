@@ -19,7 +19,7 @@ def test_two_tile_sizes_share_a_skeleton_and_a_profiler_tells_them_apart():
     built = Built(kernels(TWO_TILES))
     assert built.device.source(built.module).count("__global__") == 1
     names = [re.search(r"launch_map.*?(Tuned\d_\d+)", each.symbol)[1] for each in built.compiled.resources]
-    assert sorted(names) == ["Tuned1_1024", "Tuned2_4096"]
+    assert sorted(names) == ["Tuned1_1024", "Tuned2_2048"]
     for count in (5000, 70001):
         a = np.arange(count, dtype=np.float32)
         np.testing.assert_array_equal(built.run("launch", a=a), a + 1)

@@ -49,12 +49,14 @@ BUILT = Built(
       inputs: {a: "f16[K, 32]", b: "f16[M, K]"}
       outputs: {c: "f32[M, 32]"}
       compute: c[m, n] = sum(a[k, n] * b[m, k]) + 1
+      schedule: {tile: [32, 32, 128]}
     odd_k:
       arch: sm_80
       sizes: {M: {typical: 4096}, N: {typical: 4096}, K: {typical: 4097}}
       inputs: {a: "f16[M, K]", b: "i8[K, N]"}
       outputs: {c: "f32[M, N]"}
       compute: c[m, n] = sum(a[m, k] * b[k, n])
+      schedule: {tile: [128, 128, 32]}
     """
     )
 )

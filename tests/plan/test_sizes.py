@@ -92,7 +92,7 @@ def test_the_header_says_whether_the_workspace_may_be_null():
     def header(text):
         return render(Built(named(text)).module).header
 
-    assert "may be NULL: it only buys speed" in header(product("{typical: 16}", 64, 8192))
+    assert "workspace  required" not in header(product("{typical: 16}", 64, 8192))
     assert "workspace  required" in header(product("{typical: 16}", 64, 8192, "schedule: {split_k: 16}"))
 
 

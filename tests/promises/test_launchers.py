@@ -46,6 +46,7 @@ CALLS = {f"{name}, {arguments}": reason for name in FAMILIES for arguments, reas
     "product, X, R, Y, 64, NULL": None,
     "split_product, X, R, Y, 64, NULL": "the workspace is null or not 16-byte aligned",
     "split_product, X, R, Y, 64, W + 8": "the workspace is null or not 16-byte aligned",
+    "product, X, R, Y, 64, W + 8": "the workspace is not 16-byte aligned",
     "split_product, X, R, Y, 64, X - 16": "the workspace overlaps x",
     "split_product, X, R, Y, 64, R": "the workspace overlaps r",
     "split_product, X, R, Y, 64, Y + 8176": "the workspace overlaps y",

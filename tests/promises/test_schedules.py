@@ -9,6 +9,7 @@ from kernwright.emit.render import render
 from kernwright.errors import Faults, SpecError
 from kernwright.ir.targets import HOPPER, PORTABLE_SHARED_BYTES, TARGETS, architecture_flags
 from kernwright.planner.kernels import candidates
+from kernwright.selection import load
 from kernwright.spec.files import read_definitions
 from kernwright.spec.tuned import TunedFile
 from support import ROOT, kernwright, plan_text
@@ -61,12 +62,14 @@ def test_a_pin_is_obeyed_by_every_variant_or_refused_with_a_value_that_is(name):
 
 
 @pytest.mark.parametrize("name", KERNELS)
-def test_no_schedule_that_tune_could_choose_changes_the_header(name):
-    module = plan_text(text_of(name, arch="sm_90"))
-    (plan,), header = module.plans, render(module).header
-    found = candidates(plan, plan.steps[0], plan.kernel.typical_sizes[0], HOPPER)
-    for pins in (found[1], found[-1], *[{"split_k": 4}] * (name == "product")):
-        assert render(plan_text(text_of(name, arch="sm_90", schedule=dict(pins)))).header == header
+def test_no_schedule_that_tune_could_choose_changes_the_header(name, tmp_path):
+    (spec := tmp_path / "ops.yaml").write_text(text_of(name, arch="sm_90"))
+    (module,), (definition,), file = load([spec]), read_definitions(spec, Faults(), ()), TunedFile(spec)
+    (plan,), header, sizes = module.plans, render(module).header, definition.kernel.typical_sizes[0]
+    found = candidates(plan, plan.steps[0], sizes, HOPPER)
+    for pins in (found[1], found[-1], *[{"split_k": 16}] * (name == "product")):
+        file.path.write_bytes(file.with_entry(definition, HOPPER, sizes, pins))
+        assert render(load([spec], warn=pytest.fail)[0]).header == header
 
 
 def test_explain_tells_pinned_from_tuned_from_planned(tmp_path):
@@ -87,9 +90,11 @@ def test_a_large_product_has_a_plan_and_ptx_for_every_later_chip(arch):
     assert architecture_flags(plan.kernel.targets)[-1].endswith(f"code=compute_{arch[3:]}")
 
 
-def test_no_template_has_an_atomic_so_every_run_gives_the_same_bits():
+def test_the_only_atomics_add_integers_so_every_run_gives_the_same_bits():
     code = "".join(path.read_text() for path in (ROOT / "templates").rglob("*") if path.suffix in (".cuh", ".j2"))
-    assert "cp.async" in code and re.findall(r"atomic|\batom\.|\bred\.|\.reduce\.", code) == []
+    found = re.findall(r"atomic[A-Z]\w+\([^,(]+|\b(?:atom|red|[\w.]+\.reduce)\.[\w.]+", code)
+    counters = {"atomicAdd(&length", "atomicAdd(shared_array<Word>"}  # A list's length, and bins of unsigned words.
+    assert set(found) == counters | {"red.global.add.u32", "red.global.add.u64"}
 
 
 def test_the_sources_name_no_folder_and_include_only_the_runtime_and_the_standard_library(tmp_path):

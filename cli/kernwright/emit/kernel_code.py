@@ -63,9 +63,8 @@ class KernelCode:
         """The formula, then a line for each argument."""
         kernel = self._kernel
         entries = [(self._names[each.name], self._describe(each)) for each in (*kernel.arguments, *kernel.sizes)]
-        if self.has_workspace:
-            is_optional = self.plan.can_go_without_workspace
-            entries.append(("workspace", "may be NULL: it only buys speed" if is_optional else "required"))
+        if not self.plan.can_go_without_workspace:
+            entries.append(("workspace", "required, unless its size is 0"))
         width = max(len(name) for name, _ in entries) + 2
         lines = [part for line in kernel.formula for part in textwrap.wrap(line, 95, subsequent_indent="    ")]
         lines.append("")

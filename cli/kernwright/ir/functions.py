@@ -108,7 +108,7 @@ OPERATORS = {
     "high part": Function(1, _FLOAT, _high_part, "high_part"),
     "is -inf": Function(1, _LOGIC, lambda np, x: x == -np.inf, "is_minus_infinity"),
     "with place": Function(2, _NUMBER, _with_place, "with_place"),
-    "place in": Function(1, _NUMBER, lambda np, both: (~both).astype(np.int32), "place_in"),
+    "place in": Function(1, _NUMBER, lambda np, both: (~both).astype(np.int32), "packed_place"),
     "term for": Function(2, _NUMBER, lambda np, term, index: term, ""),
     "//": Function(2, _NUMBER, lambda np, a, b: a // b, "float_floor_divide", integer="floor_divide"),
     "%": Function(2, _NUMBER, lambda np, a, b: a % b, "float_remainder", integer="floor_remainder"),
