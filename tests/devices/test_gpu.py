@@ -98,6 +98,14 @@ def test_bench_replays_a_graph_and_divides_by_its_launches():
 
 
 @needs_pycuda
+def test_bench_takes_its_sizes_from_supplied_arrays():
+    np.savez("in.npz", x=np.arange(77))
+    done = on_mock("bench", "ops.yaml", "--kernel", "affine", "--in", "in.npz", "--json", "t.json")
+    (timing,) = json.loads(Path("t.json").read_text())
+    assert (done.returncode, timing["sizes"], timing["status"]) == (0, {"N": 77}, "passed")
+
+
+@needs_pycuda
 def test_bench_fails_a_kernel_whose_timed_replays_are_wrong(monkeypatch):
     monkeypatch.setenv("MOCK_PLANT", "replay:affine")
     done = on_mock("bench", "ops.yaml", "--kernel", "affine", "--json", "t.json")

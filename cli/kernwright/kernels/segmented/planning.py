@@ -24,7 +24,7 @@ from kernwright.plan.transfer import Access, Epilogue, Transfers
 from kernwright.plan.work import Store, Work, by_stride, free_axes
 from kernwright.plan.workspace import Buffer
 from kernwright.tiles.pins import for_choosing_vectors
-from kernwright.tiles.registers import blocks_if_heavy, load_registers, vector_registers
+from kernwright.tiles.registers import blocks_per_sm, load_registers, vector_registers
 
 _THREADS = 256
 _THREAD_BYTES = 48  # In flight.
@@ -32,7 +32,7 @@ _THREAD_TERMS = 4, 8  # The least and the most that are planned,
 _MOST_THREAD_TERMS = 16  # and the most that can be pinned.
 _STATE_BYTES = 64  # For a thread's vector of each reduction.
 _MOST_EXCHANGE_BYTES = 32 * 1024  # Static shared memory ends at 48 KiB.
-_OTHER_REGISTERS = 36
+_OTHER_REGISTERS = 40
 _ONE_BLOCK_BYTES = 2**20  # A block takes half of these in about the time that another launch would add.
 _MOST_CHUNK_TERMS = 2**16
 _PIECE_BLOCKS = 8  # For each SM.
@@ -52,7 +52,9 @@ def candidates(request: Request) -> Iterator[Pins]:
     if best := plan(request):
         ((index, terms),) = best.pins["tile"].items()
         yield from ({"threads": threads} for threads in (128, 512))
-        yield from ({"tile": {index: each}} for each in (2 * terms, terms // 2, 4 * terms, terms // 4) if each)
+        most = _MOST_THREAD_TERMS * WARP // best.loop.layout.column_threads
+        tiles = (each for each in (2 * terms, terms // 2, 4 * terms, terms // 4) if 0 < each <= most)
+        yield from ({"tile": {index: each}} for each in tiles)
 
 
 def _with_bounds(node: Reduce, length: Length) -> Expr:
@@ -156,7 +158,7 @@ class _Planner:
         term = load_registers(loop.scalars, 1) + load_registers(loop.vectors, layout.vec_size)
         states = 2 * vector_registers(self._state_bytes, layout.vec_size)
         fixed = load_registers(loop.fixed, layout.vec_size)
-        return blocks_if_heavy(layout.threads, _OTHER_REGISTERS + layout.thread_terms * term + states + fixed)
+        return blocks_per_sm(layout.threads, _OTHER_REGISTERS + layout.thread_terms * term + states + fixed)
 
     def _reasons(self, layout: Layout, is_balanced: bool) -> tuple[str, ...]:
         request, threads = self._request, layout.row_lanes * layout.column_threads
