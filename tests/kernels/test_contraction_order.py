@@ -42,6 +42,7 @@ def test_values_are_those_of_the_sum_as_written():
     assert np.array_equal(BUILT.run("scaled_bytes", x=x, w=w, sx=sx, sw=sw), x @ w.T * sx[:, None] * sw)
 
 
+@pytest.mark.long
 def test_check_allows_the_order():
     BUILT.assert_passes("chain")
 

@@ -50,7 +50,7 @@ FORMS = {
     "rotated": ROTATED,
     "any_widths": """
     any_widths:
-      sizes: {T: {typical: 40}, A: {typical: 96}, B: {typical: 32}, K: {typical: 64}}
+      sizes: {T: {typical: 40}, A: {typical: 96, min: 0}, B: {typical: 32, min: 0}, K: {typical: 64, min: 0}}
       inputs: {x: "f16[T, K]", a: "f16[K, A]", b: "f16[K, B]"}
       outputs: {y: "f16[T, A]", z: "f16[T, B]"}
       compute: |
@@ -176,7 +176,9 @@ def test_projections_with_rotary_embeddings_and_paged_writes_are_one_launch():
     assert part_counts(plan) == [3]
 
 
-@pytest.mark.parametrize("tokens", [1, 100, 4096])
+@pytest.mark.parametrize(
+    "tokens", [1, pytest.param(100, marks=pytest.mark.long), pytest.param(4096, marks=pytest.mark.long)]
+)
 def test_one_launch_is_estimated_to_be_no_slower_than_three(tokens):
     joint = plan_one(LLAMA % (tokens, ", ".join(STATEMENTS), "\n      ".join(STATEMENTS.values())))
     apart = [plan_one(LLAMA % (tokens, *pair)) for pair in STATEMENTS.items()]
