@@ -188,7 +188,7 @@ def test_no_case_has_more_blocks_than_the_launcher_takes():
           inputs: {a: "f16[B, M, K]", b: "f16[B, 128, K]", scale: "f32[M]"}
           outputs: {c: "f16[B, M, 128]"}
           compute: c[i, m, n] = sum(a[i, m, k] * b[i, n, k]) * scale[m]
-          schedule: {tile: [16, 32, 64], split_k: 1}
+          schedule: {tile: [16, 16, 64], split_k: 1}
         """)
     )
     chosen = [job.case for job in plan_jobs(module, watchful_cpu(), module.plans, {})]
