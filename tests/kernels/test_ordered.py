@@ -163,6 +163,17 @@ def test_routing_is_one_launch_with_no_workspace(compute):
     assert (len(plan.launches({"T": 4096})), plan.workspace_bytes.constant) == (1, 0)
 
 
+def test_a_running_sum_is_stored_once_beside_its_broadcast():
+    plan = plan_one("""
+    inputs: {x: "f32[64]", w: "f32[8]"}
+    outputs: {y: "f32[8, 64]", z: "f32[64]"}
+    compute: |
+      y[m, n] = cumsum(x[n], n) * w[m]
+      z[n] = cumsum(x[n], n)
+    """)
+    assert [len(step.work.stores) for step in plan.steps] == [1, 1]
+
+
 def test_a_launch_is_refused_where_a_subscript_would_be_no_place():
     plan = plan_one("""
     sizes: {N: {typical: 100}}

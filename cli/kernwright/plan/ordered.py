@@ -27,7 +27,8 @@ def as_scan(work: Work) -> Scan | None:
     nodes = work.reductions
     if work.scatters or not nodes or any(node.reducer is not CUMSUM or reductions(node.value) for node in nodes):
         return None
-    if not all(isinstance(node.value.operands[1], Position) for node in nodes):
+    is_stored_once = all(work.spans(element) for element, _ in work.stores)
+    if not is_stored_once or not all(isinstance(node.value.operands[1], Position) for node in nodes):
         return None
     index, *others = {index_of(node) for node in nodes}
     terms = tuple(axis for axis in work.axes if axis.name in index.names)

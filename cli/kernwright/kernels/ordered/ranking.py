@@ -197,7 +197,7 @@ class _Planner:
         rank = ranking.ranks[0] if ranking.ranks else Axis(request.fresh_name("rank"), ONE)
         merged = Axis(request.fresh_name("candidate") + MARK, share.extent * ranks)
         shape = tuple(extent for _, extent in (*ranking.results, merged))
-        keys = temporary(request.fresh_name("best_keys"), whole.key, shape)
+        keys = temporary(request.fresh_name(f"best_keys_{whole.key}"), whole.key, shape)
         tensors = keys, temporary(request.fresh_name("best_places"), I32, shape)
         own = *bare(ranking.results), Poly.of(share.name) * ranks + Poly.of(rank.name)
         elements = tuple(read(each, own) for each in tensors)
