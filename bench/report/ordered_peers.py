@@ -1,6 +1,7 @@
 """The peer of a workload with `argmax`, `argtopk`, `cumsum` or `softmax`: the library's own, statement by statement."""
 
 import ast
+from math import inf
 
 from bench.report.workloads import NotApplicableError, Workload
 from kernwright.ir.kernel import Kernel
@@ -14,6 +15,7 @@ _CALLS = {
         "cumsum": "{0}.cumsum({index}, dtype=torch.{dtype})", "softmax": "{0}.softmax({index})",
         "sum": "{0}.sum({along}, keepdim=True)", "clamp": "{0}.clamp({1}, {2})",
         "cast": "{0}.to(torch.{dtype})", "count": "torch.arange({count}, device=device)",
+        "where": "torch.where({0}, {1}, {2})",
     },
     "jax": {
         "argmax": "{0}.argmax({along}, keepdims=True)", "argmin": "{0}.argmin({along}, keepdims=True)",
@@ -21,6 +23,7 @@ _CALLS = {
         "cumsum": "{0}.cumsum({index}, dtype=jnp.{dtype})", "softmax": "nn.softmax({0}, {index})",
         "sum": "{0}.sum({along}, keepdims=True)", "clamp": "{0}.clip({1}, {2})",
         "cast": "{0}.astype(jnp.{dtype})", "count": "jnp.arange({count})",
+        "where": "jnp.where({0}, {1}, {2})",
     },
 }  # fmt: skip
 
@@ -44,7 +47,7 @@ class OrderedSource(ast.NodeTransformer):
         kernel, self._sizes = workload.plan.kernel, workload.sizes
         if kernel.program or not all(tensor.is_dense and tensor.shape for tensor in kernel.tensors):
             raise NotApplicableError("no peer is written for its loops, or for the layout of a tensor")
-        self._forms, self._scalars = _CALLS[library], scalars
+        self._forms, self._numbers = _CALLS[library], {"inf": inf, **kernel.fixed_sizes, **self._sizes, **scalars}
         self._tensors = {each.name: each for each in (*kernel.tensors, *kernel.temporaries)}
         self.inputs = [tensor for tensor in kernel.tensors if tensor.is_input]
         self.outputs = list(kernel.outputs)
@@ -74,7 +77,9 @@ class OrderedSource(ast.NodeTransformer):
     def visit_Name(self, node: ast.Name) -> ast.expr:
         if node.id in self._extents:
             return self._spread(self._forms["count"].format(count=self._extents[node.id]), [node.id])
-        return ast.Constant(self._scalars[node.id])
+        if node.id not in self._numbers:
+            raise NotApplicableError(f"no peer is written for its {node.id}")
+        return ast.Constant(self._numbers[node.id])
 
     def visit_Subscript(self, node: ast.Subscript) -> ast.expr:
         tensor, indices = self._tensor(node), [*map(ast.unparse, _subscripts(node))]

@@ -8,6 +8,7 @@ from math import prod
 from typing import Any
 
 from bench.report.matmuls import Axes, Matmul, as_matmul, jax_call, scaled_call, torch_call
+from bench.report.ordered_peers import has_ordered_forms
 from bench.report.segment_peers import segment_call
 from bench.report.views import view_of
 from bench.report.workloads import NotApplicableError, Workload
@@ -62,6 +63,8 @@ class PeerSource:
     def __init__(self, workload: Workload, scalars: dict[str, float], library: str, epilogue: bool = False) -> None:
         if len(workload.plan.steps) != 1:
             raise NotApplicableError("it has several steps")
+        if has_ordered_forms(workload.plan.kernel):
+            raise NotApplicableError("the library has a function of its own for it")
         self._step, self._sizes = workload.plan.steps[0], workload.sizes
         self._library, self._precision = library, workload.plan.kernel.precision
         self._forms, self._scalars = _FUNCTIONS[library], scalars
