@@ -7,8 +7,8 @@ __device__ __forceinline__ void red_global_add(T *to, Term term) {
 }
 
 //--- SharedBins: shared_array, ld_shared, <cstring>, <type_traits>
-// A block's sums. The copies of a bin lie side by side, and a lane takes copy `lane % kCopies`. With 32 copies each lane
-// stays in a bank of its own, so a warp's additions never conflict, even if all its values are equal.
+// A block's sums. The copies of a bin lie side by side, and a lane takes copy `lane % kCopies`. With 32 copies each
+// lane stays in a bank of its own, so a warp's additions never conflict, even if all its values are equal.
 template <typename Total, int kBins, int kCopies, int kThreads>
 struct SharedBins {
   static constexpr int kSums = 16 / sizeof(Total), kVectors = (kBins * kCopies + kSums - 1) / kSums;
@@ -33,7 +33,8 @@ struct SharedBins {
   // Calls use(bin, sum) for each bin whose copies do not add up to zero.
   template <typename Use>
   __device__ void for_each(Use use) const {
-    constexpr int kWidth = kCopies < kSums ? kCopies : kSums, kReads = kCopies / kWidth, kBytes = kWidth * sizeof(Total);
+    constexpr int kWidth = kCopies < kSums ? kCopies : kSums, kReads = kCopies / kWidth;
+    constexpr int kBytes = kWidth * sizeof(Total);
     const int first = threadIdx.x * (kReads < 8 ? kReads : 8) / 8 % kReads;  // So that lanes start in different banks.
     #pragma unroll 1
     for (int bin = threadIdx.x; bin < kBins; bin += kThreads) {

@@ -6,6 +6,7 @@ import pytest
 import yaml
 
 import random_layouts
+import random_parts
 import random_pipelines
 import random_products
 import random_specs
@@ -27,6 +28,7 @@ RANDOM = {
     "reduction": lambda seed: random_pipelines.reduction(seed).kernel,
     "scan": lambda seed: random_pipelines.scan(seed).kernel,
     "ranking": lambda seed: random_pipelines.ranking(seed).kernel,
+    "parts": lambda seed: random_parts.parts(seed).kernel,
     "stencil": lambda seed: random_pipelines.stencil(seed).kernel,
 }
 
