@@ -92,13 +92,12 @@ def test_softmax_is_one_launch_at_any_length(n):
     x = np.random.default_rng(n).normal(0, 8, (6, n)).astype(np.float32).astype(np.float64)
     x[1, : n - 3], x[2], x[3, n // 2], x[4] = -np.inf, -np.inf, np.nan, np.sort(x[4])
     np.testing.assert_allclose(BUILT.run(f"softmax_{n}", x=x), softmax(x), rtol=2e-5, atol=1e-37)
-    assert len(launches(BUILT.plan(f"softmax_{n}"))) == 1 and BUILT.plan(f"softmax_{n}").workspace_bytes.constant == 0
+    ((_, variant),) = launches(BUILT.plan(f"softmax_{n}"))
+    assert not variant.scratch and BUILT.plan(f"softmax_{n}").can_go_without_workspace
 
 
 def test_where_a_row_waits_between_passes():
-    (short,), (odd,), (long,), (longer,) = (
-        BUILT.plan(f"softmax_{n}").steps[0].variants for n in (40, 1025, 20000, 60001)
-    )
+    short, odd, long, longer = (launches(BUILT.plan(f"softmax_{n}"))[0][1] for n in (40, 1025, 20000, 60001))
     assert short.is_held and not short.staged and long.is_held and long.staged
     assert odd.skewed and {access.width for access in odd.term_accesses} == {4}
     assert not longer.is_held and len(longer.passes) == 2
