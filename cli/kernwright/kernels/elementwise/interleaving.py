@@ -7,7 +7,7 @@ from kernwright.emit.expressions import InVector
 from kernwright.emit.integers import Integers
 from kernwright.emit.text import SUM, Text
 from kernwright.emit.variant_code import VariantCode, code_for
-from kernwright.ir.expr import Expr
+from kernwright.ir.expr import Expr, Read
 from kernwright.ir.tensor import VECTOR_BYTES
 from kernwright.kernels.elementwise.maps import block_shape, is_streamed
 from kernwright.plan.records import Record, records, stored_records
@@ -22,8 +22,8 @@ class Interleaved(NamedTuple):
 
     access: Access  # Along `group`, which is the step's axes and then the fields.
     group: Group
-    count: int
-    fields: dict[Expr, int]
+    length: int
+    fields: dict[Read, int]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -65,7 +65,7 @@ def plan(request: Request) -> InterleavingVariant | None:
         transfers, own = along(record)
         name = next(each.name for each in accesses if each.element in record.fields)
         access = replace(transfers.access(record.element, own, vec_size), name=name)
-        return Interleaved(access, own, record.axis.extent.constant or 0, {**record.fields})
+        return Interleaved(access, own, record.axis.extent.constant or 0, record.fields)
 
     loaded = [each for each in loaded if each.fields.keys() <= {access.element for access in epilogue.loads}]
     loads = tuple(interleaved(each, [*epilogue.loads]) for each in loaded)
@@ -116,14 +116,14 @@ class InterleavingCode(VariantCode):
     def among_fields(self, records: Interleaved, first: str) -> Integers:
         """A scope for field `e` of the records from position `first` on."""
         scope, (side,) = self.positions(), self.variant.tiling.sides
-        bounds = 0, (self.reach(side)[1] + 1) * records.count
+        bounds = 0, (self.reach(side)[1] + 1) * records.length
         start = f"({first})" if self.is_wide(side) or bounds[1] < 2**31 else f"int64_t({first})"
-        scope.define(records.group.symbol, Text(f"{start} * {records.count} + e", SUM), bounds)
+        scope.define(records.group.symbol, Text(f"{start} * {records.length} + e", SUM), bounds)
         return scope
 
     def field_leaves(self) -> dict[Expr, InVector]:
         return {
-            field: InVector(f"{each.access.name}_in[u]", f"{each.count} * e + {number}".removesuffix(" + 0"))
+            field: InVector(f"{each.access.name}_in[u]", f"{each.length} * e + {number}".removesuffix(" + 0"))
             for each in self.variant.loaded
             for field, number in each.fields.items()
         }
@@ -136,7 +136,7 @@ class InterleavingCode(VariantCode):
             for each in variant.epilogue.loads
         }
         places = {
-            field: f"{each.access.name}_out[{each.count} * e{f' + {number}' * bool(number)}]"
+            field: f"{each.access.name}_out[{each.length} * e{f' + {number}' * bool(number)}]"
             for each in variant.stored
             for field, number in each.fields.items()
         }
