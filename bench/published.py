@@ -38,9 +38,12 @@ _MOST_ROWS = 16384
 _TOLERANCE = 0.15
 _ROUNDS = 2  # Each plans again with the rates that the one before has fitted.
 # What the hardware allows. Outside these, a fit would explain the peer's choices and not the card.
-_RANGES = rates.Rates(
-    (1, 5), (500, 1500), (500, 3000), (0.7, 0.95), (0.7, 1), (20, 40), (32, 64), (0.8, 0.95), (0.6, 0.95), (500, 4000)
-)  # type: ignore[arg-type]
+_RANGES = {
+    "launch_us": (1, 5), "latency": (500, 1500), "start_cycles": (500, 3000), "memory_share": (0.7, 0.95),
+    "multiply_share": (0.7, 1), "sm_bytes": (32, 64), "overlap": (0.8, 0.97), "sync_overlap": (0.6, 0.92),
+    "sum_cycles": (500, 4000),
+}  # fmt: skip
+_L2_RANGES = {"A100": (20, 32), "H100": (20, 40)}
 # An H100's SM at its highest clock, in flops and bytes, and its device memory: all in a microsecond.
 _SM_FLOPS, _SM_BYTES, _MEMORY_BYTES = 6.06e6, 110e3, 3.0e6
 
@@ -114,7 +117,7 @@ def _descend(target: Target, loss: Callable[[], float]) -> None:
     for step in (1.2, 1.08, 1.03, 1.01):
         for _ in range(4):
             start = least
-            for name, (low, high) in _RANGES._asdict().items():
+            for name, (low, high) in (_RANGES | {"l2_bytes": _L2_RANGES[card]}).items():
                 for factor in (step, 1 / step):
                     best = rates.CARDS[card]
                     rates.CARDS[card] = best._replace(**{name: min(max(getattr(best, name) * factor, low), high)})

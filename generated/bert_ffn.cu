@@ -1420,6 +1420,19 @@ __device__ __forceinline__ void wgmma_mma_async_bf16(float (&upper)[32], float (
       : "l"(a), "l"(b), "r"(int(adds)), "n"(int(!A::kKMajor)), "n"(int(!B::kKMajor)));
 }
 
+// A warpgroup starts to add the product of 64 rows of tile A and 8 columns of tile B to its accumulators; or,
+// unless it `adds`, to replace them. A lane has them in an upper and a lower row.
+template <typename A, typename B>
+__device__ __forceinline__ void wgmma_mma_async_bf16(float (&upper)[2], float (&lower)[2], uint64_t a, uint64_t b,
+    bool adds) {
+  asm volatile(
+      "{ .reg .pred p; setp.ne.b32 p, %6, 0; wgmma.mma_async.sync.aligned.m64n8k16.f32.bf16.bf16 {"
+      "%0, %1, %2, %3}, "
+      "%4, %5, p, 1, 1, %7, %8; }"
+      : "+f"(upper[0]), "+f"(upper[1]), "+f"(lower[0]), "+f"(lower[1])
+      : "l"(a), "l"(b), "r"(int(adds)), "n"(int(!A::kKMajor)), "n"(int(!B::kKMajor)));
+}
+
 // A warpgroup starts to add the product of 64 rows of tile A and 48 columns of tile B to its accumulators; or,
 // unless it `adds`, to replace them. A lane has them in an upper and a lower row.
 template <typename A, typename B>
@@ -1520,24 +1533,18 @@ __device__ __forceinline__ void wgmma_mma_async_bf16(float (&upper)[48], float (
       : "l"(a), "l"(b), "r"(int(adds)), "n"(int(!A::kKMajor)), "n"(int(!B::kKMajor)));
 }
 
-// A warpgroup starts to add the product of 64 rows of tile A and 80 columns of tile B to its accumulators; or,
+// A warpgroup starts to add the product of 64 rows of tile A and 32 columns of tile B to its accumulators; or,
 // unless it `adds`, to replace them. A lane has them in an upper and a lower row.
 template <typename A, typename B>
-__device__ __forceinline__ void wgmma_mma_async_bf16(float (&upper)[20], float (&lower)[20], uint64_t a, uint64_t b,
+__device__ __forceinline__ void wgmma_mma_async_bf16(float (&upper)[8], float (&lower)[8], uint64_t a, uint64_t b,
     bool adds) {
   asm volatile(
-      "{ .reg .pred p; setp.ne.b32 p, %42, 0; wgmma.mma_async.sync.aligned.m64n80k16.f32.bf16.bf16 {"
-      "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, "
-      "%16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31, "
-      "%32, %33, %34, %35, %36, %37, %38, %39}, "
-      "%40, %41, p, 1, 1, %43, %44; }"
+      "{ .reg .pred p; setp.ne.b32 p, %18, 0; wgmma.mma_async.sync.aligned.m64n32k16.f32.bf16.bf16 {"
+      "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15}, "
+      "%16, %17, p, 1, 1, %19, %20; }"
       : "+f"(upper[0]), "+f"(upper[1]), "+f"(lower[0]), "+f"(lower[1]), "+f"(upper[2]), "+f"(upper[3]), "+f"(lower[2]),
           "+f"(lower[3]), "+f"(upper[4]), "+f"(upper[5]), "+f"(lower[4]), "+f"(lower[5]), "+f"(upper[6]),
-          "+f"(upper[7]), "+f"(lower[6]), "+f"(lower[7]), "+f"(upper[8]), "+f"(upper[9]), "+f"(lower[8]),
-          "+f"(lower[9]), "+f"(upper[10]), "+f"(upper[11]), "+f"(lower[10]), "+f"(lower[11]), "+f"(upper[12]),
-          "+f"(upper[13]), "+f"(lower[12]), "+f"(lower[13]), "+f"(upper[14]), "+f"(upper[15]), "+f"(lower[14]),
-          "+f"(lower[15]), "+f"(upper[16]), "+f"(upper[17]), "+f"(lower[16]), "+f"(lower[17]), "+f"(upper[18]),
-          "+f"(upper[19]), "+f"(lower[18]), "+f"(lower[19])
+          "+f"(upper[7]), "+f"(lower[6]), "+f"(lower[7])
       : "l"(a), "l"(b), "r"(int(adds)), "n"(int(!A::kKMajor)), "n"(int(!B::kKMajor)));
 }
 
@@ -1562,9 +1569,9 @@ struct Args {
 // The target whose plan an image runs, or 0 for the portable plan.
 __host__ __device__ constexpr int planned_for(int image) { return image == 90 ? 90 : 0; }
 
-struct Tuned_64x128 {
-  static constexpr int kThreads = 64;
-  static constexpr int kBlockRows = 64;
+struct Tuned_128x128 {
+  static constexpr int kThreads = 128;
+  static constexpr int kBlockRows = 128;
   static constexpr int kBlockColumns = 128;
   static constexpr int kTileK = 32;
   static constexpr int kVecSize = 8;  // Neighbouring outputs that a lane stores together.
@@ -1575,13 +1582,13 @@ struct Tuned_64x128 {
   static constexpr int kWarpK = 32;
   static constexpr int kStepK = 16;  // That of one set of fragments.
   static constexpr bool kUnroll = true;
-  static constexpr int kStages = 3;
-  static constexpr int kStageBytes = 12288;
-  static constexpr int kBlocksPerSm = 4;
+  static constexpr int kStages = 4;
+  static constexpr int kStageBytes = 16384;
+  static constexpr int kBlocksPerSm = 2;
   static constexpr bool kIsInImage = kImage >= 80 && planned_for(kImage) != 90;
   static constexpr int kColumnBlocks = 24;
   static constexpr int kSwizzleRows = 8;  // Tile rows in a swizzle group.
-  static constexpr int kSharedBytes = 36864;
+  static constexpr int kSharedBytes = 65536;
 };
 
 struct Plan3_32x64 {
@@ -1606,48 +1613,48 @@ struct Plan3_32x64 {
   static constexpr int kSharedBytes = 49152;
 };
 
-struct Plan4_64x64 {
-  static constexpr int kThreads = 64;
+struct Plan4_64x128 {
+  static constexpr int kThreads = 128;
   static constexpr int kBlockRows = 64;
-  static constexpr int kBlockColumns = 64;
-  static constexpr int kTileK = 32;
+  static constexpr int kBlockColumns = 128;
+  static constexpr int kTileK = 64;
   static constexpr int kVecSize = 8;  // Neighbouring outputs that a lane stores together.
   static constexpr int kChunkRows = 8;  // A lane's rows that the epilogue takes at once.
   static constexpr int kChunkColumns = 32;  // A warp's columns that the epilogue takes at once.
   static constexpr int kWarpRows = 64;
   static constexpr int kWarpColumns = 32;
-  static constexpr int kWarpK = 32;
-  static constexpr int kStepK = 16;  // That of one set of fragments.
-  static constexpr bool kUnroll = true;
-  static constexpr int kStages = 5;
-  static constexpr int kStageBytes = 8192;
-  static constexpr int kBlocksPerSm = 4;
-  static constexpr bool kIsInImage = kImage >= 80 && planned_for(kImage) != 90;
-  static constexpr int kColumnBlocks = 48;
-  static constexpr int kSwizzleRows = 8;  // Tile rows in a swizzle group.
-  static constexpr int kSharedBytes = 40960;
-};
-
-struct Plan5_32x128 {
-  static constexpr int kThreads = 64;
-  static constexpr int kBlockRows = 32;
-  static constexpr int kBlockColumns = 128;
-  static constexpr int kTileK = 64;
-  static constexpr int kVecSize = 8;  // Neighbouring outputs that a lane stores together.
-  static constexpr int kChunkRows = 4;  // A lane's rows that the epilogue takes at once.
-  static constexpr int kChunkColumns = 32;  // A warp's columns that the epilogue takes at once.
-  static constexpr int kWarpRows = 32;
-  static constexpr int kWarpColumns = 64;
   static constexpr int kWarpK = 64;
   static constexpr int kStepK = 16;  // That of one set of fragments.
   static constexpr bool kUnroll = true;
   static constexpr int kStages = 4;
-  static constexpr int kStageBytes = 20480;
+  static constexpr int kStageBytes = 24576;
   static constexpr int kBlocksPerSm = 2;
   static constexpr bool kIsInImage = kImage >= 80 && planned_for(kImage) != 90;
   static constexpr int kColumnBlocks = 24;
   static constexpr int kSwizzleRows = 8;  // Tile rows in a swizzle group.
-  static constexpr int kSharedBytes = 81920;
+  static constexpr int kSharedBytes = 98304;
+};
+
+struct Plan5_64x128 {
+  static constexpr int kThreads = 64;
+  static constexpr int kBlockRows = 64;
+  static constexpr int kBlockColumns = 128;
+  static constexpr int kTileK = 32;
+  static constexpr int kVecSize = 8;  // Neighbouring outputs that a lane stores together.
+  static constexpr int kChunkRows = 8;  // A lane's rows that the epilogue takes at once.
+  static constexpr int kChunkColumns = 32;  // A warp's columns that the epilogue takes at once.
+  static constexpr int kWarpRows = 64;
+  static constexpr int kWarpColumns = 64;
+  static constexpr int kWarpK = 32;
+  static constexpr int kStepK = 16;  // That of one set of fragments.
+  static constexpr bool kUnroll = true;
+  static constexpr int kStages = 4;
+  static constexpr int kStageBytes = 12288;
+  static constexpr int kBlocksPerSm = 4;
+  static constexpr bool kIsInImage = kImage >= 80 && planned_for(kImage) != 90;
+  static constexpr int kColumnBlocks = 24;
+  static constexpr int kSwizzleRows = 8;  // Tile rows in a swizzle group.
+  static constexpr int kSharedBytes = 49152;
 };
 
 // Sums of x[m, k] * w[n, k], on tensor cores: rows m, columns n, K over k. cp.async fills a ring of k-tiles,
@@ -1773,15 +1780,15 @@ static cudaError_t launch_linear_gelu_mma(const Args &args, cudaStream_t stream)
 }
 
 struct Plan2_16x32 {
-  static constexpr int kThreads = 64;
+  static constexpr int kThreads = 128;
   static constexpr int kBlockRows = 16;
   static constexpr int kBlockColumns = 32;
   static constexpr int kTileK = 64;
-  static constexpr int kVecSize = 8;  // Neighbouring outputs that a lane stores together.
+  static constexpr int kVecSize = 4;  // Neighbouring outputs that a lane stores together.
   static constexpr int kChunkRows = 2;  // A lane's rows that the epilogue takes at once.
-  static constexpr int kChunkColumns = 32;  // A warp's columns that the epilogue takes at once.
+  static constexpr int kChunkColumns = 16;  // A warp's columns that the epilogue takes at once.
   static constexpr int kWarpRows = 16;
-  static constexpr int kWarpColumns = 32;
+  static constexpr int kWarpColumns = 16;
   static constexpr int kWarpK = 32;
   static constexpr int kStepK = 16;  // That of one set of fragments.
   static constexpr bool kUnroll = true;
@@ -1870,7 +1877,7 @@ linear_gelu_plan2_mma(const Args args) {
   const auto y_at = [&](int row, int column) {
     return &y_start[(row - layout.own_row) * 3072 + column - layout.own_column];
   };
-  EpilogueOperand<Layout, Access<__nv_bfloat16, 8>, kVecSize, false, true> bias_held;
+  EpilogueOperand<Layout, Access<__nv_bfloat16, 4>, kVecSize, false, true> bias_held;
   prefetch_lines<1, kBlockColumns, kThreads>(bias_at, inside, 0);
 
   float acc[Mma::Layout::kRows][Mma::Layout::kColumns] = {};
@@ -1912,7 +1919,7 @@ linear_gelu_plan2_mma(const Args args) {
       for (int e = 0; e < kVecSize; ++e) {
         y_out[e] = __float2bfloat16_rn(quick_gelu(acc[i][j * kVecSize + e] + __bfloat162float(bias_in.at[e])));
       }
-      store_vector<Access<__nv_bfloat16, 8>, kVecSize>(y_out, y_at, inside, row, column);
+      store_vector<Access<__nv_bfloat16, 4>, kVecSize>(y_out, y_at, inside, row, column);
     }
   }
 }
@@ -1950,18 +1957,18 @@ struct Sm90Tuned_128x128 {
   static constexpr int kSharedBytes = 231424;
 };
 
-struct Sm90Plan2_64x48 {
+struct Sm90Plan3_64x48 {
   static constexpr int kBlockRows = 64;
-  static constexpr int kColumnBlocks = 64;
+  static constexpr int kColumnBlocks = 32;
   static constexpr int kSwizzleRows = 8;  // Tile rows in a swizzle group.
   static constexpr int kThreads = 384;
   static constexpr bool kPingPong = true;  // Or else the consumers cooperate, with half of each tile each.
-  static constexpr int kCluster = 1;
+  static constexpr int kCluster = 2;
   static constexpr int kClusterRows = 1;  // Blocks with neighbouring rows, which share their loads of B.
-  static constexpr int kClusterColumns = 1;  // Likewise with columns, and A.
+  static constexpr int kClusterColumns = 2;  // Likewise with columns, and A.
   static constexpr int kTileRows = 64;  // One block's, of its cluster's kBlockRows.
   static constexpr int kTileColumns = 48;  // Likewise, of kBlockColumns.
-  static constexpr int kBlockColumns = 48;
+  static constexpr int kBlockColumns = 96;
   static constexpr int kTileK = 64;
   static constexpr int kVecSize = 2;  // Neighbouring outputs that a lane stores together.
   static constexpr int kChunkRows = 2;  // A lane's rows that the epilogue takes at once.
@@ -1975,43 +1982,18 @@ struct Sm90Plan2_64x48 {
   static constexpr int kSharedBytes = 225280;
 };
 
-struct Sm90Plan3_64x96 {
+struct Sm90Plan4_128x96 {
   static constexpr int kBlockRows = 128;
   static constexpr int kColumnBlocks = 32;
   static constexpr int kSwizzleRows = 8;  // Tile rows in a swizzle group.
   static constexpr int kThreads = 384;
-  static constexpr bool kPingPong = true;  // Or else the consumers cooperate, with half of each tile each.
-  static constexpr int kCluster = 2;
-  static constexpr int kClusterRows = 2;  // Blocks with neighbouring rows, which share their loads of B.
-  static constexpr int kClusterColumns = 1;  // Likewise with columns, and A.
-  static constexpr int kTileRows = 64;  // One block's, of its cluster's kBlockRows.
-  static constexpr int kTileColumns = 96;  // Likewise, of kBlockColumns.
-  static constexpr int kBlockColumns = 96;
-  static constexpr int kTileK = 64;
-  static constexpr int kVecSize = 2;  // Neighbouring outputs that a lane stores together.
-  static constexpr int kChunkRows = 2;  // A lane's rows that the epilogue takes at once.
-  static constexpr int kChunkColumns = 32;  // A warp's columns that the epilogue takes at once.
-  static constexpr int kBuffers = 2;  // A warp's, for each tensor of the epilogue that TMA moves.
-  static constexpr int kEpilogueBytes = 16384;
-  static constexpr int kStages = 10;
-  static constexpr int kStageBytes = 20480;
-  static constexpr int kBlocksPerSm = 1;
-  static constexpr bool kIsInImage = planned_for(kImage) == 90;
-  static constexpr int kSharedBytes = 223232;
-};
-
-struct Sm90Plan4_128x96 {
-  static constexpr int kBlockRows = 128;
-  static constexpr int kColumnBlocks = 16;
-  static constexpr int kSwizzleRows = 8;  // Tile rows in a swizzle group.
-  static constexpr int kThreads = 384;
   static constexpr bool kPingPong = false;  // Or else the consumers cooperate, with half of each tile each.
-  static constexpr int kCluster = 2;
+  static constexpr int kCluster = 1;
   static constexpr int kClusterRows = 1;  // Blocks with neighbouring rows, which share their loads of B.
-  static constexpr int kClusterColumns = 2;  // Likewise with columns, and A.
+  static constexpr int kClusterColumns = 1;  // Likewise with columns, and A.
   static constexpr int kTileRows = 128;  // One block's, of its cluster's kBlockRows.
   static constexpr int kTileColumns = 96;  // Likewise, of kBlockColumns.
-  static constexpr int kBlockColumns = 192;
+  static constexpr int kBlockColumns = 96;
   static constexpr int kTileK = 64;
   static constexpr int kVecSize = 2;  // Neighbouring outputs that a lane stores together.
   static constexpr int kChunkRows = 2;  // A lane's rows that the epilogue takes at once.
@@ -2215,6 +2197,199 @@ static cudaError_t launch_linear_gelu_sm90_wgmma(const Args &args, cudaStream_t 
   const int blocks = lesser(tiles, greater(sms / Config::kCluster, 1)) * Config::kCluster;
   return launch_grid<Config::kCluster>(kernel, blocks, Config::kThreads, Config::kSharedBytes, stream,
       args, int(tiles), x_tma, w_tma, y_tma);
+}
+
+struct Sm90Plan2_64x8 {
+  static constexpr int kRowBlocks = 48;
+  static constexpr int kBlockColumns = 8;
+  static constexpr int kSwizzleRows = 8;  // Tile rows in a swizzle group.
+  static constexpr int kThreads = 384;
+  static constexpr bool kPingPong = true;  // Or else the consumers cooperate, with half of each tile each.
+  static constexpr int kCluster = 1;
+  static constexpr int kClusterRows = 1;  // Blocks with neighbouring rows, which share their loads of B.
+  static constexpr int kClusterColumns = 1;  // Likewise with columns, and A.
+  static constexpr int kTileRows = 64;  // One block's, of its cluster's kBlockRows.
+  static constexpr int kTileColumns = 8;  // Likewise, of kBlockColumns.
+  static constexpr int kBlockRows = 64;
+  static constexpr int kTileK = 64;
+  static constexpr int kVecSize = 2;  // Neighbouring outputs that a lane stores together.
+  static constexpr int kChunkRows = 2;  // A lane's rows that the epilogue takes at once.
+  static constexpr int kChunkColumns = 8;  // A warp's columns that the epilogue takes at once.
+  static constexpr int kEpilogueBytes = 0;
+  static constexpr int kStages = 16;
+  static constexpr int kStageBytes = 9216;
+  static constexpr int kBlocksPerSm = 1;
+  static constexpr bool kIsInImage = planned_for(kImage) == 90;
+  static constexpr int kSharedBytes = 149504;
+};
+
+// Sums of w[n, k] * x[m, k], on tensor cores: rows n, columns m, K over k. Blocks are persistent. One thread
+// has TMA fill a pipeline of k-tiles, and two warpgroups run wgmma on it.
+template <typename Config>
+static __global__ __launch_bounds__(Config::kThreads, Config::kBlocksPerSm) void
+linear_gelu_sm90_plan2_wgmma(const Args args, const Divisor by_column_blocks, const int tiles,
+    const __grid_constant__ TensorMap w_tma, const __grid_constant__ TensorMap x_tma) {
+  require<Config::kIsInImage>();
+  [[maybe_unused]] constexpr int kThreads = Config::kThreads, kCluster = Config::kCluster,
+      kClusterRows = Config::kClusterRows, kClusterColumns = Config::kClusterColumns, kTileRows = Config::kTileRows,
+      kTileColumns = Config::kTileColumns, kBlockRows = Config::kBlockRows, kBlockColumns = Config::kBlockColumns,
+      kTileK = Config::kTileK, kVecSize = Config::kVecSize, kChunkRows = Config::kChunkRows,
+      kChunkColumns = Config::kChunkColumns, kEpilogueBytes = Config::kEpilogueBytes, kStages = Config::kStages,
+      kStageBytes = Config::kStageBytes;
+  [[maybe_unused]] constexpr bool kPingPong = Config::kPingPong;
+  using Roles = WarpRoles<kPingPong>;
+  constexpr int kGroupRows = kPingPong ? kTileRows : kTileRows / 2;  // A consumer's.
+  using Place = ClusterPlace<kClusterRows, kClusterColumns, 1>;
+  using Mma = Wgmma<kGroupRows, kTileColumns>;
+  using Pipeline = TmaPipeline<kStages, kStageBytes, Place::kSharers>;
+  using Layout = typename Mma::Layout;
+  using Chunk = EpilogueChunk<Layout, kChunkRows, kChunkColumns>;
+  using w_tile = TmaTile<true, kTileRows, kClusterColumns>;
+  using x_tile = TmaTile<true, kTileColumns, kClusterRows>;
+  static_assert(kStageBytes == w_tile::kBytes + x_tile::kBytes);
+
+  const PersistentScheduler<kCluster> scheduler;
+  const auto for_tiles = [&](int turn, int turns, auto take) {  // Of the cluster's tiles, one in every `turns`.
+    for (int block = scheduler.first + turn * scheduler.step; block < tiles; block += turns * scheduler.step) {
+      __builtin_assume(block >= 0);
+      const auto tile = swizzled_order<Config::kSwizzleRows>(block, Config::kRowBlocks, by_column_blocks);
+      const int first_row = tile.row * kBlockRows;
+      const int64_t first_column = int64_t(tile.column) * kBlockColumns;
+      const int columns = lesser(args.M - first_column, kBlockColumns);
+      take(block, first_row, first_column, columns);
+    }
+  };
+
+  const int lane = threadIdx.x % 32;
+  const uint32_t stages = warp_uniform(aligned_shared_memory()), epilogue_room = stages + kStages * kStageBytes;
+  const Place place;
+  const Pipeline pipeline({epilogue_room + kEpilogueBytes}, lane, place.rank);
+  if (threadIdx.x == 0) {
+    prefetch_tensormap(w_tma);
+    prefetch_tensormap(x_tma);
+    pipeline.init(Roles::kTileWarps);
+  }
+  publish_barriers<kCluster>();
+  wait_for_previous_kernel(0);  // Nothing above touches global memory. The next may start after the last main loop.
+
+  const int warp = warp_uniform(threadIdx.x / 32);
+  const int rank_row = place.row * kTileRows, rank_column = place.column * kTileColumns;
+  // TMA fills whatever lies past an edge with zeros.
+  const int iterations = ceil_div(768, kTileK);
+  typename Pipeline::State state;
+  if (warp >= Roles::kConsumerWarps) {
+    Roles::become_producer();
+    if (warp != Roles::kConsumerWarps || !elect_sync()) return;
+    for_tiles(0, 1, [&](auto block, auto first_row, auto first_column, auto columns) {
+      #pragma unroll 1
+      for (int iteration = 0; iteration < iterations; ++iteration, state.advance()) {
+        const int first_k = iteration * kTileK;
+        const uint32_t stage = stages + state.stage * kStageBytes;
+        const Mbarrier landed = pipeline.producer_acquire(state);
+        const auto w_box = [&](int row, int k) { return Coordinates<2>{first_k + k, first_row + rank_row + row}; };
+        w_tile::load(stage, landed, w_tma, w_box, place.rank, args.M <= kBlockColumns);
+        const auto x_box = [&](int column, int k) {
+          return Coordinates<2>{first_k + k, int(first_column + rank_column + column)};
+        };
+        x_tile::load(stage + w_tile::kBytes, landed, x_tma, x_box, place.rank, 3072 <= kBlockRows);
+      }
+    });
+    pipeline.producer_tail(state);
+    return;
+  }
+
+  Roles::become_consumer();
+  const int consumer = warp / Roles::kGroupWarps, turn = kPingPong ? consumer : 0;
+  const int first_part = kPingPong ? 0 : consumer * Mma::kParts;
+  const int group_row = rank_row + first_part * Mma::kPartRows;
+  const int warp_row = group_row + warp % Roles::kGroupWarps * Mma::kWarpRows;
+  const MatrixAddress first_stage = MatrixAddress::of(stages);
+  const Layout layout = Layout::of(warp_row, rank_column, lane);
+  state.skip(turn * iterations);
+  for_tiles(turn, Roles::kTurns, [&](auto block, auto first_row, auto first_column, auto columns) {
+    const auto inside = predicated([&](int row, int column) { return column < columns; });
+    const auto bias_start = kept(&args.bias[first_row + layout.own_row]);
+    const auto bias_at = [&](int row, int column) { return &bias_start[row - layout.own_row]; };
+    const auto y_start = kept(&args.y[(first_column + layout.own_column) * 3072 + first_row + layout.own_row]);
+    const auto y_at = [&](int row, int column) {
+      return &y_start[(column - layout.own_column) * 3072 + row - layout.own_row];
+    };
+    EpilogueOperand<Layout, Access<__nv_bfloat16, 1>, 1, true, false> bias_held;
+    bias_held.load(bias_at, inside, layout);
+
+    float acc[Mma::Layout::kRows][Mma::Layout::kColumns];
+    zero_on_cuda_12(acc);
+    // Main loops alternate, or this one's waits could be a whole lap ahead of the pipeline.
+    if (kPingPong && block != scheduler.first) Roles::wait_for_turn(consumer);
+    uint32_t spent = 0;
+    #pragma unroll 1
+    for (int iteration = 0; iteration < iterations; ++iteration, state.advance()) {
+      const MatrixAddress stage = first_stage.plus(state.stage, kStageBytes);
+      pipeline.consumer_wait(state);
+      fence_operands(acc);
+      wgmma_fence();
+      #pragma unroll
+      for (int step = 0; step < Mma::kSteps; ++step) {
+        #pragma unroll
+        for (int part = 0; part < Mma::kParts; ++part) {
+          wgmma_mma_async_bf16<w_tile, x_tile>(acc[2 * part], acc[2 * part + 1],
+              descriptor<w_tile>(stage, first_part + part, step),
+              descriptor<x_tile>(stage + w_tile::kBytes, 0, step), iteration > 0 || step > 0);
+        }
+      }
+      wgmma_commit_group();
+      wgmma_wait_group<1>();  // Those of the k-tile before have finished, so its stage can be filled again.
+      pipeline.consumer_release(spent, iteration > 0);
+      spent = state.stage;
+    }
+    if constexpr (kPingPong) {
+      if (block + scheduler.step < tiles) Roles::pass_turn(consumer);
+      state.skip(iterations);  // Those of the other's tile.
+    }
+    wgmma_wait_group<0>();  // The epilogue can read the accumulators.
+    fence_operands(acc);
+    pipeline.consumer_release(spent, iterations > 0);
+    if (block + Roles::kTurns * scheduler.step >= tiles) launch_dependents();
+
+    #pragma unroll
+    for (int number = 0; number < Chunk::kCount; ++number) {
+      const Chunk chunk = {number};
+      #pragma unroll
+      for (int u = 0; u < Chunk::kVectors; ++u) {
+        const int i = chunk.i(u), j = chunk.j(u);
+        [[maybe_unused]] const int row = layout.row(i), column = layout.column(j);
+        const auto bias_in = bias_held(i, j);
+        __nv_bfloat16 y_out[kVecSize];
+        #pragma unroll
+        for (int e = 0; e < kVecSize; ++e) {
+          y_out[e] = __float2bfloat16_rn(quick_gelu(acc[i][j * kVecSize + e] + __bfloat162float(bias_in.at[0])));
+        }
+        store_vector<Access<__nv_bfloat16, 1>, kVecSize>(y_out, y_at, inside, row, column);
+      }
+    }
+  });
+}
+
+template <typename Config>
+static cudaError_t launch_linear_gelu_sm90_plan2_wgmma(const Args &args, cudaStream_t stream) {
+  const auto kernel = linear_gelu_sm90_plan2_wgmma<Config>;
+  if (const cudaError_t error = allow_shared(kernel, Config::kSharedBytes)) return error;
+  const int64_t tiles = ceil_div(args.M, Config::kBlockColumns) * Config::kRowBlocks;
+  if (tiles == 0) return cudaSuccess;
+  TensorMap w_tma = {}, x_tma = {};
+  if (const cudaError_t error = encode_tensor_map(w_tma, args.w,
+      {{768, 1, Config::kTileK}, {3072, 768, Config::kTileRows / Config::kClusterColumns}})) {
+    return error;
+  }
+  if (const cudaError_t error = encode_tensor_map(x_tma, args.x,
+      {{768, 1, Config::kTileK}, {args.M, 768, Config::kTileColumns / Config::kClusterRows}})) {
+    return error;
+  }
+  int sms;
+  if (const cudaError_t error = count_sms(sms)) return error;
+  const int blocks = lesser(tiles, greater(sms / Config::kCluster, 1)) * Config::kCluster;
+  return launch_grid<Config::kCluster>(kernel, blocks, Config::kThreads, Config::kSharedBytes, stream,
+      args, Divisor(ceil_div(args.M, Config::kBlockColumns) * Config::kSwizzleRows), int(tiles), w_tma, x_tma);
 }
 
 struct Sm90Plan5_256x96 {
@@ -2487,40 +2662,40 @@ static cudaError_t launch(const Args &args, cudaStream_t stream) {
     Quickest<Args> plans;
     plans.offer(launch_linear_gelu_sm90_wgmma<Sm90Tuned_128x128>,
         estimate((args.M + 127) / 128 * 12, 12, args.M * 9216 + 4724736, 2.28, 2.04, 3.32e-07,
-            {{66, 0.0546, 0.333}, {1, 0, 0.00509}}));
-    plans.offer(launch_linear_gelu_sm90_wgmma<Sm90Plan2_64x48>,
-        estimate((args.M + 63) / 64 * 64, 12, args.M * 9216 + 4724736, 2.28, 1.01, 3.32e-07,
-            {{132, 0.0563, 0.142}, {1, 0, 0.00153}}));
-    plans.offer(launch_linear_gelu_sm90_wgmma<Sm90Plan3_64x96>,
-        estimate((args.M + 127) / 128 * 32, 12, args.M * 9216 + 4724736, 2.28, 1.37, 3.32e-07,
-            {{66, 0.0563, 0.2}, {1, 0, 0.00306}}));
+            {{66, 0.0546, 0.335}, {1, 0, 0.00509}}));
+    plans.offer(launch_linear_gelu_sm90_plan2_wgmma<Sm90Plan2_64x8>,
+        estimate((args.M + 7) / 8 * 48, 12, args.M * 9216 + 4724736, 2.28, 0.764, 3.32e-07,
+            {{132, 0.0563, 0.141}, {1, 0, 0.000982}}));
+    plans.offer(launch_linear_gelu_sm90_wgmma<Sm90Plan3_64x48>,
+        estimate((args.M + 63) / 64 * 32, 12, args.M * 9216 + 4724736, 2.28, 1.17, 3.32e-07,
+            {{66, 0.0563, 0.147}, {1, 0, 0.00218}}));
     plans.offer(launch_linear_gelu_sm90_wgmma<Sm90Plan4_128x96>,
-        estimate((args.M + 127) / 128 * 16, 12, args.M * 9216 + 4724736, 2.28, 0.601, 3.32e-07,
-            {{66, 0.987, 0.287}, {1, 0, 0.00437}}));
+        estimate((args.M + 127) / 128 * 32, 12, args.M * 9216 + 4724736, 2.28, 0.437, 3.32e-07,
+            {{132, 0.987, 0.312}, {1, 0, 0.00306}}));
     plans.offer(launch_linear_gelu_sm90_plan5_wgmma<Sm90Plan5_256x96>,
         estimate((args.M + 95) / 96 * 12, 12, args.M * 9216 + 4724736, 2.28, 0.437, 3.32e-07,
-            {{132, 1.61, 0.52}, {1, 0, 0.0048}}));
+            {{132, 1.61, 0.531}, {1, 0, 0.0048}}));
     plans.offer(launch_linear_gelu_sm90_plan5_wgmma<Sm90Plan6_128x144>,
         estimate((args.M + 143) / 144 * 12, 12, args.M * 9216 + 4724736, 2.28, 2.52, 3.32e-07,
-            {{66, 0.0563, 0.383}, {1, 0, 0.00546}}));
+            {{66, 0.0563, 0.384}, {1, 0, 0.00546}}));
     return plans.launch(args, stream);
   }
   Quickest<Args> plans;
-  plans.offer(launch_linear_gelu_mma<Tuned_64x128>,
-      estimate((args.M + 63) / 64 * 24, 24, args.M * 9216 + 4724736, 2.72, 0, 7.42e-07,
-          {{108, 0.558, 0.22}, {1, 0, 0.0022}, {432, 2.23, 0.421}}));
+  plans.offer(launch_linear_gelu_mma<Tuned_128x128>,
+      estimate((args.M + 127) / 128 * 24, 24, args.M * 9216 + 4724736, 2.4, 0, 7.27e-07,
+          {{108, 1.67, 0.417}, {1, 0, 0.00336}, {216, 3.34, 0.423}}));
   plans.offer(launch_linear_gelu_plan2_mma<Plan2_16x32>,
-      estimate((args.M + 15) / 16 * 96, 12, args.M * 9216 + 4724736, 2.72, 0, 6.68e-07,
-          {{108, 0.482, 0.106}, {1, 0, 0.00113}, {324, 1.45, 0.129}}));
+      estimate((args.M + 15) / 16 * 96, 12, args.M * 9216 + 4724736, 2.4, 0, 6.54e-07,
+          {{108, 0.519, 0.121}, {1, 0, 0.0013}, {324, 1.56, 0.129}}));
   plans.offer(launch_linear_gelu_mma<Plan3_32x64>,
-      estimate((args.M + 31) / 32 * 48, 12, args.M * 9216 + 4724736, 2.72, 0, 6.68e-07,
-          {{108, 0.509, 0.216}, {1, 0, 0.00226}, {324, 1.53, 0.242}}));
-  plans.offer(launch_linear_gelu_mma<Plan4_64x64>,
-      estimate((args.M + 63) / 64 * 48, 24, args.M * 9216 + 4724736, 2.72, 0, 7.42e-07,
-          {{108, 0.446, 0.147}, {1, 0, 0.00151}, {432, 1.79, 0.225}}));
-  plans.offer(launch_linear_gelu_mma<Plan5_32x128>,
-      estimate((args.M + 31) / 32 * 24, 12, args.M * 9216 + 4724736, 2.72, 0, 6.68e-07,
-          {{108, 0.893, 0.359}, {1, 0, 0.00377}, {216, 1.79, 0.451}}));
+      estimate((args.M + 31) / 32 * 48, 12, args.M * 9216 + 4724736, 2.4, 0, 6.54e-07,
+          {{108, 0.546, 0.241}, {1, 0, 0.0026}, {324, 1.64, 0.262}}));
+  plans.offer(launch_linear_gelu_mma<Plan4_64x128>,
+      estimate((args.M + 63) / 64 * 24, 12, args.M * 9216 + 4724736, 2.4, 0, 6.54e-07,
+          {{108, 2.41, 0.51}, {1, 0, 0.00519}}));
+  plans.offer(launch_linear_gelu_mma<Plan5_64x128>,
+      estimate((args.M + 63) / 64 * 24, 24, args.M * 9216 + 4724736, 2.4, 0, 7.27e-07,
+          {{108, 0.803, 0.247}, {1, 0, 0.0026}, {324, 2.41, 0.422}}));
   return plans.launch(args, stream);
 }
 
@@ -2552,10 +2727,10 @@ struct Args {
 __host__ __device__ constexpr int planned_for(int image) { return image == 90 ? 90 : 0; }
 
 // Used when 768 * M <= 592896.
-struct Plan3_64x64 {
-  static constexpr int kThreads = 64;
+struct Plan3_64x128 {
+  static constexpr int kThreads = 128;
   static constexpr int kBlockRows = 64;
-  static constexpr int kBlockColumns = 64;
+  static constexpr int kBlockColumns = 128;
   static constexpr int kTileK = 32;
   static constexpr int kSplits = 4;  // Tiles that share each sum.
   static constexpr int kVecSize = 4;  // Neighbouring outputs that a lane stores together.
@@ -2566,14 +2741,14 @@ struct Plan3_64x64 {
   static constexpr int kWarpK = 32;
   static constexpr int kStepK = 16;  // That of one set of fragments.
   static constexpr bool kUnroll = true;
-  static constexpr int kStages = 5;
-  static constexpr int kStageBytes = 8192;
-  static constexpr int kBlocksPerSm = 4;
+  static constexpr int kStages = 6;
+  static constexpr int kStageBytes = 12288;
+  static constexpr int kBlocksPerSm = 2;
   static constexpr bool kIsInImage = kImage >= 80 && planned_for(kImage) != 90;
   static constexpr int kSplitBlocks = 4;
-  static constexpr int kColumnBlocks = 12;
+  static constexpr int kColumnBlocks = 6;
   static constexpr int kSwizzleRows = 8;  // Tile rows in a swizzle group.
-  static constexpr int kSharedBytes = 40960;
+  static constexpr int kSharedBytes = 73728;
 };
 
 // Partial sums of x[m, k] * w[n, k], on tensor cores: rows m, columns n, K over k. cp.async fills a ring of
@@ -2803,6 +2978,50 @@ struct Tuned_128x256 {
   static constexpr int kColumnBlocks = 3;
   static constexpr int kSwizzleRows = 8;  // Tile rows in a swizzle group.
   static constexpr int kSharedBytes = 98304;
+};
+
+struct Plan4_128x128 {
+  static constexpr int kThreads = 128;
+  static constexpr int kBlockRows = 128;
+  static constexpr int kBlockColumns = 128;
+  static constexpr int kTileK = 64;
+  static constexpr int kVecSize = 8;  // Neighbouring outputs that a lane stores together.
+  static constexpr int kChunkRows = 8;  // A lane's rows that the epilogue takes at once.
+  static constexpr int kChunkColumns = 32;  // A warp's columns that the epilogue takes at once.
+  static constexpr int kWarpRows = 64;
+  static constexpr int kWarpColumns = 64;
+  static constexpr int kWarpK = 64;
+  static constexpr int kStepK = 16;  // That of one set of fragments.
+  static constexpr bool kUnroll = true;
+  static constexpr int kStages = 3;
+  static constexpr int kStageBytes = 32768;
+  static constexpr int kBlocksPerSm = 2;
+  static constexpr bool kIsInImage = kImage >= 80 && planned_for(kImage) != 90;
+  static constexpr int kColumnBlocks = 6;
+  static constexpr int kSwizzleRows = 8;  // Tile rows in a swizzle group.
+  static constexpr int kSharedBytes = 98304;
+};
+
+struct Plan5_64x128 {
+  static constexpr int kThreads = 128;
+  static constexpr int kBlockRows = 64;
+  static constexpr int kBlockColumns = 128;
+  static constexpr int kTileK = 64;
+  static constexpr int kVecSize = 8;  // Neighbouring outputs that a lane stores together.
+  static constexpr int kChunkRows = 8;  // A lane's rows that the epilogue takes at once.
+  static constexpr int kChunkColumns = 32;  // A warp's columns that the epilogue takes at once.
+  static constexpr int kWarpRows = 64;
+  static constexpr int kWarpColumns = 32;
+  static constexpr int kWarpK = 64;
+  static constexpr int kStepK = 16;  // That of one set of fragments.
+  static constexpr bool kUnroll = true;
+  static constexpr int kStages = 3;
+  static constexpr int kStageBytes = 24576;
+  static constexpr int kBlocksPerSm = 2;
+  static constexpr bool kIsInImage = kImage >= 80 && planned_for(kImage) != 90;
+  static constexpr int kColumnBlocks = 6;
+  static constexpr int kSwizzleRows = 8;  // Tile rows in a swizzle group.
+  static constexpr int kSharedBytes = 73728;
 };
 
 // Sums of x[m, k] * w[n, k], on tensor cores: rows m, columns n, K over k. cp.async fills a ring of k-tiles,
@@ -3099,190 +3318,6 @@ static cudaError_t launch_linear_residual_plan2_mma(const Args &args, cudaStream
       Config::kSharedBytes, stream, args);
 }
 
-struct Plan4_64x64 {
-  static constexpr int kThreads = 64;
-  static constexpr int kBlockRows = 64;
-  static constexpr int kBlockColumns = 64;
-  static constexpr int kTileK = 32;
-  static constexpr int kVecSize = 8;  // Neighbouring outputs that a lane stores together.
-  static constexpr int kChunkRows = 8;  // A lane's rows that the epilogue takes at once.
-  static constexpr int kChunkColumns = 32;  // A warp's columns that the epilogue takes at once.
-  static constexpr int kWarpRows = 64;
-  static constexpr int kWarpColumns = 64;
-  static constexpr int kWarpK = 16;
-  static constexpr int kStepK = 16;  // That of one set of fragments.
-  static constexpr bool kUnroll = true;
-  static constexpr int kStages = 5;
-  static constexpr int kStageBytes = 8192;
-  static constexpr int kBlocksPerSm = 4;
-  static constexpr bool kIsInImage = kImage >= 80 && planned_for(kImage) != 90;
-  static constexpr int kColumnBlocks = 12;
-  static constexpr int kSwizzleRows = 8;  // Tile rows in a swizzle group.
-  static constexpr int kSharedBytes = 40960;
-};
-
-struct Plan5_64x128 {
-  static constexpr int kThreads = 128;
-  static constexpr int kBlockRows = 64;
-  static constexpr int kBlockColumns = 128;
-  static constexpr int kTileK = 64;
-  static constexpr int kVecSize = 8;  // Neighbouring outputs that a lane stores together.
-  static constexpr int kChunkRows = 8;  // A lane's rows that the epilogue takes at once.
-  static constexpr int kChunkColumns = 32;  // A warp's columns that the epilogue takes at once.
-  static constexpr int kWarpRows = 64;
-  static constexpr int kWarpColumns = 64;
-  static constexpr int kWarpK = 32;
-  static constexpr int kStepK = 16;  // That of one set of fragments.
-  static constexpr bool kUnroll = true;
-  static constexpr int kStages = 3;
-  static constexpr int kStageBytes = 24576;
-  static constexpr int kBlocksPerSm = 2;
-  static constexpr bool kIsInImage = kImage >= 80 && planned_for(kImage) != 90;
-  static constexpr int kColumnBlocks = 6;
-  static constexpr int kSwizzleRows = 8;  // Tile rows in a swizzle group.
-  static constexpr int kSharedBytes = 73728;
-};
-
-// Sums of x[m, k] * w[n, k], on tensor cores: rows m, columns n, K over k. cp.async fills a ring of k-tiles,
-// from which warps load their fragments.
-template <typename Config>
-static __global__ __launch_bounds__(Config::kThreads, Config::kBlocksPerSm) void
-linear_residual_plan4_mma(const Args args) {
-  require<Config::kIsInImage>();
-  wait_for_previous_kernel(0);  // The next may start only after the main loop, which it would compete with.
-  [[maybe_unused]] constexpr int kThreads = Config::kThreads, kBlockRows = Config::kBlockRows,
-      kBlockColumns = Config::kBlockColumns, kTileK = Config::kTileK, kVecSize = Config::kVecSize,
-      kChunkRows = Config::kChunkRows, kChunkColumns = Config::kChunkColumns, kWarpRows = Config::kWarpRows,
-      kWarpColumns = Config::kWarpColumns, kWarpK = Config::kWarpK, kStepK = Config::kStepK, kStages = Config::kStages,
-      kStageBytes = Config::kStageBytes;
-  [[maybe_unused]] constexpr bool kUnroll = Config::kUnroll;
-  constexpr int kWarpsDown = kBlockRows / kWarpRows, kWarpsAcross = kBlockColumns / kWarpColumns,
-      kSlices = kTileK / kWarpK;
-  using Mma = WarpMma<mma_sync_bf16, kWarpRows, kWarpColumns, kVecSize>;
-  using Layout = typename Mma::Layout;
-  using Chunk = EpilogueChunk<Layout, kChunkRows, kChunkColumns>;
-  using x_tile = OperandTile<SharedTile<__nv_bfloat16, kBlockRows, kTileK>, true>;
-  using x_fragments = Fragments<x_tile, true, kWarpRows, kStepK>;
-  using w_tile = OperandTile<SharedTile<__nv_bfloat16, kBlockColumns, kTileK>, true>;
-  using w_fragments = Fragments<w_tile, false, kWarpColumns, kStepK>;
-  static_assert(kStageBytes == x_tile::kBytes + w_tile::kBytes);
-  static_assert(kThreads == 32 * kWarpsDown * kWarpsAcross * kSlices);
-
-  const int block = blockIdx.x;
-  __builtin_assume(block >= 0);
-  const auto tile = swizzled_order<Config::kSwizzleRows>(block, ceil_div(args.M, Config::kBlockRows),
-      Config::kColumnBlocks * Config::kSwizzleRows);
-  const int64_t first_row = int64_t(tile.row) * kBlockRows;
-  const int rows = lesser(args.M - first_row, kBlockRows);
-  const int first_column = tile.column * kBlockColumns;
-
-  const int warp = threadIdx.x / 32, lane = threadIdx.x % 32;
-  const int warp_row = warp % kWarpsDown * kWarpRows;
-  const int warp_column = warp / kWarpsDown % kWarpsAcross * kWarpColumns;
-  const int warp_k = warp / (kWarpsDown * kWarpsAcross) * kWarpK;
-  const int iterations = ceil_div(3072, kTileK);
-
-  const Share<x_tile, Access<__nv_bfloat16, 8>, kThreads> x_share(0);
-  const auto x_start = kept(&args.x[(first_row + x_share.row) * 3072 + x_share.column]);
-  const Share<PermutedTile<w_tile, kVecSize>, Access<__nv_bfloat16, 8>, kThreads> w_share(0);
-  const auto w_start = kept(&args.w[(first_column + w_share.row) * 3072 + w_share.column]);
-  // Past the last k-tile, as past any edge, a fill writes zeros; so the main loop has no branch.
-  const auto fill = [&](int iteration, uint32_t stage) {
-    const int first_k = iteration * kTileK;
-    const auto x_exists = [&](int row, int k) { return (row < rows) & (iteration < iterations); };
-    const auto x_at = [&](int row, int k) {
-      return kept(&x_start[first_k]) + ((row - x_share.row) * 3072 + k - x_share.column);
-    };
-    start_copies<x_tile, Access<__nv_bfloat16, 8>, kThreads, kUnroll>(stage, x_at, x_exists);
-    const auto w_exists = [&](int column, int k) { return iteration < iterations; };
-    const auto w_at = [&](int column, int k) {
-      return kept(&w_start[first_k]) + ((column - w_share.row) * 3072 + k - w_share.column);
-    };
-    start_copies<PermutedTile<w_tile, kVecSize>, Access<__nv_bfloat16, 8>, kThreads, kUnroll>(stage + x_tile::kBytes,
-        w_at, w_exists);
-  };
-
-  const uint32_t x_own = x_fragments::own_offset(warp_row, warp_k, lane);
-  x_fragments x_next;
-  const uint32_t w_own = w_fragments::own_offset(warp_column, warp_k, lane);
-  w_fragments w_next;
-  const auto load_ahead = [&](uint32_t stage, int k) {
-    x_next.load(stage, x_own, k);
-    w_next.load(stage + x_tile::kBytes, w_own, k);
-  };
-
-  const Layout layout = Layout::of(warp_row, warp_column, lane);
-  const auto inside = predicated([&](int row, int column) { return row < rows; });
-  const auto bias_start = kept(&args.bias[first_column + layout.own_column]);
-  const auto bias_at = [&](int row, int column) { return &bias_start[column - layout.own_column]; };
-  const auto residual_start = kept(&args.residual[(first_row + layout.own_row) * 768 + first_column +
-      layout.own_column]);
-  const auto residual_at = [&](int row, int column) {
-    return &residual_start[(row - layout.own_row) * 768 + column - layout.own_column];
-  };
-  const auto y_start = kept(&args.y[(first_row + layout.own_row) * 768 + first_column + layout.own_column]);
-  const auto y_at = [&](int row, int column) {
-    return &y_start[(row - layout.own_row) * 768 + column - layout.own_column];
-  };
-  EpilogueOperand<Layout, Access<__nv_bfloat16, 8>, kVecSize, false, true> bias_held;
-  EpilogueOperand<Layout, Access<__nv_bfloat16, 8>, kVecSize, true, true> residual_held;
-
-  float acc[Mma::Layout::kRows][Mma::Layout::kColumns] = {};
-  Ring<kStages, kStageBytes> ring;
-  ring.prologue(fill);
-  load_ahead(ring.stage(), 0);
-  #pragma unroll 1
-  for (int iteration = 0; iteration < iterations; ++iteration) {
-    // Each step loads the next one's fragments and multiplies its own. The last step's come from the next k-tile,
-    // so that even the wait for that has products to hide behind.
-    #pragma unroll
-    for (int k = 0; k < kWarpK; k += kStepK) {
-      const auto x_now = x_next;
-      const auto w_now = w_next;
-      if (k == 0) ring.refill(fill, iteration);
-      if (k + kStepK == kWarpK) ring.advance(fill, iteration);
-      load_ahead(ring.stage(), (k + kStepK) % kWarpK);
-      Mma::multiply(product(acc, x_now, w_now));
-    }
-  }
-  ring.drain();
-  launch_dependents();
-
-  __syncthreads();  // All have finished with the ring, whose memory the epilogue now takes.
-  [[maybe_unused]] constexpr int kSliceBytes = (kSlices - 1) * kBlockRows * kBlockColumns * sizeof(float);
-  reduce_slices<kSlices, kThreads / kSlices>(acc, shared_memory());
-  if (warp_k > 0) return;
-  #pragma unroll
-  for (int number = 0; number < Chunk::kCount; ++number) {
-    const Chunk chunk = {number};
-    bias_held.load(bias_at, inside, layout, chunk);
-    residual_held.load(residual_at, inside, layout, chunk);
-    #pragma unroll
-    for (int u = 0; u < Chunk::kVectors; ++u) {
-      const int i = chunk.i(u), j = chunk.j(u);
-      [[maybe_unused]] const int row = layout.row(i), column = layout.column(j);
-      const auto bias_in = bias_held(i, j);
-      const auto residual_in = residual_held(i, j);
-      __nv_bfloat16 y_out[kVecSize];
-      #pragma unroll
-      for (int e = 0; e < kVecSize; ++e) {
-        const float sum_value = acc[i][j * kVecSize + e] + __bfloat162float(bias_in.at[e]) +
-            __bfloat162float(residual_in.at[e]);
-        y_out[e] = __float2bfloat16_rn(sum_value);
-      }
-      store_vector<Access<__nv_bfloat16, 8>, kVecSize>(y_out, y_at, inside, row, column);
-    }
-  }
-}
-
-template <typename Config>
-static cudaError_t launch_linear_residual_plan4_mma(const Args &args, cudaStream_t stream) {
-  const auto kernel = linear_residual_plan4_mma<Config>;
-  if (const cudaError_t error = allow_shared(kernel, Config::kSharedBytes)) return error;
-  return launch_grid(kernel, ceil_div(args.M, Config::kBlockRows) * Config::kColumnBlocks, Config::kThreads,
-      Config::kSharedBytes, stream, args);
-}
-
 struct Sm90Tuned_128x192 {
   static constexpr int kBlockRows = 256;
   static constexpr int kColumnBlocks = 4;
@@ -3533,9 +3568,199 @@ static cudaError_t launch_linear_residual_sm90_wgmma(const Args &args, cudaStrea
       args, int(tiles), x_tma, w_tma, residual_tma, y_tma);
 }
 
-struct Sm90Plan2_64x48 {
+struct Sm90Plan2_64x32 {
+  static constexpr int kRowBlocks = 12;
+  static constexpr int kBlockColumns = 32;
+  static constexpr int kSwizzleRows = 8;  // Tile rows in a swizzle group.
+  static constexpr int kThreads = 384;
+  static constexpr bool kPingPong = true;  // Or else the consumers cooperate, with half of each tile each.
+  static constexpr int kCluster = 8;
+  static constexpr int kClusterRows = 1;  // Blocks with neighbouring rows, which share their loads of B.
+  static constexpr int kClusterColumns = 1;  // Likewise with columns, and A.
+  static constexpr int kSplits = 8;  // Blocks of a cluster that share each sum, and take its k-tiles in turn.
+  static constexpr int kTileRows = 64;  // One block's, of its cluster's kBlockRows.
+  static constexpr int kTileColumns = 32;  // Likewise, of kBlockColumns.
   static constexpr int kBlockRows = 64;
-  static constexpr int kColumnBlocks = 16;
+  static constexpr int kTileK = 64;
+  static constexpr int kVecSize = 4;  // Neighbouring outputs that a lane stores together.
+  static constexpr int kChunkTurns = 1;  // A lane's vectors for which the epilogue loads its operands at once.
+  static constexpr int kEpilogueBytes = 16384;
+  static constexpr int kStages = 16;
+  static constexpr int kStageBytes = 12288;
+  static constexpr int kBlocksPerSm = 1;
+  static constexpr bool kIsInImage = planned_for(kImage) == 90;
+  static constexpr int kSharedBytes = 215040;
+};
+
+// Sums of w[n, k] * x[m, k], on tensor cores: rows n, columns m, K over k. The blocks of a cluster share K.
+// One thread has TMA fill a pipeline of k-tiles, and two warpgroups run wgmma on it.
+template <typename Config>
+static __global__ __launch_bounds__(Config::kThreads, Config::kBlocksPerSm) void
+linear_residual_sm90_plan2_wgmma(const Args args, const Divisor by_column_blocks,
+    const __grid_constant__ TensorMap w_tma, const __grid_constant__ TensorMap x_tma) {
+  require<Config::kIsInImage>();
+  [[maybe_unused]] constexpr int kThreads = Config::kThreads, kCluster = Config::kCluster,
+      kClusterRows = Config::kClusterRows, kClusterColumns = Config::kClusterColumns, kSplits = Config::kSplits,
+      kTileRows = Config::kTileRows, kTileColumns = Config::kTileColumns, kBlockRows = Config::kBlockRows,
+      kBlockColumns = Config::kBlockColumns, kTileK = Config::kTileK, kVecSize = Config::kVecSize,
+      kChunkTurns = Config::kChunkTurns, kEpilogueBytes = Config::kEpilogueBytes, kStages = Config::kStages,
+      kStageBytes = Config::kStageBytes;
+  [[maybe_unused]] constexpr bool kPingPong = Config::kPingPong;
+  using Roles = WarpRoles<kPingPong>;
+  constexpr int kGroupRows = kPingPong ? kTileRows : kTileRows / 2;  // A consumer's.
+  using Place = ClusterPlace<kClusterRows, kClusterColumns, kSplits>;
+  using Mma = Wgmma<kGroupRows, kTileColumns>;
+  using Pipeline = TmaPipeline<kStages, kStageBytes, Place::kSharers>;
+  using Sums = ClusterSums<Mma, float, 1, true, Roles::kTileWarps, Place>;
+  static_assert(kVecSize == Sums::kVecSize && kEpilogueBytes == Sums::kBytes);
+  using w_tile = TmaTile<true, kTileRows, kClusterColumns>;
+  using x_tile = TmaTile<true, kTileColumns, kClusterRows>;
+  static_assert(kStageBytes == w_tile::kBytes + x_tile::kBytes);
+
+  const int block = blockIdx.x / Config::kCluster;
+  __builtin_assume(block >= 0);
+  const auto tile = swizzled_order<Config::kSwizzleRows>(block, Config::kRowBlocks, by_column_blocks);
+  const int first_row = tile.row * kBlockRows;
+  const int64_t first_column = int64_t(tile.column) * kBlockColumns;
+  const int columns = lesser(args.M - first_column, kBlockColumns);
+
+  const int lane = threadIdx.x % 32;
+  const uint32_t stages = warp_uniform(aligned_shared_memory()), epilogue_room = stages + kStages * kStageBytes;
+  const Place place;
+  const Pipeline pipeline({epilogue_room + kEpilogueBytes}, lane, place.rank);
+  if (threadIdx.x == 0) {
+    prefetch_tensormap(w_tma);
+    prefetch_tensormap(x_tma);
+    pipeline.init(Roles::kTileWarps);
+    for (int warp = 0; warp < Roles::kTileWarps; ++warp) pipeline.end()[warp].init(1);
+  }
+  publish_barriers<kCluster>();
+  wait_for_previous_kernel(0);  // Nothing above touches global memory. The next may start after the last main loop.
+
+  const int warp = warp_uniform(threadIdx.x / 32);
+  const int rank_row = place.row * kTileRows, rank_column = place.column * kTileColumns;
+  // TMA fills whatever lies past an edge with zeros.
+  const int iterations = ceil_div(3072, kTileK * kSplits);
+  typename Pipeline::State state;
+  if (warp >= Roles::kConsumerWarps) {
+    Roles::become_producer();
+    if (warp != Roles::kConsumerWarps || !elect_sync()) return;
+    #pragma unroll 1
+    for (int iteration = 0; iteration < iterations; ++iteration, state.advance()) {
+      const int first_k = (iteration * kSplits + place.split) * kTileK;
+      const uint32_t stage = stages + state.stage * kStageBytes;
+      const Mbarrier landed = pipeline.producer_acquire(state);
+      const auto w_box = [&](int row, int k) { return Coordinates<2>{first_k + k, first_row + rank_row + row}; };
+      w_tile::load(stage, landed, w_tma, w_box, place.rank, args.M <= kBlockColumns);
+      const auto x_box = [&](int column, int k) {
+        return Coordinates<2>{first_k + k, int(first_column + rank_column + column)};
+      };
+      x_tile::load(stage + w_tile::kBytes, landed, x_tma, x_box, place.rank, 768 <= kBlockRows);
+    }
+    pipeline.producer_tail(state);
+    return;
+  }
+
+  Roles::become_consumer();
+  const int consumer = warp / Roles::kGroupWarps, turn = kPingPong ? consumer : 0;
+  const int first_part = kPingPong ? 0 : consumer * Mma::kParts;
+  const int group_row = rank_row + first_part * Mma::kPartRows;
+  const int warp_row = group_row + warp % Roles::kGroupWarps * Mma::kWarpRows;
+  const MatrixAddress first_stage = MatrixAddress::of(stages);
+  if (turn > 0) return;  // A block has one tile.
+  const Sums sums(epilogue_room, pipeline.end(), place, warp, lane);
+
+  float acc[Mma::Layout::kRows][Mma::Layout::kColumns];
+  zero_on_cuda_12(acc);
+  uint32_t spent = 0;
+  #pragma unroll 1
+  for (int iteration = 0; iteration < iterations; ++iteration, state.advance()) {
+    const MatrixAddress stage = first_stage.plus(state.stage, kStageBytes);
+    pipeline.consumer_wait(state);
+    fence_operands(acc);
+    wgmma_fence();
+    #pragma unroll
+    for (int step = 0; step < Mma::kSteps; ++step) {
+      #pragma unroll
+      for (int part = 0; part < Mma::kParts; ++part) {
+        wgmma_mma_async_bf16<w_tile, x_tile>(acc[2 * part], acc[2 * part + 1],
+            descriptor<w_tile>(stage, first_part + part, step),
+            descriptor<x_tile>(stage + w_tile::kBytes, 0, step), iteration > 0 || step > 0);
+      }
+    }
+    wgmma_commit_group();
+    wgmma_wait_group<1>();  // Those of the k-tile before have finished, so its stage can be filled again.
+    pipeline.consumer_release(spent, iteration > 0);
+    spent = state.stage;
+  }
+  wgmma_wait_group<0>();  // The epilogue can read the accumulators.
+  fence_operands(acc);
+  pipeline.consumer_release(spent, iterations > 0);
+  launch_dependents();
+
+  sums.send(0, acc);
+
+  const auto inside = predicated([&](int column,
+      int row) { return (column < columns) & (column < rank_column + kTileColumns); });
+  const auto bias_at = [&](int column, int row) { return &args.bias[first_row + row]; };
+  const auto residual_at = [&](int column, int row) {
+    return &args.residual[(first_column + column) * 768 + first_row + row];
+  };
+  const auto y_at = [&](int column, int row) { return &args.y[(first_column + column) * 768 + first_row + row]; };
+  #pragma unroll
+  for (int first = 0; first < Sums::kTurns; first += kChunkTurns) {
+    Vector<__nv_bfloat16, kVecSize> bias_held[kChunkTurns];
+    Vector<__nv_bfloat16, kVecSize> residual_held[kChunkTurns];
+    #pragma unroll
+    for (int turn = first; turn < lesser(first + kChunkTurns, Sums::kTurns); ++turn) {
+      const int row = warp_row + sums.row(turn), column = rank_column + sums.column(turn);
+      bias_held[turn - first] = load_vector<Access<__nv_bfloat16, 4>, kVecSize>(bias_at, inside, column, row);
+      residual_held[turn - first] = load_vector<Access<__nv_bfloat16, 4>, kVecSize>(residual_at, inside, column, row);
+    }
+    // Every block's patches have landed. Nothing is sent here after that, so this block may exit at any time.
+    if (first == 0) acquire_from_cluster(sums.landed, 0);
+    #pragma unroll
+    for (int turn = first; turn < lesser(first + kChunkTurns, Sums::kTurns); ++turn) {
+      if (turn == Sums::kTurns - 1 && turn == sums.turns()) break;
+      const int row = warp_row + sums.row(turn), column = rank_column + sums.column(turn);
+      const auto acc_vector = sums.sum(0, turn);
+      const auto bias_in = bias_held[turn - first];
+      const auto residual_in = residual_held[turn - first];
+      __nv_bfloat16 y_out[kVecSize];
+      #pragma unroll
+      for (int e = 0; e < kVecSize; ++e) {
+        const float sum_value = acc_vector.at[e] + __bfloat162float(bias_in.at[e]) +
+            __bfloat162float(residual_in.at[e]);
+        y_out[e] = __float2bfloat16_rn(sum_value);
+      }
+      store_vector<Access<__nv_bfloat16, 4>, kVecSize>(y_out, y_at, inside, column, row);
+    }
+  }
+}
+
+template <typename Config>
+static cudaError_t launch_linear_residual_sm90_plan2_wgmma(const Args &args, cudaStream_t stream) {
+  const auto kernel = linear_residual_sm90_plan2_wgmma<Config>;
+  if (const cudaError_t error = allow_shared(kernel, Config::kSharedBytes)) return error;
+  const int64_t tiles = ceil_div(args.M, Config::kBlockColumns) * Config::kRowBlocks;
+  if (tiles == 0) return cudaSuccess;
+  TensorMap w_tma = {}, x_tma = {};
+  if (const cudaError_t error = encode_tensor_map(w_tma, args.w,
+      {{3072, 1, Config::kTileK}, {768, 3072, Config::kTileRows / Config::kClusterColumns}})) {
+    return error;
+  }
+  if (const cudaError_t error = encode_tensor_map(x_tma, args.x,
+      {{3072, 1, Config::kTileK}, {args.M, 3072, Config::kTileColumns / Config::kClusterRows}})) {
+    return error;
+  }
+  const int64_t blocks = tiles * Config::kCluster;
+  return launch_grid<Config::kCluster>(kernel, blocks, Config::kThreads, Config::kSharedBytes, stream,
+      args, Divisor(ceil_div(args.M, Config::kBlockColumns) * Config::kSwizzleRows), w_tma, x_tma);
+}
+
+struct Sm90Plan3_64x96 {
+  static constexpr int kBlockRows = 64;
+  static constexpr int kColumnBlocks = 8;
   static constexpr int kSwizzleRows = 8;  // Tile rows in a swizzle group.
   static constexpr int kThreads = 384;
   static constexpr bool kPingPong = true;  // Or else the consumers cooperate, with half of each tile each.
@@ -3544,17 +3769,41 @@ struct Sm90Plan2_64x48 {
   static constexpr int kClusterColumns = 1;  // Likewise with columns, and A.
   static constexpr int kSplits = 6;  // Blocks of a cluster that share each sum, and take its k-tiles in turn.
   static constexpr int kTileRows = 64;  // One block's, of its cluster's kBlockRows.
-  static constexpr int kTileColumns = 48;  // Likewise, of kBlockColumns.
-  static constexpr int kBlockColumns = 48;
+  static constexpr int kTileColumns = 96;  // Likewise, of kBlockColumns.
+  static constexpr int kBlockColumns = 96;
   static constexpr int kTileK = 64;
   static constexpr int kVecSize = 4;  // Neighbouring outputs that a lane stores together.
-  static constexpr int kChunkTurns = 1;  // A lane's vectors for which the epilogue loads its operands at once.
-  static constexpr int kEpilogueBytes = 12288;
-  static constexpr int kStages = 15;
-  static constexpr int kStageBytes = 14336;
+  static constexpr int kChunkTurns = 2;  // A lane's vectors for which the epilogue loads its operands at once.
+  static constexpr int kEpilogueBytes = 24576;
+  static constexpr int kStages = 10;
+  static constexpr int kStageBytes = 20480;
   static constexpr int kBlocksPerSm = 1;
   static constexpr bool kIsInImage = planned_for(kImage) == 90;
-  static constexpr int kSharedBytes = 229376;
+  static constexpr int kSharedBytes = 231424;
+};
+
+struct Sm90Plan4_128x96 {
+  static constexpr int kBlockRows = 128;
+  static constexpr int kColumnBlocks = 8;
+  static constexpr int kSwizzleRows = 8;  // Tile rows in a swizzle group.
+  static constexpr int kThreads = 384;
+  static constexpr bool kPingPong = false;  // Or else the consumers cooperate, with half of each tile each.
+  static constexpr int kCluster = 6;
+  static constexpr int kClusterRows = 1;  // Blocks with neighbouring rows, which share their loads of B.
+  static constexpr int kClusterColumns = 1;  // Likewise with columns, and A.
+  static constexpr int kSplits = 6;  // Blocks of a cluster that share each sum, and take its k-tiles in turn.
+  static constexpr int kTileRows = 128;  // One block's, of its cluster's kBlockRows.
+  static constexpr int kTileColumns = 96;  // Likewise, of kBlockColumns.
+  static constexpr int kBlockColumns = 96;
+  static constexpr int kTileK = 64;
+  static constexpr int kVecSize = 4;  // Neighbouring outputs that a lane stores together.
+  static constexpr int kChunkTurns = 2;  // A lane's vectors for which the epilogue loads its operands at once.
+  static constexpr int kEpilogueBytes = 49152;
+  static constexpr int kStages = 6;
+  static constexpr int kStageBytes = 28672;
+  static constexpr int kBlocksPerSm = 1;
+  static constexpr bool kIsInImage = planned_for(kImage) == 90;
+  static constexpr int kSharedBytes = 223232;
 };
 
 struct Sm90Plan5_64x128 {
@@ -3581,11 +3830,35 @@ struct Sm90Plan5_64x128 {
   static constexpr int kSharedBytes = 231424;
 };
 
+struct Sm90Plan6_128x128 {
+  static constexpr int kBlockRows = 128;
+  static constexpr int kColumnBlocks = 6;
+  static constexpr int kSwizzleRows = 8;  // Tile rows in a swizzle group.
+  static constexpr int kThreads = 384;
+  static constexpr bool kPingPong = false;  // Or else the consumers cooperate, with half of each tile each.
+  static constexpr int kCluster = 2;
+  static constexpr int kClusterRows = 1;  // Blocks with neighbouring rows, which share their loads of B.
+  static constexpr int kClusterColumns = 1;  // Likewise with columns, and A.
+  static constexpr int kSplits = 2;  // Blocks of a cluster that share each sum, and take its k-tiles in turn.
+  static constexpr int kTileRows = 128;  // One block's, of its cluster's kBlockRows.
+  static constexpr int kTileColumns = 128;  // Likewise, of kBlockColumns.
+  static constexpr int kBlockColumns = 128;
+  static constexpr int kTileK = 64;
+  static constexpr int kVecSize = 4;  // Neighbouring outputs that a lane stores together.
+  static constexpr int kChunkTurns = 8;  // A lane's vectors for which the epilogue loads its operands at once.
+  static constexpr int kEpilogueBytes = 65536;
+  static constexpr int kStages = 5;
+  static constexpr int kStageBytes = 32768;
+  static constexpr int kBlocksPerSm = 1;
+  static constexpr bool kIsInImage = planned_for(kImage) == 90;
+  static constexpr int kSharedBytes = 231424;
+};
+
 // Sums of x[m, k] * w[n, k], on tensor cores: rows m, columns n, K over k. The blocks of a cluster share K.
 // One thread has TMA fill a pipeline of k-tiles, and two warpgroups run wgmma on it.
 template <typename Config>
 static __global__ __launch_bounds__(Config::kThreads, Config::kBlocksPerSm) void
-linear_residual_sm90_plan2_wgmma(const Args args, const __grid_constant__ TensorMap x_tma,
+linear_residual_sm90_plan3_wgmma(const Args args, const __grid_constant__ TensorMap x_tma,
     const __grid_constant__ TensorMap w_tma) {
   require<Config::kIsInImage>();
   [[maybe_unused]] constexpr int kThreads = Config::kThreads, kCluster = Config::kCluster,
@@ -3729,8 +4002,8 @@ linear_residual_sm90_plan2_wgmma(const Args args, const __grid_constant__ Tensor
 }
 
 template <typename Config>
-static cudaError_t launch_linear_residual_sm90_plan2_wgmma(const Args &args, cudaStream_t stream) {
-  const auto kernel = linear_residual_sm90_plan2_wgmma<Config>;
+static cudaError_t launch_linear_residual_sm90_plan3_wgmma(const Args &args, cudaStream_t stream) {
+  const auto kernel = linear_residual_sm90_plan3_wgmma<Config>;
   if (const cudaError_t error = allow_shared(kernel, Config::kSharedBytes)) return error;
   const int64_t tiles = ceil_div(args.M, Config::kBlockRows) * Config::kColumnBlocks;
   if (tiles == 0) return cudaSuccess;
@@ -3748,434 +4021,7 @@ static cudaError_t launch_linear_residual_sm90_plan2_wgmma(const Args &args, cud
       args, x_tma, w_tma);
 }
 
-struct Sm90Plan3_64x48 {
-  static constexpr int kRowBlocks = 12;
-  static constexpr int kBlockColumns = 48;
-  static constexpr int kSwizzleRows = 8;  // Tile rows in a swizzle group.
-  static constexpr int kThreads = 384;
-  static constexpr bool kPingPong = true;  // Or else the consumers cooperate, with half of each tile each.
-  static constexpr int kCluster = 3;
-  static constexpr int kClusterRows = 1;  // Blocks with neighbouring rows, which share their loads of B.
-  static constexpr int kClusterColumns = 1;  // Likewise with columns, and A.
-  static constexpr int kSplits = 3;  // Blocks of a cluster that share each sum, and take its k-tiles in turn.
-  static constexpr int kTileRows = 64;  // One block's, of its cluster's kBlockRows.
-  static constexpr int kTileColumns = 48;  // Likewise, of kBlockColumns.
-  static constexpr int kBlockRows = 64;
-  static constexpr int kTileK = 64;
-  static constexpr int kVecSize = 4;  // Neighbouring outputs that a lane stores together.
-  static constexpr int kChunkTurns = 2;  // A lane's vectors for which the epilogue loads its operands at once.
-  static constexpr int kEpilogueBytes = 12288;
-  static constexpr int kStages = 15;
-  static constexpr int kStageBytes = 14336;
-  static constexpr int kBlocksPerSm = 1;
-  static constexpr bool kIsInImage = planned_for(kImage) == 90;
-  static constexpr int kSharedBytes = 229376;
-};
-
-// Sums of w[n, k] * x[m, k], on tensor cores: rows n, columns m, K over k. The blocks of a cluster share K.
-// One thread has TMA fill a pipeline of k-tiles, and two warpgroups run wgmma on it.
-template <typename Config>
-static __global__ __launch_bounds__(Config::kThreads, Config::kBlocksPerSm) void
-linear_residual_sm90_plan3_wgmma(const Args args, const Divisor by_column_blocks,
-    const __grid_constant__ TensorMap w_tma, const __grid_constant__ TensorMap x_tma) {
-  require<Config::kIsInImage>();
-  [[maybe_unused]] constexpr int kThreads = Config::kThreads, kCluster = Config::kCluster,
-      kClusterRows = Config::kClusterRows, kClusterColumns = Config::kClusterColumns, kSplits = Config::kSplits,
-      kTileRows = Config::kTileRows, kTileColumns = Config::kTileColumns, kBlockRows = Config::kBlockRows,
-      kBlockColumns = Config::kBlockColumns, kTileK = Config::kTileK, kVecSize = Config::kVecSize,
-      kChunkTurns = Config::kChunkTurns, kEpilogueBytes = Config::kEpilogueBytes, kStages = Config::kStages,
-      kStageBytes = Config::kStageBytes;
-  [[maybe_unused]] constexpr bool kPingPong = Config::kPingPong;
-  using Roles = WarpRoles<kPingPong>;
-  constexpr int kGroupRows = kPingPong ? kTileRows : kTileRows / 2;  // A consumer's.
-  using Place = ClusterPlace<kClusterRows, kClusterColumns, kSplits>;
-  using Mma = Wgmma<kGroupRows, kTileColumns>;
-  using Pipeline = TmaPipeline<kStages, kStageBytes, Place::kSharers>;
-  using Sums = ClusterSums<Mma, float, 1, true, Roles::kTileWarps, Place>;
-  static_assert(kVecSize == Sums::kVecSize && kEpilogueBytes == Sums::kBytes);
-  using w_tile = TmaTile<true, kTileRows, kClusterColumns>;
-  using x_tile = TmaTile<true, kTileColumns, kClusterRows>;
-  static_assert(kStageBytes == w_tile::kBytes + x_tile::kBytes);
-
-  const int block = blockIdx.x / Config::kCluster;
-  __builtin_assume(block >= 0);
-  const auto tile = swizzled_order<Config::kSwizzleRows>(block, Config::kRowBlocks, by_column_blocks);
-  const int first_row = tile.row * kBlockRows;
-  const int64_t first_column = int64_t(tile.column) * kBlockColumns;
-  const int columns = lesser(args.M - first_column, kBlockColumns);
-
-  const int lane = threadIdx.x % 32;
-  const uint32_t stages = warp_uniform(aligned_shared_memory()), epilogue_room = stages + kStages * kStageBytes;
-  const Place place;
-  const Pipeline pipeline({epilogue_room + kEpilogueBytes}, lane, place.rank);
-  if (threadIdx.x == 0) {
-    prefetch_tensormap(w_tma);
-    prefetch_tensormap(x_tma);
-    pipeline.init(Roles::kTileWarps);
-    for (int warp = 0; warp < Roles::kTileWarps; ++warp) pipeline.end()[warp].init(1);
-  }
-  publish_barriers<kCluster>();
-  wait_for_previous_kernel(0);  // Nothing above touches global memory. The next may start after the last main loop.
-
-  const int warp = warp_uniform(threadIdx.x / 32);
-  const int rank_row = place.row * kTileRows, rank_column = place.column * kTileColumns;
-  // TMA fills whatever lies past an edge with zeros.
-  const int iterations = ceil_div(3072, kTileK * kSplits);
-  typename Pipeline::State state;
-  if (warp >= Roles::kConsumerWarps) {
-    Roles::become_producer();
-    if (warp != Roles::kConsumerWarps || !elect_sync()) return;
-    #pragma unroll 1
-    for (int iteration = 0; iteration < iterations; ++iteration, state.advance()) {
-      const int first_k = (iteration * kSplits + place.split) * kTileK;
-      const uint32_t stage = stages + state.stage * kStageBytes;
-      const Mbarrier landed = pipeline.producer_acquire(state);
-      const auto w_box = [&](int row, int k) { return Coordinates<2>{first_k + k, first_row + rank_row + row}; };
-      w_tile::load(stage, landed, w_tma, w_box, place.rank, args.M <= kBlockColumns);
-      const auto x_box = [&](int column, int k) {
-        return Coordinates<2>{first_k + k, int(first_column + rank_column + column)};
-      };
-      x_tile::load(stage + w_tile::kBytes, landed, x_tma, x_box, place.rank, 768 <= kBlockRows);
-    }
-    pipeline.producer_tail(state);
-    return;
-  }
-
-  Roles::become_consumer();
-  const int consumer = warp / Roles::kGroupWarps, turn = kPingPong ? consumer : 0;
-  const int first_part = kPingPong ? 0 : consumer * Mma::kParts;
-  const int group_row = rank_row + first_part * Mma::kPartRows;
-  const int warp_row = group_row + warp % Roles::kGroupWarps * Mma::kWarpRows;
-  const MatrixAddress first_stage = MatrixAddress::of(stages);
-  if (turn > 0) return;  // A block has one tile.
-  const Sums sums(epilogue_room, pipeline.end(), place, warp, lane);
-
-  float acc[Mma::Layout::kRows][Mma::Layout::kColumns];
-  zero_on_cuda_12(acc);
-  uint32_t spent = 0;
-  #pragma unroll 1
-  for (int iteration = 0; iteration < iterations; ++iteration, state.advance()) {
-    const MatrixAddress stage = first_stage.plus(state.stage, kStageBytes);
-    pipeline.consumer_wait(state);
-    fence_operands(acc);
-    wgmma_fence();
-    #pragma unroll
-    for (int step = 0; step < Mma::kSteps; ++step) {
-      #pragma unroll
-      for (int part = 0; part < Mma::kParts; ++part) {
-        wgmma_mma_async_bf16<w_tile, x_tile>(acc[2 * part], acc[2 * part + 1],
-            descriptor<w_tile>(stage, first_part + part, step),
-            descriptor<x_tile>(stage + w_tile::kBytes, 0, step), iteration > 0 || step > 0);
-      }
-    }
-    wgmma_commit_group();
-    wgmma_wait_group<1>();  // Those of the k-tile before have finished, so its stage can be filled again.
-    pipeline.consumer_release(spent, iteration > 0);
-    spent = state.stage;
-  }
-  wgmma_wait_group<0>();  // The epilogue can read the accumulators.
-  fence_operands(acc);
-  pipeline.consumer_release(spent, iterations > 0);
-  launch_dependents();
-
-  sums.send(0, acc);
-
-  const auto inside = predicated([&](int column,
-      int row) { return (column < columns) & (column < rank_column + kTileColumns); });
-  const auto bias_at = [&](int column, int row) { return &args.bias[first_row + row]; };
-  const auto residual_at = [&](int column, int row) {
-    return &args.residual[(first_column + column) * 768 + first_row + row];
-  };
-  const auto y_at = [&](int column, int row) { return &args.y[(first_column + column) * 768 + first_row + row]; };
-  #pragma unroll
-  for (int first = 0; first < Sums::kTurns; first += kChunkTurns) {
-    Vector<__nv_bfloat16, kVecSize> bias_held[kChunkTurns];
-    Vector<__nv_bfloat16, kVecSize> residual_held[kChunkTurns];
-    #pragma unroll
-    for (int turn = first; turn < lesser(first + kChunkTurns, Sums::kTurns); ++turn) {
-      const int row = warp_row + sums.row(turn), column = rank_column + sums.column(turn);
-      bias_held[turn - first] = load_vector<Access<__nv_bfloat16, 4>, kVecSize>(bias_at, inside, column, row);
-      residual_held[turn - first] = load_vector<Access<__nv_bfloat16, 4>, kVecSize>(residual_at, inside, column, row);
-    }
-    // Every block's patches have landed. Nothing is sent here after that, so this block may exit at any time.
-    if (first == 0) acquire_from_cluster(sums.landed, 0);
-    #pragma unroll
-    for (int turn = first; turn < lesser(first + kChunkTurns, Sums::kTurns); ++turn) {
-      if (turn == Sums::kTurns - 1 && turn == sums.turns()) break;
-      const int row = warp_row + sums.row(turn), column = rank_column + sums.column(turn);
-      const auto acc_vector = sums.sum(0, turn);
-      const auto bias_in = bias_held[turn - first];
-      const auto residual_in = residual_held[turn - first];
-      __nv_bfloat16 y_out[kVecSize];
-      #pragma unroll
-      for (int e = 0; e < kVecSize; ++e) {
-        const float sum_value = acc_vector.at[e] + __bfloat162float(bias_in.at[e]) +
-            __bfloat162float(residual_in.at[e]);
-        y_out[e] = __float2bfloat16_rn(sum_value);
-      }
-      store_vector<Access<__nv_bfloat16, 4>, kVecSize>(y_out, y_at, inside, column, row);
-    }
-  }
-}
-
-template <typename Config>
-static cudaError_t launch_linear_residual_sm90_plan3_wgmma(const Args &args, cudaStream_t stream) {
-  const auto kernel = linear_residual_sm90_plan3_wgmma<Config>;
-  if (const cudaError_t error = allow_shared(kernel, Config::kSharedBytes)) return error;
-  const int64_t tiles = ceil_div(args.M, Config::kBlockColumns) * Config::kRowBlocks;
-  if (tiles == 0) return cudaSuccess;
-  TensorMap w_tma = {}, x_tma = {};
-  if (const cudaError_t error = encode_tensor_map(w_tma, args.w,
-      {{3072, 1, Config::kTileK}, {768, 3072, Config::kTileRows / Config::kClusterColumns}})) {
-    return error;
-  }
-  if (const cudaError_t error = encode_tensor_map(x_tma, args.x,
-      {{3072, 1, Config::kTileK}, {args.M, 3072, Config::kTileColumns / Config::kClusterRows}})) {
-    return error;
-  }
-  const int64_t blocks = tiles * Config::kCluster;
-  return launch_grid<Config::kCluster>(kernel, blocks, Config::kThreads, Config::kSharedBytes, stream,
-      args, Divisor(ceil_div(args.M, Config::kBlockColumns) * Config::kSwizzleRows), w_tma, x_tma);
-}
-
-struct Sm90Plan4_128x80 {
-  static constexpr int kRowBlocks = 3;
-  static constexpr int kBlockColumns = 80;
-  static constexpr int kThreads = 384;
-  static constexpr bool kPingPong = false;  // Or else the consumers cooperate, with half of each tile each.
-  static constexpr int kCluster = 8;
-  static constexpr int kClusterRows = 2;  // Blocks with neighbouring rows, which share their loads of B.
-  static constexpr int kClusterColumns = 1;  // Likewise with columns, and A.
-  static constexpr int kSplits = 4;  // Blocks of a cluster that share each sum, and take its k-tiles in turn.
-  static constexpr int kTileRows = 128;  // One block's, of its cluster's kBlockRows.
-  static constexpr int kTileColumns = 80;  // Likewise, of kBlockColumns.
-  static constexpr int kBlockRows = 256;
-  static constexpr int kTileK = 64;
-  static constexpr int kVecSize = 4;  // Neighbouring outputs that a lane stores together.
-  static constexpr int kChunkTurns = 3;  // A lane's vectors for which the epilogue loads its operands at once.
-  static constexpr int kEpilogueBytes = 49152;
-  static constexpr int kStages = 6;
-  static constexpr int kStageBytes = 26624;
-  static constexpr int kBlocksPerSm = 1;
-  static constexpr bool kIsInImage = planned_for(kImage) == 90;
-  static constexpr int kSharedBytes = 210944;
-};
-
-struct Sm90Plan6_256x80 {
-  static constexpr int kRowBlocks = 3;
-  static constexpr int kBlockColumns = 160;
-  static constexpr int kThreads = 384;
-  static constexpr bool kPingPong = false;  // Or else the consumers cooperate, with half of each tile each.
-  static constexpr int kCluster = 8;
-  static constexpr int kClusterRows = 1;  // Blocks with neighbouring rows, which share their loads of B.
-  static constexpr int kClusterColumns = 2;  // Likewise with columns, and A.
-  static constexpr int kSplits = 4;  // Blocks of a cluster that share each sum, and take its k-tiles in turn.
-  static constexpr int kTileRows = 256;  // One block's, of its cluster's kBlockRows.
-  static constexpr int kTileColumns = 80;  // Likewise, of kBlockColumns.
-  static constexpr int kBlockRows = 256;
-  static constexpr int kTileK = 64;
-  static constexpr int kVecSize = 4;  // Neighbouring outputs that a lane stores together.
-  static constexpr int kChunkTurns = 5;  // A lane's vectors for which the epilogue loads its operands at once.
-  static constexpr int kEpilogueBytes = 81920;
-  static constexpr int kStages = 3;
-  static constexpr int kStageBytes = 43008;
-  static constexpr int kBlocksPerSm = 1;
-  static constexpr bool kIsInImage = planned_for(kImage) == 90;
-  static constexpr int kSharedBytes = 212992;
-};
-
-// Sums of w[n, k] * x[m, k], on tensor cores: rows n, columns m, K over k. The blocks of a cluster share K.
-// One thread has TMA fill a pipeline of k-tiles, and two warpgroups run wgmma on it.
-template <typename Config>
-static __global__ __launch_bounds__(Config::kThreads, Config::kBlocksPerSm) void
-linear_residual_sm90_plan4_wgmma(const Args args, const Divisor by_column_blocks,
-    const __grid_constant__ TensorMap w_tma, const __grid_constant__ TensorMap x_tma) {
-  require<Config::kIsInImage>();
-  [[maybe_unused]] constexpr int kThreads = Config::kThreads, kCluster = Config::kCluster,
-      kClusterRows = Config::kClusterRows, kClusterColumns = Config::kClusterColumns, kSplits = Config::kSplits,
-      kTileRows = Config::kTileRows, kTileColumns = Config::kTileColumns, kBlockRows = Config::kBlockRows,
-      kBlockColumns = Config::kBlockColumns, kTileK = Config::kTileK, kVecSize = Config::kVecSize,
-      kChunkTurns = Config::kChunkTurns, kEpilogueBytes = Config::kEpilogueBytes, kStages = Config::kStages,
-      kStageBytes = Config::kStageBytes;
-  [[maybe_unused]] constexpr bool kPingPong = Config::kPingPong;
-  using Roles = WarpRoles<kPingPong>;
-  constexpr int kGroupRows = kPingPong ? kTileRows : kTileRows / 2;  // A consumer's.
-  using Place = ClusterPlace<kClusterRows, kClusterColumns, kSplits>;
-  using Mma = Wgmma<kGroupRows, kTileColumns>;
-  using Pipeline = TmaPipeline<kStages, kStageBytes, Place::kSharers>;
-  using Sums = ClusterSums<Mma, float, 1, true, Roles::kTileWarps, Place>;
-  static_assert(kVecSize == Sums::kVecSize && kEpilogueBytes == Sums::kBytes);
-  using w_tile = TmaTile<true, kTileRows, kClusterColumns>;
-  using x_tile = TmaTile<true, kTileColumns, kClusterRows>;
-  static_assert(kStageBytes == w_tile::kBytes + x_tile::kBytes);
-
-  const int block = blockIdx.x / Config::kCluster;
-  __builtin_assume(block >= 0);
-  const int row_block = block / by_column_blocks;
-  const int column_block = block % by_column_blocks;
-  const int first_row = row_block * kBlockRows;
-  const int64_t first_column = int64_t(column_block) * kBlockColumns;
-  const int columns = lesser(args.M - first_column, kBlockColumns);
-
-  const int lane = threadIdx.x % 32;
-  const uint32_t stages = warp_uniform(aligned_shared_memory()), epilogue_room = stages + kStages * kStageBytes;
-  const Place place;
-  const Pipeline pipeline({epilogue_room + kEpilogueBytes}, lane, place.rank);
-  if (threadIdx.x == 0) {
-    prefetch_tensormap(w_tma);
-    prefetch_tensormap(x_tma);
-    pipeline.init(Roles::kTileWarps);
-    for (int warp = 0; warp < Roles::kTileWarps; ++warp) pipeline.end()[warp].init(1);
-  }
-  publish_barriers<kCluster>();
-  wait_for_previous_kernel(0);  // Nothing above touches global memory. The next may start after the last main loop.
-
-  const int warp = warp_uniform(threadIdx.x / 32);
-  const int rank_row = place.row * kTileRows, rank_column = place.column * kTileColumns;
-  // TMA fills whatever lies past an edge with zeros.
-  const int iterations = ceil_div(3072, kTileK * kSplits);
-  typename Pipeline::State state;
-  if (warp >= Roles::kConsumerWarps) {
-    Roles::become_producer();
-    if (warp != Roles::kConsumerWarps || !elect_sync()) return;
-    #pragma unroll 1
-    for (int iteration = 0; iteration < iterations; ++iteration, state.advance()) {
-      const int first_k = (iteration * kSplits + place.split) * kTileK;
-      const uint32_t stage = stages + state.stage * kStageBytes;
-      const Mbarrier landed = pipeline.producer_acquire(state);
-      const auto w_box = [&](int row, int k) { return Coordinates<2>{first_k + k, first_row + rank_row + row}; };
-      w_tile::load(stage, landed, w_tma, w_box, place.rank, args.M <= kBlockColumns);
-      const auto x_box = [&](int column, int k) {
-        return Coordinates<2>{first_k + k, int(first_column + rank_column + column)};
-      };
-      x_tile::load(stage + w_tile::kBytes, landed, x_tma, x_box, place.rank, 768 <= kBlockRows);
-    }
-    pipeline.producer_tail(state);
-    return;
-  }
-
-  Roles::become_consumer();
-  const int consumer = warp / Roles::kGroupWarps, turn = kPingPong ? consumer : 0;
-  const int first_part = kPingPong ? 0 : consumer * Mma::kParts;
-  const int group_row = rank_row + first_part * Mma::kPartRows;
-  const int warp_row = group_row + warp % Roles::kGroupWarps * Mma::kWarpRows;
-  const MatrixAddress first_stage = MatrixAddress::of(stages);
-  if (turn > 0) return;  // A block has one tile.
-  const Sums sums(epilogue_room, pipeline.end(), place, warp, lane);
-
-  float acc[Mma::Layout::kRows][Mma::Layout::kColumns];
-  zero_on_cuda_12(acc);
-  uint32_t spent = 0;
-  #pragma unroll 1
-  for (int iteration = 0; iteration < iterations; ++iteration, state.advance()) {
-    const MatrixAddress stage = first_stage.plus(state.stage, kStageBytes);
-    pipeline.consumer_wait(state);
-    fence_operands(acc);
-    wgmma_fence();
-    #pragma unroll
-    for (int step = 0; step < Mma::kSteps; ++step) {
-      #pragma unroll
-      for (int part = 0; part < Mma::kParts; ++part) {
-        wgmma_mma_async_bf16<w_tile, x_tile>(acc[2 * part], acc[2 * part + 1],
-            descriptor<w_tile>(stage, first_part + part, step),
-            descriptor<x_tile>(stage + w_tile::kBytes, 0, step), iteration > 0 || step > 0);
-      }
-    }
-    wgmma_commit_group();
-    wgmma_wait_group<1>();  // Those of the k-tile before have finished, so its stage can be filled again.
-    pipeline.consumer_release(spent, iteration > 0);
-    spent = state.stage;
-  }
-  wgmma_wait_group<0>();  // The epilogue can read the accumulators.
-  fence_operands(acc);
-  pipeline.consumer_release(spent, iterations > 0);
-  launch_dependents();
-
-  sums.send(0, acc);
-
-  const auto inside = predicated([&](int column,
-      int row) { return (column < columns) & (column < rank_column + kTileColumns); });
-  const auto bias_at = [&](int column, int row) { return &args.bias[first_row + row]; };
-  const auto residual_at = [&](int column, int row) {
-    return &args.residual[(first_column + column) * 768 + first_row + row];
-  };
-  const auto y_at = [&](int column, int row) { return &args.y[(first_column + column) * 768 + first_row + row]; };
-  #pragma unroll
-  for (int first = 0; first < Sums::kTurns; first += kChunkTurns) {
-    Vector<__nv_bfloat16, kVecSize> bias_held[kChunkTurns];
-    Vector<__nv_bfloat16, kVecSize> residual_held[kChunkTurns];
-    #pragma unroll
-    for (int turn = first; turn < lesser(first + kChunkTurns, Sums::kTurns); ++turn) {
-      const int row = warp_row + sums.row(turn), column = rank_column + sums.column(turn);
-      bias_held[turn - first] = load_vector<Access<__nv_bfloat16, 4>, kVecSize>(bias_at, inside, column, row);
-      residual_held[turn - first] = load_vector<Access<__nv_bfloat16, 4>, kVecSize>(residual_at, inside, column, row);
-    }
-    // Every block's patches have landed. Nothing is sent here after that, so this block may exit at any time.
-    if (first == 0) acquire_from_cluster(sums.landed, 0);
-    #pragma unroll
-    for (int turn = first; turn < lesser(first + kChunkTurns, Sums::kTurns); ++turn) {
-      if (turn == Sums::kTurns - 1 && turn == sums.turns()) break;
-      const int row = warp_row + sums.row(turn), column = rank_column + sums.column(turn);
-      const auto acc_vector = sums.sum(0, turn);
-      const auto bias_in = bias_held[turn - first];
-      const auto residual_in = residual_held[turn - first];
-      __nv_bfloat16 y_out[kVecSize];
-      #pragma unroll
-      for (int e = 0; e < kVecSize; ++e) {
-        const float sum_value = acc_vector.at[e] + __bfloat162float(bias_in.at[e]) +
-            __bfloat162float(residual_in.at[e]);
-        y_out[e] = __float2bfloat16_rn(sum_value);
-      }
-      store_vector<Access<__nv_bfloat16, 4>, kVecSize>(y_out, y_at, inside, column, row);
-    }
-  }
-}
-
-template <typename Config>
-static cudaError_t launch_linear_residual_sm90_plan4_wgmma(const Args &args, cudaStream_t stream) {
-  const auto kernel = linear_residual_sm90_plan4_wgmma<Config>;
-  if (const cudaError_t error = allow_shared(kernel, Config::kSharedBytes)) return error;
-  const int64_t tiles = ceil_div(args.M, Config::kBlockColumns) * Config::kRowBlocks;
-  if (tiles == 0) return cudaSuccess;
-  TensorMap w_tma = {}, x_tma = {};
-  if (const cudaError_t error = encode_tensor_map(w_tma, args.w,
-      {{3072, 1, Config::kTileK}, {768, 3072, Config::kTileRows / Config::kClusterColumns}})) {
-    return error;
-  }
-  if (const cudaError_t error = encode_tensor_map(x_tma, args.x,
-      {{3072, 1, Config::kTileK}, {args.M, 3072, Config::kTileColumns / Config::kClusterRows}})) {
-    return error;
-  }
-  const int64_t blocks = tiles * Config::kCluster;
-  return launch_grid<Config::kCluster>(kernel, blocks, Config::kThreads, Config::kSharedBytes, stream,
-      args, Divisor(ceil_div(args.M, Config::kBlockColumns)), w_tma, x_tma);
-}
-
-struct Sm90Plan7_128x96 {
-  static constexpr int kRowBlocks = 6;
-  static constexpr int kBlockColumns = 192;
-  static constexpr int kThreads = 384;
-  static constexpr bool kPingPong = false;  // Or else the consumers cooperate, with half of each tile each.
-  static constexpr int kCluster = 2;
-  static constexpr int kClusterRows = 1;  // Blocks with neighbouring rows, which share their loads of B.
-  static constexpr int kClusterColumns = 2;  // Likewise with columns, and A.
-  static constexpr int kTileRows = 128;  // One block's, of its cluster's kBlockRows.
-  static constexpr int kTileColumns = 96;  // Likewise, of kBlockColumns.
-  static constexpr int kBlockRows = 128;
-  static constexpr int kTileK = 64;
-  static constexpr int kVecSize = 2;  // Neighbouring outputs that a lane stores together.
-  static constexpr int kChunkRows = 2;  // A lane's rows that the epilogue takes at once.
-  static constexpr int kChunkColumns = 32;  // A warp's columns that the epilogue takes at once.
-  static constexpr int kBuffers = 2;  // A warp's, for each tensor of the epilogue that TMA moves.
-  static constexpr int kEpilogueBytes = 32768;
-  static constexpr int kStages = 6;
-  static constexpr int kStageBytes = 28672;
-  static constexpr int kBlocksPerSm = 1;
-  static constexpr bool kIsInImage = planned_for(kImage) == 90;
-  static constexpr int kSharedBytes = 206848;
-};
-
-struct Sm90Plan8_128x144 {
+struct Sm90Plan7_128x144 {
   static constexpr int kRowBlocks = 3;
   static constexpr int kBlockColumns = 144;
   static constexpr int kThreads = 384;
@@ -4197,6 +4043,30 @@ struct Sm90Plan8_128x144 {
   static constexpr int kBlocksPerSm = 1;
   static constexpr bool kIsInImage = planned_for(kImage) == 90;
   static constexpr int kSharedBytes = 208896;
+};
+
+struct Sm90Plan8_128x96 {
+  static constexpr int kRowBlocks = 6;
+  static constexpr int kBlockColumns = 192;
+  static constexpr int kThreads = 384;
+  static constexpr bool kPingPong = false;  // Or else the consumers cooperate, with half of each tile each.
+  static constexpr int kCluster = 2;
+  static constexpr int kClusterRows = 1;  // Blocks with neighbouring rows, which share their loads of B.
+  static constexpr int kClusterColumns = 2;  // Likewise with columns, and A.
+  static constexpr int kTileRows = 128;  // One block's, of its cluster's kBlockRows.
+  static constexpr int kTileColumns = 96;  // Likewise, of kBlockColumns.
+  static constexpr int kBlockRows = 128;
+  static constexpr int kTileK = 64;
+  static constexpr int kVecSize = 2;  // Neighbouring outputs that a lane stores together.
+  static constexpr int kChunkRows = 2;  // A lane's rows that the epilogue takes at once.
+  static constexpr int kChunkColumns = 32;  // A warp's columns that the epilogue takes at once.
+  static constexpr int kBuffers = 2;  // A warp's, for each tensor of the epilogue that TMA moves.
+  static constexpr int kEpilogueBytes = 32768;
+  static constexpr int kStages = 6;
+  static constexpr int kStageBytes = 28672;
+  static constexpr int kBlocksPerSm = 1;
+  static constexpr bool kIsInImage = planned_for(kImage) == 90;
+  static constexpr int kSharedBytes = 206848;
 };
 
 // Sums of w[n, k] * x[m, k], on tensor cores: rows n, columns m, K over k. Blocks are persistent. One thread
@@ -4459,7 +4329,7 @@ static const char *refusal(const Args &args) {
 static cudaError_t run_plan3(const Args &given, cudaStream_t stream) {
   Args args = given;
   args.partial_f32 = reinterpret_cast<float *>(args.workspace);
-  if (const cudaError_t error = launch_linear_residual_plan3_mma<Plan3_64x64>(args, stream)) return error;
+  if (const cudaError_t error = launch_linear_residual_plan3_mma<Plan3_64x128>(args, stream)) return error;
   return launch_linear_residual_plan3_finish_map<Plan3Finish_2048>(args, stream);
 }
 
@@ -4472,48 +4342,48 @@ static cudaError_t launch(const Args &args, cudaStream_t stream) {
     Quickest<Args> plans;
     plans.offer(launch_linear_residual_sm90_wgmma<Sm90Tuned_128x192>,
         estimate((args.M + 255) / 256 * 4, 48, args.M * 9600 + 4720128, 2.28, 0.601, 3.32e-07,
-            {{66, 0.908, 0.488}, {1, 0, 0.00593}}));
-    plans.offer(launch_linear_residual_sm90_plan2_wgmma<Sm90Plan2_64x48>,
-        estimate((args.M + 63) / 64 * 16, 8, args.M * 9600 + 4720128, 3.38, -1.1, 3.32e-07,
-            {{17, 2.25, 0.142}, {1, 0, 0.00917}}));
-    plans.offer(launch_linear_residual_sm90_plan3_wgmma<Sm90Plan3_64x48>,
-        estimate((args.M + 47) / 48 * 12, 16, args.M * 9600 + 4720128, 3.38, -1.1, 3.32e-07,
-            {{39, 2.19, 0.142}, {1, 0, 0.00458}}));
-    plans.offer(launch_linear_residual_sm90_plan4_wgmma<Sm90Plan4_128x80>,
-        estimate((args.M + 79) / 80 * 3, 12, args.M * 9600 + 4720128, 3.38, -1.1, 3.32e-07,
-            {{15, 3.44, 0.267}, {1, 0, 0.0183}}));
-    plans.offer(launch_linear_residual_sm90_plan2_wgmma<Sm90Plan5_64x128>,
-        estimate((args.M + 63) / 64 * 6, 24, args.M * 9600 + 4720128, 3.38, -1.1, 3.32e-07,
-            {{66, 2.69, 0.246}, {1, 0, 0.00524}}));
-    plans.offer(launch_linear_residual_sm90_plan4_wgmma<Sm90Plan6_256x80>,
-        estimate((args.M + 159) / 160 * 3, 12, args.M * 9600 + 4720128, 3.38, -1.1, 3.32e-07,
-            {{15, 4.58, 0.432}, {1, 0, 0.0227}}));
-    plans.offer(launch_linear_residual_sm90_plan7_wgmma<Sm90Plan7_128x96>,
-        estimate((args.M + 191) / 192 * 6, 48, args.M * 9600 + 4720128, 2.28, 0.601, 3.32e-07,
-            {{66, 0.633, 0.287}, {1, 0, 0.00437}}));
-    plans.offer(launch_linear_residual_sm90_plan7_wgmma<Sm90Plan8_128x144>,
+            {{66, 0.908, 0.486}, {1, 0, 0.00593}}));
+    plans.offer(launch_linear_residual_sm90_plan2_wgmma<Sm90Plan2_64x32>,
+        estimate((args.M + 31) / 32 * 12, 6, args.M * 9600 + 4720128, 3.42, -1.14, 3.32e-07,
+            {{15, 2.44, 0.141}, {1, 0, 0.0105}}));
+    plans.offer(launch_linear_residual_sm90_plan3_wgmma<Sm90Plan3_64x96>,
+        estimate((args.M + 63) / 64 * 8, 8, args.M * 9600 + 4720128, 3.42, -1.14, 3.32e-07,
+            {{17, 2.74, 0.221}, {1, 0, 0.0131}}));
+    plans.offer(launch_linear_residual_sm90_plan3_wgmma<Sm90Plan4_128x96>,
+        estimate((args.M + 127) / 128 * 8, 8, args.M * 9600 + 4720128, 3.42, -1.14, 3.32e-07,
+            {{17, 3.63, 0.312}, {1, 0, 0.0183}}));
+    plans.offer(launch_linear_residual_sm90_plan3_wgmma<Sm90Plan5_64x128>,
+        estimate((args.M + 63) / 64 * 6, 24, args.M * 9600 + 4720128, 3.42, -1.14, 3.32e-07,
+            {{66, 2.73, 0.265}, {1, 0, 0.00524}}));
+    plans.offer(launch_linear_residual_sm90_plan3_wgmma<Sm90Plan6_128x128>,
+        estimate((args.M + 127) / 128 * 6, 24, args.M * 9600 + 4720128, 3.42, -1.14, 3.32e-07,
+            {{66, 3.62, 0.359}, {1, 0, 0.00699}}));
+    plans.offer(launch_linear_residual_sm90_plan7_wgmma<Sm90Plan7_128x144>,
         estimate((args.M + 143) / 144 * 3, 48, args.M * 9600 + 4720128, 2.28, 0.601, 3.32e-07,
-            {{66, 1.01, 0.383}, {1, 0, 0.00546}}));
+            {{66, 1.01, 0.384}, {1, 0, 0.00546}}));
+    plans.offer(launch_linear_residual_sm90_plan7_wgmma<Sm90Plan8_128x96>,
+        estimate((args.M + 191) / 192 * 6, 48, args.M * 9600 + 4720128, 2.28, 0.601, 3.32e-07,
+            {{66, 0.633, 0.299}, {1, 0, 0.00437}}));
     return plans.launch(args, stream);
   }
   Quickest<Args> plans;
   if (args.workspace && args.M * 768 <= 592896) plans.offer(run_plan3,
-      estimate((args.M + 63) / 64 * 48, 24, args.M * 21504 + 4718592, 2.72, 0, 7.42e-07,
-          {{108, 0.365, 0.147}, {1, 0, 0.00151}, {432, 1.46, 0.225}}) +
-  estimate((args.M * 768 + 2047) / 2048, 1, args.M * 15744 + 1536, 2.72, 0, 5.94e-07,
-      {{108, 0, 0.306}, {216, 0, 0.886}}));
+      estimate((args.M + 63) / 64 * 24, 24, args.M * 21504 + 4718592, 2.4, 0, 7.27e-07,
+          {{108, 0.877, 0.253}, {1, 0, 0.0026}, {216, 1.75, 0.259}}) +
+  estimate((args.M * 768 + 2047) / 2048, 1, args.M * 15744 + 1536, 2.4, 0, 5.82e-07,
+      {{108, 0, 0.353}, {216, 0, 0.886}}));
   plans.offer(launch_linear_residual_mma<Tuned_128x256>,
-      estimate((args.M + 127) / 128 * 3, 96, args.M * 9600 + 4720128, 2.72, 0, 7.42e-07,
-          {{108, 2.69, 0.826}, {1, 0, 0.0044}}));
+      estimate((args.M + 127) / 128 * 3, 96, args.M * 9600 + 4720128, 2.4, 0, 7.27e-07,
+          {{108, 2.79, 0.82}, {1, 0, 0.00504}}));
   plans.offer(launch_linear_residual_plan2_mma<Plan2_16x16>,
-      estimate((args.M + 15) / 16 * 48, 12, args.M * 9600 + 4720128, 2.72, 0, 6.12e-07,
-          {{108, 0.694, 0.279}, {1, 0, 0.00302}, {216, 1.39, 0.288}}));
-  plans.offer(launch_linear_residual_plan4_mma<Plan4_64x64>,
-      estimate((args.M + 63) / 64 * 12, 96, args.M * 9600 + 4720128, 2.72, 0, 7.42e-07,
-          {{108, 0.505, 0.144}, {1, 0, 0.00151}, {432, 2.02, 0.221}}));
-  plans.offer(launch_linear_residual_plan4_mma<Plan5_64x128>,
-      estimate((args.M + 63) / 64 * 6, 48, args.M * 9600 + 4720128, 2.72, 0, 6.68e-07,
-          {{108, 1.38, 0.455}, {1, 0, 0.00453}, {216, 2.77, 0.466}}));
+      estimate((args.M + 15) / 16 * 48, 12, args.M * 9600 + 4720128, 2.4, 0, 6e-07,
+          {{108, 0.749, 0.314}, {1, 0, 0.00346}, {216, 1.5, 0.322}}));
+  plans.offer(launch_linear_residual_mma<Plan4_128x128>,
+      estimate((args.M + 127) / 128 * 6, 48, args.M * 9600 + 4720128, 2.4, 0, 6.54e-07,
+          {{108, 2.13, 0.868}, {1, 0, 0.00693}}));
+  plans.offer(launch_linear_residual_mma<Plan5_64x128>,
+      estimate((args.M + 63) / 64 * 6, 48, args.M * 9600 + 4720128, 2.4, 0, 6.54e-07,
+          {{108, 0.877, 0.504}, {1, 0, 0.00519}, {216, 1.75, 0.516}}));
   return plans.launch(args, stream);
 }
 

@@ -1,5 +1,12 @@
 # Kernels that are launched at every size.
 kernels:
+  projection:
+    each: {N: [1024, 4096, 14336]}
+    sizes: {M: {typical: 4096}, K: 4096}
+    inputs: {x: "bf16[M, K]", w: "bf16[N, K]"}
+    outputs: {y: "bf16[M, N]"}
+    compute: y[m, n] = sum(x[m, k] * w[n, k])
+
   rms_norm:
     sizes: {M: {typical: 16384}}
     inputs: {x: "bf16[M, 4096]", gain: "bf16[4096]"}

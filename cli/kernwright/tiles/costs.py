@@ -7,6 +7,7 @@ from kernwright.ir.targets import Target
 from kernwright.plan.costs import UNHIDDEN, Costs, Limit
 from kernwright.tiles import rates
 
+_FETCHING = 0.12
 _SPLIT_MARGIN = 1.1  # What split-K must gain to be worth a workspace.
 
 
@@ -32,6 +33,11 @@ def through_l2(target: Target, tile_bytes: float, iteration_bytes: float) -> Lim
     """All SMs share it."""
     rate = rates.of(target).l2_bytes * target.sms
     return Limit(1, tile_bytes / rate, iteration_bytes / rate)
+
+
+def fetching(target: Target, iteration_bytes: float) -> float:
+    """The cycles that traffic adds even where L2 keeps up, in queues and in power. So larger tiles win a near tie."""
+    return _FETCHING * iteration_bytes / rates.of(target).l2_bytes
 
 
 def together(cycles: Sequence[float], overlap: float) -> float:

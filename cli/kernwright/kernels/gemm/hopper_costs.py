@@ -4,7 +4,7 @@ from kernwright.ir.targets import Target
 from kernwright.kernels.gemm.contraction import Contraction
 from kernwright.plan.costs import Costs, Limit
 from kernwright.tiles import loaders, rates
-from kernwright.tiles.costs import Grid, in_microseconds, through_l2, together
+from kernwright.tiles.costs import Grid, fetching, in_microseconds, through_l2, together
 from kernwright.tiles.mmas import WarpgroupMma, parts
 from kernwright.tiles.routes import Route
 from kernwright.tiles.shapes import Shape
@@ -30,8 +30,7 @@ class HopperCosts:
         # A warpgroup waits for its wgmmas before it promotes. Only another can fill the gap.
         stall = mma.promotes * (100 + mma.accumulator_registers(shape)) * (1 if is_ping_pong else 0.1)
         waiting = max(_LEAST_ITERATION_CYCLES, 1.2 * card.latency / (stages - 1))
-        fetching = (1 - card.overlap) * l2_bytes / card.l2_bytes  # Even traffic that L2 keeps up with costs power.
-        iteration = max(together(units, card.overlap) + fetching, waiting) + stall
+        iteration = max(together(units, card.overlap) + fetching(target, l2_bytes), waiting) + stall
         epilogue = self._epilogue(shape, route, grid.splits > 1, spare_registers)
         tile, startup = _RAMP_CYCLES + epilogue, card.start_cycles + _SETUP_CYCLES * min(shape.cluster, 2)
         ending = card.sum_cycles if route.summed else 0  # The last wave's sums follow every load.
