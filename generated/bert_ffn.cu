@@ -1420,16 +1420,18 @@ __device__ __forceinline__ void wgmma_mma_async_bf16(float (&upper)[32], float (
       : "l"(a), "l"(b), "r"(int(adds)), "n"(int(!A::kKMajor)), "n"(int(!B::kKMajor)));
 }
 
-// A warpgroup starts to add the product of 64 rows of tile A and 8 columns of tile B to its accumulators; or,
+// A warpgroup starts to add the product of 64 rows of tile A and 32 columns of tile B to its accumulators; or,
 // unless it `adds`, to replace them. A lane has them in an upper and a lower row.
 template <typename A, typename B>
-__device__ __forceinline__ void wgmma_mma_async_bf16(float (&upper)[2], float (&lower)[2], uint64_t a, uint64_t b,
+__device__ __forceinline__ void wgmma_mma_async_bf16(float (&upper)[8], float (&lower)[8], uint64_t a, uint64_t b,
     bool adds) {
   asm volatile(
-      "{ .reg .pred p; setp.ne.b32 p, %6, 0; wgmma.mma_async.sync.aligned.m64n8k16.f32.bf16.bf16 {"
-      "%0, %1, %2, %3}, "
-      "%4, %5, p, 1, 1, %7, %8; }"
-      : "+f"(upper[0]), "+f"(upper[1]), "+f"(lower[0]), "+f"(lower[1])
+      "{ .reg .pred p; setp.ne.b32 p, %18, 0; wgmma.mma_async.sync.aligned.m64n32k16.f32.bf16.bf16 {"
+      "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15}, "
+      "%16, %17, p, 1, 1, %19, %20; }"
+      : "+f"(upper[0]), "+f"(upper[1]), "+f"(lower[0]), "+f"(lower[1]), "+f"(upper[2]), "+f"(upper[3]), "+f"(lower[2]),
+          "+f"(lower[3]), "+f"(upper[4]), "+f"(upper[5]), "+f"(lower[4]), "+f"(lower[5]), "+f"(upper[6]),
+          "+f"(upper[7]), "+f"(lower[6]), "+f"(lower[7])
       : "l"(a), "l"(b), "r"(int(adds)), "n"(int(!A::kKMajor)), "n"(int(!B::kKMajor)));
 }
 
@@ -1533,18 +1535,43 @@ __device__ __forceinline__ void wgmma_mma_async_bf16(float (&upper)[48], float (
       : "l"(a), "l"(b), "r"(int(adds)), "n"(int(!A::kKMajor)), "n"(int(!B::kKMajor)));
 }
 
-// A warpgroup starts to add the product of 64 rows of tile A and 32 columns of tile B to its accumulators; or,
+// A warpgroup starts to add the product of 64 rows of tile A and 64 columns of tile B to its accumulators; or,
 // unless it `adds`, to replace them. A lane has them in an upper and a lower row.
 template <typename A, typename B>
-__device__ __forceinline__ void wgmma_mma_async_bf16(float (&upper)[8], float (&lower)[8], uint64_t a, uint64_t b,
+__device__ __forceinline__ void wgmma_mma_async_bf16(float (&upper)[16], float (&lower)[16], uint64_t a, uint64_t b,
     bool adds) {
   asm volatile(
-      "{ .reg .pred p; setp.ne.b32 p, %18, 0; wgmma.mma_async.sync.aligned.m64n32k16.f32.bf16.bf16 {"
-      "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15}, "
-      "%16, %17, p, 1, 1, %19, %20; }"
+      "{ .reg .pred p; setp.ne.b32 p, %34, 0; wgmma.mma_async.sync.aligned.m64n64k16.f32.bf16.bf16 {"
+      "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, "
+      "%16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31}, "
+      "%32, %33, p, 1, 1, %35, %36; }"
       : "+f"(upper[0]), "+f"(upper[1]), "+f"(lower[0]), "+f"(lower[1]), "+f"(upper[2]), "+f"(upper[3]), "+f"(lower[2]),
           "+f"(lower[3]), "+f"(upper[4]), "+f"(upper[5]), "+f"(lower[4]), "+f"(lower[5]), "+f"(upper[6]),
-          "+f"(upper[7]), "+f"(lower[6]), "+f"(lower[7])
+          "+f"(upper[7]), "+f"(lower[6]), "+f"(lower[7]), "+f"(upper[8]), "+f"(upper[9]), "+f"(lower[8]),
+          "+f"(lower[9]), "+f"(upper[10]), "+f"(upper[11]), "+f"(lower[10]), "+f"(lower[11]), "+f"(upper[12]),
+          "+f"(upper[13]), "+f"(lower[12]), "+f"(lower[13]), "+f"(upper[14]), "+f"(upper[15]), "+f"(lower[14]),
+          "+f"(lower[15])
+      : "l"(a), "l"(b), "r"(int(adds)), "n"(int(!A::kKMajor)), "n"(int(!B::kKMajor)));
+}
+
+// A warpgroup starts to add the product of 64 rows of tile A and 80 columns of tile B to its accumulators; or,
+// unless it `adds`, to replace them. A lane has them in an upper and a lower row.
+template <typename A, typename B>
+__device__ __forceinline__ void wgmma_mma_async_bf16(float (&upper)[20], float (&lower)[20], uint64_t a, uint64_t b,
+    bool adds) {
+  asm volatile(
+      "{ .reg .pred p; setp.ne.b32 p, %42, 0; wgmma.mma_async.sync.aligned.m64n80k16.f32.bf16.bf16 {"
+      "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, "
+      "%16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31, "
+      "%32, %33, %34, %35, %36, %37, %38, %39}, "
+      "%40, %41, p, 1, 1, %43, %44; }"
+      : "+f"(upper[0]), "+f"(upper[1]), "+f"(lower[0]), "+f"(lower[1]), "+f"(upper[2]), "+f"(upper[3]), "+f"(lower[2]),
+          "+f"(lower[3]), "+f"(upper[4]), "+f"(upper[5]), "+f"(lower[4]), "+f"(lower[5]), "+f"(upper[6]),
+          "+f"(upper[7]), "+f"(lower[6]), "+f"(lower[7]), "+f"(upper[8]), "+f"(upper[9]), "+f"(lower[8]),
+          "+f"(lower[9]), "+f"(upper[10]), "+f"(upper[11]), "+f"(lower[10]), "+f"(lower[11]), "+f"(upper[12]),
+          "+f"(upper[13]), "+f"(lower[12]), "+f"(lower[13]), "+f"(upper[14]), "+f"(upper[15]), "+f"(lower[14]),
+          "+f"(lower[15]), "+f"(upper[16]), "+f"(upper[17]), "+f"(lower[16]), "+f"(lower[17]), "+f"(upper[18]),
+          "+f"(upper[19]), "+f"(lower[18]), "+f"(lower[19])
       : "l"(a), "l"(b), "r"(int(adds)), "n"(int(!A::kKMajor)), "n"(int(!B::kKMajor)));
 }
 
@@ -1591,9 +1618,9 @@ struct Tuned_128x128 {
   static constexpr int kSharedBytes = 65536;
 };
 
-struct Plan3_32x64 {
-  static constexpr int kThreads = 64;
-  static constexpr int kBlockRows = 32;
+struct Plan3_64x64 {
+  static constexpr int kThreads = 128;
+  static constexpr int kBlockRows = 64;
   static constexpr int kBlockColumns = 64;
   static constexpr int kTileK = 64;
   static constexpr int kVecSize = 8;  // Neighbouring outputs that a lane stores together.
@@ -1604,13 +1631,13 @@ struct Plan3_32x64 {
   static constexpr int kWarpK = 64;
   static constexpr int kStepK = 16;  // That of one set of fragments.
   static constexpr bool kUnroll = true;
-  static constexpr int kStages = 4;
-  static constexpr int kStageBytes = 12288;
-  static constexpr int kBlocksPerSm = 4;
+  static constexpr int kStages = 5;
+  static constexpr int kStageBytes = 16384;
+  static constexpr int kBlocksPerSm = 2;
   static constexpr bool kIsInImage = kImage >= 80 && planned_for(kImage) != 90;
   static constexpr int kColumnBlocks = 48;
   static constexpr int kSwizzleRows = 8;  // Tile rows in a swizzle group.
-  static constexpr int kSharedBytes = 49152;
+  static constexpr int kSharedBytes = 81920;
 };
 
 struct Plan4_64x128 {
@@ -1957,16 +1984,41 @@ struct Sm90Tuned_128x128 {
   static constexpr int kSharedBytes = 231424;
 };
 
-struct Sm90Plan3_64x48 {
+struct Sm90Plan2_64x32 {
   static constexpr int kBlockRows = 64;
-  static constexpr int kColumnBlocks = 32;
+  static constexpr int kColumnBlocks = 96;
   static constexpr int kSwizzleRows = 8;  // Tile rows in a swizzle group.
   static constexpr int kThreads = 384;
   static constexpr bool kPingPong = true;  // Or else the consumers cooperate, with half of each tile each.
+  static constexpr int kCluster = 1;
+  static constexpr int kClusterRows = 1;  // Blocks with neighbouring rows, which share their loads of B.
+  static constexpr int kClusterColumns = 1;  // Likewise with columns, and A.
+  static constexpr int kTileRows = 64;  // One block's, of its cluster's kBlockRows.
+  static constexpr int kTileColumns = 32;  // Likewise, of kBlockColumns.
+  static constexpr int kBlockColumns = 32;
+  static constexpr int kTileK = 64;
+  static constexpr int kVecSize = 2;  // Neighbouring outputs that a lane stores together.
+  static constexpr int kChunkRows = 2;  // A lane's rows that the epilogue takes at once.
+  static constexpr int kChunkColumns = 32;  // A warp's columns that the epilogue takes at once.
+  static constexpr int kBuffers = 2;  // A warp's, for each tensor of the epilogue that TMA moves.
+  static constexpr int kEpilogueBytes = 16384;
+  static constexpr int kStages = 16;
+  static constexpr int kStageBytes = 12288;
+  static constexpr int kBlocksPerSm = 1;
+  static constexpr bool kIsInImage = planned_for(kImage) == 90;
+  static constexpr int kSharedBytes = 215040;
+};
+
+struct Sm90Plan4_128x48 {
+  static constexpr int kBlockRows = 128;
+  static constexpr int kColumnBlocks = 32;
+  static constexpr int kSwizzleRows = 8;  // Tile rows in a swizzle group.
+  static constexpr int kThreads = 384;
+  static constexpr bool kPingPong = false;  // Or else the consumers cooperate, with half of each tile each.
   static constexpr int kCluster = 2;
   static constexpr int kClusterRows = 1;  // Blocks with neighbouring rows, which share their loads of B.
   static constexpr int kClusterColumns = 2;  // Likewise with columns, and A.
-  static constexpr int kTileRows = 64;  // One block's, of its cluster's kBlockRows.
+  static constexpr int kTileRows = 128;  // One block's, of its cluster's kBlockRows.
   static constexpr int kTileColumns = 48;  // Likewise, of kBlockColumns.
   static constexpr int kBlockColumns = 96;
   static constexpr int kTileK = 64;
@@ -1975,36 +2027,36 @@ struct Sm90Plan3_64x48 {
   static constexpr int kChunkColumns = 16;  // A warp's columns that the epilogue takes at once.
   static constexpr int kBuffers = 2;  // A warp's, for each tensor of the epilogue that TMA moves.
   static constexpr int kEpilogueBytes = 8192;
-  static constexpr int kStages = 15;
-  static constexpr int kStageBytes = 14336;
+  static constexpr int kStages = 9;
+  static constexpr int kStageBytes = 22528;
   static constexpr int kBlocksPerSm = 1;
   static constexpr bool kIsInImage = planned_for(kImage) == 90;
-  static constexpr int kSharedBytes = 225280;
+  static constexpr int kSharedBytes = 212992;
 };
 
-struct Sm90Plan4_128x96 {
+struct Sm90Plan5_128x96 {
   static constexpr int kBlockRows = 128;
-  static constexpr int kColumnBlocks = 32;
+  static constexpr int kColumnBlocks = 16;
   static constexpr int kSwizzleRows = 8;  // Tile rows in a swizzle group.
   static constexpr int kThreads = 384;
-  static constexpr bool kPingPong = false;  // Or else the consumers cooperate, with half of each tile each.
-  static constexpr int kCluster = 1;
+  static constexpr bool kPingPong = true;  // Or else the consumers cooperate, with half of each tile each.
+  static constexpr int kCluster = 2;
   static constexpr int kClusterRows = 1;  // Blocks with neighbouring rows, which share their loads of B.
-  static constexpr int kClusterColumns = 1;  // Likewise with columns, and A.
+  static constexpr int kClusterColumns = 2;  // Likewise with columns, and A.
   static constexpr int kTileRows = 128;  // One block's, of its cluster's kBlockRows.
   static constexpr int kTileColumns = 96;  // Likewise, of kBlockColumns.
-  static constexpr int kBlockColumns = 96;
+  static constexpr int kBlockColumns = 192;
   static constexpr int kTileK = 64;
   static constexpr int kVecSize = 2;  // Neighbouring outputs that a lane stores together.
   static constexpr int kChunkRows = 2;  // A lane's rows that the epilogue takes at once.
   static constexpr int kChunkColumns = 32;  // A warp's columns that the epilogue takes at once.
-  static constexpr int kBuffers = 2;  // A warp's, for each tensor of the epilogue that TMA moves.
-  static constexpr int kEpilogueBytes = 16384;
-  static constexpr int kStages = 7;
+  static constexpr int kBuffers = 4;  // A warp's, for each tensor of the epilogue that TMA moves.
+  static constexpr int kEpilogueBytes = 32768;
+  static constexpr int kStages = 6;
   static constexpr int kStageBytes = 28672;
   static constexpr int kBlocksPerSm = 1;
   static constexpr bool kIsInImage = planned_for(kImage) == 90;
-  static constexpr int kSharedBytes = 219136;
+  static constexpr int kSharedBytes = 206848;
 };
 
 // Sums of x[m, k] * w[n, k], on tensor cores: rows m, columns n, K over k. Blocks are persistent. One thread
@@ -2199,222 +2251,29 @@ static cudaError_t launch_linear_gelu_sm90_wgmma(const Args &args, cudaStream_t 
       args, int(tiles), x_tma, w_tma, y_tma);
 }
 
-struct Sm90Plan2_64x8 {
-  static constexpr int kRowBlocks = 48;
-  static constexpr int kBlockColumns = 8;
-  static constexpr int kSwizzleRows = 8;  // Tile rows in a swizzle group.
-  static constexpr int kThreads = 384;
-  static constexpr bool kPingPong = true;  // Or else the consumers cooperate, with half of each tile each.
-  static constexpr int kCluster = 1;
-  static constexpr int kClusterRows = 1;  // Blocks with neighbouring rows, which share their loads of B.
-  static constexpr int kClusterColumns = 1;  // Likewise with columns, and A.
-  static constexpr int kTileRows = 64;  // One block's, of its cluster's kBlockRows.
-  static constexpr int kTileColumns = 8;  // Likewise, of kBlockColumns.
-  static constexpr int kBlockRows = 64;
-  static constexpr int kTileK = 64;
-  static constexpr int kVecSize = 2;  // Neighbouring outputs that a lane stores together.
-  static constexpr int kChunkRows = 2;  // A lane's rows that the epilogue takes at once.
-  static constexpr int kChunkColumns = 8;  // A warp's columns that the epilogue takes at once.
-  static constexpr int kEpilogueBytes = 0;
-  static constexpr int kStages = 16;
-  static constexpr int kStageBytes = 9216;
-  static constexpr int kBlocksPerSm = 1;
-  static constexpr bool kIsInImage = planned_for(kImage) == 90;
-  static constexpr int kSharedBytes = 149504;
-};
-
-// Sums of w[n, k] * x[m, k], on tensor cores: rows n, columns m, K over k. Blocks are persistent. One thread
-// has TMA fill a pipeline of k-tiles, and two warpgroups run wgmma on it.
-template <typename Config>
-static __global__ __launch_bounds__(Config::kThreads, Config::kBlocksPerSm) void
-linear_gelu_sm90_plan2_wgmma(const Args args, const Divisor by_column_blocks, const int tiles,
-    const __grid_constant__ TensorMap w_tma, const __grid_constant__ TensorMap x_tma) {
-  require<Config::kIsInImage>();
-  [[maybe_unused]] constexpr int kThreads = Config::kThreads, kCluster = Config::kCluster,
-      kClusterRows = Config::kClusterRows, kClusterColumns = Config::kClusterColumns, kTileRows = Config::kTileRows,
-      kTileColumns = Config::kTileColumns, kBlockRows = Config::kBlockRows, kBlockColumns = Config::kBlockColumns,
-      kTileK = Config::kTileK, kVecSize = Config::kVecSize, kChunkRows = Config::kChunkRows,
-      kChunkColumns = Config::kChunkColumns, kEpilogueBytes = Config::kEpilogueBytes, kStages = Config::kStages,
-      kStageBytes = Config::kStageBytes;
-  [[maybe_unused]] constexpr bool kPingPong = Config::kPingPong;
-  using Roles = WarpRoles<kPingPong>;
-  constexpr int kGroupRows = kPingPong ? kTileRows : kTileRows / 2;  // A consumer's.
-  using Place = ClusterPlace<kClusterRows, kClusterColumns, 1>;
-  using Mma = Wgmma<kGroupRows, kTileColumns>;
-  using Pipeline = TmaPipeline<kStages, kStageBytes, Place::kSharers>;
-  using Layout = typename Mma::Layout;
-  using Chunk = EpilogueChunk<Layout, kChunkRows, kChunkColumns>;
-  using w_tile = TmaTile<true, kTileRows, kClusterColumns>;
-  using x_tile = TmaTile<true, kTileColumns, kClusterRows>;
-  static_assert(kStageBytes == w_tile::kBytes + x_tile::kBytes);
-
-  const PersistentScheduler<kCluster> scheduler;
-  const auto for_tiles = [&](int turn, int turns, auto take) {  // Of the cluster's tiles, one in every `turns`.
-    for (int block = scheduler.first + turn * scheduler.step; block < tiles; block += turns * scheduler.step) {
-      __builtin_assume(block >= 0);
-      const auto tile = swizzled_order<Config::kSwizzleRows>(block, Config::kRowBlocks, by_column_blocks);
-      const int first_row = tile.row * kBlockRows;
-      const int64_t first_column = int64_t(tile.column) * kBlockColumns;
-      const int columns = lesser(args.M - first_column, kBlockColumns);
-      take(block, first_row, first_column, columns);
-    }
-  };
-
-  const int lane = threadIdx.x % 32;
-  const uint32_t stages = warp_uniform(aligned_shared_memory()), epilogue_room = stages + kStages * kStageBytes;
-  const Place place;
-  const Pipeline pipeline({epilogue_room + kEpilogueBytes}, lane, place.rank);
-  if (threadIdx.x == 0) {
-    prefetch_tensormap(w_tma);
-    prefetch_tensormap(x_tma);
-    pipeline.init(Roles::kTileWarps);
-  }
-  publish_barriers<kCluster>();
-  wait_for_previous_kernel(0);  // Nothing above touches global memory. The next may start after the last main loop.
-
-  const int warp = warp_uniform(threadIdx.x / 32);
-  const int rank_row = place.row * kTileRows, rank_column = place.column * kTileColumns;
-  // TMA fills whatever lies past an edge with zeros.
-  const int iterations = ceil_div(768, kTileK);
-  typename Pipeline::State state;
-  if (warp >= Roles::kConsumerWarps) {
-    Roles::become_producer();
-    if (warp != Roles::kConsumerWarps || !elect_sync()) return;
-    for_tiles(0, 1, [&](auto block, auto first_row, auto first_column, auto columns) {
-      #pragma unroll 1
-      for (int iteration = 0; iteration < iterations; ++iteration, state.advance()) {
-        const int first_k = iteration * kTileK;
-        const uint32_t stage = stages + state.stage * kStageBytes;
-        const Mbarrier landed = pipeline.producer_acquire(state);
-        const auto w_box = [&](int row, int k) { return Coordinates<2>{first_k + k, first_row + rank_row + row}; };
-        w_tile::load(stage, landed, w_tma, w_box, place.rank, args.M <= kBlockColumns);
-        const auto x_box = [&](int column, int k) {
-          return Coordinates<2>{first_k + k, int(first_column + rank_column + column)};
-        };
-        x_tile::load(stage + w_tile::kBytes, landed, x_tma, x_box, place.rank, 3072 <= kBlockRows);
-      }
-    });
-    pipeline.producer_tail(state);
-    return;
-  }
-
-  Roles::become_consumer();
-  const int consumer = warp / Roles::kGroupWarps, turn = kPingPong ? consumer : 0;
-  const int first_part = kPingPong ? 0 : consumer * Mma::kParts;
-  const int group_row = rank_row + first_part * Mma::kPartRows;
-  const int warp_row = group_row + warp % Roles::kGroupWarps * Mma::kWarpRows;
-  const MatrixAddress first_stage = MatrixAddress::of(stages);
-  const Layout layout = Layout::of(warp_row, rank_column, lane);
-  state.skip(turn * iterations);
-  for_tiles(turn, Roles::kTurns, [&](auto block, auto first_row, auto first_column, auto columns) {
-    const auto inside = predicated([&](int row, int column) { return column < columns; });
-    const auto bias_start = kept(&args.bias[first_row + layout.own_row]);
-    const auto bias_at = [&](int row, int column) { return &bias_start[row - layout.own_row]; };
-    const auto y_start = kept(&args.y[(first_column + layout.own_column) * 3072 + first_row + layout.own_row]);
-    const auto y_at = [&](int row, int column) {
-      return &y_start[(column - layout.own_column) * 3072 + row - layout.own_row];
-    };
-    EpilogueOperand<Layout, Access<__nv_bfloat16, 1>, 1, true, false> bias_held;
-    bias_held.load(bias_at, inside, layout);
-
-    float acc[Mma::Layout::kRows][Mma::Layout::kColumns];
-    zero_on_cuda_12(acc);
-    // Main loops alternate, or this one's waits could be a whole lap ahead of the pipeline.
-    if (kPingPong && block != scheduler.first) Roles::wait_for_turn(consumer);
-    uint32_t spent = 0;
-    #pragma unroll 1
-    for (int iteration = 0; iteration < iterations; ++iteration, state.advance()) {
-      const MatrixAddress stage = first_stage.plus(state.stage, kStageBytes);
-      pipeline.consumer_wait(state);
-      fence_operands(acc);
-      wgmma_fence();
-      #pragma unroll
-      for (int step = 0; step < Mma::kSteps; ++step) {
-        #pragma unroll
-        for (int part = 0; part < Mma::kParts; ++part) {
-          wgmma_mma_async_bf16<w_tile, x_tile>(acc[2 * part], acc[2 * part + 1],
-              descriptor<w_tile>(stage, first_part + part, step),
-              descriptor<x_tile>(stage + w_tile::kBytes, 0, step), iteration > 0 || step > 0);
-        }
-      }
-      wgmma_commit_group();
-      wgmma_wait_group<1>();  // Those of the k-tile before have finished, so its stage can be filled again.
-      pipeline.consumer_release(spent, iteration > 0);
-      spent = state.stage;
-    }
-    if constexpr (kPingPong) {
-      if (block + scheduler.step < tiles) Roles::pass_turn(consumer);
-      state.skip(iterations);  // Those of the other's tile.
-    }
-    wgmma_wait_group<0>();  // The epilogue can read the accumulators.
-    fence_operands(acc);
-    pipeline.consumer_release(spent, iterations > 0);
-    if (block + Roles::kTurns * scheduler.step >= tiles) launch_dependents();
-
-    #pragma unroll
-    for (int number = 0; number < Chunk::kCount; ++number) {
-      const Chunk chunk = {number};
-      #pragma unroll
-      for (int u = 0; u < Chunk::kVectors; ++u) {
-        const int i = chunk.i(u), j = chunk.j(u);
-        [[maybe_unused]] const int row = layout.row(i), column = layout.column(j);
-        const auto bias_in = bias_held(i, j);
-        __nv_bfloat16 y_out[kVecSize];
-        #pragma unroll
-        for (int e = 0; e < kVecSize; ++e) {
-          y_out[e] = __float2bfloat16_rn(quick_gelu(acc[i][j * kVecSize + e] + __bfloat162float(bias_in.at[0])));
-        }
-        store_vector<Access<__nv_bfloat16, 1>, kVecSize>(y_out, y_at, inside, row, column);
-      }
-    }
-  });
-}
-
-template <typename Config>
-static cudaError_t launch_linear_gelu_sm90_plan2_wgmma(const Args &args, cudaStream_t stream) {
-  const auto kernel = linear_gelu_sm90_plan2_wgmma<Config>;
-  if (const cudaError_t error = allow_shared(kernel, Config::kSharedBytes)) return error;
-  const int64_t tiles = ceil_div(args.M, Config::kBlockColumns) * Config::kRowBlocks;
-  if (tiles == 0) return cudaSuccess;
-  TensorMap w_tma = {}, x_tma = {};
-  if (const cudaError_t error = encode_tensor_map(w_tma, args.w,
-      {{768, 1, Config::kTileK}, {3072, 768, Config::kTileRows / Config::kClusterColumns}})) {
-    return error;
-  }
-  if (const cudaError_t error = encode_tensor_map(x_tma, args.x,
-      {{768, 1, Config::kTileK}, {args.M, 768, Config::kTileColumns / Config::kClusterRows}})) {
-    return error;
-  }
-  int sms;
-  if (const cudaError_t error = count_sms(sms)) return error;
-  const int blocks = lesser(tiles, greater(sms / Config::kCluster, 1)) * Config::kCluster;
-  return launch_grid<Config::kCluster>(kernel, blocks, Config::kThreads, Config::kSharedBytes, stream,
-      args, Divisor(ceil_div(args.M, Config::kBlockColumns) * Config::kSwizzleRows), int(tiles), w_tma, x_tma);
-}
-
-struct Sm90Plan5_256x96 {
-  static constexpr int kRowBlocks = 12;
-  static constexpr int kBlockColumns = 96;
+struct Sm90Plan3_128x32 {
+  static constexpr int kRowBlocks = 24;
+  static constexpr int kBlockColumns = 32;
   static constexpr int kSwizzleRows = 8;  // Tile rows in a swizzle group.
   static constexpr int kThreads = 384;
   static constexpr bool kPingPong = false;  // Or else the consumers cooperate, with half of each tile each.
   static constexpr int kCluster = 1;
   static constexpr int kClusterRows = 1;  // Blocks with neighbouring rows, which share their loads of B.
   static constexpr int kClusterColumns = 1;  // Likewise with columns, and A.
-  static constexpr int kTileRows = 256;  // One block's, of its cluster's kBlockRows.
-  static constexpr int kTileColumns = 96;  // Likewise, of kBlockColumns.
-  static constexpr int kBlockRows = 256;
+  static constexpr int kTileRows = 128;  // One block's, of its cluster's kBlockRows.
+  static constexpr int kTileColumns = 32;  // Likewise, of kBlockColumns.
+  static constexpr int kBlockRows = 128;
   static constexpr int kTileK = 64;
   static constexpr int kVecSize = 2;  // Neighbouring outputs that a lane stores together.
   static constexpr int kChunkRows = 2;  // A lane's rows that the epilogue takes at once.
   static constexpr int kChunkColumns = 32;  // A warp's columns that the epilogue takes at once.
-  static constexpr int kBuffers = 4;  // A warp's, for each tensor of the epilogue that TMA moves.
-  static constexpr int kEpilogueBytes = 32768;
-  static constexpr int kStages = 4;
-  static constexpr int kStageBytes = 45056;
+  static constexpr int kBuffers = 2;  // A warp's, for each tensor of the epilogue that TMA moves.
+  static constexpr int kEpilogueBytes = 16384;
+  static constexpr int kStages = 10;
+  static constexpr int kStageBytes = 20480;
   static constexpr int kBlocksPerSm = 1;
   static constexpr bool kIsInImage = planned_for(kImage) == 90;
-  static constexpr int kSharedBytes = 215040;
+  static constexpr int kSharedBytes = 223232;
 };
 
 struct Sm90Plan6_128x144 {
@@ -2442,11 +2301,36 @@ struct Sm90Plan6_128x144 {
   static constexpr int kSharedBytes = 227328;
 };
 
+struct Sm90Plan7_128x96 {
+  static constexpr int kRowBlocks = 12;
+  static constexpr int kBlockColumns = 96;
+  static constexpr int kSwizzleRows = 8;  // Tile rows in a swizzle group.
+  static constexpr int kThreads = 384;
+  static constexpr bool kPingPong = false;  // Or else the consumers cooperate, with half of each tile each.
+  static constexpr int kCluster = 2;
+  static constexpr int kClusterRows = 2;  // Blocks with neighbouring rows, which share their loads of B.
+  static constexpr int kClusterColumns = 1;  // Likewise with columns, and A.
+  static constexpr int kTileRows = 128;  // One block's, of its cluster's kBlockRows.
+  static constexpr int kTileColumns = 96;  // Likewise, of kBlockColumns.
+  static constexpr int kBlockRows = 256;
+  static constexpr int kTileK = 64;
+  static constexpr int kVecSize = 2;  // Neighbouring outputs that a lane stores together.
+  static constexpr int kChunkRows = 2;  // A lane's rows that the epilogue takes at once.
+  static constexpr int kChunkColumns = 32;  // A warp's columns that the epilogue takes at once.
+  static constexpr int kBuffers = 2;  // A warp's, for each tensor of the epilogue that TMA moves.
+  static constexpr int kEpilogueBytes = 16384;
+  static constexpr int kStages = 7;
+  static constexpr int kStageBytes = 28672;
+  static constexpr int kBlocksPerSm = 1;
+  static constexpr bool kIsInImage = planned_for(kImage) == 90;
+  static constexpr int kSharedBytes = 219136;
+};
+
 // Sums of w[n, k] * x[m, k], on tensor cores: rows n, columns m, K over k. Blocks are persistent. One thread
 // has TMA fill a pipeline of k-tiles, and two warpgroups run wgmma on it.
 template <typename Config>
 static __global__ __launch_bounds__(Config::kThreads, Config::kBlocksPerSm) void
-linear_gelu_sm90_plan5_wgmma(const Args args, const Divisor by_column_blocks, const int tiles,
+linear_gelu_sm90_plan3_wgmma(const Args args, const Divisor by_column_blocks, const int tiles,
     const __grid_constant__ TensorMap w_tma, const __grid_constant__ TensorMap x_tma,
     const __grid_constant__ TensorMap y_tma) {
   require<Config::kIsInImage>();
@@ -2609,8 +2493,8 @@ linear_gelu_sm90_plan5_wgmma(const Args args, const Divisor by_column_blocks, co
 }
 
 template <typename Config>
-static cudaError_t launch_linear_gelu_sm90_plan5_wgmma(const Args &args, cudaStream_t stream) {
-  const auto kernel = linear_gelu_sm90_plan5_wgmma<Config>;
+static cudaError_t launch_linear_gelu_sm90_plan3_wgmma(const Args &args, cudaStream_t stream) {
+  const auto kernel = linear_gelu_sm90_plan3_wgmma<Config>;
   if (const cudaError_t error = allow_shared(kernel, Config::kSharedBytes)) return error;
   const int64_t tiles = ceil_div(args.M, Config::kBlockColumns) * Config::kRowBlocks;
   if (tiles == 0) return cudaSuccess;
@@ -2663,21 +2547,24 @@ static cudaError_t launch(const Args &args, cudaStream_t stream) {
     plans.offer(launch_linear_gelu_sm90_wgmma<Sm90Tuned_128x128>,
         estimate((args.M + 127) / 128 * 12, 12, args.M * 9216 + 4724736, 2.28, 2.04, 3.32e-07,
             {{66, 0.0546, 0.335}, {1, 0, 0.00509}}));
-    plans.offer(launch_linear_gelu_sm90_plan2_wgmma<Sm90Plan2_64x8>,
-        estimate((args.M + 7) / 8 * 48, 12, args.M * 9216 + 4724736, 2.28, 0.764, 3.32e-07,
-            {{132, 0.0563, 0.141}, {1, 0, 0.000982}}));
-    plans.offer(launch_linear_gelu_sm90_wgmma<Sm90Plan3_64x48>,
-        estimate((args.M + 63) / 64 * 32, 12, args.M * 9216 + 4724736, 2.28, 1.17, 3.32e-07,
-            {{66, 0.0563, 0.147}, {1, 0, 0.00218}}));
-    plans.offer(launch_linear_gelu_sm90_wgmma<Sm90Plan4_128x96>,
-        estimate((args.M + 127) / 128 * 32, 12, args.M * 9216 + 4724736, 2.28, 0.437, 3.32e-07,
-            {{132, 0.987, 0.312}, {1, 0, 0.00306}}));
-    plans.offer(launch_linear_gelu_sm90_plan5_wgmma<Sm90Plan5_256x96>,
-        estimate((args.M + 95) / 96 * 12, 12, args.M * 9216 + 4724736, 2.28, 0.437, 3.32e-07,
-            {{132, 1.61, 0.531}, {1, 0, 0.0048}}));
-    plans.offer(launch_linear_gelu_sm90_plan5_wgmma<Sm90Plan6_128x144>,
+    plans.offer(launch_linear_gelu_sm90_wgmma<Sm90Plan2_64x32>,
+        estimate((args.M + 63) / 64 * 96, 12, args.M * 9216 + 4724736, 2.28, 0.884, 3.32e-07,
+            {{132, 0.0563, 0.141}, {1, 0, 0.00131}}));
+    plans.offer(launch_linear_gelu_sm90_plan3_wgmma<Sm90Plan3_128x32>,
+        estimate((args.M + 31) / 32 * 24, 12, args.M * 9216 + 4724736, 2.28, 0.437, 3.32e-07,
+            {{132, 0.502, 0.187}, {1, 0, 0.00218}}));
+    plans.offer(launch_linear_gelu_sm90_wgmma<Sm90Plan4_128x48>,
+        estimate((args.M + 127) / 128 * 32, 12, args.M * 9216 + 4724736, 2.28, 0.601, 3.32e-07,
+            {{66, 0.668, 0.206}, {1, 0, 0.00306}}));
+    plans.offer(launch_linear_gelu_sm90_wgmma<Sm90Plan5_128x96>,
+        estimate((args.M + 127) / 128 * 16, 12, args.M * 9216 + 4724736, 2.28, 1.83, 3.32e-07,
+            {{66, 0.0563, 0.265}, {1, 0, 0.00437}}));
+    plans.offer(launch_linear_gelu_sm90_plan3_wgmma<Sm90Plan6_128x144>,
         estimate((args.M + 143) / 144 * 12, 12, args.M * 9216 + 4724736, 2.28, 2.52, 3.32e-07,
             {{66, 0.0563, 0.384}, {1, 0, 0.00546}}));
+    plans.offer(launch_linear_gelu_sm90_plan3_wgmma<Sm90Plan7_128x96>,
+        estimate((args.M + 95) / 96 * 12, 12, args.M * 9216 + 4724736, 2.28, 0.601, 3.32e-07,
+            {{66, 0.943, 0.267}, {1, 0, 0.0048}}));
     return plans.launch(args, stream);
   }
   Quickest<Args> plans;
@@ -2687,9 +2574,9 @@ static cudaError_t launch(const Args &args, cudaStream_t stream) {
   plans.offer(launch_linear_gelu_plan2_mma<Plan2_16x32>,
       estimate((args.M + 15) / 16 * 96, 12, args.M * 9216 + 4724736, 2.4, 0, 6.54e-07,
           {{108, 0.519, 0.121}, {1, 0, 0.0013}, {324, 1.56, 0.129}}));
-  plans.offer(launch_linear_gelu_mma<Plan3_32x64>,
-      estimate((args.M + 31) / 32 * 48, 12, args.M * 9216 + 4724736, 2.4, 0, 6.54e-07,
-          {{108, 0.546, 0.241}, {1, 0, 0.0026}, {324, 1.64, 0.262}}));
+  plans.offer(launch_linear_gelu_mma<Plan3_64x64>,
+      estimate((args.M + 63) / 64 * 48, 12, args.M * 9216 + 4724736, 2.4, 0, 6.54e-07,
+          {{108, 0.947, 0.333}, {1, 0, 0.00346}, {216, 1.89, 0.341}}));
   plans.offer(launch_linear_gelu_mma<Plan4_64x128>,
       estimate((args.M + 63) / 64 * 24, 12, args.M * 9216 + 4724736, 2.4, 0, 6.54e-07,
           {{108, 2.41, 0.51}, {1, 0, 0.00519}}));
@@ -2726,8 +2613,33 @@ struct Args {
 // The target whose plan an image runs, or 0 for the portable plan.
 __host__ __device__ constexpr int planned_for(int image) { return image == 90 ? 90 : 0; }
 
+// Used when 768 * M <= 396288.
+struct Plan3_64x64 {
+  static constexpr int kThreads = 128;
+  static constexpr int kBlockRows = 64;
+  static constexpr int kBlockColumns = 64;
+  static constexpr int kTileK = 64;
+  static constexpr int kSplits = 3;  // Tiles that share each sum.
+  static constexpr int kVecSize = 4;  // Neighbouring outputs that a lane stores together.
+  static constexpr int kChunkRows = 4;  // A lane's rows that the epilogue takes at once.
+  static constexpr int kChunkColumns = 16;  // A warp's columns that the epilogue takes at once.
+  static constexpr int kWarpRows = 32;
+  static constexpr int kWarpColumns = 32;
+  static constexpr int kWarpK = 64;
+  static constexpr int kStepK = 16;  // That of one set of fragments.
+  static constexpr bool kUnroll = true;
+  static constexpr int kStages = 5;
+  static constexpr int kStageBytes = 16384;
+  static constexpr int kBlocksPerSm = 2;
+  static constexpr bool kIsInImage = kImage >= 80 && planned_for(kImage) != 90;
+  static constexpr int kSplitBlocks = 3;
+  static constexpr int kColumnBlocks = 12;
+  static constexpr int kSwizzleRows = 8;  // Tile rows in a swizzle group.
+  static constexpr int kSharedBytes = 81920;
+};
+
 // Used when 768 * M <= 592896.
-struct Plan3_64x128 {
+struct Plan4_64x128 {
   static constexpr int kThreads = 128;
   static constexpr int kBlockRows = 64;
   static constexpr int kBlockColumns = 128;
@@ -2907,6 +2819,81 @@ linear_residual_plan3_finish_map(const Args args) {
     const auto partial_f323_at = [&](int vector, int e) {
       return &args.partial_f32[args.M * 1536 + first_element + vector * kVecSize + e];
     };
+    const auto bias_at = [&](int vector, int e) { return &args.bias[e + (first_element + vector * kVecSize) % 768]; };
+    const auto residual_at = [&](int vector, int e) { return &args.residual[first_element + vector * kVecSize + e]; };
+    const auto y_at = [&](int vector, int e) { return &args.y[first_element + vector * kVecSize + e]; };
+
+    Vector<float, kVecSize> partial_f32_in[kThreadVectors];
+    Vector<float, kVecSize> partial_f322_in[kThreadVectors];
+    Vector<float, kVecSize> partial_f323_in[kThreadVectors];
+    Vector<__nv_bfloat16, kVecSize> bias_in[kThreadVectors];
+    Vector<__nv_bfloat16, kVecSize> residual_in[kThreadVectors];
+    #pragma unroll
+    for (int u = 0; u < kThreadVectors; ++u) {
+      partial_f32_in[u] = load_vector<Access<float, 4>, kVecSize>(partial_f32_at, inside,
+          int(threadIdx.x) + u * kThreads, 0);
+      partial_f322_in[u] = load_vector<Access<float, 4>, kVecSize>(partial_f322_at, inside,
+          int(threadIdx.x) + u * kThreads, 0);
+      partial_f323_in[u] = load_vector<Access<float, 4>, kVecSize>(partial_f323_at, inside,
+          int(threadIdx.x) + u * kThreads, 0);
+      bias_in[u] = load_vector<Access<__nv_bfloat16, 8>, kVecSize>(bias_at, inside, int(threadIdx.x) + u * kThreads, 0);
+      residual_in[u] = load_vector<Access<__nv_bfloat16, 8>, kVecSize>(residual_at, inside,
+          int(threadIdx.x) + u * kThreads, 0);
+    }
+    #pragma unroll
+    for (int u = 0; u < kThreadVectors; ++u) {
+      const int vector = int(threadIdx.x) + u * kThreads;
+      __nv_bfloat16 y_out[kVecSize];
+      #pragma unroll
+      for (int e = 0; e < kVecSize; ++e) {
+        const float sum_value = add(add(partial_f32_in[u].at[e], partial_f322_in[u].at[e]), partial_f323_in[u].at[e]);
+        y_out[e] = __float2bfloat16_rn(sum_value + to_float(bias_in[u], e) + to_float(residual_in[u], e));
+      }
+      store_vector<Access<__nv_bfloat16, 8>, kVecSize>(y_out, y_at, inside, vector, 0);
+    }
+  };
+  if (elements == kBlockElements) map_block(Everywhere());
+  else map_block([&](int vector, int e) { return vector * kVecSize + e < elements; });
+}
+
+template <typename Config>
+static cudaError_t launch_linear_residual_plan3_finish_map(const Args &args, cudaStream_t stream) {
+  const auto kernel = linear_residual_plan3_finish_map<Config>;
+  return launch_grid(kernel, ceil_div(args.M * 768, Config::kBlockElements), Config::kThreads, 0, stream, args);
+}
+
+struct Plan4Finish_2048 {
+  static constexpr int kThreads = 256;
+  static constexpr int kVecSize = 8;  // Elements in a vector.
+  static constexpr int kThreadVectors = 1;
+  static constexpr int kBlockElements = 2048;
+  static constexpr int kBlocksPerSm = 2;
+  static constexpr bool kIsInImage = kImage >= 80 && planned_for(kImage) != 90;
+};
+
+// An elementwise map over m*n, in vectors. Each thread loads its vectors straight into registers.
+template <typename Config>
+static __global__ __launch_bounds__(Config::kThreads, Config::kBlocksPerSm) void
+linear_residual_plan4_finish_map(const Args args) {
+  require<Config::kIsInImage>();
+  wait_for_previous_kernel();
+  [[maybe_unused]] constexpr int kThreads = Config::kThreads, kVecSize = Config::kVecSize,
+      kThreadVectors = Config::kThreadVectors, kBlockElements = Config::kBlockElements;
+  const int block = blockIdx.x;
+  __builtin_assume(block >= 0);
+  const int64_t first_element = int64_t(block) * kBlockElements;
+  const int elements = lesser(args.M * 768 - first_element, kBlockElements);
+
+  const auto map_block = [&](auto inside) {
+    const auto partial_f32_at = [&](int vector, int e) {
+      return &args.partial_f32[first_element + vector * kVecSize + e];
+    };
+    const auto partial_f322_at = [&](int vector, int e) {
+      return &args.partial_f32[args.M * 768 + first_element + vector * kVecSize + e];
+    };
+    const auto partial_f323_at = [&](int vector, int e) {
+      return &args.partial_f32[args.M * 1536 + first_element + vector * kVecSize + e];
+    };
     const auto partial_f324_at = [&](int vector, int e) {
       return &args.partial_f32[args.M * 2304 + first_element + vector * kVecSize + e];
     };
@@ -2953,8 +2940,8 @@ linear_residual_plan3_finish_map(const Args args) {
 }
 
 template <typename Config>
-static cudaError_t launch_linear_residual_plan3_finish_map(const Args &args, cudaStream_t stream) {
-  const auto kernel = linear_residual_plan3_finish_map<Config>;
+static cudaError_t launch_linear_residual_plan4_finish_map(const Args &args, cudaStream_t stream) {
+  const auto kernel = linear_residual_plan4_finish_map<Config>;
   return launch_grid(kernel, ceil_div(args.M * 768, Config::kBlockElements), Config::kThreads, 0, stream, args);
 }
 
@@ -2980,43 +2967,21 @@ struct Tuned_128x256 {
   static constexpr int kSharedBytes = 98304;
 };
 
-struct Plan4_128x128 {
-  static constexpr int kThreads = 128;
-  static constexpr int kBlockRows = 128;
-  static constexpr int kBlockColumns = 128;
-  static constexpr int kTileK = 64;
-  static constexpr int kVecSize = 8;  // Neighbouring outputs that a lane stores together.
-  static constexpr int kChunkRows = 8;  // A lane's rows that the epilogue takes at once.
-  static constexpr int kChunkColumns = 32;  // A warp's columns that the epilogue takes at once.
-  static constexpr int kWarpRows = 64;
-  static constexpr int kWarpColumns = 64;
-  static constexpr int kWarpK = 64;
-  static constexpr int kStepK = 16;  // That of one set of fragments.
-  static constexpr bool kUnroll = true;
-  static constexpr int kStages = 3;
-  static constexpr int kStageBytes = 32768;
-  static constexpr int kBlocksPerSm = 2;
-  static constexpr bool kIsInImage = kImage >= 80 && planned_for(kImage) != 90;
-  static constexpr int kColumnBlocks = 6;
-  static constexpr int kSwizzleRows = 8;  // Tile rows in a swizzle group.
-  static constexpr int kSharedBytes = 98304;
-};
-
 struct Plan5_64x128 {
   static constexpr int kThreads = 128;
   static constexpr int kBlockRows = 64;
   static constexpr int kBlockColumns = 128;
-  static constexpr int kTileK = 64;
+  static constexpr int kTileK = 32;
   static constexpr int kVecSize = 8;  // Neighbouring outputs that a lane stores together.
   static constexpr int kChunkRows = 8;  // A lane's rows that the epilogue takes at once.
   static constexpr int kChunkColumns = 32;  // A warp's columns that the epilogue takes at once.
   static constexpr int kWarpRows = 64;
   static constexpr int kWarpColumns = 32;
-  static constexpr int kWarpK = 64;
+  static constexpr int kWarpK = 32;
   static constexpr int kStepK = 16;  // That of one set of fragments.
   static constexpr bool kUnroll = true;
-  static constexpr int kStages = 3;
-  static constexpr int kStageBytes = 24576;
+  static constexpr int kStages = 6;
+  static constexpr int kStageBytes = 12288;
   static constexpr int kBlocksPerSm = 2;
   static constexpr bool kIsInImage = kImage >= 80 && planned_for(kImage) != 90;
   static constexpr int kColumnBlocks = 6;
@@ -3343,6 +3308,31 @@ struct Sm90Tuned_128x192 {
   static constexpr int kSharedBytes = 231424;
 };
 
+struct Sm90Plan9_128x128 {
+  static constexpr int kBlockRows = 128;
+  static constexpr int kColumnBlocks = 3;
+  static constexpr int kSwizzleRows = 8;  // Tile rows in a swizzle group.
+  static constexpr int kThreads = 384;
+  static constexpr bool kPingPong = false;  // Or else the consumers cooperate, with half of each tile each.
+  static constexpr int kCluster = 2;
+  static constexpr int kClusterRows = 1;  // Blocks with neighbouring rows, which share their loads of B.
+  static constexpr int kClusterColumns = 2;  // Likewise with columns, and A.
+  static constexpr int kTileRows = 128;  // One block's, of its cluster's kBlockRows.
+  static constexpr int kTileColumns = 128;  // Likewise, of kBlockColumns.
+  static constexpr int kBlockColumns = 256;
+  static constexpr int kTileK = 64;
+  static constexpr int kVecSize = 2;  // Neighbouring outputs that a lane stores together.
+  static constexpr int kChunkRows = 2;  // A lane's rows that the epilogue takes at once.
+  static constexpr int kChunkColumns = 64;  // A warp's columns that the epilogue takes at once.
+  static constexpr int kBuffers = 2;  // A warp's, for each tensor of the epilogue that TMA moves.
+  static constexpr int kEpilogueBytes = 65536;
+  static constexpr int kStages = 5;
+  static constexpr int kStageBytes = 32768;
+  static constexpr int kBlocksPerSm = 1;
+  static constexpr bool kIsInImage = planned_for(kImage) == 90;
+  static constexpr int kSharedBytes = 231424;
+};
+
 // Sums of x[m, k] * w[n, k], on tensor cores: rows m, columns n, K over k. Blocks are persistent. One thread
 // has TMA fill a pipeline of k-tiles, and two warpgroups run wgmma on it.
 template <typename Config>
@@ -3568,9 +3558,9 @@ static cudaError_t launch_linear_residual_sm90_wgmma(const Args &args, cudaStrea
       args, int(tiles), x_tma, w_tma, residual_tma, y_tma);
 }
 
-struct Sm90Plan2_64x32 {
-  static constexpr int kRowBlocks = 12;
-  static constexpr int kBlockColumns = 32;
+struct Sm90Plan2_64x64 {
+  static constexpr int kBlockRows = 64;
+  static constexpr int kColumnBlocks = 12;
   static constexpr int kSwizzleRows = 8;  // Tile rows in a swizzle group.
   static constexpr int kThreads = 384;
   static constexpr bool kPingPong = true;  // Or else the consumers cooperate, with half of each tile each.
@@ -3579,231 +3569,17 @@ struct Sm90Plan2_64x32 {
   static constexpr int kClusterColumns = 1;  // Likewise with columns, and A.
   static constexpr int kSplits = 8;  // Blocks of a cluster that share each sum, and take its k-tiles in turn.
   static constexpr int kTileRows = 64;  // One block's, of its cluster's kBlockRows.
-  static constexpr int kTileColumns = 32;  // Likewise, of kBlockColumns.
-  static constexpr int kBlockRows = 64;
+  static constexpr int kTileColumns = 64;  // Likewise, of kBlockColumns.
+  static constexpr int kBlockColumns = 64;
   static constexpr int kTileK = 64;
   static constexpr int kVecSize = 4;  // Neighbouring outputs that a lane stores together.
   static constexpr int kChunkTurns = 1;  // A lane's vectors for which the epilogue loads its operands at once.
   static constexpr int kEpilogueBytes = 16384;
-  static constexpr int kStages = 16;
-  static constexpr int kStageBytes = 12288;
-  static constexpr int kBlocksPerSm = 1;
-  static constexpr bool kIsInImage = planned_for(kImage) == 90;
-  static constexpr int kSharedBytes = 215040;
-};
-
-// Sums of w[n, k] * x[m, k], on tensor cores: rows n, columns m, K over k. The blocks of a cluster share K.
-// One thread has TMA fill a pipeline of k-tiles, and two warpgroups run wgmma on it.
-template <typename Config>
-static __global__ __launch_bounds__(Config::kThreads, Config::kBlocksPerSm) void
-linear_residual_sm90_plan2_wgmma(const Args args, const Divisor by_column_blocks,
-    const __grid_constant__ TensorMap w_tma, const __grid_constant__ TensorMap x_tma) {
-  require<Config::kIsInImage>();
-  [[maybe_unused]] constexpr int kThreads = Config::kThreads, kCluster = Config::kCluster,
-      kClusterRows = Config::kClusterRows, kClusterColumns = Config::kClusterColumns, kSplits = Config::kSplits,
-      kTileRows = Config::kTileRows, kTileColumns = Config::kTileColumns, kBlockRows = Config::kBlockRows,
-      kBlockColumns = Config::kBlockColumns, kTileK = Config::kTileK, kVecSize = Config::kVecSize,
-      kChunkTurns = Config::kChunkTurns, kEpilogueBytes = Config::kEpilogueBytes, kStages = Config::kStages,
-      kStageBytes = Config::kStageBytes;
-  [[maybe_unused]] constexpr bool kPingPong = Config::kPingPong;
-  using Roles = WarpRoles<kPingPong>;
-  constexpr int kGroupRows = kPingPong ? kTileRows : kTileRows / 2;  // A consumer's.
-  using Place = ClusterPlace<kClusterRows, kClusterColumns, kSplits>;
-  using Mma = Wgmma<kGroupRows, kTileColumns>;
-  using Pipeline = TmaPipeline<kStages, kStageBytes, Place::kSharers>;
-  using Sums = ClusterSums<Mma, float, 1, true, Roles::kTileWarps, Place>;
-  static_assert(kVecSize == Sums::kVecSize && kEpilogueBytes == Sums::kBytes);
-  using w_tile = TmaTile<true, kTileRows, kClusterColumns>;
-  using x_tile = TmaTile<true, kTileColumns, kClusterRows>;
-  static_assert(kStageBytes == w_tile::kBytes + x_tile::kBytes);
-
-  const int block = blockIdx.x / Config::kCluster;
-  __builtin_assume(block >= 0);
-  const auto tile = swizzled_order<Config::kSwizzleRows>(block, Config::kRowBlocks, by_column_blocks);
-  const int first_row = tile.row * kBlockRows;
-  const int64_t first_column = int64_t(tile.column) * kBlockColumns;
-  const int columns = lesser(args.M - first_column, kBlockColumns);
-
-  const int lane = threadIdx.x % 32;
-  const uint32_t stages = warp_uniform(aligned_shared_memory()), epilogue_room = stages + kStages * kStageBytes;
-  const Place place;
-  const Pipeline pipeline({epilogue_room + kEpilogueBytes}, lane, place.rank);
-  if (threadIdx.x == 0) {
-    prefetch_tensormap(w_tma);
-    prefetch_tensormap(x_tma);
-    pipeline.init(Roles::kTileWarps);
-    for (int warp = 0; warp < Roles::kTileWarps; ++warp) pipeline.end()[warp].init(1);
-  }
-  publish_barriers<kCluster>();
-  wait_for_previous_kernel(0);  // Nothing above touches global memory. The next may start after the last main loop.
-
-  const int warp = warp_uniform(threadIdx.x / 32);
-  const int rank_row = place.row * kTileRows, rank_column = place.column * kTileColumns;
-  // TMA fills whatever lies past an edge with zeros.
-  const int iterations = ceil_div(3072, kTileK * kSplits);
-  typename Pipeline::State state;
-  if (warp >= Roles::kConsumerWarps) {
-    Roles::become_producer();
-    if (warp != Roles::kConsumerWarps || !elect_sync()) return;
-    #pragma unroll 1
-    for (int iteration = 0; iteration < iterations; ++iteration, state.advance()) {
-      const int first_k = (iteration * kSplits + place.split) * kTileK;
-      const uint32_t stage = stages + state.stage * kStageBytes;
-      const Mbarrier landed = pipeline.producer_acquire(state);
-      const auto w_box = [&](int row, int k) { return Coordinates<2>{first_k + k, first_row + rank_row + row}; };
-      w_tile::load(stage, landed, w_tma, w_box, place.rank, args.M <= kBlockColumns);
-      const auto x_box = [&](int column, int k) {
-        return Coordinates<2>{first_k + k, int(first_column + rank_column + column)};
-      };
-      x_tile::load(stage + w_tile::kBytes, landed, x_tma, x_box, place.rank, 768 <= kBlockRows);
-    }
-    pipeline.producer_tail(state);
-    return;
-  }
-
-  Roles::become_consumer();
-  const int consumer = warp / Roles::kGroupWarps, turn = kPingPong ? consumer : 0;
-  const int first_part = kPingPong ? 0 : consumer * Mma::kParts;
-  const int group_row = rank_row + first_part * Mma::kPartRows;
-  const int warp_row = group_row + warp % Roles::kGroupWarps * Mma::kWarpRows;
-  const MatrixAddress first_stage = MatrixAddress::of(stages);
-  if (turn > 0) return;  // A block has one tile.
-  const Sums sums(epilogue_room, pipeline.end(), place, warp, lane);
-
-  float acc[Mma::Layout::kRows][Mma::Layout::kColumns];
-  zero_on_cuda_12(acc);
-  uint32_t spent = 0;
-  #pragma unroll 1
-  for (int iteration = 0; iteration < iterations; ++iteration, state.advance()) {
-    const MatrixAddress stage = first_stage.plus(state.stage, kStageBytes);
-    pipeline.consumer_wait(state);
-    fence_operands(acc);
-    wgmma_fence();
-    #pragma unroll
-    for (int step = 0; step < Mma::kSteps; ++step) {
-      #pragma unroll
-      for (int part = 0; part < Mma::kParts; ++part) {
-        wgmma_mma_async_bf16<w_tile, x_tile>(acc[2 * part], acc[2 * part + 1],
-            descriptor<w_tile>(stage, first_part + part, step),
-            descriptor<x_tile>(stage + w_tile::kBytes, 0, step), iteration > 0 || step > 0);
-      }
-    }
-    wgmma_commit_group();
-    wgmma_wait_group<1>();  // Those of the k-tile before have finished, so its stage can be filled again.
-    pipeline.consumer_release(spent, iteration > 0);
-    spent = state.stage;
-  }
-  wgmma_wait_group<0>();  // The epilogue can read the accumulators.
-  fence_operands(acc);
-  pipeline.consumer_release(spent, iterations > 0);
-  launch_dependents();
-
-  sums.send(0, acc);
-
-  const auto inside = predicated([&](int column,
-      int row) { return (column < columns) & (column < rank_column + kTileColumns); });
-  const auto bias_at = [&](int column, int row) { return &args.bias[first_row + row]; };
-  const auto residual_at = [&](int column, int row) {
-    return &args.residual[(first_column + column) * 768 + first_row + row];
-  };
-  const auto y_at = [&](int column, int row) { return &args.y[(first_column + column) * 768 + first_row + row]; };
-  #pragma unroll
-  for (int first = 0; first < Sums::kTurns; first += kChunkTurns) {
-    Vector<__nv_bfloat16, kVecSize> bias_held[kChunkTurns];
-    Vector<__nv_bfloat16, kVecSize> residual_held[kChunkTurns];
-    #pragma unroll
-    for (int turn = first; turn < lesser(first + kChunkTurns, Sums::kTurns); ++turn) {
-      const int row = warp_row + sums.row(turn), column = rank_column + sums.column(turn);
-      bias_held[turn - first] = load_vector<Access<__nv_bfloat16, 4>, kVecSize>(bias_at, inside, column, row);
-      residual_held[turn - first] = load_vector<Access<__nv_bfloat16, 4>, kVecSize>(residual_at, inside, column, row);
-    }
-    // Every block's patches have landed. Nothing is sent here after that, so this block may exit at any time.
-    if (first == 0) acquire_from_cluster(sums.landed, 0);
-    #pragma unroll
-    for (int turn = first; turn < lesser(first + kChunkTurns, Sums::kTurns); ++turn) {
-      if (turn == Sums::kTurns - 1 && turn == sums.turns()) break;
-      const int row = warp_row + sums.row(turn), column = rank_column + sums.column(turn);
-      const auto acc_vector = sums.sum(0, turn);
-      const auto bias_in = bias_held[turn - first];
-      const auto residual_in = residual_held[turn - first];
-      __nv_bfloat16 y_out[kVecSize];
-      #pragma unroll
-      for (int e = 0; e < kVecSize; ++e) {
-        const float sum_value = acc_vector.at[e] + __bfloat162float(bias_in.at[e]) +
-            __bfloat162float(residual_in.at[e]);
-        y_out[e] = __float2bfloat16_rn(sum_value);
-      }
-      store_vector<Access<__nv_bfloat16, 4>, kVecSize>(y_out, y_at, inside, column, row);
-    }
-  }
-}
-
-template <typename Config>
-static cudaError_t launch_linear_residual_sm90_plan2_wgmma(const Args &args, cudaStream_t stream) {
-  const auto kernel = linear_residual_sm90_plan2_wgmma<Config>;
-  if (const cudaError_t error = allow_shared(kernel, Config::kSharedBytes)) return error;
-  const int64_t tiles = ceil_div(args.M, Config::kBlockColumns) * Config::kRowBlocks;
-  if (tiles == 0) return cudaSuccess;
-  TensorMap w_tma = {}, x_tma = {};
-  if (const cudaError_t error = encode_tensor_map(w_tma, args.w,
-      {{3072, 1, Config::kTileK}, {768, 3072, Config::kTileRows / Config::kClusterColumns}})) {
-    return error;
-  }
-  if (const cudaError_t error = encode_tensor_map(x_tma, args.x,
-      {{3072, 1, Config::kTileK}, {args.M, 3072, Config::kTileColumns / Config::kClusterRows}})) {
-    return error;
-  }
-  const int64_t blocks = tiles * Config::kCluster;
-  return launch_grid<Config::kCluster>(kernel, blocks, Config::kThreads, Config::kSharedBytes, stream,
-      args, Divisor(ceil_div(args.M, Config::kBlockColumns) * Config::kSwizzleRows), w_tma, x_tma);
-}
-
-struct Sm90Plan3_64x96 {
-  static constexpr int kBlockRows = 64;
-  static constexpr int kColumnBlocks = 8;
-  static constexpr int kSwizzleRows = 8;  // Tile rows in a swizzle group.
-  static constexpr int kThreads = 384;
-  static constexpr bool kPingPong = true;  // Or else the consumers cooperate, with half of each tile each.
-  static constexpr int kCluster = 6;
-  static constexpr int kClusterRows = 1;  // Blocks with neighbouring rows, which share their loads of B.
-  static constexpr int kClusterColumns = 1;  // Likewise with columns, and A.
-  static constexpr int kSplits = 6;  // Blocks of a cluster that share each sum, and take its k-tiles in turn.
-  static constexpr int kTileRows = 64;  // One block's, of its cluster's kBlockRows.
-  static constexpr int kTileColumns = 96;  // Likewise, of kBlockColumns.
-  static constexpr int kBlockColumns = 96;
-  static constexpr int kTileK = 64;
-  static constexpr int kVecSize = 4;  // Neighbouring outputs that a lane stores together.
-  static constexpr int kChunkTurns = 2;  // A lane's vectors for which the epilogue loads its operands at once.
-  static constexpr int kEpilogueBytes = 24576;
-  static constexpr int kStages = 10;
-  static constexpr int kStageBytes = 20480;
+  static constexpr int kStages = 13;
+  static constexpr int kStageBytes = 16384;
   static constexpr int kBlocksPerSm = 1;
   static constexpr bool kIsInImage = planned_for(kImage) == 90;
   static constexpr int kSharedBytes = 231424;
-};
-
-struct Sm90Plan4_128x96 {
-  static constexpr int kBlockRows = 128;
-  static constexpr int kColumnBlocks = 8;
-  static constexpr int kSwizzleRows = 8;  // Tile rows in a swizzle group.
-  static constexpr int kThreads = 384;
-  static constexpr bool kPingPong = false;  // Or else the consumers cooperate, with half of each tile each.
-  static constexpr int kCluster = 6;
-  static constexpr int kClusterRows = 1;  // Blocks with neighbouring rows, which share their loads of B.
-  static constexpr int kClusterColumns = 1;  // Likewise with columns, and A.
-  static constexpr int kSplits = 6;  // Blocks of a cluster that share each sum, and take its k-tiles in turn.
-  static constexpr int kTileRows = 128;  // One block's, of its cluster's kBlockRows.
-  static constexpr int kTileColumns = 96;  // Likewise, of kBlockColumns.
-  static constexpr int kBlockColumns = 96;
-  static constexpr int kTileK = 64;
-  static constexpr int kVecSize = 4;  // Neighbouring outputs that a lane stores together.
-  static constexpr int kChunkTurns = 2;  // A lane's vectors for which the epilogue loads its operands at once.
-  static constexpr int kEpilogueBytes = 49152;
-  static constexpr int kStages = 6;
-  static constexpr int kStageBytes = 28672;
-  static constexpr int kBlocksPerSm = 1;
-  static constexpr bool kIsInImage = planned_for(kImage) == 90;
-  static constexpr int kSharedBytes = 223232;
 };
 
 struct Sm90Plan5_64x128 {
@@ -3830,35 +3606,11 @@ struct Sm90Plan5_64x128 {
   static constexpr int kSharedBytes = 231424;
 };
 
-struct Sm90Plan6_128x128 {
-  static constexpr int kBlockRows = 128;
-  static constexpr int kColumnBlocks = 6;
-  static constexpr int kSwizzleRows = 8;  // Tile rows in a swizzle group.
-  static constexpr int kThreads = 384;
-  static constexpr bool kPingPong = false;  // Or else the consumers cooperate, with half of each tile each.
-  static constexpr int kCluster = 2;
-  static constexpr int kClusterRows = 1;  // Blocks with neighbouring rows, which share their loads of B.
-  static constexpr int kClusterColumns = 1;  // Likewise with columns, and A.
-  static constexpr int kSplits = 2;  // Blocks of a cluster that share each sum, and take its k-tiles in turn.
-  static constexpr int kTileRows = 128;  // One block's, of its cluster's kBlockRows.
-  static constexpr int kTileColumns = 128;  // Likewise, of kBlockColumns.
-  static constexpr int kBlockColumns = 128;
-  static constexpr int kTileK = 64;
-  static constexpr int kVecSize = 4;  // Neighbouring outputs that a lane stores together.
-  static constexpr int kChunkTurns = 8;  // A lane's vectors for which the epilogue loads its operands at once.
-  static constexpr int kEpilogueBytes = 65536;
-  static constexpr int kStages = 5;
-  static constexpr int kStageBytes = 32768;
-  static constexpr int kBlocksPerSm = 1;
-  static constexpr bool kIsInImage = planned_for(kImage) == 90;
-  static constexpr int kSharedBytes = 231424;
-};
-
 // Sums of x[m, k] * w[n, k], on tensor cores: rows m, columns n, K over k. The blocks of a cluster share K.
 // One thread has TMA fill a pipeline of k-tiles, and two warpgroups run wgmma on it.
 template <typename Config>
 static __global__ __launch_bounds__(Config::kThreads, Config::kBlocksPerSm) void
-linear_residual_sm90_plan3_wgmma(const Args args, const __grid_constant__ TensorMap x_tma,
+linear_residual_sm90_plan2_wgmma(const Args args, const __grid_constant__ TensorMap x_tma,
     const __grid_constant__ TensorMap w_tma) {
   require<Config::kIsInImage>();
   [[maybe_unused]] constexpr int kThreads = Config::kThreads, kCluster = Config::kCluster,
@@ -4002,8 +3754,8 @@ linear_residual_sm90_plan3_wgmma(const Args args, const __grid_constant__ Tensor
 }
 
 template <typename Config>
-static cudaError_t launch_linear_residual_sm90_plan3_wgmma(const Args &args, cudaStream_t stream) {
-  const auto kernel = linear_residual_sm90_plan3_wgmma<Config>;
+static cudaError_t launch_linear_residual_sm90_plan2_wgmma(const Args &args, cudaStream_t stream) {
+  const auto kernel = linear_residual_sm90_plan2_wgmma<Config>;
   if (const cudaError_t error = allow_shared(kernel, Config::kSharedBytes)) return error;
   const int64_t tiles = ceil_div(args.M, Config::kBlockRows) * Config::kColumnBlocks;
   if (tiles == 0) return cudaSuccess;
@@ -4021,7 +3773,494 @@ static cudaError_t launch_linear_residual_sm90_plan3_wgmma(const Args &args, cud
       args, x_tma, w_tma);
 }
 
-struct Sm90Plan7_128x144 {
+struct Sm90Plan3_64x80 {
+  static constexpr int kRowBlocks = 6;
+  static constexpr int kBlockColumns = 80;
+  static constexpr int kThreads = 384;
+  static constexpr bool kPingPong = true;  // Or else the consumers cooperate, with half of each tile each.
+  static constexpr int kCluster = 8;
+  static constexpr int kClusterRows = 2;  // Blocks with neighbouring rows, which share their loads of B.
+  static constexpr int kClusterColumns = 1;  // Likewise with columns, and A.
+  static constexpr int kSplits = 4;  // Blocks of a cluster that share each sum, and take its k-tiles in turn.
+  static constexpr int kTileRows = 64;  // One block's, of its cluster's kBlockRows.
+  static constexpr int kTileColumns = 80;  // Likewise, of kBlockColumns.
+  static constexpr int kBlockRows = 128;
+  static constexpr int kTileK = 64;
+  static constexpr int kVecSize = 4;  // Neighbouring outputs that a lane stores together.
+  static constexpr int kChunkTurns = 3;  // A lane's vectors for which the epilogue loads its operands at once.
+  static constexpr int kEpilogueBytes = 24576;
+  static constexpr int kStages = 11;
+  static constexpr int kStageBytes = 18432;
+  static constexpr int kBlocksPerSm = 1;
+  static constexpr bool kIsInImage = planned_for(kImage) == 90;
+  static constexpr int kSharedBytes = 229376;
+};
+
+struct Sm90Plan4_128x80 {
+  static constexpr int kRowBlocks = 3;
+  static constexpr int kBlockColumns = 80;
+  static constexpr int kThreads = 384;
+  static constexpr bool kPingPong = false;  // Or else the consumers cooperate, with half of each tile each.
+  static constexpr int kCluster = 8;
+  static constexpr int kClusterRows = 2;  // Blocks with neighbouring rows, which share their loads of B.
+  static constexpr int kClusterColumns = 1;  // Likewise with columns, and A.
+  static constexpr int kSplits = 4;  // Blocks of a cluster that share each sum, and take its k-tiles in turn.
+  static constexpr int kTileRows = 128;  // One block's, of its cluster's kBlockRows.
+  static constexpr int kTileColumns = 80;  // Likewise, of kBlockColumns.
+  static constexpr int kBlockRows = 256;
+  static constexpr int kTileK = 64;
+  static constexpr int kVecSize = 4;  // Neighbouring outputs that a lane stores together.
+  static constexpr int kChunkTurns = 3;  // A lane's vectors for which the epilogue loads its operands at once.
+  static constexpr int kEpilogueBytes = 49152;
+  static constexpr int kStages = 6;
+  static constexpr int kStageBytes = 26624;
+  static constexpr int kBlocksPerSm = 1;
+  static constexpr bool kIsInImage = planned_for(kImage) == 90;
+  static constexpr int kSharedBytes = 210944;
+};
+
+struct Sm90Plan6_128x96 {
+  static constexpr int kRowBlocks = 6;
+  static constexpr int kBlockColumns = 96;
+  static constexpr int kThreads = 384;
+  static constexpr bool kPingPong = false;  // Or else the consumers cooperate, with half of each tile each.
+  static constexpr int kCluster = 2;
+  static constexpr int kClusterRows = 1;  // Blocks with neighbouring rows, which share their loads of B.
+  static constexpr int kClusterColumns = 1;  // Likewise with columns, and A.
+  static constexpr int kSplits = 2;  // Blocks of a cluster that share each sum, and take its k-tiles in turn.
+  static constexpr int kTileRows = 128;  // One block's, of its cluster's kBlockRows.
+  static constexpr int kTileColumns = 96;  // Likewise, of kBlockColumns.
+  static constexpr int kBlockRows = 128;
+  static constexpr int kTileK = 64;
+  static constexpr int kVecSize = 4;  // Neighbouring outputs that a lane stores together.
+  static constexpr int kChunkTurns = 6;  // A lane's vectors for which the epilogue loads its operands at once.
+  static constexpr int kEpilogueBytes = 49152;
+  static constexpr int kStages = 6;
+  static constexpr int kStageBytes = 28672;
+  static constexpr int kBlocksPerSm = 1;
+  static constexpr bool kIsInImage = planned_for(kImage) == 90;
+  static constexpr int kSharedBytes = 223232;
+};
+
+// Sums of w[n, k] * x[m, k], on tensor cores: rows n, columns m, K over k. The blocks of a cluster share K.
+// One thread has TMA fill a pipeline of k-tiles, and two warpgroups run wgmma on it.
+template <typename Config>
+static __global__ __launch_bounds__(Config::kThreads, Config::kBlocksPerSm) void
+linear_residual_sm90_plan3_wgmma(const Args args, const Divisor by_column_blocks,
+    const __grid_constant__ TensorMap w_tma, const __grid_constant__ TensorMap x_tma) {
+  require<Config::kIsInImage>();
+  [[maybe_unused]] constexpr int kThreads = Config::kThreads, kCluster = Config::kCluster,
+      kClusterRows = Config::kClusterRows, kClusterColumns = Config::kClusterColumns, kSplits = Config::kSplits,
+      kTileRows = Config::kTileRows, kTileColumns = Config::kTileColumns, kBlockRows = Config::kBlockRows,
+      kBlockColumns = Config::kBlockColumns, kTileK = Config::kTileK, kVecSize = Config::kVecSize,
+      kChunkTurns = Config::kChunkTurns, kEpilogueBytes = Config::kEpilogueBytes, kStages = Config::kStages,
+      kStageBytes = Config::kStageBytes;
+  [[maybe_unused]] constexpr bool kPingPong = Config::kPingPong;
+  using Roles = WarpRoles<kPingPong>;
+  constexpr int kGroupRows = kPingPong ? kTileRows : kTileRows / 2;  // A consumer's.
+  using Place = ClusterPlace<kClusterRows, kClusterColumns, kSplits>;
+  using Mma = Wgmma<kGroupRows, kTileColumns>;
+  using Pipeline = TmaPipeline<kStages, kStageBytes, Place::kSharers>;
+  using Sums = ClusterSums<Mma, float, 1, true, Roles::kTileWarps, Place>;
+  static_assert(kVecSize == Sums::kVecSize && kEpilogueBytes == Sums::kBytes);
+  using w_tile = TmaTile<true, kTileRows, kClusterColumns>;
+  using x_tile = TmaTile<true, kTileColumns, kClusterRows>;
+  static_assert(kStageBytes == w_tile::kBytes + x_tile::kBytes);
+
+  const int block = blockIdx.x / Config::kCluster;
+  __builtin_assume(block >= 0);
+  const int row_block = block / by_column_blocks;
+  const int column_block = block % by_column_blocks;
+  const int first_row = row_block * kBlockRows;
+  const int64_t first_column = int64_t(column_block) * kBlockColumns;
+  const int columns = lesser(args.M - first_column, kBlockColumns);
+
+  const int lane = threadIdx.x % 32;
+  const uint32_t stages = warp_uniform(aligned_shared_memory()), epilogue_room = stages + kStages * kStageBytes;
+  const Place place;
+  const Pipeline pipeline({epilogue_room + kEpilogueBytes}, lane, place.rank);
+  if (threadIdx.x == 0) {
+    prefetch_tensormap(w_tma);
+    prefetch_tensormap(x_tma);
+    pipeline.init(Roles::kTileWarps);
+    for (int warp = 0; warp < Roles::kTileWarps; ++warp) pipeline.end()[warp].init(1);
+  }
+  publish_barriers<kCluster>();
+  wait_for_previous_kernel(0);  // Nothing above touches global memory. The next may start after the last main loop.
+
+  const int warp = warp_uniform(threadIdx.x / 32);
+  const int rank_row = place.row * kTileRows, rank_column = place.column * kTileColumns;
+  // TMA fills whatever lies past an edge with zeros.
+  const int iterations = ceil_div(3072, kTileK * kSplits);
+  typename Pipeline::State state;
+  if (warp >= Roles::kConsumerWarps) {
+    Roles::become_producer();
+    if (warp != Roles::kConsumerWarps || !elect_sync()) return;
+    #pragma unroll 1
+    for (int iteration = 0; iteration < iterations; ++iteration, state.advance()) {
+      const int first_k = (iteration * kSplits + place.split) * kTileK;
+      const uint32_t stage = stages + state.stage * kStageBytes;
+      const Mbarrier landed = pipeline.producer_acquire(state);
+      const auto w_box = [&](int row, int k) { return Coordinates<2>{first_k + k, first_row + rank_row + row}; };
+      w_tile::load(stage, landed, w_tma, w_box, place.rank, args.M <= kBlockColumns);
+      const auto x_box = [&](int column, int k) {
+        return Coordinates<2>{first_k + k, int(first_column + rank_column + column)};
+      };
+      x_tile::load(stage + w_tile::kBytes, landed, x_tma, x_box, place.rank, 768 <= kBlockRows);
+    }
+    pipeline.producer_tail(state);
+    return;
+  }
+
+  Roles::become_consumer();
+  const int consumer = warp / Roles::kGroupWarps, turn = kPingPong ? consumer : 0;
+  const int first_part = kPingPong ? 0 : consumer * Mma::kParts;
+  const int group_row = rank_row + first_part * Mma::kPartRows;
+  const int warp_row = group_row + warp % Roles::kGroupWarps * Mma::kWarpRows;
+  const MatrixAddress first_stage = MatrixAddress::of(stages);
+  if (turn > 0) return;  // A block has one tile.
+  const Sums sums(epilogue_room, pipeline.end(), place, warp, lane);
+
+  float acc[Mma::Layout::kRows][Mma::Layout::kColumns];
+  zero_on_cuda_12(acc);
+  uint32_t spent = 0;
+  #pragma unroll 1
+  for (int iteration = 0; iteration < iterations; ++iteration, state.advance()) {
+    const MatrixAddress stage = first_stage.plus(state.stage, kStageBytes);
+    pipeline.consumer_wait(state);
+    fence_operands(acc);
+    wgmma_fence();
+    #pragma unroll
+    for (int step = 0; step < Mma::kSteps; ++step) {
+      #pragma unroll
+      for (int part = 0; part < Mma::kParts; ++part) {
+        wgmma_mma_async_bf16<w_tile, x_tile>(acc[2 * part], acc[2 * part + 1],
+            descriptor<w_tile>(stage, first_part + part, step),
+            descriptor<x_tile>(stage + w_tile::kBytes, 0, step), iteration > 0 || step > 0);
+      }
+    }
+    wgmma_commit_group();
+    wgmma_wait_group<1>();  // Those of the k-tile before have finished, so its stage can be filled again.
+    pipeline.consumer_release(spent, iteration > 0);
+    spent = state.stage;
+  }
+  wgmma_wait_group<0>();  // The epilogue can read the accumulators.
+  fence_operands(acc);
+  pipeline.consumer_release(spent, iterations > 0);
+  launch_dependents();
+
+  sums.send(0, acc);
+
+  const auto inside = predicated([&](int column,
+      int row) { return (column < columns) & (column < rank_column + kTileColumns); });
+  const auto bias_at = [&](int column, int row) { return &args.bias[first_row + row]; };
+  const auto residual_at = [&](int column, int row) {
+    return &args.residual[(first_column + column) * 768 + first_row + row];
+  };
+  const auto y_at = [&](int column, int row) { return &args.y[(first_column + column) * 768 + first_row + row]; };
+  #pragma unroll
+  for (int first = 0; first < Sums::kTurns; first += kChunkTurns) {
+    Vector<__nv_bfloat16, kVecSize> bias_held[kChunkTurns];
+    Vector<__nv_bfloat16, kVecSize> residual_held[kChunkTurns];
+    #pragma unroll
+    for (int turn = first; turn < lesser(first + kChunkTurns, Sums::kTurns); ++turn) {
+      const int row = warp_row + sums.row(turn), column = rank_column + sums.column(turn);
+      bias_held[turn - first] = load_vector<Access<__nv_bfloat16, 4>, kVecSize>(bias_at, inside, column, row);
+      residual_held[turn - first] = load_vector<Access<__nv_bfloat16, 4>, kVecSize>(residual_at, inside, column, row);
+    }
+    // Every block's patches have landed. Nothing is sent here after that, so this block may exit at any time.
+    if (first == 0) acquire_from_cluster(sums.landed, 0);
+    #pragma unroll
+    for (int turn = first; turn < lesser(first + kChunkTurns, Sums::kTurns); ++turn) {
+      if (turn == Sums::kTurns - 1 && turn == sums.turns()) break;
+      const int row = warp_row + sums.row(turn), column = rank_column + sums.column(turn);
+      const auto acc_vector = sums.sum(0, turn);
+      const auto bias_in = bias_held[turn - first];
+      const auto residual_in = residual_held[turn - first];
+      __nv_bfloat16 y_out[kVecSize];
+      #pragma unroll
+      for (int e = 0; e < kVecSize; ++e) {
+        const float sum_value = acc_vector.at[e] + __bfloat162float(bias_in.at[e]) +
+            __bfloat162float(residual_in.at[e]);
+        y_out[e] = __float2bfloat16_rn(sum_value);
+      }
+      store_vector<Access<__nv_bfloat16, 4>, kVecSize>(y_out, y_at, inside, column, row);
+    }
+  }
+}
+
+template <typename Config>
+static cudaError_t launch_linear_residual_sm90_plan3_wgmma(const Args &args, cudaStream_t stream) {
+  const auto kernel = linear_residual_sm90_plan3_wgmma<Config>;
+  if (const cudaError_t error = allow_shared(kernel, Config::kSharedBytes)) return error;
+  const int64_t tiles = ceil_div(args.M, Config::kBlockColumns) * Config::kRowBlocks;
+  if (tiles == 0) return cudaSuccess;
+  TensorMap w_tma = {}, x_tma = {};
+  if (const cudaError_t error = encode_tensor_map(w_tma, args.w,
+      {{3072, 1, Config::kTileK}, {768, 3072, Config::kTileRows / Config::kClusterColumns}})) {
+    return error;
+  }
+  if (const cudaError_t error = encode_tensor_map(x_tma, args.x,
+      {{3072, 1, Config::kTileK}, {args.M, 3072, Config::kTileColumns / Config::kClusterRows}})) {
+    return error;
+  }
+  const int64_t blocks = tiles * Config::kCluster;
+  return launch_grid<Config::kCluster>(kernel, blocks, Config::kThreads, Config::kSharedBytes, stream,
+      args, Divisor(ceil_div(args.M, Config::kBlockColumns)), w_tma, x_tma);
+}
+
+struct Sm90Plan7_128x80 {
+  static constexpr int kBlockRows = 128;
+  static constexpr int kColumnBlocks = 5;
+  static constexpr int kSwizzleRows = 8;  // Tile rows in a swizzle group.
+  static constexpr int kThreads = 384;
+  static constexpr bool kPingPong = false;  // Or else the consumers cooperate, with half of each tile each.
+  static constexpr int kCluster = 2;
+  static constexpr int kClusterRows = 1;  // Blocks with neighbouring rows, which share their loads of B.
+  static constexpr int kClusterColumns = 2;  // Likewise with columns, and A.
+  static constexpr int kTileRows = 128;  // One block's, of its cluster's kBlockRows.
+  static constexpr int kTileColumns = 80;  // Likewise, of kBlockColumns.
+  static constexpr int kBlockColumns = 160;
+  static constexpr int kTileK = 64;
+  static constexpr int kVecSize = 2;  // Neighbouring outputs that a lane stores together.
+  static constexpr int kChunkRows = 2;  // A lane's rows that the epilogue takes at once.
+  static constexpr int kChunkColumns = 16;  // A warp's columns that the epilogue takes at once.
+  static constexpr int kBuffers = 4;  // A warp's, for each tensor of the epilogue that TMA moves.
+  static constexpr int kEpilogueBytes = 32768;
+  static constexpr int kStages = 7;
+  static constexpr int kStageBytes = 26624;
+  static constexpr int kBlocksPerSm = 1;
+  static constexpr bool kIsInImage = planned_for(kImage) == 90;
+  static constexpr int kSharedBytes = 221184;
+};
+
+// Sums of x[m, k] * w[n, k], on tensor cores: rows m, columns n, K over k. Blocks are persistent. One thread
+// has TMA fill a pipeline of k-tiles, and two warpgroups run wgmma on it.
+template <typename Config>
+static __global__ __launch_bounds__(Config::kThreads, Config::kBlocksPerSm) void
+linear_residual_sm90_plan7_wgmma(const Args args, const int tiles, const __grid_constant__ TensorMap x_tma,
+    const __grid_constant__ TensorMap w_tma, const __grid_constant__ TensorMap residual_tma,
+    const __grid_constant__ TensorMap y_tma) {
+  require<Config::kIsInImage>();
+  [[maybe_unused]] constexpr int kThreads = Config::kThreads, kCluster = Config::kCluster,
+      kClusterRows = Config::kClusterRows, kClusterColumns = Config::kClusterColumns, kTileRows = Config::kTileRows,
+      kTileColumns = Config::kTileColumns, kBlockRows = Config::kBlockRows, kBlockColumns = Config::kBlockColumns,
+      kTileK = Config::kTileK, kVecSize = Config::kVecSize, kChunkRows = Config::kChunkRows,
+      kChunkColumns = Config::kChunkColumns, kBuffers = Config::kBuffers, kEpilogueBytes = Config::kEpilogueBytes,
+      kStages = Config::kStages, kStageBytes = Config::kStageBytes;
+  [[maybe_unused]] constexpr bool kPingPong = Config::kPingPong;
+  using Roles = WarpRoles<kPingPong>;
+  constexpr int kGroupRows = kPingPong ? kTileRows : kTileRows / 2;  // A consumer's.
+  using Place = ClusterPlace<kClusterRows, kClusterColumns, 1>;
+  using Mma = Wgmma<kGroupRows, kTileColumns>;
+  using Pipeline = TmaPipeline<kStages, kStageBytes, Place::kSharers>;
+  using Layout = typename Mma::Layout;
+  using Chunk = EpilogueChunk<Layout, kChunkRows, kChunkColumns>;
+  using x_tile = TmaTile<true, kTileRows, kClusterColumns>;
+  using w_tile = TmaTile<true, kTileColumns, kClusterRows>;
+  static_assert(kStageBytes == x_tile::kBytes + w_tile::kBytes);
+
+  const PersistentScheduler<kCluster> scheduler;
+  const auto for_tiles = [&](int turn, int turns, auto take) {  // Of the cluster's tiles, one in every `turns`.
+    for (int block = scheduler.first + turn * scheduler.step; block < tiles; block += turns * scheduler.step) {
+      __builtin_assume(block >= 0);
+      const auto tile = swizzled_order<Config::kSwizzleRows>(block, ceil_div(args.M, Config::kBlockRows),
+          Config::kColumnBlocks * Config::kSwizzleRows);
+      const int64_t first_row = int64_t(tile.row) * kBlockRows;
+      const int rows = lesser(args.M - first_row, kBlockRows);
+      const int first_column = tile.column * kBlockColumns;
+      const int columns = lesser(768 - first_column, kBlockColumns);
+      take(block, first_row, rows, first_column, columns);
+    }
+  };
+
+  const int lane = threadIdx.x % 32;
+  const uint32_t stages = warp_uniform(aligned_shared_memory()), epilogue_room = stages + kStages * kStageBytes;
+  const Place place;
+  const Pipeline pipeline({epilogue_room + kEpilogueBytes}, lane, place.rank);
+  if (threadIdx.x == 0) {
+    prefetch_tensormap(x_tma);
+    prefetch_tensormap(w_tma);
+    prefetch_tensormap(residual_tma);
+    prefetch_tensormap(y_tma);
+    pipeline.init(Roles::kTileWarps);
+    for (int buffer = 0; buffer < Roles::kConsumerWarps * kBuffers; ++buffer) pipeline.end()[buffer].init(1);
+  }
+  publish_barriers<kCluster>();
+  wait_for_previous_kernel(0);  // Nothing above touches global memory. The next may start after the last main loop.
+
+  const int warp = warp_uniform(threadIdx.x / 32);
+  const int rank_row = place.row * kTileRows, rank_column = place.column * kTileColumns;
+  // TMA fills whatever lies past an edge with zeros.
+  const int iterations = ceil_div(3072, kTileK);
+  typename Pipeline::State state;
+  if (warp >= Roles::kConsumerWarps) {
+    Roles::become_producer();
+    if (warp != Roles::kConsumerWarps || !elect_sync()) return;
+    for_tiles(0, 1, [&](auto block, auto first_row, auto rows, auto first_column, auto columns) {
+      #pragma unroll 1
+      for (int iteration = 0; iteration < iterations; ++iteration, state.advance()) {
+        const int first_k = iteration * kTileK;
+        const uint32_t stage = stages + state.stage * kStageBytes;
+        const Mbarrier landed = pipeline.producer_acquire(state);
+        const auto x_box = [&](int row, int k) { return Coordinates<2>{first_k + k, int(first_row + rank_row + row)}; };
+        x_tile::load(stage, landed, x_tma, x_box, place.rank, 768 <= kBlockColumns);
+        const auto w_box = [&](int column, int k) {
+          return Coordinates<2>{first_k + k, first_column + rank_column + column};
+        };
+        w_tile::load(stage + x_tile::kBytes, landed, w_tma, w_box, place.rank, args.M <= kBlockRows);
+      }
+    });
+    pipeline.producer_tail(state);
+    return;
+  }
+
+  Roles::become_consumer();
+  const int consumer = warp / Roles::kGroupWarps, turn = kPingPong ? consumer : 0;
+  const int first_part = kPingPong ? 0 : consumer * Mma::kParts;
+  const int group_row = rank_row + first_part * Mma::kPartRows;
+  const int warp_row = group_row + warp % Roles::kGroupWarps * Mma::kWarpRows;
+  const MatrixAddress first_stage = MatrixAddress::of(stages);
+  const Layout layout = Layout::of(warp_row, rank_column, lane);
+  const TmaBuffers<__nv_bfloat16, kChunkColumns, kBuffers, Roles::kConsumerWarps, false> residual_buffers(epilogue_room,
+      warp, lane);
+  const TmaBuffers<__nv_bfloat16, kChunkColumns, kBuffers, Roles::kConsumerWarps, false> y_buffers(residual_buffers.end,
+      warp, lane);
+  ChunkArrivals<kBuffers> arrivals = {pipeline.end()[warp * kBuffers]};
+  state.skip(turn * iterations);
+  for_tiles(turn, Roles::kTurns, [&](auto block, auto first_row, auto rows, auto first_column, auto columns) {
+    const auto inside = predicated([&](int row, int column) { return (row < rows) & (column < columns); });
+    const auto bias_start = kept(&args.bias[first_column + layout.own_column]);
+    const auto bias_at = [&](int row, int column) { return &bias_start[column - layout.own_column]; };
+    const auto residual_start = kept(&args.residual[(first_row + layout.own_row) * 768 + first_column +
+        layout.own_column]);
+    const auto residual_at = [&](int row, int column) {
+      return &residual_start[(row - layout.own_row) * 768 + column - layout.own_column];
+    };
+    const auto residual_box = [&](Chunk chunk) {
+      return Coordinates<2>{first_column + rank_column + chunk.column(), int(first_row + warp_row + chunk.row())};
+    };
+    const auto y_box = [&](Chunk chunk) {
+      return Coordinates<2>{first_column + rank_column + chunk.column(), int(first_row + warp_row + chunk.row())};
+    };
+    EpilogueOperand<Layout, Access<__nv_bfloat16, 2>, kVecSize, false, true> bias_held;
+    bias_held.load(bias_at, inside, layout);
+    const auto load_chunk = [&](Chunk chunk) {
+      const Mbarrier landed = arrivals.expect(chunk.number, residual_buffers.kChunkBytes);
+      cp_async_bulk_tensor_load(residual_buffers.address(chunk.number), landed, residual_tma, residual_box(chunk));
+    };
+    if (elect_sync()) {
+      #pragma unroll
+      for (int number = 0; number < lesser(kBuffers, Chunk::kCount); ++number) load_chunk({number});
+    }
+
+    float acc[Mma::Layout::kRows][Mma::Layout::kColumns];
+    zero_on_cuda_12(acc);
+    // Main loops alternate, or this one's waits could be a whole lap ahead of the pipeline.
+    if (kPingPong && block != scheduler.first) Roles::wait_for_turn(consumer);
+    uint32_t spent = 0;
+    #pragma unroll 1
+    for (int iteration = 0; iteration < iterations; ++iteration, state.advance()) {
+      const MatrixAddress stage = first_stage.plus(state.stage, kStageBytes);
+      pipeline.consumer_wait(state);
+      fence_operands(acc);
+      wgmma_fence();
+      #pragma unroll
+      for (int step = 0; step < Mma::kSteps; ++step) {
+        #pragma unroll
+        for (int part = 0; part < Mma::kParts; ++part) {
+          wgmma_mma_async_bf16<x_tile, w_tile>(acc[2 * part], acc[2 * part + 1],
+              descriptor<x_tile>(stage, first_part + part, step),
+              descriptor<w_tile>(stage + x_tile::kBytes, 0, step), iteration > 0 || step > 0);
+        }
+      }
+      wgmma_commit_group();
+      wgmma_wait_group<1>();  // Those of the k-tile before have finished, so its stage can be filled again.
+      pipeline.consumer_release(spent, iteration > 0);
+      spent = state.stage;
+    }
+    if constexpr (kPingPong) {
+      if (block + scheduler.step < tiles) Roles::pass_turn(consumer);
+      state.skip(iterations);  // Those of the other's tile.
+    }
+    prefetch_lines<kGroupRows, kTileColumns, Roles::kGroupThreads>(residual_at, inside, group_row, rank_column);
+    wgmma_wait_group<0>();  // The epilogue can read the accumulators.
+    fence_operands(acc);
+    pipeline.consumer_release(spent, iterations > 0);
+    if (block + Roles::kTurns * scheduler.step >= tiles) launch_dependents();
+
+    #pragma unroll
+    for (int number = 0; number < Chunk::kCount; ++number) {
+      const Chunk chunk = {number};
+      arrivals.wait(number);  // This chunk's operands have landed.
+      // TMA has read what this chunk's buffers held before. Each tile starts again at the first.
+      if (number == 0) cp_async_bulk_wait_group_read<0>();
+      if (number >= kBuffers) cp_async_bulk_wait_group_read<kBuffers - 1>();
+      __syncwarp();
+      #pragma unroll
+      for (int first = 0; first < Chunk::kVectors; first += kPatchVectors) {
+        Patch<__nv_bfloat16> residual_patch = residual_buffers.read(number, first);
+        Patch<__nv_bfloat16> y_patch;
+        #pragma unroll
+        for (int u = 0; u < kPatchVectors; ++u) {
+          const int i = chunk.i(first + u), j = chunk.j(first + u);
+          [[maybe_unused]] const int row = layout.row(i), column = layout.column(j);
+          const auto bias_in = bias_held(i, j);
+          const auto residual_in = residual_patch.at[u];
+          __nv_bfloat16 y_out[kVecSize];
+          #pragma unroll
+          for (int e = 0; e < kVecSize; ++e) {
+            const float sum_value = acc[i][j * kVecSize + e] + __bfloat162float(bias_in.at[e]) +
+                __bfloat162float(residual_in.at[e]);
+            y_out[e] = __float2bfloat16_rn(sum_value);
+          }
+          y_patch.at[u] = pair_of(y_out);
+        }
+        y_buffers.write(number, first, y_patch);
+      }
+      fence_proxy_async();
+      __syncwarp();  // Every lane has finished with this chunk's buffers, and has said so to TMA.
+      if (elect_sync() & inside(warp_row + chunk.row(), rank_column + chunk.column())) {
+        cp_async_bulk_tensor_store(y_buffers.address(number), y_tma, y_box(chunk));
+      }
+      cp_async_bulk_commit_group();
+      if (number + kBuffers < Chunk::kCount && elect_sync()) load_chunk({number + kBuffers});
+    }
+  });
+  cp_async_bulk_wait_group_read<0>();  // TMA must have read this block's memory before it is given up.
+}
+
+template <typename Config>
+static cudaError_t launch_linear_residual_sm90_plan7_wgmma(const Args &args, cudaStream_t stream) {
+  const auto kernel = linear_residual_sm90_plan7_wgmma<Config>;
+  if (const cudaError_t error = allow_shared(kernel, Config::kSharedBytes)) return error;
+  const int64_t tiles = ceil_div(args.M, Config::kBlockRows) * Config::kColumnBlocks;
+  if (tiles == 0) return cudaSuccess;
+  TensorMap x_tma = {}, w_tma = {}, residual_tma = {}, y_tma = {};
+  if (const cudaError_t error = encode_tensor_map(x_tma, args.x,
+      {{3072, 1, Config::kTileK}, {args.M, 3072, Config::kTileRows / Config::kClusterColumns}})) {
+    return error;
+  }
+  if (const cudaError_t error = encode_tensor_map(w_tma, args.w,
+      {{3072, 1, Config::kTileK}, {768, 3072, Config::kTileColumns / Config::kClusterRows}})) {
+    return error;
+  }
+  if (const cudaError_t error = encode_tensor_map(residual_tma, args.residual,
+      {{768, 1, Config::kChunkColumns}, {args.M, 768, 16}})) {
+    return error;
+  }
+  if (const cudaError_t error = encode_tensor_map(y_tma, args.y,
+      {{768, 1, Config::kChunkColumns}, {args.M, 768, 16}})) {
+    return error;
+  }
+  int sms;
+  if (const cudaError_t error = count_sms(sms)) return error;
+  const int blocks = lesser(tiles, greater(sms / Config::kCluster, 1)) * Config::kCluster;
+  return launch_grid<Config::kCluster>(kernel, blocks, Config::kThreads, Config::kSharedBytes, stream,
+      args, int(tiles), x_tma, w_tma, residual_tma, y_tma);
+}
+
+struct Sm90Plan8_128x144 {
   static constexpr int kRowBlocks = 3;
   static constexpr int kBlockColumns = 144;
   static constexpr int kThreads = 384;
@@ -4045,35 +4284,11 @@ struct Sm90Plan7_128x144 {
   static constexpr int kSharedBytes = 208896;
 };
 
-struct Sm90Plan8_128x96 {
-  static constexpr int kRowBlocks = 6;
-  static constexpr int kBlockColumns = 192;
-  static constexpr int kThreads = 384;
-  static constexpr bool kPingPong = false;  // Or else the consumers cooperate, with half of each tile each.
-  static constexpr int kCluster = 2;
-  static constexpr int kClusterRows = 1;  // Blocks with neighbouring rows, which share their loads of B.
-  static constexpr int kClusterColumns = 2;  // Likewise with columns, and A.
-  static constexpr int kTileRows = 128;  // One block's, of its cluster's kBlockRows.
-  static constexpr int kTileColumns = 96;  // Likewise, of kBlockColumns.
-  static constexpr int kBlockRows = 128;
-  static constexpr int kTileK = 64;
-  static constexpr int kVecSize = 2;  // Neighbouring outputs that a lane stores together.
-  static constexpr int kChunkRows = 2;  // A lane's rows that the epilogue takes at once.
-  static constexpr int kChunkColumns = 32;  // A warp's columns that the epilogue takes at once.
-  static constexpr int kBuffers = 2;  // A warp's, for each tensor of the epilogue that TMA moves.
-  static constexpr int kEpilogueBytes = 32768;
-  static constexpr int kStages = 6;
-  static constexpr int kStageBytes = 28672;
-  static constexpr int kBlocksPerSm = 1;
-  static constexpr bool kIsInImage = planned_for(kImage) == 90;
-  static constexpr int kSharedBytes = 206848;
-};
-
 // Sums of w[n, k] * x[m, k], on tensor cores: rows n, columns m, K over k. Blocks are persistent. One thread
 // has TMA fill a pipeline of k-tiles, and two warpgroups run wgmma on it.
 template <typename Config>
 static __global__ __launch_bounds__(Config::kThreads, Config::kBlocksPerSm) void
-linear_residual_sm90_plan7_wgmma(const Args args, const Divisor by_column_blocks, const int tiles,
+linear_residual_sm90_plan8_wgmma(const Args args, const Divisor by_column_blocks, const int tiles,
     const __grid_constant__ TensorMap w_tma, const __grid_constant__ TensorMap x_tma,
     const __grid_constant__ TensorMap residual_tma, const __grid_constant__ TensorMap y_tma) {
   require<Config::kIsInImage>();
@@ -4259,8 +4474,8 @@ linear_residual_sm90_plan7_wgmma(const Args args, const Divisor by_column_blocks
 }
 
 template <typename Config>
-static cudaError_t launch_linear_residual_sm90_plan7_wgmma(const Args &args, cudaStream_t stream) {
-  const auto kernel = linear_residual_sm90_plan7_wgmma<Config>;
+static cudaError_t launch_linear_residual_sm90_plan8_wgmma(const Args &args, cudaStream_t stream) {
+  const auto kernel = linear_residual_sm90_plan8_wgmma<Config>;
   if (const cudaError_t error = allow_shared(kernel, Config::kSharedBytes)) return error;
   const int64_t tiles = ceil_div(args.M, Config::kBlockColumns) * Config::kRowBlocks;
   if (tiles == 0) return cudaSuccess;
@@ -4291,7 +4506,8 @@ static cudaError_t launch_linear_residual_sm90_plan7_wgmma(const Args &args, cud
 // This never falls as a size grows, even to values that are refused.
 static int64_t workspace_bytes(Args args) {
   args.M = lesser(greater(args.M, 0), 2147483647);
-  return (lesser(args.M * 3072, 2371584) * 4 + 15) / 16 * 16;
+  return greater((lesser(args.M * 2304, 1188864) * 4 + 15) / 16 * 16,
+      (lesser(args.M * 3072, 2371584) * 4 + 15) / 16 * 16);
 }
 
 static const char *refusal(const Args &args) {
@@ -4329,8 +4545,15 @@ static const char *refusal(const Args &args) {
 static cudaError_t run_plan3(const Args &given, cudaStream_t stream) {
   Args args = given;
   args.partial_f32 = reinterpret_cast<float *>(args.workspace);
-  if (const cudaError_t error = launch_linear_residual_plan3_mma<Plan3_64x128>(args, stream)) return error;
+  if (const cudaError_t error = launch_linear_residual_plan3_mma<Plan3_64x64>(args, stream)) return error;
   return launch_linear_residual_plan3_finish_map<Plan3Finish_2048>(args, stream);
+}
+
+static cudaError_t run_plan4(const Args &given, cudaStream_t stream) {
+  Args args = given;
+  args.partial_f32 = reinterpret_cast<float *>(args.workspace);
+  if (const cudaError_t error = launch_linear_residual_plan3_mma<Plan4_64x128>(args, stream)) return error;
+  return launch_linear_residual_plan4_finish_map<Plan4Finish_2048>(args, stream);
 }
 
 static cudaError_t launch(const Args &args, cudaStream_t stream) {
@@ -4343,31 +4566,39 @@ static cudaError_t launch(const Args &args, cudaStream_t stream) {
     plans.offer(launch_linear_residual_sm90_wgmma<Sm90Tuned_128x192>,
         estimate((args.M + 255) / 256 * 4, 48, args.M * 9600 + 4720128, 2.28, 0.601, 3.32e-07,
             {{66, 0.908, 0.486}, {1, 0, 0.00593}}));
-    plans.offer(launch_linear_residual_sm90_plan2_wgmma<Sm90Plan2_64x32>,
-        estimate((args.M + 31) / 32 * 12, 6, args.M * 9600 + 4720128, 3.42, -1.14, 3.32e-07,
-            {{15, 2.44, 0.141}, {1, 0, 0.0105}}));
-    plans.offer(launch_linear_residual_sm90_plan3_wgmma<Sm90Plan3_64x96>,
-        estimate((args.M + 63) / 64 * 8, 8, args.M * 9600 + 4720128, 3.42, -1.14, 3.32e-07,
-            {{17, 2.74, 0.221}, {1, 0, 0.0131}}));
-    plans.offer(launch_linear_residual_sm90_plan3_wgmma<Sm90Plan4_128x96>,
-        estimate((args.M + 127) / 128 * 8, 8, args.M * 9600 + 4720128, 3.42, -1.14, 3.32e-07,
-            {{17, 3.63, 0.312}, {1, 0, 0.0183}}));
-    plans.offer(launch_linear_residual_sm90_plan3_wgmma<Sm90Plan5_64x128>,
+    plans.offer(launch_linear_residual_sm90_plan2_wgmma<Sm90Plan2_64x64>,
+        estimate((args.M + 63) / 64 * 12, 6, args.M * 9600 + 4720128, 3.42, -1.14, 3.32e-07,
+            {{15, 2.46, 0.149}, {1, 0, 0.014}}));
+    plans.offer(launch_linear_residual_sm90_plan3_wgmma<Sm90Plan3_64x80>,
+        estimate((args.M + 79) / 80 * 6, 12, args.M * 9600 + 4720128, 3.42, -1.14, 3.32e-07,
+            {{15, 2.67, 0.168}, {1, 0, 0.0114}}));
+    plans.offer(launch_linear_residual_sm90_plan3_wgmma<Sm90Plan4_128x80>,
+        estimate((args.M + 79) / 80 * 3, 12, args.M * 9600 + 4720128, 3.42, -1.14, 3.32e-07,
+            {{15, 3.49, 0.245}, {1, 0, 0.0183}}));
+    plans.offer(launch_linear_residual_sm90_plan2_wgmma<Sm90Plan5_64x128>,
         estimate((args.M + 63) / 64 * 6, 24, args.M * 9600 + 4720128, 3.42, -1.14, 3.32e-07,
-            {{66, 2.73, 0.265}, {1, 0, 0.00524}}));
-    plans.offer(launch_linear_residual_sm90_plan3_wgmma<Sm90Plan6_128x128>,
-        estimate((args.M + 127) / 128 * 6, 24, args.M * 9600 + 4720128, 3.42, -1.14, 3.32e-07,
-            {{66, 3.62, 0.359}, {1, 0, 0.00699}}));
-    plans.offer(launch_linear_residual_sm90_plan7_wgmma<Sm90Plan7_128x144>,
+            {{66, 2.73, 0.225}, {1, 0, 0.00524}}));
+    plans.offer(launch_linear_residual_sm90_plan3_wgmma<Sm90Plan6_128x96>,
+        estimate((args.M + 95) / 96 * 6, 24, args.M * 9600 + 4720128, 3.42, -1.14, 3.32e-07,
+            {{66, 3.18, 0.278}, {1, 0, 0.00611}}));
+    plans.offer(launch_linear_residual_sm90_plan7_wgmma<Sm90Plan7_128x80>,
+        estimate((args.M + 127) / 128 * 5, 48, args.M * 9600 + 4720128, 2.28, 0.601, 3.32e-07,
+            {{66, 0.723, 0.245}, {1, 0, 0.00393}}));
+    plans.offer(launch_linear_residual_sm90_plan8_wgmma<Sm90Plan8_128x144>,
         estimate((args.M + 143) / 144 * 3, 48, args.M * 9600 + 4720128, 2.28, 0.601, 3.32e-07,
             {{66, 1.01, 0.384}, {1, 0, 0.00546}}));
-    plans.offer(launch_linear_residual_sm90_plan7_wgmma<Sm90Plan8_128x96>,
-        estimate((args.M + 191) / 192 * 6, 48, args.M * 9600 + 4720128, 2.28, 0.601, 3.32e-07,
-            {{66, 0.633, 0.299}, {1, 0, 0.00437}}));
+    plans.offer(launch_linear_residual_sm90_wgmma<Sm90Plan9_128x128>,
+        estimate((args.M + 127) / 128 * 3, 48, args.M * 9600 + 4720128, 2.28, 0.601, 3.32e-07,
+            {{66, 0.717, 0.345}, {1, 0, 0.00524}}));
     return plans.launch(args, stream);
   }
   Quickest<Args> plans;
-  if (args.workspace && args.M * 768 <= 592896) plans.offer(run_plan3,
+  if (args.workspace && args.M * 768 <= 396288) plans.offer(run_plan3,
+      estimate((args.M + 63) / 64 * 36, 16, args.M * 17664 + 4718592, 2.4, 0, 6.54e-07,
+          {{108, 0.784, 0.333}, {1, 0, 0.00346}, {216, 1.57, 0.341}}) +
+  estimate((args.M * 768 + 2047) / 2048, 1, args.M * 12672 + 1536, 2.4, 0, 5.82e-07,
+      {{108, 0, 0.353}, {216, 0, 0.864}}));
+  if (args.workspace && args.M * 768 <= 592896) plans.offer(run_plan4,
       estimate((args.M + 63) / 64 * 24, 24, args.M * 21504 + 4718592, 2.4, 0, 7.27e-07,
           {{108, 0.877, 0.253}, {1, 0, 0.0026}, {216, 1.75, 0.259}}) +
   estimate((args.M * 768 + 2047) / 2048, 1, args.M * 15744 + 1536, 2.4, 0, 5.82e-07,
@@ -4378,12 +4609,9 @@ static cudaError_t launch(const Args &args, cudaStream_t stream) {
   plans.offer(launch_linear_residual_plan2_mma<Plan2_16x16>,
       estimate((args.M + 15) / 16 * 48, 12, args.M * 9600 + 4720128, 2.4, 0, 6e-07,
           {{108, 0.749, 0.314}, {1, 0, 0.00346}, {216, 1.5, 0.322}}));
-  plans.offer(launch_linear_residual_mma<Plan4_128x128>,
-      estimate((args.M + 127) / 128 * 6, 48, args.M * 9600 + 4720128, 2.4, 0, 6.54e-07,
-          {{108, 2.13, 0.868}, {1, 0, 0.00693}}));
   plans.offer(launch_linear_residual_mma<Plan5_64x128>,
-      estimate((args.M + 63) / 64 * 6, 48, args.M * 9600 + 4720128, 2.4, 0, 6.54e-07,
-          {{108, 0.877, 0.504}, {1, 0, 0.00519}, {216, 1.75, 0.516}}));
+      estimate((args.M + 63) / 64 * 6, 96, args.M * 9600 + 4720128, 2.4, 0, 7.27e-07,
+          {{108, 0.877, 0.253}, {1, 0, 0.0026}, {216, 1.75, 0.259}}));
   return plans.launch(args, stream);
 }
 

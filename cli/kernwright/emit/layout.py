@@ -8,7 +8,7 @@ _BREAK = re.compile(r'"[^"]*"|(,| [=+:?-]| &&| \|\|) ')  # Not inside a string.
 _GUARDED = re.compile(r"(if \(.*\)(?= return )|for \(.*; \+\+\w+\)) (.*;)()")
 _KERNEL = re.compile(r"(.*__global__ .*\) void) (.*)")
 _BRACED = re.compile(r"(.*\)) \{ (return .*;) \}(;?)")
-_SPARE_LINES = re.compile(r"(?m)(?<=\n\n)\n+|(?<=[)o] \{\n)\n+|(?<=\n)\n+(?= *\}(?!  // namespace))")
+_SPARE_LINES = re.compile(r"\n(?<=\n\n)(?:(?<=\n\n\n)|(?<=[)o] \{\n\n)|(?=\n* *\}(?!  // namespace)))")
 
 
 def laid_out(code: str) -> str:
@@ -47,7 +47,7 @@ def _broken(line: str, margin: str) -> str:
 
 def _cost(code: str) -> float:
     """Of a break after this: the brackets that are open, a template's counting double. A comma is the best place."""
-    angles = len(re.findall(r"\w<", code)) - len(re.findall(r"(?<=[\w>])>", code))
+    angles = len(re.findall(r"<(?<=\w<)", code)) - len(re.findall(r">(?<=[\w>]>)", code))
     return sum(map(code.count, "([{")) - sum(map(code.count, ")]}")) + 2 * angles - code.endswith(", ") / 2
 
 

@@ -12,8 +12,8 @@ from kernwright.plan.steps import Variant
 
 _LEAST_RATIO = 1.06  # What a further plan must gain at some sizes,
 _LEAST_GAIN_US = 1.0  # both ways.
-_SPARE_PROBES = 3
-_NEAR = 1.9  # Sizes within this ratio of some that were probed would get much the same plans,
+_SPARE_PROBES = 2
+_NEAR = 1.45  # Sizes within this ratio of some that were probed would get much the same plans,
 _FEW = 8  # as would any that are under this.
 _POWER = 8  # Of a point's time over its best. So the worst points count most.
 _WORST = 1e3
@@ -63,7 +63,7 @@ def _chosen(first: list[float], offers: list[Offer], best: list[float], most: in
     def best_beside(others: list[Offer]) -> list[Offer]:
         times = _quickest([first, *(each.times for each in others)])
         now = regrets(times)
-        ranked = sorted(weighed, key=lambda pair: sum(map(min, now, pair[1])))
+        ranked = sorted(weighed, key=lambda pair: sum([a if a < b else b for a, b in zip(now, pair[1], strict=True)]))
         return next(([offer] for offer, _ in ranked if any(map(_gains, times, offer.times))), [])
 
     kept: list[Offer] = []

@@ -22,7 +22,7 @@ from kernwright.planner.variant_planner import VariantPlanner, is_among, numbere
 
 _HANDICAP = 1.03  # The model is not so good that a typical plan should give way for less.
 _MOST_PLANS = 4  # Beyond those of the typical sizes.
-_MOST_WGMMA_PLANS = 7  # With one block to an SM, a part-filled wave costs most; and that kernel compiles quickly.
+_MOST_WGMMA_PLANS = 10  # With one block to an SM, a part-filled wave costs most; and that kernel compiles quickly.
 
 
 def rivals(planner: VariantPlanner, has_workspace: bool) -> list[Variant]:

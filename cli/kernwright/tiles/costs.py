@@ -36,7 +36,7 @@ def through_l2(target: Target, tile_bytes: float, iteration_bytes: float) -> Lim
 
 
 def fetching(target: Target, iteration_bytes: float) -> float:
-    """The cycles that traffic adds even where L2 keeps up, in queues and in power. So larger tiles win a near tie."""
+    """The cycles that traffic takes from multiplying, by the power that it draws. So larger tiles win a near tie."""
     return _FETCHING * iteration_bytes / rates.of(target).l2_bytes
 
 

@@ -14,7 +14,7 @@ class Loads(NamedTuple):
 
 
 def stage_bytes(layouts: Sequence[Layout], rows: int, columns: int, k: int) -> int:
-    return sum(k * each.own(rows, columns) * each.element.dtype.bytes for each in layouts)
+    return k * sum([each.own(rows, columns) * each.element.dtype.bytes for each in layouts])
 
 
 def held_registers(layouts: Sequence[Layout], shape: Shape) -> int:

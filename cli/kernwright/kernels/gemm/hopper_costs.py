@@ -26,11 +26,11 @@ class HopperCosts:
         l2_bytes = loaders.by_tma(mma.layouts, shape, self._contraction.most).l2_bytes
         is_ping_pong = shape.warps == PING_PONG_WARPS
         arriving = loaders.stage_bytes(mma.layouts, *shape.tile) / card.sm_bytes  # Multicast saves none of that.
-        units = mma.cycles(shape, target), mma.reading_cycles(shape), arriving
+        units = mma.cycles(shape, target) + fetching(target, l2_bytes), mma.reading_cycles(shape), arriving
         # A warpgroup waits for its wgmmas before it promotes. Only another can fill the gap.
         stall = mma.promotes * (100 + mma.accumulator_registers(shape)) * (1 if is_ping_pong else 0.1)
         waiting = max(_LEAST_ITERATION_CYCLES, 1.2 * card.latency / (stages - 1))
-        iteration = max(together(units, card.overlap) + fetching(target, l2_bytes), waiting) + stall
+        iteration = max(together(units, card.overlap), waiting) + stall
         epilogue = self._epilogue(shape, route, grid.splits > 1, spare_registers)
         tile, startup = _RAMP_CYCLES + epilogue, card.start_cycles + _SETUP_CYCLES * min(shape.cluster, 2)
         ending = card.sum_cycles if route.summed else 0  # The last wave's sums follow every load.

@@ -45,6 +45,7 @@ class HopperSearch(Search):
         self._summed = Route(LEAST_COLUMNS, summed=len(contraction.products), is_transposed=is_swapped)
         whole = [*filter(contraction.work.spans, contraction.work.elementwise_reads), *contraction.work.stores]
         self._scalar_registers = SCALAR_ACCESS_REGISTERS // (2 if len(whole) == 1 else 1)
+        self._remembered_fits = cache(self._fits)
         self._map = cache(partial(operand_map, request, contraction))
         self._costs = HopperCosts(contraction, mma, request.target, is_swapped)
 
@@ -74,7 +75,9 @@ class HopperSearch(Search):
 
     def _shapes(self) -> Iterator[Shape]:
         request, sizes = self._request, self._sizes
-        for shape in filter(self._fits, unsplit(request, sizes, k_tile(self._contraction), self._is_swapped)):
+        for shape in filter(
+            self._remembered_fits, unsplit(request, sizes, k_tile(self._contraction), self._is_swapped)
+        ):
             counts = [count for count in cluster_splits(request, sizes, shape) if self._can_sum(shape, count)]
             yield from (shape._replace(cluster_splits=count) for count in counts)
             if not (counts and "split_k" in request.pins):

@@ -11,7 +11,7 @@ from kernwright.plan.request import Request
 from kernwright.plan.sketches import Point, Sketch, Sketcher
 
 _NEAR = 1.2  # A shape that is this much slower than the best at one point may still serve its neighbours better.
-_SHORTLIST = 6  # From one search.
+_SHORTLIST = 4  # From one search.
 _PINS = "tile", "warps", "cluster", "split_k"
 
 
