@@ -99,10 +99,11 @@ def _reached(plan: Plan, found: list[Case]) -> set[int]:
 
 def _without_workspace(plan: Plan, found: list[Case]) -> list[Case]:
     """Where it only buys speed: the cases of each variant that runs for want of one, and a size that would use it."""
-    wanting = [case for case in found if case.thorough and any(each.scratch for _, each in case.launches(plan))]
+    wanting = [case for case in found if case.thorough]
+    wanting = [case for case in wanting if plan.buffers or any(each.scratch for _, each in case.launches(plan))]
     if not (wanting and plan.can_go_without_workspace):
         return []
-    lean, reached, own = plan.without_workspace(), _reached(plan, found), wanting[-1:]
+    lean, reached, own = plan.without_workspace(), _reached(plan, found), [] if plan.lean_steps else wanting[-1:]
     for step in lean.steps:
         for variant in (each for each in step.variants if id(each) not in reached):
             own += _Edges(lean, step, variant, Switches(plan.kernel, step).seats(variant)).cases()

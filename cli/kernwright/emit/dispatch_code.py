@@ -64,17 +64,18 @@ class DispatchCode:
 
     def sequences(self) -> Iterator[tuple[str, list[Address], list[str]]]:
         """For each variant of several launches: its function, its scratch's addresses, and its launches."""
-        for step in self._plan.steps:
+        for step in self._plan.all_steps:
             for variant in (each for each in step.all_variants if each.before or each.after):
                 placed, _ = lay_out(step.scratch(variant), self._plan.kernel, self._plan.scratch_offset)
                 calls = [self._launches[each.namespace] for _, each in step.launches(variant)]
                 yield self._function(variant), list(self.addresses(placed)), calls
 
-    def steps(self) -> list[str]:
+    def steps(self, lean: bool = False) -> list[str]:
         """The function that launches each."""
+        steps, word = (self._plan.lean_steps, "lean_step") if lean else (self._plan.steps, "step")
         return [
-            f"step{number}" if len(step.all_variants) > 1 else self._function(step.variants[0])
-            for number, step in enumerate(self._plan.steps, 1)
+            f"{word}{number}" if len(step.all_variants) > 1 else self._function(step.variants[0])
+            for number, step in enumerate(steps, 1)
         ]
 
     def tiers(self, step: Step, variants: Iterable[Variant]) -> Iterator[Tier]:
@@ -88,7 +89,7 @@ class DispatchCode:
             yield Tier(" && ".join(common), offers)
 
     def _tests(self, step: Step, variant: Variant) -> list[str]:
-        has_test = self._plan.can_go_without_workspace and bool(step.scratch(variant))
+        has_test = self._plan.can_go_without_workspace and not self._plan.lean_steps and bool(step.scratch(variant))
         return ["args.workspace"] * has_test + self._conditions(variant.guard)
 
     def _standing(self, variant: Variant) -> tuple[list[str], list[str]]:

@@ -53,7 +53,7 @@ class KernelCode:
         self.has_workspace = bool(self._held)
 
     def variants(self) -> Iterator[VariantCode]:
-        for step in self.plan.steps:
+        for step in self.plan.all_steps:
             for variant in step.all_variants:
                 for part, each in step.launches(variant):
                     site = Site(self._counting, part, self.dispatch.presence(step, variant), self.integers)

@@ -109,6 +109,7 @@ class Kernel:
     targets: tuple[Target, ...]  # Lowest first.
     place: Place
     program: Program | None = None  # Where there are explicit loops, this stands in place of `statements`.
+    parts_segments: bool = True  # Whether each pass over segments is a launch, at the price of a workspace.
 
     @property
     def tensors(self) -> tuple[Tensor, ...]:

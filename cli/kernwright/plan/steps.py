@@ -186,6 +186,13 @@ class Step:
     def scratch(self, variant: Variant) -> list[Buffer]:
         return [buffer for _, each in self.launches(variant) for buffer in each.scratch]
 
+    def without_scratch(self) -> "Step":
+        def kept(variants: tuple[Variant, ...]) -> tuple[Variant, ...]:
+            return tuple(each for each in variants if not self.scratch(each))
+
+        by_target = {target: kept(own) for target, own in self.by_target.items()}
+        return replace(self, variants=kept(self.variants), by_target=by_target)
+
 
 @dataclass(frozen=True)
 class Plan:
@@ -195,6 +202,12 @@ class Plan:
     scratch_offset: Poly  # Where the running variant's scratch follows them.
     workspace_bytes: Poly
     may_alias: tuple[tuple[Tensor, Tensor], ...]  # (input, output) pairs that may be the very same pointer.
+    # What a null workspace runs in place of `steps`, where their buffers only buy speed.
+    lean_steps: tuple[Step, ...] = field(default=(), kw_only=True)
+
+    @property
+    def all_steps(self) -> tuple[Step, ...]:
+        return self.steps + self.lean_steps
 
     @property
     def counters(self) -> list[Size]:
@@ -204,22 +217,22 @@ class Plan:
     @property
     def own_targets(self) -> list[Target]:
         """Those that do not just run the portable variants."""
-        return sorted({target for step in self.steps for target in step.by_target})
+        return sorted({target for step in self.all_steps for target in step.by_target})
 
     @property
     def all_launches(self) -> list[tuple[Step, Variant]]:
         """One for each device function."""
-        return [launch for step in self.steps for variant in step.all_variants for launch in step.launches(variant)]
+        return [each for step in self.all_steps for variant in step.all_variants for each in step.launches(variant)]
 
     @property
     def can_go_without_workspace(self) -> bool:
         """Whether one only buys speed, if there is any."""
         lists = ((step, own) for step in self.steps for own in (step.variants, *step.by_target.values()))
-        return not (self.buffers or any(step.scratch(variants[-1]) for step, variants in lists))
+        return bool(self.lean_steps) or not (self.buffers or any(step.scratch(own[-1]) for step, own in lists))
 
     def gains_by_workspace(self, sizes: Sizes) -> bool:
         """Whether one is required, or would be used at these sizes on some chip and with some pointers."""
-        if not self.can_go_without_workspace or self.counters:
+        if not self.can_go_without_workspace or self.buffers or self.counters:
             return True
         steps = [
             replace(step, variants=own) for step in self.steps for own in (step.variants, *step.by_target.values())
@@ -227,26 +240,28 @@ class Plan:
         return any(step.scratch(step.variant_at(sizes, aligned)) for step in steps for aligned in (True, False))
 
     def without_workspace(self) -> "Plan":
-        """With only the variants that a null workspace leaves. Take the plan `on` a chip first."""
-        steps = (replace(step, variants=(*(v for v in step.variants if not step.scratch(v)),)) for step in self.steps)
-        return replace(self, steps=tuple(steps), workspace_bytes=ZERO)
+        """With only the variants that a null workspace leaves."""
+        steps = tuple(step.without_scratch() for step in self.lean_steps or self.steps)
+        return replace(self, steps=steps, lean_steps=(), buffers=(), workspace_bytes=ZERO)
 
     def grids(self) -> Iterator[tuple[Guard, Poly]]:
         """The blocks of each launch on any target, and the sizes at which it has a say in how many are too many.
 
         A variant for small sizes may have many blocks for each element, and has none at sizes beyond those.
         """
-        for step in self.steps:
+        for step in self.all_steps:
             for variant in (each for each in step.all_variants if not each.standing.is_spare):
                 serves = Guard(limits=variant.guard.limits, caps=variant.guard.caps)
                 yield from ((serves, each.tiling.blocks) for _, each in step.launches(variant))
 
     def on(self, chip: Target) -> "Plan":
         """With only the variants that run on this chip."""
-        if not (target := planned_for(chip, self.own_targets)):
-            return replace(self, steps=tuple(replace(step, by_target={}) for step in self.steps))
-        steps = (Step(step.kind, step.work, step.by_target.get(target, step.variants)) for step in self.steps)
-        return replace(self, steps=tuple(steps))
+        target = planned_for(chip, self.own_targets)
+
+        def narrowed(step: Step) -> Step:
+            return Step(step.kind, step.work, step.by_target.get(target, step.variants) if target else step.variants)
+
+        return replace(self, steps=(*map(narrowed, self.steps),), lean_steps=(*map(narrowed, self.lean_steps),))
 
     def launches(self, sizes: Sizes, pointers_aligned: bool = True) -> list[tuple[Step, Variant]]:
         """What the launcher launches at these sizes, in order."""

@@ -66,6 +66,7 @@ def explain(plan: Plan, sizes: Sizes) -> Iterator[str]:
             if step.by_target:
                 lines = [f"on {target.name}:" if target else "portable:", *indented(lines)]
             yield from indented(indented(lines))
+    yield from (f"  with no workspace, in their place: {describe_step(step)}" for step in plan.lean_steps)
 
 
 def _explain_loops(plan: LoopPlan, sizes: Sizes) -> Iterator[str]:

@@ -1,6 +1,7 @@
 """Cuts a kernel into steps, gives each to a family, and sizes the workspace."""
 
 from contextlib import suppress
+from dataclasses import replace
 
 from kernwright import kernels
 from kernwright.errors import Faults, SpecError, spec_error
@@ -30,6 +31,24 @@ def plan_spec(spec: Spec, faults: Faults) -> Module:
 
 
 def plan_kernel(kernel: Kernel) -> Plan:
+    plan = _plan_for_speed(kernel)
+    if isinstance(plan, LoopPlan) or not plan.buffers or len(plan.steps) < 2 or not (lean := _plan_lean(kernel)):
+        return plan
+    may_alias = tuple(pair for pair in plan.may_alias if pair in lean.may_alias)
+    return replace(plan, lean_steps=lean.without_workspace().steps, may_alias=may_alias)
+
+
+def _plan_lean(kernel: Kernel) -> Plan | None:
+    """One that takes each sum as it is written and keeps no value in the workspace, if there is such a plan."""
+    with suppress(SpecError):
+        works, buffers = fuse(replace(kernel, parts_segments=False), pairs=True)
+        if not buffers and not any(loops.wants(work, kernel) for work in works):
+            plan = _plan(kernel, works, [], "lean_")
+            return plan if plan.can_go_without_workspace else None
+    return None
+
+
+def _plan_for_speed(kernel: Kernel) -> Plan:
     if (ordered := in_cheapest_order(kernel)) is not kernel:
         with suppress(SpecError):  # Its pins may be for the sum as it is written.
             return _plan_statements(ordered)
@@ -53,12 +72,12 @@ def _plan_statements(kernel: Kernel) -> Plan:
         return _plan(kernel, *apart)
 
 
-def _plan(kernel: Kernel, works: list[Work], buffers: list[Buffer]) -> Plan:
+def _plan(kernel: Kernel, works: list[Work], buffers: list[Buffer], prefix: str = "") -> Plan:
     chosen = [(work, kernels.choose(work, kernel)) for work in works]
     _check_kind_and_pins(kernel, chosen)
     chosen = [(work, family) for work, family in chosen if all(axis.extent != ZERO for axis in work.axes)]
     steps = tuple(
-        plan_step(work, kernel, family, f"step{number}_" * (len(chosen) > 1), bool(buffers), covers=True)
+        plan_step(work, kernel, family, prefix + f"step{number}_" * (len(chosen) > 1), bool(buffers), covers=True)
         for number, (work, family) in enumerate(chosen, 1)
     )
     placed, end = lay_out(buffers, kernel, ZERO)

@@ -1,0 +1,43 @@
+"""Values that go through the workspace only for speed leave it optional."""
+
+import pytest
+
+from kernwright.checking.cases import cases
+from kernwright.checking.checker import plan_jobs, run_jobs
+from support import Built, kernels, plan_one
+
+BUILT = Built(
+    kernels("""
+    two_matrices_and_a_vector:
+      arch: sm_80
+      inputs: {a: "f32[40, 48]", b: "f32[48, 64]", x: "f32[64]"}
+      outputs: {y: "f32[40]"}
+      compute: y[i] = sum(a[i, j] * b[j, k] * x[k])
+    segment_variance:
+      arch: sm_80
+      inputs: {x: "f32[300]", start: "i32[9]", stop: "i32[9]"}
+      outputs: {y: "f32[9]"}
+      compute: |
+        centre[i] = sum(where(start[i] <= k < stop[i], x[k], 0)) / 16
+        y[i] = sum(where(start[i] <= k < stop[i], (x[k] - centre[i]) ** 2, 0))
+    """)
+)
+
+
+@pytest.mark.parametrize("name", ["two_matrices_and_a_vector", "segment_variance"])
+def test_a_null_workspace_takes_one_launch_that_check_runs(name):
+    plan = BUILT.plan(name)
+    assert plan.buffers and plan.can_go_without_workspace and plan.gains_by_workspace({})
+    assert {case.has_workspace: len(case.launches(plan)) for case in cases(plan)} == {True: 2, False: 1}
+    results = list(run_jobs(plan_jobs(BUILT.module, BUILT.device, [plan], {}), workers=1))
+    assert {each.status for each in results} == {"passed"}, results
+    assert any("no workspace" in each.case for each in results)
+
+
+def test_a_value_that_must_be_in_memory_keeps_the_workspace_required():
+    plan = plan_one("""
+        inputs: {a: "f32[64, 64]", b: "f32[64, 64]", c: "f32[64, 64]"}
+        outputs: {y: "f32[64, 64]"}
+        compute: y[i, l] = sum(a[i, j] * b[j, k] * c[k, l])
+    """)
+    assert not plan.lean_steps and not plan.can_go_without_workspace
