@@ -26,18 +26,28 @@ struct alignas(2 * sizeof(Key)) Candidate {
   }
 };
 
-//--- best_of_warp: Candidate, where
+//--- redux_max: <type_traits>
+// The largest of a whole warp's words. __reduce_max_sync would not compile in a build that also lists sm_75.
+template <typename T>
+__device__ __forceinline__ T redux_max(T own) {
+  T largest;
+  if constexpr (std::is_signed_v<T>) asm volatile("redux.sync.max.s32 %0, %1, 0xffffffff;" : "=r"(largest) : "r"(own));
+  else asm volatile("redux.sync.max.u32 %0, %1, 0xffffffff;" : "=r"(largest) : "r"(own));
+  return largest;
+}
+
+//--- best_of_warp: Candidate, redux_max, where
 // It goes a word at a time, among the lanes that are still level.
 template <typename Key>
 __device__ __forceinline__ Candidate<Key> best_of_warp(Candidate<Key> own) {
   Key key;
   if constexpr (sizeof(Key) == 4) {
-    key = __reduce_max_sync(0xffffffff, own.key);
+    key = redux_max(own.key);
   } else {
-    const int high = __reduce_max_sync(0xffffffff, int(own.key >> 32));
-    key = uint64_t(high) << 32 | __reduce_max_sync(0xffffffff, where(own.key >> 32 == high, uint32_t(own.key), 0u));
+    const int high = redux_max(int(own.key >> 32));
+    key = uint64_t(high) << 32 | redux_max(where(own.key >> 32 == high, uint32_t(own.key), 0u));
   }
-  return {__reduce_max_sync(0xffffffff, where(own.key == key, own.later, 0u)), key};
+  return {redux_max(where(own.key == key, own.later, 0u)), key};
 }
 
 //--- pick_in_warp: Candidate, best_of_warp, lesser

@@ -98,6 +98,17 @@ def test_an_older_target_may_be_listed_and_there_the_kernel_traps():
     assert "trap;" in compiled.ptx and "mma.sync" not in compiled.ptx
 
 
+def test_a_ranking_compiles_for_an_older_target_too():
+    spec = kernels("""
+        best:
+          inputs: {x: "f64[4, 32]"}
+          outputs: {y: "i32[4, 2]"}
+          compute: y[t, c] = argtopk(x[t, e], c)
+    """)
+    compiled = compile_cuda("mixed", render(plan_text(spec)).cuda, [OLD, "-gencode=arch=compute_86,code=sm_86"])
+    assert "trap;" in compiled.ptx and "redux" not in compiled.ptx
+
+
 def test_a_file_name_stays_inside_its_comment(tmp_path):
     spec = tmp_path / "é $(x) *\\\n#error {{ 7 * 7 }}.yaml"
     spec.write_text(PRODUCT)
