@@ -217,3 +217,12 @@ def test_a_misuse_is_one_located_error(statement, message):
     (found,) = diagnostics(plan_one, text)
     assert message in found.message
     assert found.place.line == 6
+
+
+def test_a_scan_down_a_few_columns_leaves_no_thread_without_one():
+    plan = plan_one("""
+        inputs: {x: "f32[4000000, 3]"}
+        outputs: {y: "f32[4000000, 3]"}
+        compute: y[n, c] = cumsum(x[n, c], n)
+    """)
+    assert plan.steps[0].variants[0].results.tile == 4

@@ -138,3 +138,23 @@ def test_pins_that_it_cannot_take_leave_the_step_to_the_reduce_kernel():
     """
     for pins, is_segmented in (("{threads: 128, tile: {j: 8}}", True), ("{stages: 2}", False)):
         assert isinstance(plan_one(text % pins).steps[0].variants[0], RowsVariant) == is_segmented
+
+
+PLACES = Built("""
+kernels:
+  least_of_each:
+    arch: sm_80
+    sizes: {Z: {typical: 1000000, multiple_of: 4}}
+    inputs: {first: "i32[1001]", x: "f32[Z]"}
+    outputs: {y: "i32[1000]"}
+    ranges: {i: 1000}
+    compute: y[i] = argmin(where(first[i] <= k < first[i + 1], x[k], -2))
+""")
+
+
+@pytest.mark.parametrize("first", OFFSETS.values(), ids=OFFSETS)
+def test_a_place_is_sought_in_its_segment_and_the_first_term_outside_may_win(first):
+    assert isinstance(PLACES.plan("least_of_each").steps[0].variants[0], RowsVariant)
+    x, k = np.random.default_rng(1).integers(-3, 9, TERMS), np.arange(TERMS)
+    expected = np.where((first[:-1, None] <= k) & (k < first[1:, None]), x, -2).argmin(1)
+    np.testing.assert_array_equal(PLACES.run("least_of_each", first=first, x=x), expected)

@@ -24,6 +24,7 @@ BAD_KERNELS = [
     (IO + "compute: y[i, 0] = 1; y[i, j] = ^y[i, j] + 1", "no earlier statement has set", "under `inputs`"),
     (IO + "compute: y[i, j] = 0; ^y[i, floor(b[j])] += 1", "varies from run to run", "sum(where(floor(b[j]) == "),
     (IO + "compute: y[^max(x[i, j]), 0] = 1", "a reduction cannot be on the left", "statement of its own"),
+    (IO + "compute: y[i, ^argmax(x[i, j])] = 1", "a reduction cannot be on the left", "statement of its own"),
     (IO + "compute: t[^0] = 1; y[i, j] = t[0]", "t is not declared", "temporaries"),
     (IO + "compute: t[j] = b[j]; y[i, j] = ^t[j - 1]", "reads outside t", '{t: {type: "f32[8]", outside: 0}}'),
     (IO + "temporaries: {t: {type: f32, ^align: 4}}\ncompute: y[i, j] = 1", "unknown key 'align'", "remove it"),

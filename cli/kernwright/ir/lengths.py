@@ -8,13 +8,13 @@ Positions count along all the reduced axes as one, the slowest first.
 """
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from itertools import islice
 from typing import NamedTuple
 
 from kernwright.ir.assuming import assuming
-from kernwright.ir.dtypes import I64
+from kernwright.ir.dtypes import BOOL, I64
 from kernwright.ir.expr import Axis, Call, Const, Expr, Indexed, Read, Reduce, position, reads, reductions, walk
 from kernwright.ir.linear import Linear, LinearForms
 from kernwright.ir.poly import ZERO, Bounds, Datum, Poly, apply, product
@@ -112,6 +112,19 @@ def length_of(node: Reduce, bounds: Mapping[str, Bounds], in_any_order: bool = F
         if dead := next((term for term in outside.values() if _counts_once(term, node)), None):
             own = tuple(limit for limit, term in outside.items() if term is dead)
             return Length(axes, own, assuming(node.value, {each.test: each.holds for each in own}), dead)
+    return None
+
+
+def placed_length(node: Reduce, bounds: Mapping[str, Bounds]) -> Length | None:
+    """That of an `argmax` or `argmin`. Its dead terms differ only in their places, so the first stands for all."""
+    match node.value:
+        case Call(_, "with place", (term, place)) if found := length_of(
+            Reduce(term.dtype, term, node.reducer, node.axes), bounds
+        ):
+            starts_late = Call(BOOL, "<", (Const(I64, 0), position(found.start)))
+            first = Call(I64, "where", (starts_late, Const(I64, 0), position(found.stop)))
+            live, dead = (node.value.with_operands(each) for each in ((found.live, place), (found.dead, first)))
+            return replace(found, live=live, dead=dead)
     return None
 
 

@@ -100,7 +100,7 @@ def why_not(kind: str, work: Work) -> str:
     if isinstance(work, loops.NestWork):
         return "only a rectangular nest of parallel loops around at most one sum can leave the kind loops"
     if kind == "loops":
-        return "a loop nest cannot scatter"
+        return "a loop nest cannot " + ("take a `cumsum` or an `argtopk`" if indexed(*work.values) else "scatter")
     if kind == "gemm":
         return "it has no sum of products"
     if work.reductions:

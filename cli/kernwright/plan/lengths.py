@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from kernwright.ir.expr import Axis
 from kernwright.ir.kernel import Kernel
-from kernwright.ir.lengths import Length, Span, index_bounds, length_of
+from kernwright.ir.lengths import Length, Span, index_bounds, length_of, placed_length
 from kernwright.ir.poly import DATA, ONE, Poly, apply, product
 from kernwright.ir.tensor import Sizes
 from kernwright.plan.passes import Passes
@@ -29,13 +29,15 @@ class Segments(NamedTuple):
         return self.lengths[0].extent // apply("max", self.sharing, ONE)
 
 
-def lengths_in(passes: Passes, kernel: Kernel, in_any_order: bool = False) -> list[Length | None]:
+def _lengths_in(passes: Passes, kernel: Kernel) -> list[Length | None]:
     bounds = index_bounds(passes.results + passes.terms, kernel.size_bounds)
-    return [length_of(node, bounds, in_any_order) for node in passes.work.reductions]
+    return [
+        length_of(node, bounds, in_any_order=True) or placed_length(node, bounds) for node in passes.work.reductions
+    ]
 
 
 def segments_of(passes: Passes, kernel: Kernel) -> Segments | None:
-    found = lengths_in(passes, kernel, in_any_order=True)
+    found = _lengths_in(passes, kernel)
     lengths = tuple(filter(None, found))
     is_one_loop = len(lengths) == len(found) and len({(each.axes, each.start, each.stop) for each in lengths}) == 1
     if passes.count > 1 or passes.stores_terms or not is_one_loop:
@@ -51,7 +53,7 @@ def segments_of(passes: Passes, kernel: Kernel) -> Segments | None:
 
 def mixes_segments(passes: Passes, kernel: Kernel) -> bool:
     """Whether rows share out an axis in some reduction, but one pass cannot make the step's others with it."""
-    lengths = filter(None, lengths_in(passes, kernel, in_any_order=True))
+    lengths = filter(None, _lengths_in(passes, kernel))
     return any(_sharing(length, passes) for length in lengths) and not segments_of(passes, kernel)
 
 

@@ -17,6 +17,8 @@ from kernwright.spec.arithmetic import Arithmetic
 from kernwright.spec.scope import Scope
 from kernwright.spec.syntax import Element, Source, brief, subscripts, tensor_name
 
+_REDUCING = dict.fromkeys([*REDUCTIONS, "argmax", "argmin"], 1) | {"argtopk": 2}  # With their numbers of arguments.
+
 
 def not_a_statement(source: Source, node: ast.stmt) -> SpecError:
     return source.error(node, f"`{brief(node)}` is not a statement", slips.instead_of_statement(node))
@@ -111,7 +113,7 @@ class Left:
         others: set[ast.expr] = set()
         for part in ast.walk(node):
             match part:
-                case ast.Call(ast.Name(name) as function, [_]) if name in REDUCTIONS:
+                case ast.Call(ast.Name(name) as function, own) if len(own) == _REDUCING.get(name):
                     fix = "give it a statement of its own, and put that temporary here"
                     raise self._source.error(function, "a reduction cannot be on the left", fix)
                 case ast.Call(head) | ast.Subscript(head):

@@ -118,6 +118,7 @@ class _Planner:
                 power_of_two_above(self._row_count), max(LINE_BYTES // (vec_size * element_bytes), 8), WARP
             )
             per_row = min(wanted, power_of_two_above(-(-sms * BUSY_THREADS // (self._row_count * shares))))
+            per_row = max(per_row, min(wanted, threads // power_of_two_above(self._row_count)))  # So that none is idle.
         per_row = min(per_row, threads // least_rows)
         while "threads" not in request.pins and threads > max(per_row * least_rows, WARP):
             if self._row_count * shares * per_row >= threads * sms:
