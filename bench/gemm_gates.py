@@ -8,6 +8,7 @@ from kernwright.kernels.gemm.hopper import HopperVariant
 from kernwright.kernels.gemm.portable import MmaVariant
 from kernwright.kernels.gemm.variant import GemmVariant
 from kernwright.measuring.profile import Profile
+from kernwright.toolchain.compiling import Resources
 from kernwright.toolchain.sass import Sass
 
 _LARGE_TILE = 128 * 128
@@ -22,7 +23,10 @@ def gates(profile: Profile) -> Iterator[Gate]:
     assert sass and profile.epilogue_per_output is not None, "the gates need cuobjdump and nvdisasm"
     assert isinstance(variant, GemmVariant)
     is_hopper = isinstance(variant, HopperVariant)
-    yield from _wgmma(profile, variant, sass) if isinstance(variant, HopperVariant) else _portable(variant, sass)
+    yield from of_main_loop(variant, sass, profile.resources)
+    tiles, slots = tiling.blocks.evaluate(profile.sizes), profile.target.resident_clusters(variant.cluster)
+    if is_hopper and prod(side.group.extent.evaluate(profile.sizes) for side in tiling.sides) >= _LARGE_OUTPUT:
+        yield Gate("waves' fullness", tiles / (tiles + -tiles % slots), 0.85, is_floor=True)
     yield Gate("wavefronts", profile.counters.wavefront_ratio, 1)
 
     rows, columns = (side.group for side in tiling.sides[-2:])
@@ -38,6 +42,11 @@ def gates(profile: Profile) -> Iterator[Gate]:
         yield in_flight(_streamed_in_flight(profile, variant))
 
 
+def of_main_loop(variant: GemmVariant, sass: Sass, resources: Resources) -> Iterator[Gate]:
+    """Those that hold at any size, and need no run."""
+    return _wgmma(variant, sass, resources) if isinstance(variant, HopperVariant) else _portable(variant, sass)
+
+
 def _portable(variant: GemmVariant, sass: Sass) -> Iterator[Gate]:
     counts, count = sass.loop_counts, len(variant.accumulators)
     tile = count * prod(side.tile for side in variant.tiling.sides)
@@ -49,17 +58,12 @@ def _portable(variant: GemmVariant, sass: Sass) -> Iterator[Gate]:
     yield Gate("products after barrier", sass.products_after_barrier, 1, is_floor=True)
 
 
-def _wgmma(profile: Profile, variant: HopperVariant, sass: Sass) -> Iterator[Gate]:
+def _wgmma(variant: HopperVariant, sass: Sass, resources: Resources) -> Iterator[Gate]:
     yield Gate("loop/GMMA", len(sass.main_loop) / sass.products, 12)
     yield Gate("waits for zero", sass.full_waits, variant.mma.name == "fp8")
-    yield Gate(
-        "registers", profile.resources.registers, 168, is_floor=True
-    )  # With fewer, setmaxnreg would wait for ever.
+    yield Gate("registers", resources.registers, 168, is_floor=True)  # With fewer, setmaxnreg would wait for ever.
     if (variant.shape.rows, variant.shape.columns * len(variant.accumulators)) == (128, 256):
         yield Gate("stages", variant.stages, 4, is_floor=True)
-    tiles, slots = variant.tiling.blocks.evaluate(profile.sizes), profile.target.resident_clusters(variant.cluster)
-    if prod(side.group.extent.evaluate(profile.sizes) for side in variant.tiling.sides) >= _LARGE_OUTPUT:
-        yield Gate("waves' fullness", tiles / (tiles + -tiles % slots), 0.85, is_floor=True)
 
 
 def _streamed_in_flight(profile: Profile, variant: GemmVariant) -> float:

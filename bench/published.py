@@ -15,13 +15,17 @@ from statistics import fmean, median
 
 import click
 
+from bench.gate import Gate
+from bench.gemm_gates import of_main_loop
 from bench.report.workloads import spec_file
 from kernwright import kernels
+from kernwright.emit.kernel_code import is_symbol_of
 from kernwright.errors import Faults
 from kernwright.fusion.inlining import fuse
-from kernwright.ir.kernel import Kernel
+from kernwright.ir.kernel import Kernel, Spec
 from kernwright.ir.targets import TARGETS, Target
-from kernwright.plan.steps import Plan
+from kernwright.kernels.gemm.variant import GemmVariant
+from kernwright.plan.steps import Module, Plan
 from kernwright.planner.demand import launch_demand
 from kernwright.planner.estimates import estimate, estimated_us
 from kernwright.planner.kernels import plan_kernel
@@ -29,6 +33,8 @@ from kernwright.planner.traffic import busiest_sm
 from kernwright.planner.variant_planner import VariantPlanner
 from kernwright.spec.files import read_definitions
 from kernwright.tiles import rates
+from kernwright.toolchain.artifacts import compile_module
+from kernwright.toolchain.sass import read_sass
 
 Weight = tuple[int, int]  # N and K.
 Table = dict[Weight, dict[int, float]]  # Microseconds, by M.
@@ -177,6 +183,18 @@ def _lower_bound(plan: Plan, m: int, target: Target) -> float:
     return total
 
 
+def _missed_gates(plan: Plan, target: Target) -> list[str]:
+    """Of the main loops of all its plans."""
+    compiled = compile_module(Module(Spec("published.yaml", "published", (plan.kernel,)), (plan,)), target)
+    listings, missed = read_sass(compiled), list(compiled.warnings)
+    for _, variant in plan.on(target).all_launches:
+        if isinstance(variant, GemmVariant):
+            own = next(each for each in compiled.resources if is_symbol_of(each.symbol, plan, variant))
+            gates = [Gate("local bytes", own.local_bytes, 0), *of_main_loop(variant, listings[own.symbol], own)]
+            missed += [f"{variant.tile_label}: {gate}" for gate in gates if not gate.holds]
+    return missed
+
+
 def _worst(ratios: Iterable[tuple[int, float]]) -> str:
     m, ratio = max(ratios, key=lambda each: each[1])
     return f"{ratio:.2f} (M={m})"
@@ -187,7 +205,8 @@ def _worst(ratios: Iterable[tuple[int, float]]) -> str:
 @_seed
 @click.option("--weights", "count", default=10)
 @click.option("--least", default=1024, help="The least N and K.")
-def plans(table: Table, seed: int, count: int, least: int) -> None:
+@click.option("--gates", is_flag=True, help="Compile each, and name the gates that its main loops miss.")
+def plans(table: Table, seed: int, count: int, least: int, gates: bool) -> None:
     """One spec for each of some weights, planned for 4,096 rows on an H100, beside the published time at every M."""
     target = TARGETS["sm_90"]
     for weight in random.Random(seed).sample([each for each in _halves(table)[1] if min(each) >= least], count):
@@ -199,6 +218,8 @@ def plans(table: Table, seed: int, count: int, least: int) -> None:
             f"N={weight[0]}, K={weight[1]}: {len(plan.on(target).steps[0].variants)} plans; "
             f"lower bound at most {_worst(bounds)}; estimate at most {_worst(estimated)}, and {mean:.2f} on average"
         )
+        for line in _missed_gates(plan, target) if gates else ():
+            print(f"  misses {line}")
 
 
 if __name__ == "__main__":

@@ -24,13 +24,13 @@ def gates(profile: Profile, variant: SegmentsVariant) -> Iterator[Gate]:
     share = profile.share
     if loop.vectors:
         yield Gate("reads/input", counters.loads.bytes / (share * needed), 1.05)
-        wide = counters.wide_bytes / (counters.loads.bytes + counters.stores.bytes)
-        yield Gate("16-byte share", wide, 0.9, is_floor=True)
     else:
         gathered = [each for each in loop.scalars if each.element.data]
         plain = scalar_bytes - sum(each.dtype.bytes for each in gathered)
         least = share * terms * (plain + SECTOR_BYTES * len(gathered))
         yield Gate("sectors/least", counters.loads.sectors * SECTOR_BYTES / least, 1.3)
+    wide = counters.wide_bytes / (counters.loads.bytes + counters.stores.bytes)
+    yield Gate("16-byte share", wide, 0.9, is_floor=True)
     yield Gate("instructions/B", instructions / (needed + profile.demand.written_bytes), 5)
     layout = loop.layout
     thread_bytes = layout.thread_terms * (layout.vec_size * column_bytes or scalar_bytes)
