@@ -3582,6 +3582,54 @@ struct Sm90Plan2_64x64 {
   static constexpr int kSharedBytes = 231424;
 };
 
+struct Sm90Plan3_64x96 {
+  static constexpr int kBlockRows = 64;
+  static constexpr int kColumnBlocks = 8;
+  static constexpr int kSwizzleRows = 8;  // Tile rows in a swizzle group.
+  static constexpr int kThreads = 384;
+  static constexpr bool kPingPong = true;  // Or else the consumers cooperate, with half of each tile each.
+  static constexpr int kCluster = 6;
+  static constexpr int kClusterRows = 1;  // Blocks with neighbouring rows, which share their loads of B.
+  static constexpr int kClusterColumns = 1;  // Likewise with columns, and A.
+  static constexpr int kSplits = 6;  // Blocks of a cluster that share each sum, and take its k-tiles in turn.
+  static constexpr int kTileRows = 64;  // One block's, of its cluster's kBlockRows.
+  static constexpr int kTileColumns = 96;  // Likewise, of kBlockColumns.
+  static constexpr int kBlockColumns = 96;
+  static constexpr int kTileK = 64;
+  static constexpr int kVecSize = 4;  // Neighbouring outputs that a lane stores together.
+  static constexpr int kChunkTurns = 2;  // A lane's vectors for which the epilogue loads its operands at once.
+  static constexpr int kEpilogueBytes = 24576;
+  static constexpr int kStages = 10;
+  static constexpr int kStageBytes = 20480;
+  static constexpr int kBlocksPerSm = 1;
+  static constexpr bool kIsInImage = planned_for(kImage) == 90;
+  static constexpr int kSharedBytes = 231424;
+};
+
+struct Sm90Plan4_64x128 {
+  static constexpr int kBlockRows = 64;
+  static constexpr int kColumnBlocks = 3;
+  static constexpr int kSwizzleRows = 8;  // Tile rows in a swizzle group.
+  static constexpr int kThreads = 384;
+  static constexpr bool kPingPong = true;  // Or else the consumers cooperate, with half of each tile each.
+  static constexpr int kCluster = 8;
+  static constexpr int kClusterRows = 1;  // Blocks with neighbouring rows, which share their loads of B.
+  static constexpr int kClusterColumns = 2;  // Likewise with columns, and A.
+  static constexpr int kSplits = 4;  // Blocks of a cluster that share each sum, and take its k-tiles in turn.
+  static constexpr int kTileRows = 64;  // One block's, of its cluster's kBlockRows.
+  static constexpr int kTileColumns = 128;  // Likewise, of kBlockColumns.
+  static constexpr int kBlockColumns = 256;
+  static constexpr int kTileK = 64;
+  static constexpr int kVecSize = 4;  // Neighbouring outputs that a lane stores together.
+  static constexpr int kChunkTurns = 4;  // A lane's vectors for which the epilogue loads its operands at once.
+  static constexpr int kEpilogueBytes = 32768;
+  static constexpr int kStages = 8;
+  static constexpr int kStageBytes = 24576;
+  static constexpr int kBlocksPerSm = 1;
+  static constexpr bool kIsInImage = planned_for(kImage) == 90;
+  static constexpr int kSharedBytes = 231424;
+};
+
 struct Sm90Plan5_64x128 {
   static constexpr int kBlockRows = 64;
   static constexpr int kColumnBlocks = 6;
@@ -3773,52 +3821,6 @@ static cudaError_t launch_linear_residual_sm90_plan2_wgmma(const Args &args, cud
       args, x_tma, w_tma);
 }
 
-struct Sm90Plan3_64x80 {
-  static constexpr int kRowBlocks = 6;
-  static constexpr int kBlockColumns = 80;
-  static constexpr int kThreads = 384;
-  static constexpr bool kPingPong = true;  // Or else the consumers cooperate, with half of each tile each.
-  static constexpr int kCluster = 8;
-  static constexpr int kClusterRows = 2;  // Blocks with neighbouring rows, which share their loads of B.
-  static constexpr int kClusterColumns = 1;  // Likewise with columns, and A.
-  static constexpr int kSplits = 4;  // Blocks of a cluster that share each sum, and take its k-tiles in turn.
-  static constexpr int kTileRows = 64;  // One block's, of its cluster's kBlockRows.
-  static constexpr int kTileColumns = 80;  // Likewise, of kBlockColumns.
-  static constexpr int kBlockRows = 128;
-  static constexpr int kTileK = 64;
-  static constexpr int kVecSize = 4;  // Neighbouring outputs that a lane stores together.
-  static constexpr int kChunkTurns = 3;  // A lane's vectors for which the epilogue loads its operands at once.
-  static constexpr int kEpilogueBytes = 24576;
-  static constexpr int kStages = 11;
-  static constexpr int kStageBytes = 18432;
-  static constexpr int kBlocksPerSm = 1;
-  static constexpr bool kIsInImage = planned_for(kImage) == 90;
-  static constexpr int kSharedBytes = 229376;
-};
-
-struct Sm90Plan4_128x80 {
-  static constexpr int kRowBlocks = 3;
-  static constexpr int kBlockColumns = 80;
-  static constexpr int kThreads = 384;
-  static constexpr bool kPingPong = false;  // Or else the consumers cooperate, with half of each tile each.
-  static constexpr int kCluster = 8;
-  static constexpr int kClusterRows = 2;  // Blocks with neighbouring rows, which share their loads of B.
-  static constexpr int kClusterColumns = 1;  // Likewise with columns, and A.
-  static constexpr int kSplits = 4;  // Blocks of a cluster that share each sum, and take its k-tiles in turn.
-  static constexpr int kTileRows = 128;  // One block's, of its cluster's kBlockRows.
-  static constexpr int kTileColumns = 80;  // Likewise, of kBlockColumns.
-  static constexpr int kBlockRows = 256;
-  static constexpr int kTileK = 64;
-  static constexpr int kVecSize = 4;  // Neighbouring outputs that a lane stores together.
-  static constexpr int kChunkTurns = 3;  // A lane's vectors for which the epilogue loads its operands at once.
-  static constexpr int kEpilogueBytes = 49152;
-  static constexpr int kStages = 6;
-  static constexpr int kStageBytes = 26624;
-  static constexpr int kBlocksPerSm = 1;
-  static constexpr bool kIsInImage = planned_for(kImage) == 90;
-  static constexpr int kSharedBytes = 210944;
-};
-
 struct Sm90Plan6_128x96 {
   static constexpr int kRowBlocks = 6;
   static constexpr int kBlockColumns = 96;
@@ -3846,7 +3848,7 @@ struct Sm90Plan6_128x96 {
 // One thread has TMA fill a pipeline of k-tiles, and two warpgroups run wgmma on it.
 template <typename Config>
 static __global__ __launch_bounds__(Config::kThreads, Config::kBlocksPerSm) void
-linear_residual_sm90_plan3_wgmma(const Args args, const Divisor by_column_blocks,
+linear_residual_sm90_plan6_wgmma(const Args args, const Divisor by_column_blocks,
     const __grid_constant__ TensorMap w_tma, const __grid_constant__ TensorMap x_tma) {
   require<Config::kIsInImage>();
   [[maybe_unused]] constexpr int kThreads = Config::kThreads, kCluster = Config::kCluster,
@@ -3990,8 +3992,8 @@ linear_residual_sm90_plan3_wgmma(const Args args, const Divisor by_column_blocks
 }
 
 template <typename Config>
-static cudaError_t launch_linear_residual_sm90_plan3_wgmma(const Args &args, cudaStream_t stream) {
-  const auto kernel = linear_residual_sm90_plan3_wgmma<Config>;
+static cudaError_t launch_linear_residual_sm90_plan6_wgmma(const Args &args, cudaStream_t stream) {
+  const auto kernel = linear_residual_sm90_plan6_wgmma<Config>;
   if (const cudaError_t error = allow_shared(kernel, Config::kSharedBytes)) return error;
   const int64_t tiles = ceil_div(args.M, Config::kBlockColumns) * Config::kRowBlocks;
   if (tiles == 0) return cudaSuccess;
@@ -4567,20 +4569,20 @@ static cudaError_t launch(const Args &args, cudaStream_t stream) {
         estimate((args.M + 255) / 256 * 4, 48, args.M * 9600 + 4720128, 2.28, 0.601, 3.32e-07,
             {{66, 0.908, 0.486}, {1, 0, 0.00593}}));
     plans.offer(launch_linear_residual_sm90_plan2_wgmma<Sm90Plan2_64x64>,
-        estimate((args.M + 63) / 64 * 12, 6, args.M * 9600 + 4720128, 3.42, -1.14, 3.32e-07,
-            {{15, 2.46, 0.149}, {1, 0, 0.014}}));
-    plans.offer(launch_linear_residual_sm90_plan3_wgmma<Sm90Plan3_64x80>,
-        estimate((args.M + 79) / 80 * 6, 12, args.M * 9600 + 4720128, 3.42, -1.14, 3.32e-07,
-            {{15, 2.67, 0.168}, {1, 0, 0.0114}}));
-    plans.offer(launch_linear_residual_sm90_plan3_wgmma<Sm90Plan4_128x80>,
-        estimate((args.M + 79) / 80 * 3, 12, args.M * 9600 + 4720128, 3.42, -1.14, 3.32e-07,
-            {{15, 3.49, 0.245}, {1, 0, 0.0183}}));
+        estimate((args.M + 63) / 64 * 12, 6, args.M * 9600 + 4720128, 3.49, -1.21, 3.32e-07,
+            {{15, 2.53, 0.149}, {1, 0, 0.014}}));
+    plans.offer(launch_linear_residual_sm90_plan2_wgmma<Sm90Plan3_64x96>,
+        estimate((args.M + 63) / 64 * 8, 8, args.M * 9600 + 4720128, 3.49, -1.21, 3.32e-07,
+            {{17, 2.81, 0.187}, {1, 0, 0.0131}}));
+    plans.offer(launch_linear_residual_sm90_plan2_wgmma<Sm90Plan4_64x128>,
+        estimate((args.M + 63) / 64 * 3, 12, args.M * 9600 + 4720128, 3.49, -1.21, 3.32e-07,
+            {{15, 3.03, 0.225}, {1, 0, 0.0175}}));
     plans.offer(launch_linear_residual_sm90_plan2_wgmma<Sm90Plan5_64x128>,
-        estimate((args.M + 63) / 64 * 6, 24, args.M * 9600 + 4720128, 3.42, -1.14, 3.32e-07,
-            {{66, 2.73, 0.225}, {1, 0, 0.00524}}));
-    plans.offer(launch_linear_residual_sm90_plan3_wgmma<Sm90Plan6_128x96>,
-        estimate((args.M + 95) / 96 * 6, 24, args.M * 9600 + 4720128, 3.42, -1.14, 3.32e-07,
-            {{66, 3.18, 0.278}, {1, 0, 0.00611}}));
+        estimate((args.M + 63) / 64 * 6, 24, args.M * 9600 + 4720128, 3.49, -1.21, 3.32e-07,
+            {{66, 2.8, 0.225}, {1, 0, 0.00524}}));
+    plans.offer(launch_linear_residual_sm90_plan6_wgmma<Sm90Plan6_128x96>,
+        estimate((args.M + 95) / 96 * 6, 24, args.M * 9600 + 4720128, 3.49, -1.21, 3.32e-07,
+            {{66, 3.24, 0.278}, {1, 0, 0.00611}}));
     plans.offer(launch_linear_residual_sm90_plan7_wgmma<Sm90Plan7_128x80>,
         estimate((args.M + 127) / 128 * 5, 48, args.M * 9600 + 4720128, 2.28, 0.601, 3.32e-07,
             {{66, 0.723, 0.245}, {1, 0, 0.00393}}));
