@@ -88,7 +88,6 @@ def test_scales_leave_the_sum_and_it_keeps_its_tensor_cores(dtype, term, mma):
     [
         ('{r: "f32[9999, 3, 3]"}', "[9999, 3, 3]", "y[b, i, l] = sum(r[b, i, j] * r[b, j, k] * r[b, l, k])"),
         ('{a: "f32[99, 99]", x: "f32[99]"}', "[99]", "y[i] = sum(x[i] * a[i, j] * x[j])"),
-        ('{x: "f16[512, 512]", s: "f32[512]"}', "[512, 512]", "y[m, n] = sum(x[m, k] * x[n, k] * s[k])"),
         ('{x: "f32[99, 99]", u: "f32[3]"}', "[97, 97]", "y[h, w] = sum(x[h + r, w + s] * u[r] * u[s])"),
     ],
 )
@@ -114,3 +113,15 @@ def test_scales_alone_do_not_import_numpy(tmp_path):
     found = subprocess.run([sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True, check=True)
     assert "kernwright.fusion.contraction_order" in found.stdout.split()
     assert "numpy" not in found.stdout.split()
+
+
+@pytest.mark.parametrize(
+    ("inputs", "output", "compute"),
+    [
+        ('{x: "f16[512, 512]", s: "f32[512]"}', "[512, 512]", "y[m, n] = sum(x[m, k] * x[n, k] * s[k])"),
+        ('{a: "f32[64, 64, 64]", b: "f32[64, 32]"}', "[64, 32]", "y[i, r] = sum(a[i, j, k] * b[j, r] * b[k, r])"),
+    ],
+)
+def test_factors_of_one_side_are_multiplied_once_for_a_gemm(inputs, output, compute):
+    plan = plan_one(f'inputs: {inputs}\noutputs: {{y: "f32{output}"}}\ncompute: {compute}')
+    assert plan.steps[-1].kind == "gemm" and plan.can_go_without_workspace

@@ -13,6 +13,11 @@ BUILT = Built(
       inputs: {a: "f32[40, 48]", b: "f32[48, 64]", x: "f32[64]"}
       outputs: {y: "f32[40]"}
       compute: y[i] = sum(a[i, j] * b[j, k] * x[k])
+    bilinear:  # As it is written, it is a loop nest.
+      arch: sm_80
+      inputs: {x: "f16[40, 32]", w: "f16[16, 32, 32]", z: "f16[40, 32]"}
+      outputs: {y: "f32[40, 16]"}
+      compute: y[n, o] = sum(x[n, i] * w[o, i, j] * z[n, j])
     segment_variance:
       arch: sm_80
       inputs: {x: "f32[300]", start: "i32[9]", stop: "i32[9]"}
@@ -24,7 +29,7 @@ BUILT = Built(
 )
 
 
-@pytest.mark.parametrize("name", ["two_matrices_and_a_vector", "segment_variance"])
+@pytest.mark.parametrize("name", ["two_matrices_and_a_vector", "bilinear", "segment_variance"])
 def test_a_null_workspace_takes_one_launch_that_check_runs(name):
     plan = BUILT.plan(name)
     assert plan.buffers and plan.can_go_without_workspace and plan.gains_by_workspace({})

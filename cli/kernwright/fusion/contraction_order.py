@@ -18,7 +18,8 @@ from kernwright.plan.reductions import is_window, shares_operands
 from kernwright.plan.work import by_stride, free_axes
 
 # Costs are in terms on tensor cores.
-_PLAIN_TERM = 8
+_FMA_TERM = 8  # In a GEMM, whose operands are reused in registers.
+_PLAIN_TERM = 16
 _STORED_ELEMENT = 128  # Written to the workspace, and read again.
 
 
@@ -127,7 +128,7 @@ class _Pairs:
         if not shares_operands(total, axes):
             return _PLAIN_TERM * terms
         stored = sum(self._count(free_axes(each, self._axes)) for each in factors(total) if not isinstance(each, Read))
-        return (_PLAIN_TERM if mma_of(total, self._precision).is_fma else 1) * terms + _STORED_ELEMENT * stored
+        return (_FMA_TERM if mma_of(total, self._precision).is_fma else 1) * terms + _STORED_ELEMENT * stored
 
     def _count(self, axes: tuple[Axis, ...]) -> int:
         return prod(max(int(axis.extent.evaluate(self._sizes)), 1) for axis in axes)

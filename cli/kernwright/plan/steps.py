@@ -202,8 +202,11 @@ class Plan:
     scratch_offset: Poly  # Where the running variant's scratch follows them.
     workspace_bytes: Poly
     may_alias: tuple[tuple[Tensor, Tensor], ...]  # (input, output) pairs that may be the very same pointer.
-    # What a null workspace runs in place of `steps`, where their buffers only buy speed.
-    lean_steps: tuple[Step, ...] = field(default=(), kw_only=True)
+    lean: "Plan | None" = field(default=None, kw_only=True)  # For a null workspace, if the buffers only buy speed.
+
+    @property
+    def lean_steps(self) -> tuple[Step, ...]:
+        return self.lean.steps if self.lean else ()
 
     @property
     def all_steps(self) -> tuple[Step, ...]:
@@ -241,8 +244,7 @@ class Plan:
 
     def without_workspace(self) -> "Plan":
         """With only the variants that a null workspace leaves."""
-        steps = tuple(step.without_scratch() for step in self.lean_steps or self.steps)
-        return replace(self, steps=steps, lean_steps=(), buffers=(), workspace_bytes=ZERO)
+        return self.lean or replace(self, steps=(*map(Step.without_scratch, self.steps),), workspace_bytes=ZERO)
 
     def grids(self) -> Iterator[tuple[Guard, Poly]]:
         """The blocks of each launch on any target, and the sizes at which it has a say in how many are too many.
@@ -261,7 +263,8 @@ class Plan:
         def narrowed(step: Step) -> Step:
             return Step(step.kind, step.work, step.by_target.get(target, step.variants) if target else step.variants)
 
-        return replace(self, steps=(*map(narrowed, self.steps),), lean_steps=(*map(narrowed, self.lean_steps),))
+        lean = self.lean and replace(self.lean, steps=(*map(narrowed, self.lean_steps),))
+        return replace(self, steps=(*map(narrowed, self.steps),), lean=lean)
 
     def launches(self, sizes: Sizes, pointers_aligned: bool = True) -> list[tuple[Step, Variant]]:
         """What the launcher launches at these sizes, in order."""

@@ -32,18 +32,22 @@ def plan_spec(spec: Spec, faults: Faults) -> Module:
 
 def plan_kernel(kernel: Kernel) -> Plan:
     plan = _plan_for_speed(kernel)
-    if isinstance(plan, LoopPlan) or not plan.buffers or len(plan.steps) < 2 or not (lean := _plan_lean(kernel)):
+    if kernel.program or not plan.buffers or len(plan.steps) < 2 or not (lean := _plan_lean(kernel)):
         return plan
+    if isinstance(plan, LoopPlan) or (isinstance(lean, LoopPlan) and not (lean.is_straight and lean.can_be_sampled)):
+        return lean if lean.kernel.schedules == kernel.schedules else plan  # A launcher has room for only one.
     may_alias = tuple(pair for pair in plan.may_alias if pair in lean.may_alias)
-    return replace(plan, lean_steps=lean.without_workspace().steps, may_alias=may_alias)
+    return replace(plan, lean=replace(lean.without_workspace(), may_alias=may_alias), may_alias=may_alias)
 
 
 def _plan_lean(kernel: Kernel) -> Plan | None:
     """One that takes each sum as it is written and keeps no value in the workspace, if there is such a plan."""
-    with suppress(SpecError):
-        works, buffers = fuse(replace(kernel, parts_segments=False), pairs=True)
-        if not buffers and not any(loops.wants(work, kernel) for work in works):
-            plan = _plan(kernel, works, [], "lean_")
+    kernel = replace(kernel, parts_segments=False)
+    if fuse(kernel, pairs=True)[1]:
+        return None
+    for own in (kernel, replace(kernel, kind=None, schedules=())):  # Its pins may suit only the other plan.
+        with suppress(SpecError):
+            plan = _plan_statements(own, "lean_")
             return plan if plan.can_go_without_workspace else None
     return None
 
@@ -55,24 +59,25 @@ def _plan_for_speed(kernel: Kernel) -> Plan:
     return _plan_statements(kernel)
 
 
-def _plan_statements(kernel: Kernel) -> Plan:
+def _plan_statements(kernel: Kernel, prefix: str = "") -> Plan:
+    """`prefix` starts the name of each device function."""
     fused = None if kernel.program else fuse(kernel, pairs=True)
     if not fused or any(loops.wants(work, kernel) for work in fused[0]):
         from kernwright.planner.loops import plan_loops  # It imports islpy.
 
-        return plan_loops(kernel, _check_kind_and_pins)
+        return plan_loops(kernel, _check_kind_and_pins, prefix)
     if (joint := with_shared_operands(fused[0], kernel)) != fused[0]:
         with suppress(SpecError):  # No one schedule suits all the parts.
-            return _plan(kernel, joint, fused[1])
+            return _plan(kernel, joint, fused[1], prefix)
     try:
-        return _plan(kernel, *fused)
+        return _plan(kernel, *fused, prefix)
     except SpecError:  # Pins that leave no room for several products or outputs at once may still suit one at a time.
         if (apart := fuse(kernel, joins_products=False)) == fused:
             raise
-        return _plan(kernel, *apart)
+        return _plan(kernel, *apart, prefix)
 
 
-def _plan(kernel: Kernel, works: list[Work], buffers: list[Buffer], prefix: str = "") -> Plan:
+def _plan(kernel: Kernel, works: list[Work], buffers: list[Buffer], prefix: str) -> Plan:
     chosen = [(work, kernels.choose(work, kernel)) for work in works]
     _check_kind_and_pins(kernel, chosen)
     chosen = [(work, family) for work, family in chosen if all(axis.extent != ZERO for axis in work.axes)]

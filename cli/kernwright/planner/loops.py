@@ -25,17 +25,17 @@ from kernwright.planner.variants import plan_step
 Check = Callable[[Kernel, list[tuple[Work, Family]]], None]
 
 
-def plan_loops(kernel: Kernel, check_kind_and_pins: Check) -> LoopPlan:
+def plan_loops(kernel: Kernel, check_kind_and_pins: Check, prefix: str) -> LoopPlan:
     def plan() -> LoopPlan:
         with suppress(SpecError):  # A pin or a narrow sum may not suit the loops that isl's scheduler finds.
-            return _plan(kernel, check_kind_and_pins, may_reschedule=True)
-        return _plan(kernel, check_kind_and_pins, may_reschedule=False)
+            return _plan(kernel, check_kind_and_pins, prefix, may_reschedule=True)
+        return _plan(kernel, check_kind_and_pins, prefix, may_reschedule=False)
 
     has_tree = any("tree" in schedule.pins for schedule in kernel.schedules)
     return bounded(plan, kernel.place, has_tree or bool(kernel.program and is_intricate(kernel.program)))
 
 
-def _plan(kernel: Kernel, check_kind_and_pins: Check, may_reschedule: bool) -> LoopPlan:
+def _plan(kernel: Kernel, check_kind_and_pins: Check, prefix: str, may_reschedule: bool) -> LoopPlan:
     def is_tuned(work: Work) -> bool:
         with suppress(SpecError):
             return choose(work, kernel).kind != "loops"
@@ -57,7 +57,9 @@ def _plan(kernel: Kernel, check_kind_and_pins: Check, may_reschedule: bool) -> L
     chosen = [(work, choose(work, own)) for work, own in zip(works, kernels, strict=True)]
     _check(kernel, chosen, check_kind_and_pins)
     steps = tuple(
-        plan_step(work, own, family, f"step{number}_" * (len(chosen) > 1), bool(expansion.buffers), covers=False)
+        plan_step(
+            work, own, family, prefix + f"step{number}_" * (len(chosen) > 1), bool(expansion.buffers), covers=False
+        )
         for number, ((work, family), own) in enumerate(zip(chosen, kernels, strict=True), 1)
     )
     _check_stages(kernel, steps)
