@@ -226,3 +226,10 @@ def test_a_scan_down_a_few_columns_leaves_no_thread_without_one():
         compute: y[n, c] = cumsum(x[n, c], n)
     """)
     assert plan.steps[0].variants[0].results.tile == 4
+
+
+@pytest.mark.parametrize("form", ["cumsum", "softmax"])
+def test_a_read_outside_is_reported_once_with_the_indices_that_were_written(form):
+    tensors = 'inputs: {x: "f32[8]", p: "i32[8]"}\noutputs: {y: "f32[8]"}'
+    (fault,) = diagnostics(plan_one, f"{tensors}\ncompute: y[n] = {form}(x[p[n]], n)")
+    assert fault.message.startswith("x[p[n]] may read outside x") and "`clamp(p[n], 0, 7)`" in fault.fix

@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 
-from kernwright.ir.expr import Axis, Expr, reads, reductions
+from kernwright.ir.expr import Axis, Expr, Reduce, reads, reductions
 from kernwright.ir.kernel import Kernel, Requirement, Statement, is_offset
-from kernwright.ir.ordered import MOST_PLACES
+from kernwright.ir.ordered import MOST_PLACES, index_of
 from kernwright.ir.poly import ONE, ZERO, Poly
 from kernwright.ir.ranges import Ranges
-from kernwright.ir.reducers import ARGTOPK
+from kernwright.ir.reducers import ARGTOPK, CUMSUM
+from kernwright.ir.substitution import substituted
 from kernwright.ir.tensor import MOST_TENSOR_BYTES, Sizes, for_gathering, for_reading_outside
 from kernwright.place import Place
 
@@ -21,7 +22,7 @@ def requirements(kernel: Kernel) -> list[Requirement]:
         for root in statement.computed:
             found += _reads_inside(kernel, statement, statement.axes, root)
         for reduction in reductions(*statement.computed):
-            found += _reads_inside(kernel, statement, statement.axes + reduction.axes, reduction.value)
+            found += _reads_inside(kernel, statement, statement.axes + reduction.axes, _as_written(reduction))
             if reduction.reducer is ARGTOPK:
                 breach, fix = "argtopk has too many terms", "rank them in rows of up to 2^31"
                 found.append(Requirement(reduction.axes[0].extent, Poly.of(MOST_PLACES), breach, fix, statement.place))
@@ -34,6 +35,12 @@ def requirements(kernel: Kernel) -> list[Requirement]:
         if (each.limit - each.value).bounds(bounds)[0] < 0:
             unproven.setdefault((each.limit - each.value, frozenset(each.unless_empty)), each)
     return list(unproven.values())
+
+
+def _as_written(node: Reduce) -> Expr:
+    """Its operand. A running sum's terms go back to the index on the left, which has the same extent."""
+    is_scan = node.reducer is CUMSUM and index_of(node).name
+    return substituted(node.value, {node.axes[0].name: index_of(node)}) if is_scan else node.value
 
 
 def _sound_extents(kernel: Kernel) -> Iterator[Requirement]:

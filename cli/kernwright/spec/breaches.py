@@ -18,7 +18,9 @@ def check_typical_sizes(kernel: Kernel, scope: Scope) -> None:
         for fault in _breaches([replace(bare, arguments=(scope.values[name],))]):
             found.append(replace(fault, place=node["strides" if " stride" in fault.message else "type"].place))
     if not found:
-        for fault in _breaches(replace(bare, statements=(each,)) for each in kernel.statements) or whole:
+        faults = _breaches(replace(bare, statements=(each,)) for each in kernel.statements) or whole
+        # A softmax is several statements, of which the last has its indices as they were written.
+        for fault in {each.place: each for each in faults}.values():
             elements = scope.elements.get(fault.place, ())
             named = (place for element, place in elements if fault.message.startswith(str(element)))
             found.append(replace(fault, place=next(named, fault.place)))
