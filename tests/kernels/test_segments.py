@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import yaml
 
+from kernwright.checking import live_terms
 from kernwright.checking.checker import plan_jobs, run_jobs
 from kernwright.devices.cpu import CpuDevice
 from kernwright.ir.targets import TARGETS
@@ -158,3 +159,15 @@ def test_a_place_is_sought_in_its_segment_and_the_first_term_outside_may_win(fir
     x, k = np.random.default_rng(1).integers(-3, 9, TERMS), np.arange(TERMS)
     expected = np.where((first[:-1, None] <= k) & (k < first[1:, None]), x, -2).argmin(1)
     np.testing.assert_array_equal(PLACES.run("least_of_each", first=first, x=x), expected)
+
+
+def test_the_reference_seeks_a_place_within_its_segment_too(monkeypatch):
+    searched, counts = live_terms._searched, []
+
+    def counted(node, length, sizes, at, first, count, evaluate):
+        counts.append(count.sum())
+        return searched(node, length, sizes, at, first, count, evaluate)
+
+    monkeypatch.setattr(live_terms, "_searched", counted)
+    assert {each.status for each in PLACES.check("least_of_each", Z=TERMS)} == {"passed"}
+    assert 0 < sum(counts) < ROWS * TERMS

@@ -11,6 +11,7 @@ import numpy as np
 
 from kernwright.checking.intervals import Extreme, Interval, SumOfProducts
 from kernwright.checking.numbers import wide_dtype
+from kernwright.checking.ordered import Terms, ordered_reduction
 from kernwright.checking.temporaries import expanded
 from kernwright.ir.expr import Expr, Reduce, position, reductions
 from kernwright.ir.kernel import Kernel, Statement
@@ -66,10 +67,28 @@ def live_reduction(
     for rank in np.unique(ranks):
         chosen = np.flatnonzero(ranks == rank)
         at = {name: values[chosen, None] for name, values in zip(own, flat, strict=True)}
-        low[chosen], high[chosen] = _reduced(
+        low[chosen], high[chosen] = (_searched if node.reducer.gives_place else _reduced)(
             node, length, sizes, at, first[chosen, None], count[chosen, None], evaluate
         )
     return Interval.between(low.reshape(shape), high.reshape(shape))
+
+
+def _searched(
+    node: Reduce, length: Length, sizes: Sizes, at: dict[str, Array], first: Array, count: Array, evaluate: Evaluate
+) -> Interval:
+    """Place 0 is tried before the others, as it may be the first that is outside the bounds."""
+    index, rows = length.axes[0].name, np.arange(len(first))
+
+    def place(row: Array, number: Array) -> Array:
+        return np.where(number > 0, first[row, 0] + np.minimum(number, count[row, 0]) - 1, 0)
+
+    def terms(own: Mapping[str, Array], numbers: Array) -> Interval:
+        row = own["row"]
+        return evaluate(node.value, {name: each[row, 0] for name, each in at.items()} | {index: place(row, numbers)})
+
+    most = int(count.max()) + 1
+    found = ordered_reduction(node, Terms(terms, most, most), {"row": rows}, np.zeros(1, np.int64))
+    return Interval.between(*(place(rows, end) for end in found))
 
 
 def _reduced(

@@ -209,6 +209,8 @@ class Reference:
         return live_reduction(node, length, self._sizes, indices, lambda value, at: self.evaluate(value, sources, at))
 
     def _ordered(self, node: Reduce, sources: Mapping[str, Source], indices: dict[str, Array]) -> Interval:
+        if live := self._live(node, sources, indices):
+            return live
         term, ((name, extent),) = term_of(node), node.axes
         count = period = extent.evaluate(self._sizes)
         if self._period and count > self._period and self._periods.repeats(term, name):

@@ -18,7 +18,7 @@ from kernwright.ir.dtypes import BOOL, I64
 from kernwright.ir.expr import Axis, Call, Const, Expr, Indexed, Read, Reduce, position, reads, reductions, walk
 from kernwright.ir.linear import Linear, LinearForms
 from kernwright.ir.poly import ZERO, Bounds, Datum, Poly, apply, product
-from kernwright.ir.reducers import BY_COMBINE
+from kernwright.ir.reducers import ARGMAX, ARGMIN, BY_COMBINE
 
 _NEGATED = {"<": ">=", "<=": ">", ">": "<=", ">=": "<", "==": "!=", "!=": "=="}
 _MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<="}
@@ -78,7 +78,7 @@ class Span:
 
 @dataclass(frozen=True)
 class Length(Span):
-    """The live terms of a reduction. The others are all alike, and any number of them count as one."""
+    """The live terms of a reduction. The others are all alike, and any number of them count as the first."""
 
     live: Expr  # A term, without the tests that the bounds stand for.
     dead: Expr
@@ -102,7 +102,7 @@ def index_bounds(axes: Iterable[Axis], sizes: Mapping[str, Bounds]) -> dict[str,
 
 def length_of(node: Reduce, bounds: Mapping[str, Bounds], in_any_order: bool = False) -> Length | None:
     """`bounds` has every name in it. Only leading axes can be bounded, so `in_any_order` tries each in front."""
-    if node.reducer not in BY_COMBINE.values():
+    if node.reducer not in (*BY_COMBINE.values(), ARGMAX, ARGMIN):
         return None
     for first in node.axes if in_any_order else node.axes[:1]:
         axes = (first, *(axis for axis in node.axes if axis != first))
@@ -140,7 +140,7 @@ def _counts_once(term: Expr, node: Reduce) -> bool:
             return True
         case Call(_, "exp" | "exp2", (Call(_, "-", (Const(_, number), _)),)) if number == float("-inf"):
             return True  # It is 0 or NaN.
-    return node.reducer.selects
+    return node.reducer.selects or node.reducer.gives_place
 
 
 def spans_needed(values: Sequence[Expr], axes: tuple[Axis, ...], bounds: Mapping[str, Bounds]) -> dict[Read, Span]:
