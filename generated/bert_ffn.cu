@@ -762,7 +762,8 @@ __device__ __forceinline__ void fence_mbarrier_init() {
   asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
 }
 
-// An arrival that tells only that the block has started, and of its mbarriers if fence_mbarrier_init came first.
+// Whole warps arrive, and then wait. It tells only that the block has started, and of its mbarriers if
+// fence_mbarrier_init came first. An arrival that releases would wait for all earlier stores to global memory.
 __device__ __forceinline__ void cluster_arrive_relaxed() {
   asm volatile("barrier.cluster.arrive.relaxed.aligned;" ::: "memory");
 }

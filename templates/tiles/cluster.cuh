@@ -15,12 +15,9 @@ __device__ __forceinline__ uint32_t map_shared_rank(uint32_t address, int rank) 
   return mapped;
 }
 
-//--- cluster_arrive
-// Whole warps arrive, and then wait. What they did before is then visible to the whole cluster.
-__device__ __forceinline__ void cluster_arrive() { asm volatile("barrier.cluster.arrive.aligned;" ::: "memory"); }
-
 //--- cluster_arrive_relaxed
-// An arrival that tells only that the block has started, and of its mbarriers if fence_mbarrier_init came first.
+// Whole warps arrive, and then wait. It tells only that the block has started, and of its mbarriers if
+// fence_mbarrier_init came first. An arrival that releases would wait for all earlier stores to global memory.
 __device__ __forceinline__ void cluster_arrive_relaxed() {
   asm volatile("barrier.cluster.arrive.relaxed.aligned;" ::: "memory");
 }
@@ -29,46 +26,10 @@ __device__ __forceinline__ void cluster_arrive_relaxed() {
 // Waits until every thread of the cluster has arrived or exited.
 __device__ __forceinline__ void cluster_wait() { asm volatile("barrier.cluster.wait.aligned;" ::: "memory"); }
 
-//--- cluster_sync: cluster_arrive, cluster_wait
-__device__ __forceinline__ void cluster_sync() {
-  cluster_arrive();
-  cluster_wait();
-}
-
 //--- fence_mbarrier_init
 // Orders this thread's initialisation of mbarriers before its next arrival at the cluster's barrier.
 __device__ __forceinline__ void fence_mbarrier_init() {
   asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
-}
-
-//--- ld_shared_cluster: Bits
-template <int kBytes>
-__device__ __forceinline__ Bits<kBytes> ld_shared_cluster(uint32_t from) {
-  Bits<kBytes> bits;
-  uint32_t *const w = bits.word;
-  if constexpr (kBytes == 16) {
-    asm volatile("ld.shared::cluster.v4.b32 {%0, %1, %2, %3}, [%4];"
-                 : "=r"(w[0]), "=r"(w[1]), "=r"(w[2]), "=r"(w[3]) : "r"(from) : "memory");
-  } else if constexpr (kBytes == 8) {
-    asm volatile("ld.shared::cluster.v2.b32 {%0, %1}, [%2];" : "=r"(w[0]), "=r"(w[1]) : "r"(from) : "memory");
-  } else {
-    asm volatile("ld.shared::cluster.u%2 %0, [%1];" : "=r"(w[0]) : "r"(from), "n"(kBytes * 8) : "memory");
-  }
-  return bits;
-}
-
-//--- st_shared_cluster: Bits
-template <int kBytes>
-__device__ __forceinline__ void st_shared_cluster(uint32_t to, const Bits<kBytes> &bits) {
-  const uint32_t *const w = bits.word;
-  if constexpr (kBytes == 16) {
-    asm volatile("st.shared::cluster.v4.b32 [%0], {%1, %2, %3, %4};"
-                 :: "r"(to), "r"(w[0]), "r"(w[1]), "r"(w[2]), "r"(w[3]) : "memory");
-  } else if constexpr (kBytes == 8) {
-    asm volatile("st.shared::cluster.v2.b32 [%0], {%1, %2};" :: "r"(to), "r"(w[0]), "r"(w[1]) : "memory");
-  } else {
-    asm volatile("st.shared::cluster.u%2 [%0], %1;" :: "r"(to), "r"(w[0]), "n"(kBytes * 8) : "memory");
-  }
 }
 
 //--- st_async: Bits, Mbarrier
@@ -87,12 +48,6 @@ __device__ __forceinline__ void st_async(uint32_t to, const Bits<kBytes> &bits, 
     asm volatile("st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.b32 [%0], %2, [%1];"
                  :: "r"(to), "r"(landed.address), "r"(w[0]) : "memory");
   }
-}
-
-//--- release_to_cluster: Mbarrier
-// An arrival, in any block, that orders this thread's accesses before those of whoever waits there.
-__device__ __forceinline__ void release_to_cluster(Mbarrier barrier) {
-  asm volatile("mbarrier.arrive.release.cluster.shared::cluster.b64 _, [%0];" :: "r"(barrier.address) : "memory");
 }
 
 //--- acquire_from_cluster: Mbarrier

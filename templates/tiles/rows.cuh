@@ -52,27 +52,35 @@ struct WarpResults {
   }
 };
 
-//--- BlockResults: Partial, Bits, cluster_rank, map_shared_rank, st_shared_cluster, <cstring>
-// The shared memory in which the blocks of a cluster meet: each posts its rows' results in every block's copy, all
-// pass the cluster's barrier, and each collects from its own. So no block is read after it may have exited.
+//--- BlockResults: Mbarrier, Partial, map_shared_rank, Bits, st_async, cluster_rank, acquire_from_cluster, <cstring>
+// The shared memory in which the blocks of a cluster meet: each posts its rows' results in every block's copy, waits
+// for its own to fill, and collects from that. Nothing is then on its way to the block, so it may exit.
+// A loop uses two in turn, with a __syncthreads before each post. So a block that has posted to one has finished
+// reading the other, and whoever has waited for that post may write there again.
 template <typename Row, typename Reducer, int kCount, int kCluster>
 struct BlockResults {
   using State = typename Reducer::State;
   State at[kCount * Row::kRows * kCluster];
+  uint64_t barrier;
   static_assert(Row::kWarps * Row::kPerWarp >= kCluster, "a row has a thread for each block");
 
   __device__ static int index(int block, int e) { return (e * kCluster + block) * Row::kRows + Row::number(); }
 
+  __device__ __forceinline__ Mbarrier landed() const { return {uint32_t(__cvta_generic_to_shared(&barrier))}; }
+
   __device__ __forceinline__ void post(const Partial<Reducer, kCount> &partial) {
+    if (threadIdx.x == 0) landed().arrive_expect_tx(sizeof(at));
     if (Row::rank() >= kCluster) return;
     const uint32_t copy = map_shared_rank(uint32_t(__cvta_generic_to_shared(at)), Row::rank());
     #pragma unroll
     for (int e = 0; e < kCount; ++e) {
       Bits<sizeof(State)> bits;
       memcpy(&bits, &partial.at[e], sizeof(State));
-      st_shared_cluster(copy + index(cluster_rank(), e) * sizeof(State), bits);
+      st_async(copy + index(cluster_rank(), e) * sizeof(State), bits, landed().mapa(Row::rank()));
     }
   }
+
+  __device__ __forceinline__ void wait(uint32_t past_uses) const { acquire_from_cluster(landed(), past_uses % 2); }
 
   // In the order of the blocks, so that each gets the same bits.
   __device__ __forceinline__ void collect(Partial<Reducer, kCount> &partial) const {
@@ -84,3 +92,14 @@ struct BlockResults {
     }
   }
 };
+
+//--- open_to_cluster: fence_mbarrier_init, cluster_arrive_relaxed
+// All threads call it once, with every BlockResults. They may post after a cluster_wait.
+template <typename... Results>
+__device__ __forceinline__ void open_to_cluster(Results &...results) {
+  if (threadIdx.x == 0) {
+    (results.landed().init(1), ...);
+    fence_mbarrier_init();
+  }
+  cluster_arrive_relaxed();
+}

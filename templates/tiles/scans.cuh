@@ -92,14 +92,3 @@ struct TileScan {
     for (int i = 0; i < kRuns * kRunTerms * kResults; ++i) at[i] = Reducer::combine(before.at[i % kResults], at[i]);
   }
 };
-
-//--- scan_cluster: BlockResults, cluster_rank, cluster_sync
-// For a tile of which each block of a cluster has scanned a part from zero, to a total of `own`. No thread of the
-// cluster may still be reading `posted`.
-template <typename Tile, typename Row, typename Reducer, int kResults, int kCluster>
-__device__ __forceinline__ void scan_cluster(Tile &tile, const typename Tile::Total &own, typename Tile::Total &carry,
-                                             BlockResults<Row, Reducer, kResults, kCluster> &posted) {
-  posted.post(own);
-  cluster_sync();  // Every block's total has arrived.
-  tile.template add_earlier<kCluster>(posted, cluster_rank(), carry);
-}

@@ -72,6 +72,48 @@ def test_one_pass_takes_a_cluster_only_where_that_saves_a_launch(shape, clusters
     assert bool(plan.own_targets) == (rows == "1")  # With no workspace, even the longest row takes a cluster.
 
 
+@pytest.mark.parametrize(("count", "cluster"), [(7, 8), (8, 1), (9, 1)])
+def test_a_cluster_needs_room_for_every_result_and_its_mbarrier(count, cluster):
+    outputs = ", ".join(f'y{i}: "f32[256]"' for i in range(count))
+    sums = "".join(f"\n  y{i}[n] = sum(abs(x[m, n] - {i}))" for i in range(count))
+    plan = plan_one(f'inputs: {{x: "bf16[4000, 256]"}}\noutputs: {{{outputs}}}\ncompute: |{sums}')
+    assert launches(plan, "sm_90")[0].cluster == cluster
+
+
+LOOPS = Built(
+    kernels("""
+    weighted:
+      arch: sm_90
+      sizes: {M: {typical: 2}}
+      inputs: {x: "f32[M, 16384]", w: "f32[16384]"}
+      outputs: {y: "f32[M]"}
+      compute: y[m] = sum(x[m, n] * w[n])
+    running:
+      arch: sm_90
+      sizes: {N: {typical: 40000}}
+      inputs: {x: "f32[1, N]"}
+      outputs: {y: "f32[1, N]"}
+      compute: y[m, n] = cumsum(x[m, n], n)
+    """),
+    watchful_cpu("sm_90"),
+)
+
+
+def test_a_cluster_reduces_tile_after_tile():
+    """With five tiles, each exchange is used again, and one of them in a third phase."""
+    x, w = small_integers(250, 16384), small_integers(16384)
+    ((_, variant),) = LOOPS.plan("weighted").on(HOPPER).launches({"M": 250})
+    assert variant.cluster == 4 and variant.tiling.sides[-1].span_at({"M": 250}) >= 5
+    np.testing.assert_array_equal(LOOPS.run("weighted", x=x, w=w), x @ w)
+
+
+def test_a_cluster_scans_tile_after_tile():
+    x = small_integers(1, 140000)
+    ((_, variant),) = LOOPS.plan("running").on(HOPPER).launches({"N": 140000})
+    assert variant.cluster == 8 and 4 * variant.terms.tile < 140000
+    np.testing.assert_array_equal(LOOPS.run("running", x=x), x.cumsum(1))
+
+
 COLUMNS = kernels("""
     k:
       arch: sm_90
@@ -82,7 +124,7 @@ COLUMNS = kernels("""
     """)
 FAULTS = {
     "no wait for the blocks to start": ("cluster_wait();  // Every block has", "if (!ON) ", ""),
-    "no barrier before collecting": ("cluster_sync();  // Every block's", "if (!ON) ", "race"),
+    "no barrier before collecting": ("exchange->sum_so_far_by_block.wait", "if (!ON) ", "race"),
     "no block's results collected": ("exchange->sum_so_far_by_block.collect", "if (!ON) ", "y["),
 }
 

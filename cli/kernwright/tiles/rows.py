@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 from kernwright.ir.targets import WARP
 
+_MBARRIER_BYTES = 8
+
 
 @dataclass(frozen=True)
 class RowThreads:
@@ -25,3 +27,7 @@ class RowThreads:
     def exchange_bytes(self, partial_bytes: int) -> int:
         """The shared memory in which each warp of each row posts a partial result of this size."""
         return self.rows * self.warps * partial_bytes if self.warps > 1 else 0
+
+    def cluster_exchange_bytes(self, partial_bytes: int, reductions: int, cluster: int) -> int:
+        """That in which each block of a cluster does, with an mbarrier for each reduction."""
+        return self.rows * cluster * partial_bytes + reductions * _MBARRIER_BYTES if cluster > 1 else 0

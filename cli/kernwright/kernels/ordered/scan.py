@@ -129,8 +129,10 @@ class _Planner:
             row = replace(row, per_row=row.per_row // 2)
         return _Shape(row, min(vectors, -(-self._term_vectors // row.per_row)))
 
-    def _exchange_bytes(self, row: RowThreads) -> int:
-        return 2 * row.exchange_bytes(self._state_bytes * self._result_vec_size)
+    def _exchange_bytes(self, row: RowThreads, cluster: int = 1) -> int:
+        total_bytes = self._state_bytes * self._result_vec_size
+        between_blocks = row.cluster_exchange_bytes(total_bytes, len(self._scan.summed), cluster)
+        return 2 * (row.exchange_bytes(total_bytes) + between_blocks)
 
     def plan(self) -> ScanVariant:
         request, whole = self._request, self._variant(self._shape(shares=1))
@@ -180,7 +182,7 @@ class _Planner:
         request, row = self._request, variant.row
         if request.is_portable or request.pins or not request.target.has_wgmma or tiles < _LEAST_TILES:
             return 1
-        if row.warps < _MOST_CLUSTER or 2 * variant.result_bytes > _EXCHANGE_BYTES:
+        if row.warps < _MOST_CLUSTER or self._exchange_bytes(row, _MOST_CLUSTER) > _EXCHANGE_BYTES:
             return 1
         return min(power_of_two_above(min(_BUSY_BLOCKS * request.target.sms // blocks, tiles) + 1) // 2, _MOST_CLUSTER)
 
@@ -191,7 +193,7 @@ class _Planner:
             tiling=replace(alone.tiling, reduced=terms),
             terms=terms,
             cluster=cluster,
-            result_bytes=alone.result_bytes + alone.result_bytes // alone.row.warps * cluster,
+            result_bytes=self._exchange_bytes(alone.row, cluster),
             pins={},  # Any pin rules a cluster out.
             reasons=(
                 *alone.reasons,

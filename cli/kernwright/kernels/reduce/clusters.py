@@ -50,10 +50,13 @@ def cluster_shape(
         if operands.can_hold_in_shared_memory:
             found += [shape for shape in shapes if job.stage_bytes(shape) <= _SLICE_BYTES]
             found += shapes[-1:] * (job.stage_bytes(shapes[-1]) <= room)
-        if found and may_hold(found[0]):
+        if found and job.fits_exchanges(found[0], 1) and may_hold(found[0]):
             return found[0]
     is_slow = block_bytes > filling * _SHORT_BYTES and blocks * filling < 2 * job.sms
-    return None if filling == 1 or (is_slow and has_other_way) else _streaming(job, filling, blocks)
+    if filling == 1 or (is_slow and has_other_way):
+        return None
+    shape = _streaming(job, filling, blocks)
+    return shape if job.fits_exchanges(shape, 1) else None
 
 
 def _holding(job: Job, cluster: int) -> Shape:

@@ -54,6 +54,7 @@ class Operands:
             term_vectors=-(-request.typical(self.reach) // self.term_vec_size),
             streamed_bytes=self.vector_bytes(self.streamed),
             shared_bytes=self.vector_bytes(self.shared),
+            reductions=len(reduction.row_reductions),
             partial_bytes=sum(max(self.result_vec_size * node.dtype.bytes, 8) for node in reduction.row_reductions),
             carried_bytes=self.vec_size * reduction.carried_bytes,
             passes=reduction.count,

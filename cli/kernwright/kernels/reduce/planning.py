@@ -184,6 +184,8 @@ class _Planner:
     def _iterations(self, shape: Shape, is_sharing: bool) -> int:
         """The most tiles of results that a block takes, one after another."""
         job, operands = self._job, self._operands
+        if shape.cluster > 1 and not job.fits_exchanges(shape, 2):
+            return 1
         wanted = -(-REREAD_SHARE * job.shared_bytes // job.streamed_bytes) if is_sharing else 1
         if operands.can_stage and shape.vectors * job.streamed_bytes < 2 * VECTOR_BYTES:  # Too little in flight.
             wanted = max(wanted, 8)

@@ -21,6 +21,7 @@ _REGISTER_BYTES = 128  # What a thread may hold of its operands.
 _LEAN_BYTES = 256  # Or of values, if it holds nothing else.
 _REGISTER_TERMS = 64  # The compiler may keep a value for each, from one pass to the next.
 _BLOCK_REGISTER_TERMS = 16384  # With more, an SM holds one block, which cannot load while it computes.
+_STATIC_SHARED_BYTES = 48 * 1024
 
 
 class Shape(NamedTuple):
@@ -57,6 +58,7 @@ class Job:
     term_vectors: int
     streamed_bytes: int  # In one vector of the operands that differ from result to result,
     shared_bytes: int  # and of those that do not.
+    reductions: int  # Of whole rows.
     partial_bytes: int  # In one vector of results of all the reductions.
     carried_bytes: int  # In one vector of the values that a pass leaves for later ones.
     passes: int
@@ -79,8 +81,13 @@ class Job:
 
     def exchange_bytes(self, shape: Shape) -> int:
         """Twice over, so that no iteration waits for the last."""
-        between_blocks = shape.cluster * shape.rows * self.partial_bytes * (shape.cluster > 1)
-        return 2 * (self.row(shape).exchange_bytes(self.partial_bytes) + between_blocks)
+        row = self.row(shape)
+        between_blocks = row.cluster_exchange_bytes(self.partial_bytes, self.reductions, shape.cluster)
+        return 2 * (row.exchange_bytes(self.partial_bytes) + between_blocks)
+
+    def fits_exchanges(self, shape: Shape, copies: int) -> bool:
+        """With no ring, they are static. A block that takes one tile of results has only one."""
+        return self.exchange_bytes(shape) // 2 * copies <= _STATIC_SHARED_BYTES
 
     def _is_lean(self, shape: Shape) -> bool:
         """Whether a cluster's threads can fill their registers, as each value takes the place of its operands."""
@@ -106,7 +113,7 @@ class Job:
 
     def fits(self, shape: Shape, stages: int) -> bool:
         """With 0 stages, nothing passes through the ring."""
-        room = PORTABLE_SHARED_BYTES if stages else 48 * 1024
+        room = PORTABLE_SHARED_BYTES if stages else _STATIC_SHARED_BYTES
         is_held = stages > 0 or self.fits_registers(shape, self.streamed_bytes)
         is_held &= shape.per_row >= self.group_threads
         return is_held and stages * self.stage_bytes(shape) + self.exchange_bytes(shape) <= room
