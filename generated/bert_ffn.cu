@@ -1436,23 +1436,6 @@ __device__ __forceinline__ void wgmma_mma_async_bf16(float (&upper)[8], float (&
       : "l"(a), "l"(b), "r"(int(adds)), "n"(int(!A::kKMajor)), "n"(int(!B::kKMajor)));
 }
 
-// A warpgroup starts to add the product of 64 rows of tile A and 48 columns of tile B to its accumulators; or,
-// unless it `adds`, to replace them. A lane has them in an upper and a lower row.
-template <typename A, typename B>
-__device__ __forceinline__ void wgmma_mma_async_bf16(float (&upper)[12], float (&lower)[12], uint64_t a, uint64_t b,
-    bool adds) {
-  asm volatile(
-      "{ .reg .pred p; setp.ne.b32 p, %26, 0; wgmma.mma_async.sync.aligned.m64n48k16.f32.bf16.bf16 {"
-      "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, "
-      "%16, %17, %18, %19, %20, %21, %22, %23}, "
-      "%24, %25, p, 1, 1, %27, %28; }"
-      : "+f"(upper[0]), "+f"(upper[1]), "+f"(lower[0]), "+f"(lower[1]), "+f"(upper[2]), "+f"(upper[3]), "+f"(lower[2]),
-          "+f"(lower[3]), "+f"(upper[4]), "+f"(upper[5]), "+f"(lower[4]), "+f"(lower[5]), "+f"(upper[6]),
-          "+f"(upper[7]), "+f"(lower[6]), "+f"(lower[7]), "+f"(upper[8]), "+f"(upper[9]), "+f"(lower[8]),
-          "+f"(lower[9]), "+f"(upper[10]), "+f"(upper[11]), "+f"(lower[10]), "+f"(lower[11])
-      : "l"(a), "l"(b), "r"(int(adds)), "n"(int(!A::kKMajor)), "n"(int(!B::kKMajor)));
-}
-
 // A warpgroup starts to add the product of 64 rows of tile A and 96 columns of tile B to its accumulators; or,
 // unless it `adds`, to replace them. A lane has them in an upper and a lower row.
 template <typename A, typename B>
@@ -1500,6 +1483,27 @@ __device__ __forceinline__ void wgmma_mma_async_bf16(float (&upper)[36], float (
           "+f"(lower[27]), "+f"(upper[28]), "+f"(upper[29]), "+f"(lower[28]), "+f"(lower[29]), "+f"(upper[30]),
           "+f"(upper[31]), "+f"(lower[30]), "+f"(lower[31]), "+f"(upper[32]), "+f"(upper[33]), "+f"(lower[32]),
           "+f"(lower[33]), "+f"(upper[34]), "+f"(upper[35]), "+f"(lower[34]), "+f"(lower[35])
+      : "l"(a), "l"(b), "r"(int(adds)), "n"(int(!A::kKMajor)), "n"(int(!B::kKMajor)));
+}
+
+// A warpgroup starts to add the product of 64 rows of tile A and 80 columns of tile B to its accumulators; or,
+// unless it `adds`, to replace them. A lane has them in an upper and a lower row.
+template <typename A, typename B>
+__device__ __forceinline__ void wgmma_mma_async_bf16(float (&upper)[20], float (&lower)[20], uint64_t a, uint64_t b,
+    bool adds) {
+  asm volatile(
+      "{ .reg .pred p; setp.ne.b32 p, %42, 0; wgmma.mma_async.sync.aligned.m64n80k16.f32.bf16.bf16 {"
+      "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, "
+      "%16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31, "
+      "%32, %33, %34, %35, %36, %37, %38, %39}, "
+      "%40, %41, p, 1, 1, %43, %44; }"
+      : "+f"(upper[0]), "+f"(upper[1]), "+f"(lower[0]), "+f"(lower[1]), "+f"(upper[2]), "+f"(upper[3]), "+f"(lower[2]),
+          "+f"(lower[3]), "+f"(upper[4]), "+f"(upper[5]), "+f"(lower[4]), "+f"(lower[5]), "+f"(upper[6]),
+          "+f"(upper[7]), "+f"(lower[6]), "+f"(lower[7]), "+f"(upper[8]), "+f"(upper[9]), "+f"(lower[8]),
+          "+f"(lower[9]), "+f"(upper[10]), "+f"(upper[11]), "+f"(lower[10]), "+f"(lower[11]), "+f"(upper[12]),
+          "+f"(upper[13]), "+f"(lower[12]), "+f"(lower[13]), "+f"(upper[14]), "+f"(upper[15]), "+f"(lower[14]),
+          "+f"(lower[15]), "+f"(upper[16]), "+f"(upper[17]), "+f"(lower[16]), "+f"(lower[17]), "+f"(upper[18]),
+          "+f"(upper[19]), "+f"(lower[18]), "+f"(lower[19])
       : "l"(a), "l"(b), "r"(int(adds)), "n"(int(!A::kKMajor)), "n"(int(!B::kKMajor)));
 }
 
@@ -1552,27 +1556,6 @@ __device__ __forceinline__ void wgmma_mma_async_bf16(float (&upper)[16], float (
           "+f"(lower[9]), "+f"(upper[10]), "+f"(upper[11]), "+f"(lower[10]), "+f"(lower[11]), "+f"(upper[12]),
           "+f"(upper[13]), "+f"(lower[12]), "+f"(lower[13]), "+f"(upper[14]), "+f"(upper[15]), "+f"(lower[14]),
           "+f"(lower[15])
-      : "l"(a), "l"(b), "r"(int(adds)), "n"(int(!A::kKMajor)), "n"(int(!B::kKMajor)));
-}
-
-// A warpgroup starts to add the product of 64 rows of tile A and 80 columns of tile B to its accumulators; or,
-// unless it `adds`, to replace them. A lane has them in an upper and a lower row.
-template <typename A, typename B>
-__device__ __forceinline__ void wgmma_mma_async_bf16(float (&upper)[20], float (&lower)[20], uint64_t a, uint64_t b,
-    bool adds) {
-  asm volatile(
-      "{ .reg .pred p; setp.ne.b32 p, %42, 0; wgmma.mma_async.sync.aligned.m64n80k16.f32.bf16.bf16 {"
-      "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, "
-      "%16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31, "
-      "%32, %33, %34, %35, %36, %37, %38, %39}, "
-      "%40, %41, p, 1, 1, %43, %44; }"
-      : "+f"(upper[0]), "+f"(upper[1]), "+f"(lower[0]), "+f"(lower[1]), "+f"(upper[2]), "+f"(upper[3]), "+f"(lower[2]),
-          "+f"(lower[3]), "+f"(upper[4]), "+f"(upper[5]), "+f"(lower[4]), "+f"(lower[5]), "+f"(upper[6]),
-          "+f"(upper[7]), "+f"(lower[6]), "+f"(lower[7]), "+f"(upper[8]), "+f"(upper[9]), "+f"(lower[8]),
-          "+f"(lower[9]), "+f"(upper[10]), "+f"(upper[11]), "+f"(lower[10]), "+f"(lower[11]), "+f"(upper[12]),
-          "+f"(upper[13]), "+f"(lower[12]), "+f"(lower[13]), "+f"(upper[14]), "+f"(upper[15]), "+f"(lower[14]),
-          "+f"(lower[15]), "+f"(upper[16]), "+f"(upper[17]), "+f"(lower[16]), "+f"(lower[17]), "+f"(upper[18]),
-          "+f"(upper[19]), "+f"(lower[18]), "+f"(lower[19])
       : "l"(a), "l"(b), "r"(int(adds)), "n"(int(!A::kKMajor)), "n"(int(!B::kKMajor)));
 }
 
@@ -2010,32 +1993,7 @@ struct Sm90Plan2_64x32 {
   static constexpr int kSharedBytes = 215040;
 };
 
-struct Sm90Plan4_128x48 {
-  static constexpr int kBlockRows = 128;
-  static constexpr int kColumnBlocks = 32;
-  static constexpr int kSwizzleRows = 8;  // Tile rows in a swizzle group.
-  static constexpr int kThreads = 384;
-  static constexpr bool kPingPong = false;  // Or else the consumers cooperate, with half of each tile each.
-  static constexpr int kCluster = 2;
-  static constexpr int kClusterRows = 1;  // Blocks with neighbouring rows, which share their loads of B.
-  static constexpr int kClusterColumns = 2;  // Likewise with columns, and A.
-  static constexpr int kTileRows = 128;  // One block's, of its cluster's kBlockRows.
-  static constexpr int kTileColumns = 48;  // Likewise, of kBlockColumns.
-  static constexpr int kBlockColumns = 96;
-  static constexpr int kTileK = 64;
-  static constexpr int kVecSize = 2;  // Neighbouring outputs that a lane stores together.
-  static constexpr int kChunkRows = 2;  // A lane's rows that the epilogue takes at once.
-  static constexpr int kChunkColumns = 16;  // A warp's columns that the epilogue takes at once.
-  static constexpr int kBuffers = 2;  // A warp's, for each tensor of the epilogue that TMA moves.
-  static constexpr int kEpilogueBytes = 8192;
-  static constexpr int kStages = 9;
-  static constexpr int kStageBytes = 22528;
-  static constexpr int kBlocksPerSm = 1;
-  static constexpr bool kIsInImage = planned_for(kImage) == 90;
-  static constexpr int kSharedBytes = 212992;
-};
-
-struct Sm90Plan5_128x96 {
+struct Sm90Plan4_128x96 {
   static constexpr int kBlockRows = 128;
   static constexpr int kColumnBlocks = 16;
   static constexpr int kSwizzleRows = 8;  // Tile rows in a swizzle group.
@@ -2277,7 +2235,7 @@ struct Sm90Plan3_128x32 {
   static constexpr int kSharedBytes = 223232;
 };
 
-struct Sm90Plan6_128x144 {
+struct Sm90Plan5_128x144 {
   static constexpr int kRowBlocks = 12;
   static constexpr int kBlockColumns = 144;
   static constexpr int kSwizzleRows = 8;  // Tile rows in a swizzle group.
@@ -2300,6 +2258,31 @@ struct Sm90Plan6_128x144 {
   static constexpr int kBlocksPerSm = 1;
   static constexpr bool kIsInImage = planned_for(kImage) == 90;
   static constexpr int kSharedBytes = 227328;
+};
+
+struct Sm90Plan6_256x80 {
+  static constexpr int kRowBlocks = 12;
+  static constexpr int kBlockColumns = 160;
+  static constexpr int kSwizzleRows = 8;  // Tile rows in a swizzle group.
+  static constexpr int kThreads = 384;
+  static constexpr bool kPingPong = false;  // Or else the consumers cooperate, with half of each tile each.
+  static constexpr int kCluster = 2;
+  static constexpr int kClusterRows = 1;  // Blocks with neighbouring rows, which share their loads of B.
+  static constexpr int kClusterColumns = 2;  // Likewise with columns, and A.
+  static constexpr int kTileRows = 256;  // One block's, of its cluster's kBlockRows.
+  static constexpr int kTileColumns = 80;  // Likewise, of kBlockColumns.
+  static constexpr int kBlockRows = 256;
+  static constexpr int kTileK = 64;
+  static constexpr int kVecSize = 2;  // Neighbouring outputs that a lane stores together.
+  static constexpr int kChunkRows = 2;  // A lane's rows that the epilogue takes at once.
+  static constexpr int kChunkColumns = 16;  // A warp's columns that the epilogue takes at once.
+  static constexpr int kBuffers = 4;  // A warp's, for each tensor of the epilogue that TMA moves.
+  static constexpr int kEpilogueBytes = 16384;
+  static constexpr int kStages = 4;
+  static constexpr int kStageBytes = 43008;
+  static constexpr int kBlocksPerSm = 1;
+  static constexpr bool kIsInImage = planned_for(kImage) == 90;
+  static constexpr int kSharedBytes = 190464;
 };
 
 struct Sm90Plan7_128x96 {
@@ -2549,20 +2532,20 @@ static cudaError_t launch(const Args &args, cudaStream_t stream) {
         estimate((args.M + 127) / 128 * 12, 12, args.M * 9216 + 4724736, 2.28, 2.04, 3.32e-07,
             {{66, 0.0546, 0.335}, {1, 0, 0.00509}}));
     plans.offer(launch_linear_gelu_sm90_wgmma<Sm90Plan2_64x32>,
-        estimate((args.M + 63) / 64 * 96, 12, args.M * 9216 + 4724736, 2.28, 0.884, 3.32e-07,
+        estimate((args.M + 63) / 64 * 96, 12, args.M * 9216 + 4724736, 2.28, 0.884, 3.46e-07,
             {{132, 0.0563, 0.141}, {1, 0, 0.00131}}));
     plans.offer(launch_linear_gelu_sm90_plan3_wgmma<Sm90Plan3_128x32>,
-        estimate((args.M + 31) / 32 * 24, 12, args.M * 9216 + 4724736, 2.28, 0.437, 3.32e-07,
+        estimate((args.M + 31) / 32 * 24, 12, args.M * 9216 + 4724736, 2.28, 0.437, 3.37e-07,
             {{132, 0.502, 0.187}, {1, 0, 0.00218}}));
-    plans.offer(launch_linear_gelu_sm90_wgmma<Sm90Plan4_128x48>,
-        estimate((args.M + 127) / 128 * 32, 12, args.M * 9216 + 4724736, 2.28, 0.601, 3.32e-07,
-            {{66, 0.668, 0.206}, {1, 0, 0.00306}}));
-    plans.offer(launch_linear_gelu_sm90_wgmma<Sm90Plan5_128x96>,
-        estimate((args.M + 127) / 128 * 16, 12, args.M * 9216 + 4724736, 2.28, 1.83, 3.32e-07,
+    plans.offer(launch_linear_gelu_sm90_wgmma<Sm90Plan4_128x96>,
+        estimate((args.M + 127) / 128 * 16, 12, args.M * 9216 + 4724736, 2.28, 1.83, 3.34e-07,
             {{66, 0.0563, 0.265}, {1, 0, 0.00437}}));
-    plans.offer(launch_linear_gelu_sm90_plan3_wgmma<Sm90Plan6_128x144>,
-        estimate((args.M + 143) / 144 * 12, 12, args.M * 9216 + 4724736, 2.28, 2.52, 3.32e-07,
+    plans.offer(launch_linear_gelu_sm90_plan3_wgmma<Sm90Plan5_128x144>,
+        estimate((args.M + 143) / 144 * 12, 12, args.M * 9216 + 4724736, 2.28, 2.52, 3.37e-07,
             {{66, 0.0563, 0.384}, {1, 0, 0.00546}}));
+    plans.offer(launch_linear_gelu_sm90_plan3_wgmma<Sm90Plan6_256x80>,
+        estimate((args.M + 159) / 160 * 12, 12, args.M * 9216 + 4724736, 2.28, 0.601, 3.37e-07,
+            {{66, 1.5, 0.426}, {1, 0, 0.00568}}));
     plans.offer(launch_linear_gelu_sm90_plan3_wgmma<Sm90Plan7_128x96>,
         estimate((args.M + 95) / 96 * 12, 12, args.M * 9216 + 4724736, 2.28, 0.601, 3.32e-07,
             {{66, 0.943, 0.267}, {1, 0, 0.0048}}));
@@ -3309,18 +3292,18 @@ struct Sm90Tuned_128x192 {
   static constexpr int kSharedBytes = 231424;
 };
 
-struct Sm90Plan9_128x128 {
-  static constexpr int kBlockRows = 128;
-  static constexpr int kColumnBlocks = 3;
+struct Sm90Plan8_128x128 {
+  static constexpr int kBlockRows = 256;
+  static constexpr int kColumnBlocks = 6;
   static constexpr int kSwizzleRows = 8;  // Tile rows in a swizzle group.
   static constexpr int kThreads = 384;
   static constexpr bool kPingPong = false;  // Or else the consumers cooperate, with half of each tile each.
   static constexpr int kCluster = 2;
-  static constexpr int kClusterRows = 1;  // Blocks with neighbouring rows, which share their loads of B.
-  static constexpr int kClusterColumns = 2;  // Likewise with columns, and A.
+  static constexpr int kClusterRows = 2;  // Blocks with neighbouring rows, which share their loads of B.
+  static constexpr int kClusterColumns = 1;  // Likewise with columns, and A.
   static constexpr int kTileRows = 128;  // One block's, of its cluster's kBlockRows.
   static constexpr int kTileColumns = 128;  // Likewise, of kBlockColumns.
-  static constexpr int kBlockColumns = 256;
+  static constexpr int kBlockColumns = 128;
   static constexpr int kTileK = 64;
   static constexpr int kVecSize = 2;  // Neighbouring outputs that a lane stores together.
   static constexpr int kChunkRows = 2;  // A lane's rows that the epilogue takes at once.
@@ -4263,7 +4246,7 @@ static cudaError_t launch_linear_residual_sm90_plan7_wgmma(const Args &args, cud
       args, int(tiles), x_tma, w_tma, residual_tma, y_tma);
 }
 
-struct Sm90Plan8_128x144 {
+struct Sm90Plan9_128x144 {
   static constexpr int kRowBlocks = 3;
   static constexpr int kBlockColumns = 144;
   static constexpr int kThreads = 384;
@@ -4291,7 +4274,7 @@ struct Sm90Plan8_128x144 {
 // has TMA fill a pipeline of k-tiles, and two warpgroups run wgmma on it.
 template <typename Config>
 static __global__ __launch_bounds__(Config::kThreads, Config::kBlocksPerSm) void
-linear_residual_sm90_plan8_wgmma(const Args args, const Divisor by_column_blocks, const int tiles,
+linear_residual_sm90_plan9_wgmma(const Args args, const Divisor by_column_blocks, const int tiles,
     const __grid_constant__ TensorMap w_tma, const __grid_constant__ TensorMap x_tma,
     const __grid_constant__ TensorMap residual_tma, const __grid_constant__ TensorMap y_tma) {
   require<Config::kIsInImage>();
@@ -4477,8 +4460,8 @@ linear_residual_sm90_plan8_wgmma(const Args args, const Divisor by_column_blocks
 }
 
 template <typename Config>
-static cudaError_t launch_linear_residual_sm90_plan8_wgmma(const Args &args, cudaStream_t stream) {
-  const auto kernel = linear_residual_sm90_plan8_wgmma<Config>;
+static cudaError_t launch_linear_residual_sm90_plan9_wgmma(const Args &args, cudaStream_t stream) {
+  const auto kernel = linear_residual_sm90_plan9_wgmma<Config>;
   if (const cudaError_t error = allow_shared(kernel, Config::kSharedBytes)) return error;
   const int64_t tiles = ceil_div(args.M, Config::kBlockColumns) * Config::kRowBlocks;
   if (tiles == 0) return cudaSuccess;
@@ -4567,16 +4550,16 @@ static cudaError_t launch(const Args &args, cudaStream_t stream) {
   if (planned_for(image) == 90) {
     Quickest<Args> plans;
     plans.offer(launch_linear_residual_sm90_wgmma<Sm90Tuned_128x192>,
-        estimate((args.M + 255) / 256 * 4, 48, args.M * 9600 + 4720128, 2.28, 0.601, 3.32e-07,
+        estimate((args.M + 255) / 256 * 4, 48, args.M * 9600 + 4720128, 2.28, 0.601, 3.34e-07,
             {{66, 0.908, 0.486}, {1, 0, 0.00593}}));
     plans.offer(launch_linear_residual_sm90_plan2_wgmma<Sm90Plan2_64x64>,
-        estimate((args.M + 63) / 64 * 12, 6, args.M * 9600 + 4720128, 3.49, -1.21, 3.32e-07,
+        estimate((args.M + 63) / 64 * 12, 6, args.M * 9600 + 4720128, 3.49, -1.21, 3.46e-07,
             {{15, 2.53, 0.149}, {1, 0, 0.014}}));
     plans.offer(launch_linear_residual_sm90_plan2_wgmma<Sm90Plan3_64x96>,
-        estimate((args.M + 63) / 64 * 8, 8, args.M * 9600 + 4720128, 3.49, -1.21, 3.32e-07,
+        estimate((args.M + 63) / 64 * 8, 8, args.M * 9600 + 4720128, 3.49, -1.21, 3.46e-07,
             {{17, 2.81, 0.187}, {1, 0, 0.0131}}));
     plans.offer(launch_linear_residual_sm90_plan2_wgmma<Sm90Plan4_64x128>,
-        estimate((args.M + 63) / 64 * 3, 12, args.M * 9600 + 4720128, 3.49, -1.21, 3.32e-07,
+        estimate((args.M + 63) / 64 * 3, 12, args.M * 9600 + 4720128, 3.49, -1.21, 3.37e-07,
             {{15, 3.03, 0.225}, {1, 0, 0.0175}}));
     plans.offer(launch_linear_residual_sm90_plan2_wgmma<Sm90Plan5_64x128>,
         estimate((args.M + 63) / 64 * 6, 24, args.M * 9600 + 4720128, 3.49, -1.21, 3.32e-07,
@@ -4585,14 +4568,14 @@ static cudaError_t launch(const Args &args, cudaStream_t stream) {
         estimate((args.M + 95) / 96 * 6, 24, args.M * 9600 + 4720128, 3.49, -1.21, 3.32e-07,
             {{66, 3.24, 0.278}, {1, 0, 0.00611}}));
     plans.offer(launch_linear_residual_sm90_plan7_wgmma<Sm90Plan7_128x80>,
-        estimate((args.M + 127) / 128 * 5, 48, args.M * 9600 + 4720128, 2.28, 0.601, 3.32e-07,
+        estimate((args.M + 127) / 128 * 5, 48, args.M * 9600 + 4720128, 2.28, 0.601, 3.33e-07,
             {{66, 0.723, 0.245}, {1, 0, 0.00393}}));
-    plans.offer(launch_linear_residual_sm90_plan8_wgmma<Sm90Plan8_128x144>,
-        estimate((args.M + 143) / 144 * 3, 48, args.M * 9600 + 4720128, 2.28, 0.601, 3.32e-07,
-            {{66, 1.01, 0.384}, {1, 0, 0.00546}}));
-    plans.offer(launch_linear_residual_sm90_wgmma<Sm90Plan9_128x128>,
-        estimate((args.M + 127) / 128 * 3, 48, args.M * 9600 + 4720128, 2.28, 0.601, 3.32e-07,
+    plans.offer(launch_linear_residual_sm90_wgmma<Sm90Plan8_128x128>,
+        estimate((args.M + 255) / 256 * 6, 48, args.M * 9600 + 4720128, 2.28, 0.601, 3.32e-07,
             {{66, 0.717, 0.345}, {1, 0, 0.00524}}));
+    plans.offer(launch_linear_residual_sm90_plan9_wgmma<Sm90Plan9_128x144>,
+        estimate((args.M + 143) / 144 * 3, 48, args.M * 9600 + 4720128, 2.28, 0.601, 3.41e-07,
+            {{66, 1.01, 0.384}, {1, 0, 0.00546}}));
     return plans.launch(args, stream);
   }
   Quickest<Args> plans;

@@ -105,7 +105,8 @@ def test_few_rows_share_k_among_warps_and_need_no_workspace():
     x, w, bias = small_integers(3, 840), small_integers(70, 840), small_integers(70)
     np.testing.assert_array_equal(BUILT.run("few_rows", x=x, w=w[:68], bias=bias[:68]), x @ w[:68].T + bias[:68])
     plan = BUILT.plan("few_rows")
-    assert plan.steps[0].variants[0].shape.slices > 1 and plan.workspace_bytes.constant == 0
+    ((_, variant),) = plan.launches(plan.kernel.typical_sizes[0])
+    assert variant.shape.slices > 1 and not variant.scratch
 
 
 @pytest.mark.parametrize(("m", "k", "launches"), [(32, 4000, 2), (128, 8, 2), (32, 0, 2), (129, 72, 1), (32, 71, 1)])

@@ -13,6 +13,7 @@ PING_PONG_WARPS = 4  # Each warpgroup has tiles of its own. In a cooperative ker
 _LEAST_ITERATION_CYCLES = 250  # From a barrier's wait, through four wgmmas, to the next.
 _RAMP_CYCLES = 100  # What each main loop adds to its k-tiles.
 _SETUP_CYCLES = 300  # Twice that in a cluster.
+_IDLE_WASTE = 0.15  # Of device memory's time, were no SM at work: a part of the chip does not quite saturate it.
 _REMOTE_BYTES = 16  # What an SM can send to other blocks' shared memory in a cycle.
 
 
@@ -43,7 +44,8 @@ class HopperCosts:
             tile, iteration = max(paces, key=lambda pace: pace[0] + grid.iterations * pace[1])
             startup -= tile + grid.iterations * iteration
         sms = Limit(target.resident_clusters(shape.cluster), tile, iteration)
-        return in_microseconds(target, startup, (sms, through_l2(target, 0, l2_bytes * shape.cluster)), ending=ending)
+        waste = 1 + _IDLE_WASTE * max(1 - grid.tiles * shape.cluster / target.sms, 0)
+        return in_microseconds(target, startup, (sms, through_l2(target, 0, l2_bytes * shape.cluster)), waste, ending)
 
     def _epilogue(self, shape: Shape, route: Route, is_split: bool, spare_registers: int) -> float:
         if route.summed:
