@@ -14,7 +14,8 @@ GEMM = """
       inputs: {x: "bf16[M, 4096]", w: "bf16[64, 4096]", bias: "bf16[64]"}
       outputs: {y: "bf16[M, 64]"}
       compute: y[m, n] = gelu(sum(x[m, k] * w[n, k]) + bias[n])
-      schedule: {tile: [64, 64, 128], warps: 4, stages: 3, split_k: 1}
+      arch: sm_80
+      schedule: {tile: [32, 32, 128], warps: 8, stages: 3, split_k: 1}  # So many warps must share K.
 """
 RING = """
     k:
