@@ -86,13 +86,17 @@ def test_sums_wrap_round():
     assert np.array_equal(got, expected.astype(np.int32))
 
 
-def test_the_fix_for_a_float_scatter_add_gives_the_same_sums():
-    (fault,) = diagnostics(plan_one, FLOATS + "y[at[t], d] += 2 * g[t, d]")
+@pytest.mark.parametrize(
+    ("term", "numpy"),
+    [("2 * g[t, d]", lambda g: 2 * g), ("g[t, d] * sum(g[t, j])", lambda g: g * g.sum(1, keepdims=True))],
+)
+def test_the_fix_for_a_float_scatter_add_gives_the_same_sums(term, numpy):
+    (fault,) = diagnostics(plan_one, FLOATS + f"y[at[t], d] += {term}")
     assert "varies from run to run" in fault.message
     (fix,) = re.findall("`(.*)`", fault.fix)
     at, g, y = np.array([0, 4, 4, 5, -1, 2, 2, 2, 0]), small_integers(9, 4), small_integers(5, 4)
     got = Built(kernels("k:\n  " + (FLOATS + fix).replace("\n", "\n  "))).run("k", at=at, g=g, y=y)
-    np.add.at(y, at[(at >= 0) & (at < 5)], 2 * g[(at >= 0) & (at < 5)])
+    np.add.at(y, at[(at >= 0) & (at < 5)], numpy(g)[(at >= 0) & (at < 5)])
     assert np.array_equal(got, y)
 
 

@@ -174,10 +174,16 @@ class Left:
             else:
                 left.append(unused("b", {*taken, *left}))
                 tests.append(ast.Compare(node, [ast.Eq()], [ast.Name(left[-1])]))
-        terms = f"where({ast.unparse(ast.BoolOp(ast.And(), [*tests]))}, {ast.unparse(self.right)}, 0)"
+        term, first = ast.unparse(self.right), ""
+        if any(isinstance(each, ast.Call) and ast.unparse(each.func) in REDUCTIONS for each in ast.walk(self.right)):
+            names = {each.id for each in ast.walk(self.right) if isinstance(each, ast.Name)}
+            indices = ", ".join(index for index in self.indices if index in names)
+            stored = unused("term", taken) + f"[{indices}]" * bool(indices)  # Its reduction must not take those too.
+            term, first = stored, f"{stored} = {term}; "
+        terms = f"where({ast.unparse(ast.BoolOp(ast.And(), [*tests]))}, {term}, 0)"
         total = f"sum({terms})" if self.indices.keys() - {*left} else terms
         sign = "-=" if isinstance(getattr(self._node, "op", None), ast.Sub) else "+="
-        return f"have each element gather its terms: `{target.name}[{', '.join(left)}] {sign} {total}`"
+        return f"have each element gather its terms: `{first}{target.name}[{', '.join(left)}] {sign} {total}`"
 
     def _misfit(self, node: ast.expr) -> SpecError:
         fix = (
