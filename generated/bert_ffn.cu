@@ -1421,18 +1421,22 @@ __device__ __forceinline__ void wgmma_mma_async_bf16(float (&upper)[32], float (
       : "l"(a), "l"(b), "r"(int(adds)), "n"(int(!A::kKMajor)), "n"(int(!B::kKMajor)));
 }
 
-// A warpgroup starts to add the product of 64 rows of tile A and 32 columns of tile B to its accumulators; or,
+// A warpgroup starts to add the product of 64 rows of tile A and 64 columns of tile B to its accumulators; or,
 // unless it `adds`, to replace them. A lane has them in an upper and a lower row.
 template <typename A, typename B>
-__device__ __forceinline__ void wgmma_mma_async_bf16(float (&upper)[8], float (&lower)[8], uint64_t a, uint64_t b,
+__device__ __forceinline__ void wgmma_mma_async_bf16(float (&upper)[16], float (&lower)[16], uint64_t a, uint64_t b,
     bool adds) {
   asm volatile(
-      "{ .reg .pred p; setp.ne.b32 p, %18, 0; wgmma.mma_async.sync.aligned.m64n32k16.f32.bf16.bf16 {"
-      "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15}, "
-      "%16, %17, p, 1, 1, %19, %20; }"
+      "{ .reg .pred p; setp.ne.b32 p, %34, 0; wgmma.mma_async.sync.aligned.m64n64k16.f32.bf16.bf16 {"
+      "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, "
+      "%16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31}, "
+      "%32, %33, p, 1, 1, %35, %36; }"
       : "+f"(upper[0]), "+f"(upper[1]), "+f"(lower[0]), "+f"(lower[1]), "+f"(upper[2]), "+f"(upper[3]), "+f"(lower[2]),
           "+f"(lower[3]), "+f"(upper[4]), "+f"(upper[5]), "+f"(lower[4]), "+f"(lower[5]), "+f"(upper[6]),
-          "+f"(upper[7]), "+f"(lower[6]), "+f"(lower[7])
+          "+f"(upper[7]), "+f"(lower[6]), "+f"(lower[7]), "+f"(upper[8]), "+f"(upper[9]), "+f"(lower[8]),
+          "+f"(lower[9]), "+f"(upper[10]), "+f"(upper[11]), "+f"(lower[10]), "+f"(lower[11]), "+f"(upper[12]),
+          "+f"(upper[13]), "+f"(lower[12]), "+f"(lower[13]), "+f"(upper[14]), "+f"(upper[15]), "+f"(lower[14]),
+          "+f"(lower[15])
       : "l"(a), "l"(b), "r"(int(adds)), "n"(int(!A::kKMajor)), "n"(int(!B::kKMajor)));
 }
 
@@ -1507,6 +1511,31 @@ __device__ __forceinline__ void wgmma_mma_async_bf16(float (&upper)[20], float (
       : "l"(a), "l"(b), "r"(int(adds)), "n"(int(!A::kKMajor)), "n"(int(!B::kKMajor)));
 }
 
+// A warpgroup starts to add the product of 64 rows of tile A and 112 columns of tile B to its accumulators; or,
+// unless it `adds`, to replace them. A lane has them in an upper and a lower row.
+template <typename A, typename B>
+__device__ __forceinline__ void wgmma_mma_async_bf16(float (&upper)[28], float (&lower)[28], uint64_t a, uint64_t b,
+    bool adds) {
+  asm volatile(
+      "{ .reg .pred p; setp.ne.b32 p, %58, 0; wgmma.mma_async.sync.aligned.m64n112k16.f32.bf16.bf16 {"
+      "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, "
+      "%16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31, "
+      "%32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47, "
+      "%48, %49, %50, %51, %52, %53, %54, %55}, "
+      "%56, %57, p, 1, 1, %59, %60; }"
+      : "+f"(upper[0]), "+f"(upper[1]), "+f"(lower[0]), "+f"(lower[1]), "+f"(upper[2]), "+f"(upper[3]), "+f"(lower[2]),
+          "+f"(lower[3]), "+f"(upper[4]), "+f"(upper[5]), "+f"(lower[4]), "+f"(lower[5]), "+f"(upper[6]),
+          "+f"(upper[7]), "+f"(lower[6]), "+f"(lower[7]), "+f"(upper[8]), "+f"(upper[9]), "+f"(lower[8]),
+          "+f"(lower[9]), "+f"(upper[10]), "+f"(upper[11]), "+f"(lower[10]), "+f"(lower[11]), "+f"(upper[12]),
+          "+f"(upper[13]), "+f"(lower[12]), "+f"(lower[13]), "+f"(upper[14]), "+f"(upper[15]), "+f"(lower[14]),
+          "+f"(lower[15]), "+f"(upper[16]), "+f"(upper[17]), "+f"(lower[16]), "+f"(lower[17]), "+f"(upper[18]),
+          "+f"(upper[19]), "+f"(lower[18]), "+f"(lower[19]), "+f"(upper[20]), "+f"(upper[21]), "+f"(lower[20]),
+          "+f"(lower[21]), "+f"(upper[22]), "+f"(upper[23]), "+f"(lower[22]), "+f"(lower[23]), "+f"(upper[24]),
+          "+f"(upper[25]), "+f"(lower[24]), "+f"(lower[25]), "+f"(upper[26]), "+f"(upper[27]), "+f"(lower[26]),
+          "+f"(lower[27])
+      : "l"(a), "l"(b), "r"(int(adds)), "n"(int(!A::kKMajor)), "n"(int(!B::kKMajor)));
+}
+
 // A warpgroup starts to add the product of 64 rows of tile A and 192 columns of tile B to its accumulators; or,
 // unless it `adds`, to replace them. A lane has them in an upper and a lower row.
 template <typename A, typename B>
@@ -1540,22 +1569,18 @@ __device__ __forceinline__ void wgmma_mma_async_bf16(float (&upper)[48], float (
       : "l"(a), "l"(b), "r"(int(adds)), "n"(int(!A::kKMajor)), "n"(int(!B::kKMajor)));
 }
 
-// A warpgroup starts to add the product of 64 rows of tile A and 64 columns of tile B to its accumulators; or,
+// A warpgroup starts to add the product of 64 rows of tile A and 32 columns of tile B to its accumulators; or,
 // unless it `adds`, to replace them. A lane has them in an upper and a lower row.
 template <typename A, typename B>
-__device__ __forceinline__ void wgmma_mma_async_bf16(float (&upper)[16], float (&lower)[16], uint64_t a, uint64_t b,
+__device__ __forceinline__ void wgmma_mma_async_bf16(float (&upper)[8], float (&lower)[8], uint64_t a, uint64_t b,
     bool adds) {
   asm volatile(
-      "{ .reg .pred p; setp.ne.b32 p, %34, 0; wgmma.mma_async.sync.aligned.m64n64k16.f32.bf16.bf16 {"
-      "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, "
-      "%16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31}, "
-      "%32, %33, p, 1, 1, %35, %36; }"
+      "{ .reg .pred p; setp.ne.b32 p, %18, 0; wgmma.mma_async.sync.aligned.m64n32k16.f32.bf16.bf16 {"
+      "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15}, "
+      "%16, %17, p, 1, 1, %19, %20; }"
       : "+f"(upper[0]), "+f"(upper[1]), "+f"(lower[0]), "+f"(lower[1]), "+f"(upper[2]), "+f"(upper[3]), "+f"(lower[2]),
           "+f"(lower[3]), "+f"(upper[4]), "+f"(upper[5]), "+f"(lower[4]), "+f"(lower[5]), "+f"(upper[6]),
-          "+f"(upper[7]), "+f"(lower[6]), "+f"(lower[7]), "+f"(upper[8]), "+f"(upper[9]), "+f"(lower[8]),
-          "+f"(lower[9]), "+f"(upper[10]), "+f"(upper[11]), "+f"(lower[10]), "+f"(lower[11]), "+f"(upper[12]),
-          "+f"(upper[13]), "+f"(lower[12]), "+f"(lower[13]), "+f"(upper[14]), "+f"(upper[15]), "+f"(lower[14]),
-          "+f"(lower[15])
+          "+f"(upper[7]), "+f"(lower[6]), "+f"(lower[7])
       : "l"(a), "l"(b), "r"(int(adds)), "n"(int(!A::kKMajor)), "n"(int(!B::kKMajor)));
 }
 
@@ -1812,6 +1837,28 @@ struct Plan2_16x32 {
   static constexpr int kSharedBytes = 49152;
 };
 
+struct Sm90Plan2_16x16 {
+  static constexpr int kThreads = 64;
+  static constexpr int kBlockRows = 16;
+  static constexpr int kBlockColumns = 16;
+  static constexpr int kTileK = 256;
+  static constexpr int kVecSize = 4;  // Neighbouring outputs that a lane stores together.
+  static constexpr int kChunkRows = 2;  // A lane's rows that the epilogue takes at once.
+  static constexpr int kChunkColumns = 16;  // A warp's columns that the epilogue takes at once.
+  static constexpr int kWarpRows = 16;
+  static constexpr int kWarpColumns = 16;
+  static constexpr int kWarpK = 128;
+  static constexpr int kStepK = 16;  // That of one set of fragments.
+  static constexpr bool kUnroll = true;
+  static constexpr int kStages = 4;
+  static constexpr int kStageBytes = 16384;
+  static constexpr int kBlocksPerSm = 3;
+  static constexpr bool kIsInImage = planned_for(kImage) == 90;
+  static constexpr int kColumnBlocks = 192;
+  static constexpr int kSwizzleRows = 8;  // Tile rows in a swizzle group.
+  static constexpr int kSharedBytes = 65536;
+};
+
 // Sums of x[m, k] * w[n, k], on tensor cores: rows m, columns n, K over k. cp.async fills a ring of k-tiles,
 // from which warps load their fragments.
 template <typename Config>
@@ -1968,9 +2015,9 @@ struct Sm90Tuned_128x128 {
   static constexpr int kSharedBytes = 231424;
 };
 
-struct Sm90Plan2_64x32 {
+struct Sm90Plan3_64x64 {
   static constexpr int kBlockRows = 64;
-  static constexpr int kColumnBlocks = 96;
+  static constexpr int kColumnBlocks = 48;
   static constexpr int kSwizzleRows = 8;  // Tile rows in a swizzle group.
   static constexpr int kThreads = 384;
   static constexpr bool kPingPong = true;  // Or else the consumers cooperate, with half of each tile each.
@@ -1978,44 +2025,44 @@ struct Sm90Plan2_64x32 {
   static constexpr int kClusterRows = 1;  // Blocks with neighbouring rows, which share their loads of B.
   static constexpr int kClusterColumns = 1;  // Likewise with columns, and A.
   static constexpr int kTileRows = 64;  // One block's, of its cluster's kBlockRows.
-  static constexpr int kTileColumns = 32;  // Likewise, of kBlockColumns.
-  static constexpr int kBlockColumns = 32;
+  static constexpr int kTileColumns = 64;  // Likewise, of kBlockColumns.
+  static constexpr int kBlockColumns = 64;
+  static constexpr int kTileK = 64;
+  static constexpr int kVecSize = 2;  // Neighbouring outputs that a lane stores together.
+  static constexpr int kChunkRows = 2;  // A lane's rows that the epilogue takes at once.
+  static constexpr int kChunkColumns = 64;  // A warp's columns that the epilogue takes at once.
+  static constexpr int kBuffers = 2;  // A warp's, for each tensor of the epilogue that TMA moves.
+  static constexpr int kEpilogueBytes = 32768;
+  static constexpr int kStages = 12;
+  static constexpr int kStageBytes = 16384;
+  static constexpr int kBlocksPerSm = 1;
+  static constexpr bool kIsInImage = planned_for(kImage) == 90;
+  static constexpr int kSharedBytes = 231424;
+};
+
+struct Sm90Plan4_64x96 {
+  static constexpr int kBlockRows = 128;
+  static constexpr int kColumnBlocks = 32;
+  static constexpr int kSwizzleRows = 8;  // Tile rows in a swizzle group.
+  static constexpr int kThreads = 384;
+  static constexpr bool kPingPong = true;  // Or else the consumers cooperate, with half of each tile each.
+  static constexpr int kCluster = 2;
+  static constexpr int kClusterRows = 2;  // Blocks with neighbouring rows, which share their loads of B.
+  static constexpr int kClusterColumns = 1;  // Likewise with columns, and A.
+  static constexpr int kTileRows = 64;  // One block's, of its cluster's kBlockRows.
+  static constexpr int kTileColumns = 96;  // Likewise, of kBlockColumns.
+  static constexpr int kBlockColumns = 96;
   static constexpr int kTileK = 64;
   static constexpr int kVecSize = 2;  // Neighbouring outputs that a lane stores together.
   static constexpr int kChunkRows = 2;  // A lane's rows that the epilogue takes at once.
   static constexpr int kChunkColumns = 32;  // A warp's columns that the epilogue takes at once.
   static constexpr int kBuffers = 2;  // A warp's, for each tensor of the epilogue that TMA moves.
   static constexpr int kEpilogueBytes = 16384;
-  static constexpr int kStages = 16;
-  static constexpr int kStageBytes = 12288;
+  static constexpr int kStages = 10;
+  static constexpr int kStageBytes = 20480;
   static constexpr int kBlocksPerSm = 1;
   static constexpr bool kIsInImage = planned_for(kImage) == 90;
-  static constexpr int kSharedBytes = 215040;
-};
-
-struct Sm90Plan4_128x96 {
-  static constexpr int kBlockRows = 128;
-  static constexpr int kColumnBlocks = 16;
-  static constexpr int kSwizzleRows = 8;  // Tile rows in a swizzle group.
-  static constexpr int kThreads = 384;
-  static constexpr bool kPingPong = true;  // Or else the consumers cooperate, with half of each tile each.
-  static constexpr int kCluster = 2;
-  static constexpr int kClusterRows = 1;  // Blocks with neighbouring rows, which share their loads of B.
-  static constexpr int kClusterColumns = 2;  // Likewise with columns, and A.
-  static constexpr int kTileRows = 128;  // One block's, of its cluster's kBlockRows.
-  static constexpr int kTileColumns = 96;  // Likewise, of kBlockColumns.
-  static constexpr int kBlockColumns = 192;
-  static constexpr int kTileK = 64;
-  static constexpr int kVecSize = 2;  // Neighbouring outputs that a lane stores together.
-  static constexpr int kChunkRows = 2;  // A lane's rows that the epilogue takes at once.
-  static constexpr int kChunkColumns = 32;  // A warp's columns that the epilogue takes at once.
-  static constexpr int kBuffers = 4;  // A warp's, for each tensor of the epilogue that TMA moves.
-  static constexpr int kEpilogueBytes = 32768;
-  static constexpr int kStages = 6;
-  static constexpr int kStageBytes = 28672;
-  static constexpr int kBlocksPerSm = 1;
-  static constexpr bool kIsInImage = planned_for(kImage) == 90;
-  static constexpr int kSharedBytes = 206848;
+  static constexpr int kSharedBytes = 223232;
 };
 
 // Sums of x[m, k] * w[n, k], on tensor cores: rows m, columns n, K over k. Blocks are persistent. One thread
@@ -2210,31 +2257,6 @@ static cudaError_t launch_linear_gelu_sm90_wgmma(const Args &args, cudaStream_t 
       args, int(tiles), x_tma, w_tma, y_tma);
 }
 
-struct Sm90Plan3_128x32 {
-  static constexpr int kRowBlocks = 24;
-  static constexpr int kBlockColumns = 32;
-  static constexpr int kSwizzleRows = 8;  // Tile rows in a swizzle group.
-  static constexpr int kThreads = 384;
-  static constexpr bool kPingPong = false;  // Or else the consumers cooperate, with half of each tile each.
-  static constexpr int kCluster = 1;
-  static constexpr int kClusterRows = 1;  // Blocks with neighbouring rows, which share their loads of B.
-  static constexpr int kClusterColumns = 1;  // Likewise with columns, and A.
-  static constexpr int kTileRows = 128;  // One block's, of its cluster's kBlockRows.
-  static constexpr int kTileColumns = 32;  // Likewise, of kBlockColumns.
-  static constexpr int kBlockRows = 128;
-  static constexpr int kTileK = 64;
-  static constexpr int kVecSize = 2;  // Neighbouring outputs that a lane stores together.
-  static constexpr int kChunkRows = 2;  // A lane's rows that the epilogue takes at once.
-  static constexpr int kChunkColumns = 32;  // A warp's columns that the epilogue takes at once.
-  static constexpr int kBuffers = 2;  // A warp's, for each tensor of the epilogue that TMA moves.
-  static constexpr int kEpilogueBytes = 16384;
-  static constexpr int kStages = 10;
-  static constexpr int kStageBytes = 20480;
-  static constexpr int kBlocksPerSm = 1;
-  static constexpr bool kIsInImage = planned_for(kImage) == 90;
-  static constexpr int kSharedBytes = 223232;
-};
-
 struct Sm90Plan5_128x144 {
   static constexpr int kRowBlocks = 12;
   static constexpr int kBlockColumns = 144;
@@ -2310,11 +2332,36 @@ struct Sm90Plan7_128x96 {
   static constexpr int kSharedBytes = 219136;
 };
 
+struct Sm90Plan8_128x112 {
+  static constexpr int kRowBlocks = 24;
+  static constexpr int kBlockColumns = 112;
+  static constexpr int kSwizzleRows = 8;  // Tile rows in a swizzle group.
+  static constexpr int kThreads = 384;
+  static constexpr bool kPingPong = false;  // Or else the consumers cooperate, with half of each tile each.
+  static constexpr int kCluster = 1;
+  static constexpr int kClusterRows = 1;  // Blocks with neighbouring rows, which share their loads of B.
+  static constexpr int kClusterColumns = 1;  // Likewise with columns, and A.
+  static constexpr int kTileRows = 128;  // One block's, of its cluster's kBlockRows.
+  static constexpr int kTileColumns = 112;  // Likewise, of kBlockColumns.
+  static constexpr int kBlockRows = 128;
+  static constexpr int kTileK = 64;
+  static constexpr int kVecSize = 2;  // Neighbouring outputs that a lane stores together.
+  static constexpr int kChunkRows = 2;  // A lane's rows that the epilogue takes at once.
+  static constexpr int kChunkColumns = 16;  // A warp's columns that the epilogue takes at once.
+  static constexpr int kBuffers = 4;  // A warp's, for each tensor of the epilogue that TMA moves.
+  static constexpr int kEpilogueBytes = 16384;
+  static constexpr int kStages = 6;
+  static constexpr int kStageBytes = 30720;
+  static constexpr int kBlocksPerSm = 1;
+  static constexpr bool kIsInImage = planned_for(kImage) == 90;
+  static constexpr int kSharedBytes = 202752;
+};
+
 // Sums of w[n, k] * x[m, k], on tensor cores: rows n, columns m, K over k. Blocks are persistent. One thread
 // has TMA fill a pipeline of k-tiles, and two warpgroups run wgmma on it.
 template <typename Config>
 static __global__ __launch_bounds__(Config::kThreads, Config::kBlocksPerSm) void
-linear_gelu_sm90_plan3_wgmma(const Args args, const Divisor by_column_blocks, const int tiles,
+linear_gelu_sm90_plan5_wgmma(const Args args, const Divisor by_column_blocks, const int tiles,
     const __grid_constant__ TensorMap w_tma, const __grid_constant__ TensorMap x_tma,
     const __grid_constant__ TensorMap y_tma) {
   require<Config::kIsInImage>();
@@ -2477,8 +2524,8 @@ linear_gelu_sm90_plan3_wgmma(const Args args, const Divisor by_column_blocks, co
 }
 
 template <typename Config>
-static cudaError_t launch_linear_gelu_sm90_plan3_wgmma(const Args &args, cudaStream_t stream) {
-  const auto kernel = linear_gelu_sm90_plan3_wgmma<Config>;
+static cudaError_t launch_linear_gelu_sm90_plan5_wgmma(const Args &args, cudaStream_t stream) {
+  const auto kernel = linear_gelu_sm90_plan5_wgmma<Config>;
   if (const cudaError_t error = allow_shared(kernel, Config::kSharedBytes)) return error;
   const int64_t tiles = ceil_div(args.M, Config::kBlockColumns) * Config::kRowBlocks;
   if (tiles == 0) return cudaSuccess;
@@ -2531,24 +2578,27 @@ static cudaError_t launch(const Args &args, cudaStream_t stream) {
     plans.offer(launch_linear_gelu_sm90_wgmma<Sm90Tuned_128x128>,
         estimate((args.M + 127) / 128 * 12, 12, args.M * 9216 + 4724736, 2.28, 2.04, 3.32e-07,
             {{66, 0.0546, 0.335}, {1, 0, 0.00509}}));
-    plans.offer(launch_linear_gelu_sm90_wgmma<Sm90Plan2_64x32>,
-        estimate((args.M + 63) / 64 * 96, 12, args.M * 9216 + 4724736, 2.28, 0.884, 3.46e-07,
-            {{132, 0.0563, 0.141}, {1, 0, 0.00131}}));
-    plans.offer(launch_linear_gelu_sm90_plan3_wgmma<Sm90Plan3_128x32>,
-        estimate((args.M + 31) / 32 * 24, 12, args.M * 9216 + 4724736, 2.28, 0.437, 3.37e-07,
-            {{132, 0.502, 0.187}, {1, 0, 0.00218}}));
-    plans.offer(launch_linear_gelu_sm90_wgmma<Sm90Plan4_128x96>,
-        estimate((args.M + 127) / 128 * 16, 12, args.M * 9216 + 4724736, 2.28, 1.83, 3.34e-07,
-            {{66, 0.0563, 0.265}, {1, 0, 0.00437}}));
-    plans.offer(launch_linear_gelu_sm90_plan3_wgmma<Sm90Plan5_128x144>,
+    plans.offer(launch_linear_gelu_plan2_mma<Sm90Plan2_16x16>,
+        estimate((args.M + 15) / 16 * 192, 3, args.M * 9216 + 4724736, 2.28, 0, 3.43e-07,
+            {{132, 0.116, 0.233}, {1, 0, 0.00175}, {396, 0.349, 0.272}}));
+    plans.offer(launch_linear_gelu_sm90_wgmma<Sm90Plan3_64x64>,
+        estimate((args.M + 63) / 64 * 48, 12, args.M * 9216 + 4724736, 2.28, 1.02, 3.46e-07,
+            {{132, 0.0563, 0.149}, {1, 0, 0.00175}}));
+    plans.offer(launch_linear_gelu_sm90_wgmma<Sm90Plan4_64x96>,
+        estimate((args.M + 127) / 128 * 32, 12, args.M * 9216 + 4724736, 2.28, 1.37, 3.58e-07,
+            {{66, 0.0563, 0.187}, {1, 0, 0.00306}}));
+    plans.offer(launch_linear_gelu_sm90_plan5_wgmma<Sm90Plan5_128x144>,
         estimate((args.M + 143) / 144 * 12, 12, args.M * 9216 + 4724736, 2.28, 2.52, 3.37e-07,
             {{66, 0.0563, 0.384}, {1, 0, 0.00546}}));
-    plans.offer(launch_linear_gelu_sm90_plan3_wgmma<Sm90Plan6_256x80>,
+    plans.offer(launch_linear_gelu_sm90_plan5_wgmma<Sm90Plan6_256x80>,
         estimate((args.M + 159) / 160 * 12, 12, args.M * 9216 + 4724736, 2.28, 0.601, 3.37e-07,
             {{66, 1.5, 0.426}, {1, 0, 0.00568}}));
-    plans.offer(launch_linear_gelu_sm90_plan3_wgmma<Sm90Plan7_128x96>,
+    plans.offer(launch_linear_gelu_sm90_plan5_wgmma<Sm90Plan7_128x96>,
         estimate((args.M + 95) / 96 * 12, 12, args.M * 9216 + 4724736, 2.28, 0.601, 3.32e-07,
             {{66, 0.943, 0.267}, {1, 0, 0.0048}}));
+    plans.offer(launch_linear_gelu_sm90_plan5_wgmma<Sm90Plan8_128x112>,
+        estimate((args.M + 111) / 112 * 24, 12, args.M * 9216 + 4724736, 2.28, 0.437, 3.32e-07,
+            {{132, 1.13, 0.318}, {1, 0, 0.00327}}));
     return plans.launch(args, stream);
   }
   Quickest<Args> plans;
@@ -3292,31 +3342,6 @@ struct Sm90Tuned_128x192 {
   static constexpr int kSharedBytes = 231424;
 };
 
-struct Sm90Plan8_128x128 {
-  static constexpr int kBlockRows = 256;
-  static constexpr int kColumnBlocks = 6;
-  static constexpr int kSwizzleRows = 8;  // Tile rows in a swizzle group.
-  static constexpr int kThreads = 384;
-  static constexpr bool kPingPong = false;  // Or else the consumers cooperate, with half of each tile each.
-  static constexpr int kCluster = 2;
-  static constexpr int kClusterRows = 2;  // Blocks with neighbouring rows, which share their loads of B.
-  static constexpr int kClusterColumns = 1;  // Likewise with columns, and A.
-  static constexpr int kTileRows = 128;  // One block's, of its cluster's kBlockRows.
-  static constexpr int kTileColumns = 128;  // Likewise, of kBlockColumns.
-  static constexpr int kBlockColumns = 128;
-  static constexpr int kTileK = 64;
-  static constexpr int kVecSize = 2;  // Neighbouring outputs that a lane stores together.
-  static constexpr int kChunkRows = 2;  // A lane's rows that the epilogue takes at once.
-  static constexpr int kChunkColumns = 64;  // A warp's columns that the epilogue takes at once.
-  static constexpr int kBuffers = 2;  // A warp's, for each tensor of the epilogue that TMA moves.
-  static constexpr int kEpilogueBytes = 65536;
-  static constexpr int kStages = 5;
-  static constexpr int kStageBytes = 32768;
-  static constexpr int kBlocksPerSm = 1;
-  static constexpr bool kIsInImage = planned_for(kImage) == 90;
-  static constexpr int kSharedBytes = 231424;
-};
-
 // Sums of x[m, k] * w[n, k], on tensor cores: rows m, columns n, K over k. Blocks are persistent. One thread
 // has TMA fill a pipeline of k-tiles, and two warpgroups run wgmma on it.
 template <typename Config>
@@ -3542,108 +3567,36 @@ static cudaError_t launch_linear_residual_sm90_wgmma(const Args &args, cudaStrea
       args, int(tiles), x_tma, w_tma, residual_tma, y_tma);
 }
 
-struct Sm90Plan2_64x64 {
-  static constexpr int kBlockRows = 64;
-  static constexpr int kColumnBlocks = 12;
+struct Sm90Plan2_64x32 {
+  static constexpr int kRowBlocks = 12;
+  static constexpr int kBlockColumns = 32;
   static constexpr int kSwizzleRows = 8;  // Tile rows in a swizzle group.
   static constexpr int kThreads = 384;
   static constexpr bool kPingPong = true;  // Or else the consumers cooperate, with half of each tile each.
-  static constexpr int kCluster = 8;
+  static constexpr int kCluster = 4;
   static constexpr int kClusterRows = 1;  // Blocks with neighbouring rows, which share their loads of B.
   static constexpr int kClusterColumns = 1;  // Likewise with columns, and A.
-  static constexpr int kSplits = 8;  // Blocks of a cluster that share each sum, and take its k-tiles in turn.
+  static constexpr int kSplits = 4;  // Blocks of a cluster that share each sum, and take its k-tiles in turn.
   static constexpr int kTileRows = 64;  // One block's, of its cluster's kBlockRows.
-  static constexpr int kTileColumns = 64;  // Likewise, of kBlockColumns.
-  static constexpr int kBlockColumns = 64;
+  static constexpr int kTileColumns = 32;  // Likewise, of kBlockColumns.
+  static constexpr int kBlockRows = 64;
   static constexpr int kTileK = 64;
   static constexpr int kVecSize = 4;  // Neighbouring outputs that a lane stores together.
   static constexpr int kChunkTurns = 1;  // A lane's vectors for which the epilogue loads its operands at once.
-  static constexpr int kEpilogueBytes = 16384;
-  static constexpr int kStages = 13;
-  static constexpr int kStageBytes = 16384;
+  static constexpr int kEpilogueBytes = 8192;
+  static constexpr int kStages = 16;
+  static constexpr int kStageBytes = 12288;
   static constexpr int kBlocksPerSm = 1;
   static constexpr bool kIsInImage = planned_for(kImage) == 90;
-  static constexpr int kSharedBytes = 231424;
+  static constexpr int kSharedBytes = 206848;
 };
 
-struct Sm90Plan3_64x96 {
-  static constexpr int kBlockRows = 64;
-  static constexpr int kColumnBlocks = 8;
-  static constexpr int kSwizzleRows = 8;  // Tile rows in a swizzle group.
-  static constexpr int kThreads = 384;
-  static constexpr bool kPingPong = true;  // Or else the consumers cooperate, with half of each tile each.
-  static constexpr int kCluster = 6;
-  static constexpr int kClusterRows = 1;  // Blocks with neighbouring rows, which share their loads of B.
-  static constexpr int kClusterColumns = 1;  // Likewise with columns, and A.
-  static constexpr int kSplits = 6;  // Blocks of a cluster that share each sum, and take its k-tiles in turn.
-  static constexpr int kTileRows = 64;  // One block's, of its cluster's kBlockRows.
-  static constexpr int kTileColumns = 96;  // Likewise, of kBlockColumns.
-  static constexpr int kBlockColumns = 96;
-  static constexpr int kTileK = 64;
-  static constexpr int kVecSize = 4;  // Neighbouring outputs that a lane stores together.
-  static constexpr int kChunkTurns = 2;  // A lane's vectors for which the epilogue loads its operands at once.
-  static constexpr int kEpilogueBytes = 24576;
-  static constexpr int kStages = 10;
-  static constexpr int kStageBytes = 20480;
-  static constexpr int kBlocksPerSm = 1;
-  static constexpr bool kIsInImage = planned_for(kImage) == 90;
-  static constexpr int kSharedBytes = 231424;
-};
-
-struct Sm90Plan4_64x128 {
-  static constexpr int kBlockRows = 64;
-  static constexpr int kColumnBlocks = 3;
-  static constexpr int kSwizzleRows = 8;  // Tile rows in a swizzle group.
-  static constexpr int kThreads = 384;
-  static constexpr bool kPingPong = true;  // Or else the consumers cooperate, with half of each tile each.
-  static constexpr int kCluster = 8;
-  static constexpr int kClusterRows = 1;  // Blocks with neighbouring rows, which share their loads of B.
-  static constexpr int kClusterColumns = 2;  // Likewise with columns, and A.
-  static constexpr int kSplits = 4;  // Blocks of a cluster that share each sum, and take its k-tiles in turn.
-  static constexpr int kTileRows = 64;  // One block's, of its cluster's kBlockRows.
-  static constexpr int kTileColumns = 128;  // Likewise, of kBlockColumns.
-  static constexpr int kBlockColumns = 256;
-  static constexpr int kTileK = 64;
-  static constexpr int kVecSize = 4;  // Neighbouring outputs that a lane stores together.
-  static constexpr int kChunkTurns = 4;  // A lane's vectors for which the epilogue loads its operands at once.
-  static constexpr int kEpilogueBytes = 32768;
-  static constexpr int kStages = 8;
-  static constexpr int kStageBytes = 24576;
-  static constexpr int kBlocksPerSm = 1;
-  static constexpr bool kIsInImage = planned_for(kImage) == 90;
-  static constexpr int kSharedBytes = 231424;
-};
-
-struct Sm90Plan5_64x128 {
-  static constexpr int kBlockRows = 64;
-  static constexpr int kColumnBlocks = 6;
-  static constexpr int kSwizzleRows = 8;  // Tile rows in a swizzle group.
-  static constexpr int kThreads = 384;
-  static constexpr bool kPingPong = true;  // Or else the consumers cooperate, with half of each tile each.
-  static constexpr int kCluster = 2;
-  static constexpr int kClusterRows = 1;  // Blocks with neighbouring rows, which share their loads of B.
-  static constexpr int kClusterColumns = 1;  // Likewise with columns, and A.
-  static constexpr int kSplits = 2;  // Blocks of a cluster that share each sum, and take its k-tiles in turn.
-  static constexpr int kTileRows = 64;  // One block's, of its cluster's kBlockRows.
-  static constexpr int kTileColumns = 128;  // Likewise, of kBlockColumns.
-  static constexpr int kBlockColumns = 128;
-  static constexpr int kTileK = 64;
-  static constexpr int kVecSize = 4;  // Neighbouring outputs that a lane stores together.
-  static constexpr int kChunkTurns = 8;  // A lane's vectors for which the epilogue loads its operands at once.
-  static constexpr int kEpilogueBytes = 32768;
-  static constexpr int kStages = 8;
-  static constexpr int kStageBytes = 24576;
-  static constexpr int kBlocksPerSm = 1;
-  static constexpr bool kIsInImage = planned_for(kImage) == 90;
-  static constexpr int kSharedBytes = 231424;
-};
-
-// Sums of x[m, k] * w[n, k], on tensor cores: rows m, columns n, K over k. The blocks of a cluster share K.
+// Sums of w[n, k] * x[m, k], on tensor cores: rows n, columns m, K over k. The blocks of a cluster share K.
 // One thread has TMA fill a pipeline of k-tiles, and two warpgroups run wgmma on it.
 template <typename Config>
 static __global__ __launch_bounds__(Config::kThreads, Config::kBlocksPerSm) void
-linear_residual_sm90_plan2_wgmma(const Args args, const __grid_constant__ TensorMap x_tma,
-    const __grid_constant__ TensorMap w_tma) {
+linear_residual_sm90_plan2_wgmma(const Args args, const Divisor by_column_blocks,
+    const __grid_constant__ TensorMap w_tma, const __grid_constant__ TensorMap x_tma) {
   require<Config::kIsInImage>();
   [[maybe_unused]] constexpr int kThreads = Config::kThreads, kCluster = Config::kCluster,
       kClusterRows = Config::kClusterRows, kClusterColumns = Config::kClusterColumns, kSplits = Config::kSplits,
@@ -3657,27 +3610,26 @@ linear_residual_sm90_plan2_wgmma(const Args args, const __grid_constant__ Tensor
   using Place = ClusterPlace<kClusterRows, kClusterColumns, kSplits>;
   using Mma = Wgmma<kGroupRows, kTileColumns>;
   using Pipeline = TmaPipeline<kStages, kStageBytes, Place::kSharers>;
-  using Sums = ClusterSums<Mma, float, 1, false, Roles::kTileWarps, Place>;
+  using Sums = ClusterSums<Mma, float, 1, true, Roles::kTileWarps, Place>;
   static_assert(kVecSize == Sums::kVecSize && kEpilogueBytes == Sums::kBytes);
-  using x_tile = TmaTile<true, kTileRows, kClusterColumns>;
-  using w_tile = TmaTile<true, kTileColumns, kClusterRows>;
-  static_assert(kStageBytes == x_tile::kBytes + w_tile::kBytes);
+  using w_tile = TmaTile<true, kTileRows, kClusterColumns>;
+  using x_tile = TmaTile<true, kTileColumns, kClusterRows>;
+  static_assert(kStageBytes == w_tile::kBytes + x_tile::kBytes);
 
   const int block = blockIdx.x / Config::kCluster;
   __builtin_assume(block >= 0);
-  const auto tile = swizzled_order<Config::kSwizzleRows>(block, ceil_div(args.M, Config::kBlockRows),
-      Config::kColumnBlocks * Config::kSwizzleRows);
-  const int64_t first_row = int64_t(tile.row) * kBlockRows;
-  const int rows = lesser(args.M - first_row, kBlockRows);
-  const int first_column = tile.column * kBlockColumns;
+  const auto tile = swizzled_order<Config::kSwizzleRows>(block, Config::kRowBlocks, by_column_blocks);
+  const int first_row = tile.row * kBlockRows;
+  const int64_t first_column = int64_t(tile.column) * kBlockColumns;
+  const int columns = lesser(args.M - first_column, kBlockColumns);
 
   const int lane = threadIdx.x % 32;
   const uint32_t stages = warp_uniform(aligned_shared_memory()), epilogue_room = stages + kStages * kStageBytes;
   const Place place;
   const Pipeline pipeline({epilogue_room + kEpilogueBytes}, lane, place.rank);
   if (threadIdx.x == 0) {
-    prefetch_tensormap(x_tma);
     prefetch_tensormap(w_tma);
+    prefetch_tensormap(x_tma);
     pipeline.init(Roles::kTileWarps);
     for (int warp = 0; warp < Roles::kTileWarps; ++warp) pipeline.end()[warp].init(1);
   }
@@ -3697,12 +3649,12 @@ linear_residual_sm90_plan2_wgmma(const Args args, const __grid_constant__ Tensor
       const int first_k = (iteration * kSplits + place.split) * kTileK;
       const uint32_t stage = stages + state.stage * kStageBytes;
       const Mbarrier landed = pipeline.producer_acquire(state);
-      const auto x_box = [&](int row, int k) { return Coordinates<2>{first_k + k, int(first_row + rank_row + row)}; };
-      x_tile::load(stage, landed, x_tma, x_box, place.rank, 768 <= kBlockColumns);
-      const auto w_box = [&](int column, int k) {
-        return Coordinates<2>{first_k + k, first_column + rank_column + column};
+      const auto w_box = [&](int row, int k) { return Coordinates<2>{first_k + k, first_row + rank_row + row}; };
+      w_tile::load(stage, landed, w_tma, w_box, place.rank, args.M <= kBlockColumns);
+      const auto x_box = [&](int column, int k) {
+        return Coordinates<2>{first_k + k, int(first_column + rank_column + column)};
       };
-      w_tile::load(stage + x_tile::kBytes, landed, w_tma, w_box, place.rank, args.M <= kBlockRows);
+      x_tile::load(stage + w_tile::kBytes, landed, x_tma, x_box, place.rank, 768 <= kBlockRows);
     }
     pipeline.producer_tail(state);
     return;
@@ -3730,9 +3682,9 @@ linear_residual_sm90_plan2_wgmma(const Args args, const __grid_constant__ Tensor
     for (int step = 0; step < Mma::kSteps; ++step) {
       #pragma unroll
       for (int part = 0; part < Mma::kParts; ++part) {
-        wgmma_mma_async_bf16<x_tile, w_tile>(acc[2 * part], acc[2 * part + 1],
-            descriptor<x_tile>(stage, first_part + part, step),
-            descriptor<w_tile>(stage + x_tile::kBytes, 0, step), iteration > 0 || step > 0);
+        wgmma_mma_async_bf16<w_tile, x_tile>(acc[2 * part], acc[2 * part + 1],
+            descriptor<w_tile>(stage, first_part + part, step),
+            descriptor<x_tile>(stage + w_tile::kBytes, 0, step), iteration > 0 || step > 0);
       }
     }
     wgmma_commit_group();
@@ -3747,13 +3699,13 @@ linear_residual_sm90_plan2_wgmma(const Args args, const __grid_constant__ Tensor
 
   sums.send(0, acc);
 
-  const auto inside = predicated([&](int row,
-      int column) { return (row < rows) & (column < rank_column + kTileColumns); });
-  const auto bias_at = [&](int row, int column) { return &args.bias[first_column + column]; };
-  const auto residual_at = [&](int row, int column) {
-    return &args.residual[(first_row + row) * 768 + first_column + column];
+  const auto inside = predicated([&](int column,
+      int row) { return (column < columns) & (column < rank_column + kTileColumns); });
+  const auto bias_at = [&](int column, int row) { return &args.bias[first_row + row]; };
+  const auto residual_at = [&](int column, int row) {
+    return &args.residual[(first_column + column) * 768 + first_row + row];
   };
-  const auto y_at = [&](int row, int column) { return &args.y[(first_row + row) * 768 + first_column + column]; };
+  const auto y_at = [&](int column, int row) { return &args.y[(first_column + column) * 768 + first_row + row]; };
   #pragma unroll
   for (int first = 0; first < Sums::kTurns; first += kChunkTurns) {
     Vector<__nv_bfloat16, kVecSize> bias_held[kChunkTurns];
@@ -3761,8 +3713,8 @@ linear_residual_sm90_plan2_wgmma(const Args args, const __grid_constant__ Tensor
     #pragma unroll
     for (int turn = first; turn < lesser(first + kChunkTurns, Sums::kTurns); ++turn) {
       const int row = warp_row + sums.row(turn), column = rank_column + sums.column(turn);
-      bias_held[turn - first] = load_vector<Access<__nv_bfloat16, 4>, kVecSize>(bias_at, inside, row, column);
-      residual_held[turn - first] = load_vector<Access<__nv_bfloat16, 4>, kVecSize>(residual_at, inside, row, column);
+      bias_held[turn - first] = load_vector<Access<__nv_bfloat16, 4>, kVecSize>(bias_at, inside, column, row);
+      residual_held[turn - first] = load_vector<Access<__nv_bfloat16, 4>, kVecSize>(residual_at, inside, column, row);
     }
     // Every block's patches have landed. Nothing is sent here after that, so this block may exit at any time.
     if (first == 0) acquire_from_cluster(sums.landed, 0);
@@ -3780,7 +3732,7 @@ linear_residual_sm90_plan2_wgmma(const Args args, const __grid_constant__ Tensor
             __bfloat162float(residual_in.at[e]);
         y_out[e] = __float2bfloat16_rn(sum_value);
       }
-      store_vector<Access<__nv_bfloat16, 4>, kVecSize>(y_out, y_at, inside, row, column);
+      store_vector<Access<__nv_bfloat16, 4>, kVecSize>(y_out, y_at, inside, column, row);
     }
   }
 }
@@ -3789,50 +3741,96 @@ template <typename Config>
 static cudaError_t launch_linear_residual_sm90_plan2_wgmma(const Args &args, cudaStream_t stream) {
   const auto kernel = linear_residual_sm90_plan2_wgmma<Config>;
   if (const cudaError_t error = allow_shared(kernel, Config::kSharedBytes)) return error;
-  const int64_t tiles = ceil_div(args.M, Config::kBlockRows) * Config::kColumnBlocks;
+  const int64_t tiles = ceil_div(args.M, Config::kBlockColumns) * Config::kRowBlocks;
   if (tiles == 0) return cudaSuccess;
-  TensorMap x_tma = {}, w_tma = {};
-  if (const cudaError_t error = encode_tensor_map(x_tma, args.x,
-      {{3072, 1, Config::kTileK}, {args.M, 3072, Config::kTileRows / Config::kClusterColumns}})) {
+  TensorMap w_tma = {}, x_tma = {};
+  if (const cudaError_t error = encode_tensor_map(w_tma, args.w,
+      {{3072, 1, Config::kTileK}, {768, 3072, Config::kTileRows / Config::kClusterColumns}})) {
     return error;
   }
-  if (const cudaError_t error = encode_tensor_map(w_tma, args.w,
-      {{3072, 1, Config::kTileK}, {768, 3072, Config::kTileColumns / Config::kClusterRows}})) {
+  if (const cudaError_t error = encode_tensor_map(x_tma, args.x,
+      {{3072, 1, Config::kTileK}, {args.M, 3072, Config::kTileColumns / Config::kClusterRows}})) {
     return error;
   }
   const int64_t blocks = tiles * Config::kCluster;
   return launch_grid<Config::kCluster>(kernel, blocks, Config::kThreads, Config::kSharedBytes, stream,
-      args, x_tma, w_tma);
+      args, Divisor(ceil_div(args.M, Config::kBlockColumns) * Config::kSwizzleRows), w_tma, x_tma);
 }
 
-struct Sm90Plan6_128x96 {
+struct Sm90Plan3_64x80 {
   static constexpr int kRowBlocks = 6;
-  static constexpr int kBlockColumns = 96;
+  static constexpr int kBlockColumns = 80;
   static constexpr int kThreads = 384;
-  static constexpr bool kPingPong = false;  // Or else the consumers cooperate, with half of each tile each.
-  static constexpr int kCluster = 2;
-  static constexpr int kClusterRows = 1;  // Blocks with neighbouring rows, which share their loads of B.
+  static constexpr bool kPingPong = true;  // Or else the consumers cooperate, with half of each tile each.
+  static constexpr int kCluster = 8;
+  static constexpr int kClusterRows = 2;  // Blocks with neighbouring rows, which share their loads of B.
   static constexpr int kClusterColumns = 1;  // Likewise with columns, and A.
-  static constexpr int kSplits = 2;  // Blocks of a cluster that share each sum, and take its k-tiles in turn.
-  static constexpr int kTileRows = 128;  // One block's, of its cluster's kBlockRows.
-  static constexpr int kTileColumns = 96;  // Likewise, of kBlockColumns.
+  static constexpr int kSplits = 4;  // Blocks of a cluster that share each sum, and take its k-tiles in turn.
+  static constexpr int kTileRows = 64;  // One block's, of its cluster's kBlockRows.
+  static constexpr int kTileColumns = 80;  // Likewise, of kBlockColumns.
   static constexpr int kBlockRows = 128;
   static constexpr int kTileK = 64;
   static constexpr int kVecSize = 4;  // Neighbouring outputs that a lane stores together.
-  static constexpr int kChunkTurns = 6;  // A lane's vectors for which the epilogue loads its operands at once.
-  static constexpr int kEpilogueBytes = 49152;
-  static constexpr int kStages = 6;
-  static constexpr int kStageBytes = 28672;
+  static constexpr int kChunkTurns = 3;  // A lane's vectors for which the epilogue loads its operands at once.
+  static constexpr int kEpilogueBytes = 24576;
+  static constexpr int kStages = 11;
+  static constexpr int kStageBytes = 18432;
   static constexpr int kBlocksPerSm = 1;
   static constexpr bool kIsInImage = planned_for(kImage) == 90;
-  static constexpr int kSharedBytes = 223232;
+  static constexpr int kSharedBytes = 229376;
+};
+
+struct Sm90Plan4_128x80 {
+  static constexpr int kRowBlocks = 3;
+  static constexpr int kBlockColumns = 80;
+  static constexpr int kThreads = 384;
+  static constexpr bool kPingPong = false;  // Or else the consumers cooperate, with half of each tile each.
+  static constexpr int kCluster = 8;
+  static constexpr int kClusterRows = 2;  // Blocks with neighbouring rows, which share their loads of B.
+  static constexpr int kClusterColumns = 1;  // Likewise with columns, and A.
+  static constexpr int kSplits = 4;  // Blocks of a cluster that share each sum, and take its k-tiles in turn.
+  static constexpr int kTileRows = 128;  // One block's, of its cluster's kBlockRows.
+  static constexpr int kTileColumns = 80;  // Likewise, of kBlockColumns.
+  static constexpr int kBlockRows = 256;
+  static constexpr int kTileK = 64;
+  static constexpr int kVecSize = 4;  // Neighbouring outputs that a lane stores together.
+  static constexpr int kChunkTurns = 3;  // A lane's vectors for which the epilogue loads its operands at once.
+  static constexpr int kEpilogueBytes = 49152;
+  static constexpr int kStages = 6;
+  static constexpr int kStageBytes = 26624;
+  static constexpr int kBlocksPerSm = 1;
+  static constexpr bool kIsInImage = planned_for(kImage) == 90;
+  static constexpr int kSharedBytes = 210944;
+};
+
+struct Sm90Plan6_256x80 {
+  static constexpr int kRowBlocks = 3;
+  static constexpr int kBlockColumns = 160;
+  static constexpr int kThreads = 384;
+  static constexpr bool kPingPong = false;  // Or else the consumers cooperate, with half of each tile each.
+  static constexpr int kCluster = 8;
+  static constexpr int kClusterRows = 1;  // Blocks with neighbouring rows, which share their loads of B.
+  static constexpr int kClusterColumns = 2;  // Likewise with columns, and A.
+  static constexpr int kSplits = 4;  // Blocks of a cluster that share each sum, and take its k-tiles in turn.
+  static constexpr int kTileRows = 256;  // One block's, of its cluster's kBlockRows.
+  static constexpr int kTileColumns = 80;  // Likewise, of kBlockColumns.
+  static constexpr int kBlockRows = 256;
+  static constexpr int kTileK = 64;
+  static constexpr int kVecSize = 4;  // Neighbouring outputs that a lane stores together.
+  static constexpr int kChunkTurns = 5;  // A lane's vectors for which the epilogue loads its operands at once.
+  static constexpr int kEpilogueBytes = 81920;
+  static constexpr int kStages = 3;
+  static constexpr int kStageBytes = 43008;
+  static constexpr int kBlocksPerSm = 1;
+  static constexpr bool kIsInImage = planned_for(kImage) == 90;
+  static constexpr int kSharedBytes = 212992;
 };
 
 // Sums of w[n, k] * x[m, k], on tensor cores: rows n, columns m, K over k. The blocks of a cluster share K.
 // One thread has TMA fill a pipeline of k-tiles, and two warpgroups run wgmma on it.
 template <typename Config>
 static __global__ __launch_bounds__(Config::kThreads, Config::kBlocksPerSm) void
-linear_residual_sm90_plan6_wgmma(const Args args, const Divisor by_column_blocks,
+linear_residual_sm90_plan3_wgmma(const Args args, const Divisor by_column_blocks,
     const __grid_constant__ TensorMap w_tma, const __grid_constant__ TensorMap x_tma) {
   require<Config::kIsInImage>();
   [[maybe_unused]] constexpr int kThreads = Config::kThreads, kCluster = Config::kCluster,
@@ -3976,8 +3974,8 @@ linear_residual_sm90_plan6_wgmma(const Args args, const Divisor by_column_blocks
 }
 
 template <typename Config>
-static cudaError_t launch_linear_residual_sm90_plan6_wgmma(const Args &args, cudaStream_t stream) {
-  const auto kernel = linear_residual_sm90_plan6_wgmma<Config>;
+static cudaError_t launch_linear_residual_sm90_plan3_wgmma(const Args &args, cudaStream_t stream) {
+  const auto kernel = linear_residual_sm90_plan3_wgmma<Config>;
   if (const cudaError_t error = allow_shared(kernel, Config::kSharedBytes)) return error;
   const int64_t tiles = ceil_div(args.M, Config::kBlockColumns) * Config::kRowBlocks;
   if (tiles == 0) return cudaSuccess;
@@ -3995,70 +3993,86 @@ static cudaError_t launch_linear_residual_sm90_plan6_wgmma(const Args &args, cud
       args, Divisor(ceil_div(args.M, Config::kBlockColumns)), w_tma, x_tma);
 }
 
-struct Sm90Plan7_128x80 {
+struct Sm90Plan5_64x128 {
+  static constexpr int kBlockRows = 64;
+  static constexpr int kColumnBlocks = 6;
+  static constexpr int kSwizzleRows = 8;  // Tile rows in a swizzle group.
+  static constexpr int kThreads = 384;
+  static constexpr bool kPingPong = true;  // Or else the consumers cooperate, with half of each tile each.
+  static constexpr int kCluster = 2;
+  static constexpr int kClusterRows = 1;  // Blocks with neighbouring rows, which share their loads of B.
+  static constexpr int kClusterColumns = 1;  // Likewise with columns, and A.
+  static constexpr int kSplits = 2;  // Blocks of a cluster that share each sum, and take its k-tiles in turn.
+  static constexpr int kTileRows = 64;  // One block's, of its cluster's kBlockRows.
+  static constexpr int kTileColumns = 128;  // Likewise, of kBlockColumns.
+  static constexpr int kBlockColumns = 128;
+  static constexpr int kTileK = 64;
+  static constexpr int kVecSize = 4;  // Neighbouring outputs that a lane stores together.
+  static constexpr int kChunkTurns = 8;  // A lane's vectors for which the epilogue loads its operands at once.
+  static constexpr int kEpilogueBytes = 32768;
+  static constexpr int kStages = 8;
+  static constexpr int kStageBytes = 24576;
+  static constexpr int kBlocksPerSm = 1;
+  static constexpr bool kIsInImage = planned_for(kImage) == 90;
+  static constexpr int kSharedBytes = 231424;
+};
+
+struct Sm90Plan7_128x128 {
   static constexpr int kBlockRows = 128;
-  static constexpr int kColumnBlocks = 5;
+  static constexpr int kColumnBlocks = 6;
   static constexpr int kSwizzleRows = 8;  // Tile rows in a swizzle group.
   static constexpr int kThreads = 384;
   static constexpr bool kPingPong = false;  // Or else the consumers cooperate, with half of each tile each.
   static constexpr int kCluster = 2;
   static constexpr int kClusterRows = 1;  // Blocks with neighbouring rows, which share their loads of B.
-  static constexpr int kClusterColumns = 2;  // Likewise with columns, and A.
+  static constexpr int kClusterColumns = 1;  // Likewise with columns, and A.
+  static constexpr int kSplits = 2;  // Blocks of a cluster that share each sum, and take its k-tiles in turn.
   static constexpr int kTileRows = 128;  // One block's, of its cluster's kBlockRows.
-  static constexpr int kTileColumns = 80;  // Likewise, of kBlockColumns.
-  static constexpr int kBlockColumns = 160;
+  static constexpr int kTileColumns = 128;  // Likewise, of kBlockColumns.
+  static constexpr int kBlockColumns = 128;
   static constexpr int kTileK = 64;
-  static constexpr int kVecSize = 2;  // Neighbouring outputs that a lane stores together.
-  static constexpr int kChunkRows = 2;  // A lane's rows that the epilogue takes at once.
-  static constexpr int kChunkColumns = 16;  // A warp's columns that the epilogue takes at once.
-  static constexpr int kBuffers = 4;  // A warp's, for each tensor of the epilogue that TMA moves.
-  static constexpr int kEpilogueBytes = 32768;
-  static constexpr int kStages = 7;
-  static constexpr int kStageBytes = 26624;
+  static constexpr int kVecSize = 4;  // Neighbouring outputs that a lane stores together.
+  static constexpr int kChunkTurns = 8;  // A lane's vectors for which the epilogue loads its operands at once.
+  static constexpr int kEpilogueBytes = 65536;
+  static constexpr int kStages = 5;
+  static constexpr int kStageBytes = 32768;
   static constexpr int kBlocksPerSm = 1;
   static constexpr bool kIsInImage = planned_for(kImage) == 90;
-  static constexpr int kSharedBytes = 221184;
+  static constexpr int kSharedBytes = 231424;
 };
 
-// Sums of x[m, k] * w[n, k], on tensor cores: rows m, columns n, K over k. Blocks are persistent. One thread
-// has TMA fill a pipeline of k-tiles, and two warpgroups run wgmma on it.
+// Sums of x[m, k] * w[n, k], on tensor cores: rows m, columns n, K over k. The blocks of a cluster share K.
+// One thread has TMA fill a pipeline of k-tiles, and two warpgroups run wgmma on it.
 template <typename Config>
 static __global__ __launch_bounds__(Config::kThreads, Config::kBlocksPerSm) void
-linear_residual_sm90_plan7_wgmma(const Args args, const int tiles, const __grid_constant__ TensorMap x_tma,
-    const __grid_constant__ TensorMap w_tma, const __grid_constant__ TensorMap residual_tma,
-    const __grid_constant__ TensorMap y_tma) {
+linear_residual_sm90_plan5_wgmma(const Args args, const __grid_constant__ TensorMap x_tma,
+    const __grid_constant__ TensorMap w_tma) {
   require<Config::kIsInImage>();
   [[maybe_unused]] constexpr int kThreads = Config::kThreads, kCluster = Config::kCluster,
-      kClusterRows = Config::kClusterRows, kClusterColumns = Config::kClusterColumns, kTileRows = Config::kTileRows,
-      kTileColumns = Config::kTileColumns, kBlockRows = Config::kBlockRows, kBlockColumns = Config::kBlockColumns,
-      kTileK = Config::kTileK, kVecSize = Config::kVecSize, kChunkRows = Config::kChunkRows,
-      kChunkColumns = Config::kChunkColumns, kBuffers = Config::kBuffers, kEpilogueBytes = Config::kEpilogueBytes,
-      kStages = Config::kStages, kStageBytes = Config::kStageBytes;
+      kClusterRows = Config::kClusterRows, kClusterColumns = Config::kClusterColumns, kSplits = Config::kSplits,
+      kTileRows = Config::kTileRows, kTileColumns = Config::kTileColumns, kBlockRows = Config::kBlockRows,
+      kBlockColumns = Config::kBlockColumns, kTileK = Config::kTileK, kVecSize = Config::kVecSize,
+      kChunkTurns = Config::kChunkTurns, kEpilogueBytes = Config::kEpilogueBytes, kStages = Config::kStages,
+      kStageBytes = Config::kStageBytes;
   [[maybe_unused]] constexpr bool kPingPong = Config::kPingPong;
   using Roles = WarpRoles<kPingPong>;
   constexpr int kGroupRows = kPingPong ? kTileRows : kTileRows / 2;  // A consumer's.
-  using Place = ClusterPlace<kClusterRows, kClusterColumns, 1>;
+  using Place = ClusterPlace<kClusterRows, kClusterColumns, kSplits>;
   using Mma = Wgmma<kGroupRows, kTileColumns>;
   using Pipeline = TmaPipeline<kStages, kStageBytes, Place::kSharers>;
-  using Layout = typename Mma::Layout;
-  using Chunk = EpilogueChunk<Layout, kChunkRows, kChunkColumns>;
+  using Sums = ClusterSums<Mma, float, 1, false, Roles::kTileWarps, Place>;
+  static_assert(kVecSize == Sums::kVecSize && kEpilogueBytes == Sums::kBytes);
   using x_tile = TmaTile<true, kTileRows, kClusterColumns>;
   using w_tile = TmaTile<true, kTileColumns, kClusterRows>;
   static_assert(kStageBytes == x_tile::kBytes + w_tile::kBytes);
 
-  const PersistentScheduler<kCluster> scheduler;
-  const auto for_tiles = [&](int turn, int turns, auto take) {  // Of the cluster's tiles, one in every `turns`.
-    for (int block = scheduler.first + turn * scheduler.step; block < tiles; block += turns * scheduler.step) {
-      __builtin_assume(block >= 0);
-      const auto tile = swizzled_order<Config::kSwizzleRows>(block, ceil_div(args.M, Config::kBlockRows),
-          Config::kColumnBlocks * Config::kSwizzleRows);
-      const int64_t first_row = int64_t(tile.row) * kBlockRows;
-      const int rows = lesser(args.M - first_row, kBlockRows);
-      const int first_column = tile.column * kBlockColumns;
-      const int columns = lesser(768 - first_column, kBlockColumns);
-      take(block, first_row, rows, first_column, columns);
-    }
-  };
+  const int block = blockIdx.x / Config::kCluster;
+  __builtin_assume(block >= 0);
+  const auto tile = swizzled_order<Config::kSwizzleRows>(block, ceil_div(args.M, Config::kBlockRows),
+      Config::kColumnBlocks * Config::kSwizzleRows);
+  const int64_t first_row = int64_t(tile.row) * kBlockRows;
+  const int rows = lesser(args.M - first_row, kBlockRows);
+  const int first_column = tile.column * kBlockColumns;
 
   const int lane = threadIdx.x % 32;
   const uint32_t stages = warp_uniform(aligned_shared_memory()), epilogue_room = stages + kStages * kStageBytes;
@@ -4067,10 +4081,8 @@ linear_residual_sm90_plan7_wgmma(const Args args, const int tiles, const __grid_
   if (threadIdx.x == 0) {
     prefetch_tensormap(x_tma);
     prefetch_tensormap(w_tma);
-    prefetch_tensormap(residual_tma);
-    prefetch_tensormap(y_tma);
     pipeline.init(Roles::kTileWarps);
-    for (int buffer = 0; buffer < Roles::kConsumerWarps * kBuffers; ++buffer) pipeline.end()[buffer].init(1);
+    for (int warp = 0; warp < Roles::kTileWarps; ++warp) pipeline.end()[warp].init(1);
   }
   publish_barriers<kCluster>();
   wait_for_previous_kernel(0);  // Nothing above touches global memory. The next may start after the last main loop.
@@ -4078,25 +4090,23 @@ linear_residual_sm90_plan7_wgmma(const Args args, const int tiles, const __grid_
   const int warp = warp_uniform(threadIdx.x / 32);
   const int rank_row = place.row * kTileRows, rank_column = place.column * kTileColumns;
   // TMA fills whatever lies past an edge with zeros.
-  const int iterations = ceil_div(3072, kTileK);
+  const int iterations = ceil_div(3072, kTileK * kSplits);
   typename Pipeline::State state;
   if (warp >= Roles::kConsumerWarps) {
     Roles::become_producer();
     if (warp != Roles::kConsumerWarps || !elect_sync()) return;
-    for_tiles(0, 1, [&](auto block, auto first_row, auto rows, auto first_column, auto columns) {
-      #pragma unroll 1
-      for (int iteration = 0; iteration < iterations; ++iteration, state.advance()) {
-        const int first_k = iteration * kTileK;
-        const uint32_t stage = stages + state.stage * kStageBytes;
-        const Mbarrier landed = pipeline.producer_acquire(state);
-        const auto x_box = [&](int row, int k) { return Coordinates<2>{first_k + k, int(first_row + rank_row + row)}; };
-        x_tile::load(stage, landed, x_tma, x_box, place.rank, 768 <= kBlockColumns);
-        const auto w_box = [&](int column, int k) {
-          return Coordinates<2>{first_k + k, first_column + rank_column + column};
-        };
-        w_tile::load(stage + x_tile::kBytes, landed, w_tma, w_box, place.rank, args.M <= kBlockRows);
-      }
-    });
+    #pragma unroll 1
+    for (int iteration = 0; iteration < iterations; ++iteration, state.advance()) {
+      const int first_k = (iteration * kSplits + place.split) * kTileK;
+      const uint32_t stage = stages + state.stage * kStageBytes;
+      const Mbarrier landed = pipeline.producer_acquire(state);
+      const auto x_box = [&](int row, int k) { return Coordinates<2>{first_k + k, int(first_row + rank_row + row)}; };
+      x_tile::load(stage, landed, x_tma, x_box, place.rank, 768 <= kBlockColumns);
+      const auto w_box = [&](int column, int k) {
+        return Coordinates<2>{first_k + k, first_column + rank_column + column};
+      };
+      w_tile::load(stage + x_tile::kBytes, landed, w_tma, w_box, place.rank, args.M <= kBlockRows);
+    }
     pipeline.producer_tail(state);
     return;
   }
@@ -4107,122 +4117,84 @@ linear_residual_sm90_plan7_wgmma(const Args args, const int tiles, const __grid_
   const int group_row = rank_row + first_part * Mma::kPartRows;
   const int warp_row = group_row + warp % Roles::kGroupWarps * Mma::kWarpRows;
   const MatrixAddress first_stage = MatrixAddress::of(stages);
-  const Layout layout = Layout::of(warp_row, rank_column, lane);
-  const TmaBuffers<__nv_bfloat16, kChunkColumns, kBuffers, Roles::kConsumerWarps, false> residual_buffers(epilogue_room,
-      warp, lane);
-  const TmaBuffers<__nv_bfloat16, kChunkColumns, kBuffers, Roles::kConsumerWarps, false> y_buffers(residual_buffers.end,
-      warp, lane);
-  ChunkArrivals<kBuffers> arrivals = {pipeline.end()[warp * kBuffers]};
-  state.skip(turn * iterations);
-  for_tiles(turn, Roles::kTurns, [&](auto block, auto first_row, auto rows, auto first_column, auto columns) {
-    const auto inside = predicated([&](int row, int column) { return (row < rows) & (column < columns); });
-    const auto bias_start = kept(&args.bias[first_column + layout.own_column]);
-    const auto bias_at = [&](int row, int column) { return &bias_start[column - layout.own_column]; };
-    const auto residual_start = kept(&args.residual[(first_row + layout.own_row) * 768 + first_column +
-        layout.own_column]);
-    const auto residual_at = [&](int row, int column) {
-      return &residual_start[(row - layout.own_row) * 768 + column - layout.own_column];
-    };
-    const auto residual_box = [&](Chunk chunk) {
-      return Coordinates<2>{first_column + rank_column + chunk.column(), int(first_row + warp_row + chunk.row())};
-    };
-    const auto y_box = [&](Chunk chunk) {
-      return Coordinates<2>{first_column + rank_column + chunk.column(), int(first_row + warp_row + chunk.row())};
-    };
-    EpilogueOperand<Layout, Access<__nv_bfloat16, 2>, kVecSize, false, true> bias_held;
-    bias_held.load(bias_at, inside, layout);
-    const auto load_chunk = [&](Chunk chunk) {
-      const Mbarrier landed = arrivals.expect(chunk.number, residual_buffers.kChunkBytes);
-      cp_async_bulk_tensor_load(residual_buffers.address(chunk.number), landed, residual_tma, residual_box(chunk));
-    };
-    if (elect_sync()) {
-      #pragma unroll
-      for (int number = 0; number < lesser(kBuffers, Chunk::kCount); ++number) load_chunk({number});
-    }
+  if (turn > 0) return;  // A block has one tile.
+  const Sums sums(epilogue_room, pipeline.end(), place, warp, lane);
 
-    float acc[Mma::Layout::kRows][Mma::Layout::kColumns];
-    zero_on_cuda_12(acc);
-    // Main loops alternate, or this one's waits could be a whole lap ahead of the pipeline.
-    if (kPingPong && block != scheduler.first) Roles::wait_for_turn(consumer);
-    uint32_t spent = 0;
-    #pragma unroll 1
-    for (int iteration = 0; iteration < iterations; ++iteration, state.advance()) {
-      const MatrixAddress stage = first_stage.plus(state.stage, kStageBytes);
-      pipeline.consumer_wait(state);
-      fence_operands(acc);
-      wgmma_fence();
-      #pragma unroll
-      for (int step = 0; step < Mma::kSteps; ++step) {
-        #pragma unroll
-        for (int part = 0; part < Mma::kParts; ++part) {
-          wgmma_mma_async_bf16<x_tile, w_tile>(acc[2 * part], acc[2 * part + 1],
-              descriptor<x_tile>(stage, first_part + part, step),
-              descriptor<w_tile>(stage + x_tile::kBytes, 0, step), iteration > 0 || step > 0);
-        }
-      }
-      wgmma_commit_group();
-      wgmma_wait_group<1>();  // Those of the k-tile before have finished, so its stage can be filled again.
-      pipeline.consumer_release(spent, iteration > 0);
-      spent = state.stage;
-    }
-    if constexpr (kPingPong) {
-      if (block + scheduler.step < tiles) Roles::pass_turn(consumer);
-      state.skip(iterations);  // Those of the other's tile.
-    }
-    prefetch_lines<kGroupRows, kTileColumns, Roles::kGroupThreads>(residual_at, inside, group_row, rank_column);
-    wgmma_wait_group<0>();  // The epilogue can read the accumulators.
+  float acc[Mma::Layout::kRows][Mma::Layout::kColumns];
+  zero_on_cuda_12(acc);
+  uint32_t spent = 0;
+  #pragma unroll 1
+  for (int iteration = 0; iteration < iterations; ++iteration, state.advance()) {
+    const MatrixAddress stage = first_stage.plus(state.stage, kStageBytes);
+    pipeline.consumer_wait(state);
     fence_operands(acc);
-    pipeline.consumer_release(spent, iterations > 0);
-    if (block + Roles::kTurns * scheduler.step >= tiles) launch_dependents();
-
+    wgmma_fence();
     #pragma unroll
-    for (int number = 0; number < Chunk::kCount; ++number) {
-      const Chunk chunk = {number};
-      arrivals.wait(number);  // This chunk's operands have landed.
-      // TMA has read what this chunk's buffers held before. Each tile starts again at the first.
-      if (number == 0) cp_async_bulk_wait_group_read<0>();
-      if (number >= kBuffers) cp_async_bulk_wait_group_read<kBuffers - 1>();
-      __syncwarp();
+    for (int step = 0; step < Mma::kSteps; ++step) {
       #pragma unroll
-      for (int first = 0; first < Chunk::kVectors; first += kPatchVectors) {
-        Patch<__nv_bfloat16> residual_patch = residual_buffers.read(number, first);
-        Patch<__nv_bfloat16> y_patch;
-        #pragma unroll
-        for (int u = 0; u < kPatchVectors; ++u) {
-          const int i = chunk.i(first + u), j = chunk.j(first + u);
-          [[maybe_unused]] const int row = layout.row(i), column = layout.column(j);
-          const auto bias_in = bias_held(i, j);
-          const auto residual_in = residual_patch.at[u];
-          __nv_bfloat16 y_out[kVecSize];
-          #pragma unroll
-          for (int e = 0; e < kVecSize; ++e) {
-            const float sum_value = acc[i][j * kVecSize + e] + __bfloat162float(bias_in.at[e]) +
-                __bfloat162float(residual_in.at[e]);
-            y_out[e] = __float2bfloat16_rn(sum_value);
-          }
-          y_patch.at[u] = pair_of(y_out);
-        }
-        y_buffers.write(number, first, y_patch);
+      for (int part = 0; part < Mma::kParts; ++part) {
+        wgmma_mma_async_bf16<x_tile, w_tile>(acc[2 * part], acc[2 * part + 1],
+            descriptor<x_tile>(stage, first_part + part, step),
+            descriptor<w_tile>(stage + x_tile::kBytes, 0, step), iteration > 0 || step > 0);
       }
-      fence_proxy_async();
-      __syncwarp();  // Every lane has finished with this chunk's buffers, and has said so to TMA.
-      if (elect_sync() & inside(warp_row + chunk.row(), rank_column + chunk.column())) {
-        cp_async_bulk_tensor_store(y_buffers.address(number), y_tma, y_box(chunk));
-      }
-      cp_async_bulk_commit_group();
-      if (number + kBuffers < Chunk::kCount && elect_sync()) load_chunk({number + kBuffers});
     }
-  });
-  cp_async_bulk_wait_group_read<0>();  // TMA must have read this block's memory before it is given up.
+    wgmma_commit_group();
+    wgmma_wait_group<1>();  // Those of the k-tile before have finished, so its stage can be filled again.
+    pipeline.consumer_release(spent, iteration > 0);
+    spent = state.stage;
+  }
+  wgmma_wait_group<0>();  // The epilogue can read the accumulators.
+  fence_operands(acc);
+  pipeline.consumer_release(spent, iterations > 0);
+  launch_dependents();
+
+  sums.send(0, acc);
+
+  const auto inside = predicated([&](int row,
+      int column) { return (row < rows) & (column < rank_column + kTileColumns); });
+  const auto bias_at = [&](int row, int column) { return &args.bias[first_column + column]; };
+  const auto residual_at = [&](int row, int column) {
+    return &args.residual[(first_row + row) * 768 + first_column + column];
+  };
+  const auto y_at = [&](int row, int column) { return &args.y[(first_row + row) * 768 + first_column + column]; };
+  #pragma unroll
+  for (int first = 0; first < Sums::kTurns; first += kChunkTurns) {
+    Vector<__nv_bfloat16, kVecSize> bias_held[kChunkTurns];
+    Vector<__nv_bfloat16, kVecSize> residual_held[kChunkTurns];
+    #pragma unroll
+    for (int turn = first; turn < lesser(first + kChunkTurns, Sums::kTurns); ++turn) {
+      const int row = warp_row + sums.row(turn), column = rank_column + sums.column(turn);
+      bias_held[turn - first] = load_vector<Access<__nv_bfloat16, 4>, kVecSize>(bias_at, inside, row, column);
+      residual_held[turn - first] = load_vector<Access<__nv_bfloat16, 4>, kVecSize>(residual_at, inside, row, column);
+    }
+    // Every block's patches have landed. Nothing is sent here after that, so this block may exit at any time.
+    if (first == 0) acquire_from_cluster(sums.landed, 0);
+    #pragma unroll
+    for (int turn = first; turn < lesser(first + kChunkTurns, Sums::kTurns); ++turn) {
+      if (turn == Sums::kTurns - 1 && turn == sums.turns()) break;
+      const int row = warp_row + sums.row(turn), column = rank_column + sums.column(turn);
+      const auto acc_vector = sums.sum(0, turn);
+      const auto bias_in = bias_held[turn - first];
+      const auto residual_in = residual_held[turn - first];
+      __nv_bfloat16 y_out[kVecSize];
+      #pragma unroll
+      for (int e = 0; e < kVecSize; ++e) {
+        const float sum_value = acc_vector.at[e] + __bfloat162float(bias_in.at[e]) +
+            __bfloat162float(residual_in.at[e]);
+        y_out[e] = __float2bfloat16_rn(sum_value);
+      }
+      store_vector<Access<__nv_bfloat16, 4>, kVecSize>(y_out, y_at, inside, row, column);
+    }
+  }
 }
 
 template <typename Config>
-static cudaError_t launch_linear_residual_sm90_plan7_wgmma(const Args &args, cudaStream_t stream) {
-  const auto kernel = linear_residual_sm90_plan7_wgmma<Config>;
+static cudaError_t launch_linear_residual_sm90_plan5_wgmma(const Args &args, cudaStream_t stream) {
+  const auto kernel = linear_residual_sm90_plan5_wgmma<Config>;
   if (const cudaError_t error = allow_shared(kernel, Config::kSharedBytes)) return error;
   const int64_t tiles = ceil_div(args.M, Config::kBlockRows) * Config::kColumnBlocks;
   if (tiles == 0) return cudaSuccess;
-  TensorMap x_tma = {}, w_tma = {}, residual_tma = {}, y_tma = {};
+  TensorMap x_tma = {}, w_tma = {};
   if (const cudaError_t error = encode_tensor_map(x_tma, args.x,
       {{3072, 1, Config::kTileK}, {args.M, 3072, Config::kTileRows / Config::kClusterColumns}})) {
     return error;
@@ -4231,20 +4203,34 @@ static cudaError_t launch_linear_residual_sm90_plan7_wgmma(const Args &args, cud
       {{3072, 1, Config::kTileK}, {768, 3072, Config::kTileColumns / Config::kClusterRows}})) {
     return error;
   }
-  if (const cudaError_t error = encode_tensor_map(residual_tma, args.residual,
-      {{768, 1, Config::kChunkColumns}, {args.M, 768, 16}})) {
-    return error;
-  }
-  if (const cudaError_t error = encode_tensor_map(y_tma, args.y,
-      {{768, 1, Config::kChunkColumns}, {args.M, 768, 16}})) {
-    return error;
-  }
-  int sms;
-  if (const cudaError_t error = count_sms(sms)) return error;
-  const int blocks = lesser(tiles, greater(sms / Config::kCluster, 1)) * Config::kCluster;
+  const int64_t blocks = tiles * Config::kCluster;
   return launch_grid<Config::kCluster>(kernel, blocks, Config::kThreads, Config::kSharedBytes, stream,
-      args, int(tiles), x_tma, w_tma, residual_tma, y_tma);
+      args, x_tma, w_tma);
 }
+
+struct Sm90Plan8_128x96 {
+  static constexpr int kRowBlocks = 6;
+  static constexpr int kBlockColumns = 192;
+  static constexpr int kThreads = 384;
+  static constexpr bool kPingPong = false;  // Or else the consumers cooperate, with half of each tile each.
+  static constexpr int kCluster = 2;
+  static constexpr int kClusterRows = 1;  // Blocks with neighbouring rows, which share their loads of B.
+  static constexpr int kClusterColumns = 2;  // Likewise with columns, and A.
+  static constexpr int kTileRows = 128;  // One block's, of its cluster's kBlockRows.
+  static constexpr int kTileColumns = 96;  // Likewise, of kBlockColumns.
+  static constexpr int kBlockRows = 128;
+  static constexpr int kTileK = 64;
+  static constexpr int kVecSize = 2;  // Neighbouring outputs that a lane stores together.
+  static constexpr int kChunkRows = 2;  // A lane's rows that the epilogue takes at once.
+  static constexpr int kChunkColumns = 32;  // A warp's columns that the epilogue takes at once.
+  static constexpr int kBuffers = 2;  // A warp's, for each tensor of the epilogue that TMA moves.
+  static constexpr int kEpilogueBytes = 32768;
+  static constexpr int kStages = 6;
+  static constexpr int kStageBytes = 28672;
+  static constexpr int kBlocksPerSm = 1;
+  static constexpr bool kIsInImage = planned_for(kImage) == 90;
+  static constexpr int kSharedBytes = 206848;
+};
 
 struct Sm90Plan9_128x144 {
   static constexpr int kRowBlocks = 3;
@@ -4274,7 +4260,7 @@ struct Sm90Plan9_128x144 {
 // has TMA fill a pipeline of k-tiles, and two warpgroups run wgmma on it.
 template <typename Config>
 static __global__ __launch_bounds__(Config::kThreads, Config::kBlocksPerSm) void
-linear_residual_sm90_plan9_wgmma(const Args args, const Divisor by_column_blocks, const int tiles,
+linear_residual_sm90_plan8_wgmma(const Args args, const Divisor by_column_blocks, const int tiles,
     const __grid_constant__ TensorMap w_tma, const __grid_constant__ TensorMap x_tma,
     const __grid_constant__ TensorMap residual_tma, const __grid_constant__ TensorMap y_tma) {
   require<Config::kIsInImage>();
@@ -4460,8 +4446,8 @@ linear_residual_sm90_plan9_wgmma(const Args args, const Divisor by_column_blocks
 }
 
 template <typename Config>
-static cudaError_t launch_linear_residual_sm90_plan9_wgmma(const Args &args, cudaStream_t stream) {
-  const auto kernel = linear_residual_sm90_plan9_wgmma<Config>;
+static cudaError_t launch_linear_residual_sm90_plan8_wgmma(const Args &args, cudaStream_t stream) {
+  const auto kernel = linear_residual_sm90_plan8_wgmma<Config>;
   if (const cudaError_t error = allow_shared(kernel, Config::kSharedBytes)) return error;
   const int64_t tiles = ceil_div(args.M, Config::kBlockColumns) * Config::kRowBlocks;
   if (tiles == 0) return cudaSuccess;
@@ -4552,29 +4538,29 @@ static cudaError_t launch(const Args &args, cudaStream_t stream) {
     plans.offer(launch_linear_residual_sm90_wgmma<Sm90Tuned_128x192>,
         estimate((args.M + 255) / 256 * 4, 48, args.M * 9600 + 4720128, 2.28, 0.601, 3.34e-07,
             {{66, 0.908, 0.486}, {1, 0, 0.00593}}));
-    plans.offer(launch_linear_residual_sm90_plan2_wgmma<Sm90Plan2_64x64>,
-        estimate((args.M + 63) / 64 * 12, 6, args.M * 9600 + 4720128, 3.49, -1.21, 3.46e-07,
-            {{15, 2.53, 0.149}, {1, 0, 0.014}}));
-    plans.offer(launch_linear_residual_sm90_plan2_wgmma<Sm90Plan3_64x96>,
-        estimate((args.M + 63) / 64 * 8, 8, args.M * 9600 + 4720128, 3.49, -1.21, 3.46e-07,
-            {{17, 2.81, 0.187}, {1, 0, 0.0131}}));
-    plans.offer(launch_linear_residual_sm90_plan2_wgmma<Sm90Plan4_64x128>,
-        estimate((args.M + 63) / 64 * 3, 12, args.M * 9600 + 4720128, 3.49, -1.21, 3.37e-07,
-            {{15, 3.03, 0.225}, {1, 0, 0.0175}}));
-    plans.offer(launch_linear_residual_sm90_plan2_wgmma<Sm90Plan5_64x128>,
+    plans.offer(launch_linear_residual_sm90_plan2_wgmma<Sm90Plan2_64x32>,
+        estimate((args.M + 31) / 32 * 12, 12, args.M * 9600 + 4720128, 3.49, -1.21, 3.46e-07,
+            {{30, 2.2, 0.141}, {1, 0, 0.00524}}));
+    plans.offer(launch_linear_residual_sm90_plan3_wgmma<Sm90Plan3_64x80>,
+        estimate((args.M + 79) / 80 * 6, 12, args.M * 9600 + 4720128, 3.49, -1.21, 3.46e-07,
+            {{15, 2.74, 0.168}, {1, 0, 0.0114}}));
+    plans.offer(launch_linear_residual_sm90_plan3_wgmma<Sm90Plan4_128x80>,
+        estimate((args.M + 79) / 80 * 3, 12, args.M * 9600 + 4720128, 3.49, -1.21, 3.37e-07,
+            {{15, 3.56, 0.245}, {1, 0, 0.0183}}));
+    plans.offer(launch_linear_residual_sm90_plan5_wgmma<Sm90Plan5_64x128>,
         estimate((args.M + 63) / 64 * 6, 24, args.M * 9600 + 4720128, 3.49, -1.21, 3.32e-07,
             {{66, 2.8, 0.225}, {1, 0, 0.00524}}));
-    plans.offer(launch_linear_residual_sm90_plan6_wgmma<Sm90Plan6_128x96>,
-        estimate((args.M + 95) / 96 * 6, 24, args.M * 9600 + 4720128, 3.49, -1.21, 3.32e-07,
-            {{66, 3.24, 0.278}, {1, 0, 0.00611}}));
-    plans.offer(launch_linear_residual_sm90_plan7_wgmma<Sm90Plan7_128x80>,
-        estimate((args.M + 127) / 128 * 5, 48, args.M * 9600 + 4720128, 2.28, 0.601, 3.33e-07,
-            {{66, 0.723, 0.245}, {1, 0, 0.00393}}));
-    plans.offer(launch_linear_residual_sm90_wgmma<Sm90Plan8_128x128>,
-        estimate((args.M + 255) / 256 * 6, 48, args.M * 9600 + 4720128, 2.28, 0.601, 3.32e-07,
-            {{66, 0.717, 0.345}, {1, 0, 0.00524}}));
-    plans.offer(launch_linear_residual_sm90_plan9_wgmma<Sm90Plan9_128x144>,
-        estimate((args.M + 143) / 144 * 3, 48, args.M * 9600 + 4720128, 2.28, 0.601, 3.41e-07,
+    plans.offer(launch_linear_residual_sm90_plan3_wgmma<Sm90Plan6_256x80>,
+        estimate((args.M + 159) / 160 * 3, 12, args.M * 9600 + 4720128, 3.49, -1.21, 3.37e-07,
+            {{15, 4.69, 0.426}, {1, 0, 0.0227}}));
+    plans.offer(launch_linear_residual_sm90_plan5_wgmma<Sm90Plan7_128x128>,
+        estimate((args.M + 127) / 128 * 6, 24, args.M * 9600 + 4720128, 3.49, -1.21, 3.32e-07,
+            {{66, 3.68, 0.359}, {1, 0, 0.00699}}));
+    plans.offer(launch_linear_residual_sm90_plan8_wgmma<Sm90Plan8_128x96>,
+        estimate((args.M + 191) / 192 * 6, 48, args.M * 9600 + 4720128, 2.28, 0.601, 3.32e-07,
+            {{66, 0.633, 0.265}, {1, 0, 0.00437}}));
+    plans.offer(launch_linear_residual_sm90_plan8_wgmma<Sm90Plan9_128x144>,
+        estimate((args.M + 143) / 144 * 3, 48, args.M * 9600 + 4720128, 2.28, 0.601, 3.32e-07,
             {{66, 1.01, 0.384}, {1, 0, 0.00546}}));
     return plans.launch(args, stream);
   }

@@ -11,7 +11,7 @@ from kernwright.ir.tensor import Sizes
 from kernwright.plan.steps import Variant
 
 _LEAST_RATIO = 1.06  # What a further plan must gain at some sizes,
-_LEAST_GAIN_US = 1.0  # both ways.
+_LEAST_GAIN_US = 0.8  # both ways.
 _SPARE_PROBES = 2
 _NEAR = 1.45  # Sizes within this ratio of some that were probed would get much the same plans,
 _FEW = 8  # as would any that are under this.

@@ -18,7 +18,7 @@ from kernwright.plan.transfer import Access, Transfers
 from kernwright.tiles.mmas import WGMMA_ROWS, WarpgroupMma, parts
 from kernwright.tiles.registers import load_registers, vector_registers
 from kernwright.tiles.routes import SUMMED_VEC_SIZE, Route, summed_vectors
-from kernwright.tiles.shapes import Layout, Shape
+from kernwright.tiles.shapes import Extents, Layout, Shape
 from kernwright.tiles.tensor_maps import TensorMap
 
 _THREADS = 3 * 128
@@ -206,11 +206,15 @@ def _access(transfers: Transfers, layout: Layout) -> Access:
     return transfers.unaligned(layout.element, VECTOR_BYTES // layout.wanted.bytes)
 
 
+def is_decoding(sizes: Extents) -> bool:
+    return sizes.rows <= min(_MOST_DECODE_ROWS, sizes.columns)
+
+
 def planners(request: Request, contraction: Contraction) -> Iterator[HopperPlanner]:
     """Those that can obey the pins. A few rows are always swapped if they can be, so that no stage holds zeros."""
     sizes = contraction.typical
     for is_swapped in swaps(request, sizes):
         if (planner := HopperPlanner(request, contraction, is_swapped)).choices:
             yield planner
-            if sizes.rows <= min(_MOST_DECODE_ROWS, sizes.columns) and not planner.packs:
+            if is_decoding(sizes) and not planner.packs:
                 return

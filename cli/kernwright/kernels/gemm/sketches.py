@@ -1,6 +1,7 @@
 """Shapes for other sizes than the typical ones, from searches that share their work."""
 
 from collections.abc import Iterator, Sequence
+from functools import cache
 
 from kernwright.kernels.gemm import hopper, parts
 from kernwright.kernels.gemm.hopper import HopperPlanner
@@ -9,35 +10,45 @@ from kernwright.kernels.gemm.portable import PortablePlanner
 from kernwright.kernels.gemm.variant import Planner
 from kernwright.plan.request import Request
 from kernwright.plan.sketches import Point, Sketch, Sketcher
+from kernwright.tiles.search import Choice, Search
 
 _NEAR = 1.2  # A shape that is this much slower than the best at one point may still serve its neighbours better.
 _SHORTLIST = 4  # From one search.
+_BRIEF_US = 8  # In a shorter launch than this, the portable kernel's quick start may beat Hopper's.
 _PINS = "tile", "warps", "cluster", "split_k"
+
+_Way = bool | None  # Whether Hopper's kernel swaps the operands; None for the portable kernel.
 
 
 def sketcher(request: Request, points: Sequence[Point]) -> Sketcher | None:
     """None where operands are packed, since whether that pays depends on the sizes."""
     contractions = parts.contractions(request)
-    leading, planners = parts.leading(contractions), dict[bool, Planner]()
-    if has_wgmma := hopper.is_wanted(request, leading):
-        planners = {is_swapped: HopperPlanner(request, leading, is_swapped) for is_swapped in (False, True)}
-    else:
-        planners = {False: PortablePlanner(request, leading)}
-    if any(planner.packs for planner in planners.values()):
-        return None
+    leading = parts.leading(contractions)
+    has_wgmma = hopper.is_wanted(request, leading)
     plain = [(parts.sizes_at(contractions, at), moved) for at, moved in points]
-    extents = {False: plain, True: [(sizes.transposed(), moved) for sizes, moved in plain]}
+    swapped = [(sizes.transposed(), moved) for sizes, moved in plain]
     seen = set[object]()
 
+    @cache
+    def planner(way: _Way) -> Planner:
+        return PortablePlanner(request, leading) if way is None else HopperPlanner(request, leading, way)
+
+    def ranked(way: _Way, number: int) -> list[tuple[Choice, Search, _Way]]:
+        search = planner(way).search.at(*(swapped if way else plain)[number])
+        return [] if planner(way).packs else [(choice, search, way) for choice in search.ranked(_SHORTLIST)]
+
     def sketches(number: int) -> Iterator[Sketch]:
-        ways = swaps(request, plain[number][0]) if has_wgmma else [False]
-        searches = {way: planners[way].search.at(*extents[way][number]) for way in ways}
-        ranked = [(choice, way) for way, search in searches.items() for choice in search.ranked(_SHORTLIST)]
-        least = min((choice.microseconds for choice, _ in ranked), default=0)
-        for choice, way in ranked:
+        sizes, found = plain[number][0], list[tuple[Choice, Search, _Way]]()
+        for is_swapped in swaps(request, sizes) if has_wgmma else ():
+            found += [] if found and hopper.is_decoding(sizes) else ranked(is_swapped, number)
+        if not has_wgmma or (found and found[0][0].microseconds < _BRIEF_US and not request.pins):
+            found += ranked(None, number)
+        least = min((choice.microseconds for choice, _, _ in found), default=0)
+        for choice, search, way in found:
             if choice.microseconds <= _NEAR * least and (way, *choice[1:4]) not in seen:
                 seen.add((way, *choice[1:4]))
-                pins = {key: value for key, value in searches[way].pins(choice).items() if key in _PINS}
-                yield Sketch(pins, searches[way].times(choice, extents[way]))
+                pins = {key: value for key, value in search.pins(choice).items() if key in _PINS}
+                pins |= {"unroll": True} if has_wgmma and way is None else {}  # That asks for the portable kernel.
+                yield Sketch(pins, search.times(choice, swapped if way else plain))
 
-    return sketches
+    return None if planner(False if has_wgmma else None).packs else sketches
