@@ -178,7 +178,8 @@ class _Edges:
                 targets |= {shares * side.tile + 1: "a tile for each share + 1"} if shares <= _MOST_SHARES else {}
             if side.halo:
                 targets[side.span + side.halo - 2] = "within the halo"
-            if self._variant.tiling.swizzle > 1 and side == self._variant.tiling.sides[-2]:
+            is_swizzled = self._variant.tiling.swizzle > 1 and not self._variant.standing.is_spare  # All swizzle alike.
+            if is_swizzled and side == self._variant.tiling.sides[-2]:
                 targets[(self._variant.tiling.swizzle + 1) * side.span + 1] = "two swizzle groups"
             if side.least_blocks:  # Only a launch that fills the chip has blocks of several tiles.
                 beside = max(side.beside.evaluate(self._base), 1)
