@@ -135,7 +135,12 @@ FAULTS = {
     "a chunk that two blocks store": (ODD, "first_row > 0", "false", "race between blocks"),
     "a row's start that no block stores": (ODD, "first_row > 0", "true", "are wrong"),
     "a write to an input": (RING, "&args.y[", "(float *)&args.a[", "write to an input"),
-    "too little shared memory allowed": (GEMM, "bytes <= 48 * 1024", "true", "runtime would refuse"),
+    "too little shared memory allowed": (
+        GEMM.replace("stages: 3", "stages: 4"),
+        "bytes <= 48 * 1024",
+        "true",
+        "runtime would refuse",
+    ),
     "an offset that wraps at 2^31": (HUGE, "&args.x[", "&args.x[0x7fffffff & ", "are wrong"),
     "a sampled block that writes nothing": (
         HUGE,

@@ -143,3 +143,20 @@ def test_every_candidate_plans_as_a_stencil():
     plan = plan_one(HEAT)
     found = [plan_one(f"{HEAT}schedule: {pins}") for pins in candidates(plan, plan.steps[0], {}, TARGETS["sm_80"])]
     assert len(found) > 8 and all(isinstance(each.steps[0].variants[0], StencilVariant) for each in found)
+
+
+@pytest.mark.parametrize("planes", ["{typical: 1}", "1"])
+def test_a_block_of_one_plane_warms_up_on_those_before_it(planes):
+    built = Built(
+        kernels(f"""
+        k:
+          sizes: {{A: {planes}}}
+          inputs: {{x: "f32[A + 2, 256]"}}
+          outputs: {{y: "f32[A, 256]"}}
+          ranges: {{a: A}}
+          compute: y[a, c] = x[a, c] + 2 * x[a + 1, c] + 4 * x[a + 2, c] + a
+        """)
+    )
+    for count in (1, 3) if "typical" in planes else (1,):
+        x = small_integers(count + 2, 256)
+        np.testing.assert_array_equal(built.run("k", x=x), x[:-2] + 2 * x[1:-1] + 4 * x[2:] + np.arange(count)[:, None])

@@ -47,7 +47,10 @@ class StencilCode(VariantCode):
             step, column = "", " + ".join(filter(None, [f"{step} * kTileElements", column]))
         parts = {self.planes: step, self.lines: row, self.elements: column}
         texts = {side.group.role: part for side, part in parts.items() if side.span > 1}
-        return self.positions(**{role: f"first_{role}{' + ' * bool(part)}{part}" for role, part in texts.items()})
+        texts = {role: f"first_{role}{' + ' * bool(part)}{part}" for role, part in texts.items()}
+        if self.streamed and step and self.planes.span == 1:  # A block of one plane still steps through those before.
+            texts["plane"] = f"{'0' if self.planes.is_whole else 'plane'} + {step}"
+        return self.positions(**texts)
 
     def at(self, of_element: bool = False) -> Integers:
         return self._scope_at("step", "row", "column + e" if of_element else "column")
