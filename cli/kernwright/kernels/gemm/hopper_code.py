@@ -31,6 +31,7 @@ class HopperCode(GemmCode):
     def __init__(self, variant: HopperVariant, site: Site, whole: Self | None = None) -> None:
         super().__init__(variant, site, whole)
         self.arrays = ["acc"] if variant.joins_products else [each.name for each in variant.accumulators]
+        self.multiply = "_".join(["wgmma_mma_async", *dict.fromkeys(each.name for each in variant.mma.operands)])
         self.joined = len(variant.accumulators) // len(self.arrays)  # The products of one wgmma.
         self.may_be_empty = variant.ring_side.blocks.bounds(self.positions().bounds)[0] <= 0
         self.sum_roles = ("row", "column")[:: -1 if variant.route.is_transposed else 1]  # A vector runs along the last.
