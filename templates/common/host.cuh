@@ -10,7 +10,7 @@ static Span dense(const void *pointer, double bytes, std::initializer_list<int64
 
 //--- strided: Span
 template <int kRank>
-static Span strided(const void *pointer, int element_bytes, const int64_t (&extents)[kRank],
+static Span strided(const void *pointer, double element_bytes, const int64_t (&extents)[kRank],
                     const int64_t (&strides)[kRank]) {
   double elements = 1;
   for (int axis = 0; axis < kRank; ++axis) {
@@ -19,6 +19,10 @@ static Span strided(const void *pointer, int element_bytes, const int64_t (&exte
   }
   return {reinterpret_cast<uintptr_t>(pointer), elements * element_bytes};
 }
+
+//--- in_whole_bytes: Span, <type_traits>
+// An odd number of four-bit elements take all of their last byte.
+static Span in_whole_bytes(Span a) { return {a.start, std::ceil(a.bytes)}; }
 
 //--- is_misplaced: Span
 static bool is_misplaced(Span a, uintptr_t alignment) { return a.bytes > 0 && (!a.start || a.start % alignment != 0); }

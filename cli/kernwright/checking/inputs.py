@@ -21,7 +21,7 @@ from kernwright.checking.scatters import Outcome
 from kernwright.checking.supplied import NOTHING, Supplied
 from kernwright.checking.thresholds import thresholds
 from kernwright.errors import UsageError
-from kernwright.ir.dtypes import BOOL, DType
+from kernwright.ir.dtypes import BOOL, E2M1, DType
 from kernwright.ir.expr import reads, reductions
 from kernwright.ir.kernel import Kernel
 from kernwright.ir.poly import product
@@ -206,7 +206,7 @@ class Inputs:
             return to_bits(dtype, values)
         # An odd factor keeps the codes' low bits distinct, and makes them cover NaNs and the like.
         codes = (np.arange(count, dtype=np.uint64) + zlib.crc32(tensor.name.encode())) * _ODD
-        return (codes >> (self.recipe.digit * 8 * dtype.bytes % 64)).astype(f"u{dtype.bytes}")
+        return (codes >> (self.recipe.digit * dtype.bits % 64) & 2**dtype.bits - 1).astype(f"u{dtype.bytes}")
 
     def _index_table(self, tensor: Tensor, count: int) -> Array:
         """The input may serve as a number too, so half of it keeps its edges and constants."""
@@ -249,14 +249,17 @@ class Inputs:
             sizes: Array = generator.integers(1, 4 if depth <= 256 else 2, count)
             if depth > _MOST_EXACT_TERMS:  # Even f32 would round, so most terms are zero.
                 sizes = sizes * (generator.random(count) * depth < _MOST_EXACT_TERMS)
+        elif dtype is E2M1:  # Any less would leave little but zeros.
+            sizes = generator.uniform(0, dtype.highest, count)
         elif dtype.is_float:
             sizes = np.abs(generator.standard_normal(count)) * recipe.scale * depth**-0.25  # Sums come to about 1.
         else:
             sizes = generator.integers(0, int(min(dtype.highest, 1000) * min(recipe.scale, 1)), count, endpoint=True)
-        if recipe.is_positive or dtype.lowest == 0:
+        if recipe.is_positive or dtype.lowest >= 0:
             return sizes
         return sizes * (recipe.sign or generator.choice([-1, 1], count))
 
 
 def float_inputs(kernel: Kernel) -> list[Tensor]:
-    return [tensor for tensor in kernel.tensors if tensor.is_input and tensor.dtype.is_float]
+    """Those that can hold NaN."""
+    return [each for each in kernel.tensors if each.is_input and each.dtype.is_float and each.dtype is not E2M1]

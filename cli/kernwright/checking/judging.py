@@ -6,7 +6,7 @@ import numpy as np
 
 from kernwright.checking.inputs import Inputs, offsets
 from kernwright.checking.intervals import Interval
-from kernwright.checking.numbers import from_bits
+from kernwright.checking.numbers import bits_in, from_bits
 from kernwright.checking.reference import Coordinates
 from kernwright.devices.base import Buffer, LaunchError
 from kernwright.ir.tensor import Sizes, Tensor
@@ -22,14 +22,14 @@ class Expected(NamedTuple):
 
 
 def values_in(tensor: Tensor, buffer: Buffer, sizes: Sizes, at: Coordinates) -> Array:
-    return from_bits(tensor.dtype, buffer.gather(offsets(tensor, sizes, at), tensor.dtype.bytes))
+    return from_bits(tensor.dtype, bits_in(tensor, buffer, offsets(tensor, sizes, at)))
 
 
 def compare(expected: Expected, buffer: Buffer, sizes: Sizes, inputs: Inputs) -> Array:
     """Raises unless these elements are right, and gives their offsets."""
     tensor, at, wanted = expected
     places = offsets(tensor, sizes, at)
-    bits = buffer.gather(places, tensor.dtype.bytes)
+    bits = bits_in(tensor, buffer, places)
     got = bits if inputs.recipe.kind == "positions" else from_bits(tensor.dtype, bits)
     is_right = wanted.holds(got)
     if not is_right.all():

@@ -5,7 +5,9 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from kernwright.ir.dtypes import BOOL, F64, U64, DType
+from kernwright.devices.base import Buffer
+from kernwright.ir.dtypes import BOOL, E2M1, E8M0, F64, U64, DType
+from kernwright.ir.tensor import Tensor
 from kernwright.ptx.memory import Array
 
 _EXPONENT_BITS = np.uint64(0x7FF << 52)
@@ -34,6 +36,10 @@ def stored(dtype: DType, values: Array, rounding: Any = np.rint) -> Array:
     if dtype is BOOL:
         return (values != 0).astype(np.int64)
     with np.errstate(all="ignore"):
+        if dtype is E8M0:
+            return np.where(values >= 0, _as_float(dtype, values, np.ceil).clip(dtype.lowest), np.nan)
+        if dtype is E2M1:
+            values = np.where(values == values, values, 0)
         return _as_float(dtype, values, rounding) if dtype.is_float else _as_integer(dtype, values)
 
 
@@ -67,7 +73,23 @@ def to_bits(dtype: DType, values: Array) -> Array:
     """What a store of these values writes, as unsigned integers. Values of the dtype itself keep their bits."""
     if values.dtype != numpy_dtype(dtype):
         values = stored(dtype, values).astype(numpy_dtype(dtype)).reshape(values.shape)
-    return values.view(f"u{dtype.bytes}")
+    bits = values.view(f"u{dtype.bytes}")
+    return bits & 15 if dtype.bits < 8 else bits
+
+
+def as_bytes(tensor: Tensor, bits: Array) -> Array:
+    """A row of its elements' bits, as memory holds them. Repeating the bytes repeats the row."""
+    if not tensor.is_packed:
+        return bits.view(np.uint8)
+    nibbles = np.tile(bits, 1 + len(bits) % 2)
+    return nibbles[::2] | nibbles[1::2] << 4
+
+
+def bits_in(tensor: Tensor, buffer: Buffer, offsets: Array) -> Array:
+    """Those of the elements at these offsets."""
+    if not tensor.is_packed:
+        return buffer.gather(offsets, tensor.dtype.bytes)
+    return (buffer.gather(offsets // 2, 1) >> offsets % 2 * 4 & 15).astype(np.uint8)
 
 
 def from_bits(dtype: DType, bits: Array) -> Array:

@@ -31,9 +31,9 @@ def choose_recipes(
 ) -> Iterator[tuple[Recipe, bool]]:
     """The passes of one case, each with whether its results can show an error at all."""
     if is_plain_move(kernel):
-        narrowest = min((t.dtype.bytes for t in kernel.tensors if t.is_input), default=8)
+        narrowest = min((t.dtype.bits for t in kernel.tensors if t.is_input), default=64)
         largest = max((t.span_at(sizes) for t in kernel.tensors if t.is_input), default=0)
-        digits = -(-min(max(largest.bit_length(), 1), PERIOD.bit_length()) // (8 * narrowest))
+        digits = -(-min(max(largest.bit_length(), 1), PERIOD.bit_length()) // narrowest)
         yield from ((Recipe("positions", digit), True) for digit in range(digits))
         return
     exact, random, most_telling = (

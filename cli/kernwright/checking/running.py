@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from kernwright.checking.inputs import all_offsets, laid_out
-from kernwright.checking.numbers import numpy_dtype, stored
+from kernwright.checking.numbers import as_bytes, bits_in, numpy_dtype, stored
 from kernwright.checking.shapes import check_shapes
 from kernwright.checking.supplied import Supplied, inputs_of, read_archive, shapes_of
 from kernwright.devices.base import Buffer, Device, Library
@@ -62,8 +62,8 @@ def run_on_arrays(
     with ExitStack() as stack:
         buffers = {}
         for tensor in kernel.tensors:
-            contents = laid_out(tensor, sizes, arrays[tensor.name]).view(np.uint8) if tensor.is_input else _ZERO
-            size = tensor.span_at(sizes) * tensor.dtype.bytes
+            contents = as_bytes(tensor, laid_out(tensor, sizes, arrays[tensor.name])) if tensor.is_input else _ZERO
+            size = tensor.bytes_at(sizes)
             buffers[tensor.name] = stack.enter_context(device.allocate(tensor.name, size, contents, tensor.is_output))
         scalars = {e.name: stored(e.dtype, arrays[e.name]).item() for e in kernel.arguments if isinstance(e, Scalar)}
         workspace = stack.enter_context(device.allocate("the workspace", library.workspace_bytes(kernel, sizes), _ZERO))
@@ -74,5 +74,5 @@ def run_on_arrays(
 
 def _fetched(tensor: Tensor, sizes: Sizes, buffer: Buffer) -> Array:
     places = all_offsets(tensor, sizes)
-    values = buffer.gather(places.ravel(), tensor.dtype.bytes).view(numpy_dtype(tensor.dtype)).reshape(places.shape)
+    values = bits_in(tensor, buffer, places.ravel()).view(numpy_dtype(tensor.dtype)).reshape(places.shape)
     return values if hasattr(np, tensor.dtype.numpy) else values.astype(np.float32)

@@ -25,6 +25,7 @@ from kernwright.checking.effort import (
 from kernwright.checking.inputs import Inputs, Recipe, poison
 from kernwright.checking.judging import Expected, compare, refuse_strays, values_in
 from kernwright.checking.loop_inputs import LoopInputs, choose_inputs
+from kernwright.checking.numbers import as_bytes
 from kernwright.checking.overwrites import Sampled, all_written, is_mostly_unwritten
 from kernwright.checking.recipes import choose_recipes, edge_recipes, search_recipes, special_recipes
 from kernwright.checking.reference import Coordinates, Reference, grid
@@ -76,11 +77,11 @@ def placed(plan: Plan, case: Case, inputs: Inputs, device: Device, library: Libr
     with ExitStack() as stack:
 
         def allocate(name: str, size: int, pattern: Array, writable: bool, skew: int) -> Buffer:
-            return stack.enter_context(device.allocate(name, size, pattern.view(np.uint8), writable, skew))
+            return stack.enter_context(device.allocate(name, size, pattern, writable, skew))
 
         for tensor in (each for each in kernel.tensors if each.name not in twins):
-            pattern = inputs.bits[tensor.name] if tensor.is_input else poison(tensor.name)
-            size = tensor.span_at(case.sizes) * tensor.dtype.bytes
+            pattern = as_bytes(tensor, inputs.bits[tensor.name]) if tensor.is_input else poison(tensor.name)
+            size = tensor.bytes_at(case.sizes)
             skew = tensor.align if not case.pointers_aligned and tensor.align < VECTOR_BYTES else 0
             buffers[tensor.name] = allocate(
                 tensor.name, size, pattern, tensor.is_output or tensor.name in twins.values(), skew
@@ -96,9 +97,7 @@ def placed(plan: Plan, case: Case, inputs: Inputs, device: Device, library: Libr
             buffers[name].allow_collisions(range(MOST_TENSOR_BYTES))
         for buffer, offset in (pair for pair in plan.buffers if size and pair[0].tensor.name in scattered):
             start, tensor = offset.evaluate(case.sizes), buffer.tensor
-            buffers["the workspace"].allow_collisions(
-                range(start, start + tensor.span_at(case.sizes) * tensor.dtype.bytes)
-            )
+            buffers["the workspace"].allow_collisions(range(start, start + tensor.bytes_at(case.sizes)))
         yield Placed(buffers, {**arguments, **inputs.scalars, **case.sizes}, workspace)
 
 
@@ -242,7 +241,7 @@ class Trial:
             return
         knows_all_writes = self._is_whole or self._device.samples or not tensor.is_output
         if knows_all_writes and (changed := buffer.changed(tensor.dtype.bytes)) is not None:
-            refuse_strays(tensor, changed, compared + unfinished)
+            refuse_strays(tensor, changed, [each // (1 + tensor.is_packed) for each in compared + unfinished])
 
 
 def effort_of(plan: Plan, case: Case) -> float:

@@ -117,7 +117,9 @@ class DispatchCode:
             f"{self._integers.integer(value).text.within(PRODUCT)} % {number} == 0"
             for value, number in guard.multiples.items()
         ]
-        conditions += [f"{use('is_aligned')}({member(name)}, {size})" for name, size in guard.alignments.items()]
+        starts = {each.name: self._integers.first_byte(each) for each in self._plan.kernel.tensors}
+        for name, size in guard.alignments.items():
+            conditions.append(f"{use('is_aligned')}({starts.get(name) or member(name)}, {size})")
         return conditions
 
 

@@ -11,7 +11,7 @@ from kernwright.emit.integers import Integers, fits_int
 from kernwright.emit.text import ATOM, PRODUCT, Text
 from kernwright.ir.bounds import limits, magnitude, overflows, reach
 from kernwright.ir.c_names import unused
-from kernwright.ir.dtypes import BF16, BOOL, F16, F32, F64, I64, U64, DType
+from kernwright.ir.dtypes import BF16, BOOL, E8M0, F16, F32, F64, I4, I64, U4, U64, DType
 from kernwright.ir.expr import (
     Argument,
     Call,
@@ -129,11 +129,12 @@ class Arithmetic:
 
     def _gathered(self, node: Read) -> str:
         address, test = self.place(node)
+        scope = self._scope(node)
+        at = self._locate(scope.named(node.offset))
         if table := self._tables.get(node.tensor):
-            scope = self._scope(node)
-            offset = scope.offset(self._locate(scope.named(node.offset)))
+            offset = scope.offset(at)
             return f"{table}({offset})" if test == "true" else f"{table}({offset}, {test})"
-        return address[1:] if test == "true" else f"{use('gather')}({address}, {test})"
+        return scope.element(node.tensor, at) if test == "true" else f"{use('gather')}({address}, {test})"
 
     def _moves(self, node: Position) -> bool:
         return not self._integers.are_sizes(node.own_names)
@@ -274,6 +275,8 @@ class Arithmetic:
             code, source = f"{_WIDEN.get(source, 'float')}({code})", F32
         if dtype is BOOL:
             return f"bool({code})"
+        if dtype in (I4, U4):
+            return f"{use(dtype.cuda)}({code})"
         if not dtype.is_float:
             if source.is_float:
                 return f"{use('round_to')}<{dtype.cuda}>({code})"
@@ -284,11 +287,13 @@ class Arithmetic:
             return code
         if dtype.bytes >= 4:
             return f"{dtype.cuda}({code})"
+        if dtype is E8M0 and not source.is_float:  # Rounded up twice, which gives the same as once.
+            return f"{use(dtype.cuda)}({'__ull2float_ru' if source is U64 else '__ll2float_ru'}({code}))"
         # Going through float rounds twice, unless the first rounding is exact or the value overflows anyway.
         if not source.is_float and (dtype is not BF16 or magnitude(self._wrapped(value)) <= _EXACT_IN_FLOAT):
             code, source = f"float({code})", F32
         source = source if source.is_float or source is U64 else I64
-        return f"{_NARROW.get((source, dtype), dtype.cuda)}({code})"
+        return f"{_NARROW.get((source, dtype), use(dtype.cuda))}({code})"
 
 
 def _may_end_in_product(value: Expr) -> bool:

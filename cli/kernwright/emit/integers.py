@@ -104,7 +104,20 @@ class Integers:
         return self.pointer(access.element.tensor, self.named(access.offset))
 
     def pointer(self, tensor: Tensor, offset: Poly) -> str:
-        return f"&{self._pointers.get(tensor.name) or self.member(tensor.name)}[{self.offset(offset)}]"
+        if tensor.is_packed:
+            return f"{self._start(tensor)} + ({self.offset(offset)})"
+        return f"&{self._start(tensor)}[{self.offset(offset)}]"
+
+    def element(self, tensor: Tensor, offset: Poly) -> str:
+        pointer = self.pointer(tensor, offset)
+        return f"({pointer}).read()" if tensor.is_packed else pointer.removeprefix("&")
+
+    def first_byte(self, tensor: Tensor) -> str:
+        """A plain pointer."""
+        return self._start(tensor) + ".start" * tensor.is_packed
+
+    def _start(self, tensor: Tensor) -> str:
+        return self._pointers.get(tensor.name) or self.member(tensor.name)
 
     def offset(self, offset: Poly) -> str:
         scope = self

@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import singledispatch
 
 from kernwright.emit.dispatch_code import DispatchCode
+from kernwright.emit.helpers import library, use
 from kernwright.emit.integers import Integers
 from kernwright.emit.refusal_code import RefusalCode
 from kernwright.emit.skeletons import configuration_name
@@ -87,6 +88,8 @@ class KernelCode:
             return f"size    {argument.min} to {argument.max}{multiple}; planned for {typical}"
         role = "in/out" if argument.is_input and argument.is_output else "in" if argument.is_input else "out"
         notes = [f"{role:8}{argument}", f"{argument.align}-byte aligned"]
+        if argument.is_packed:
+            notes.insert(1, "two to a byte with the even offset in the low bits")
         if not argument.is_dense:
             notes.insert(1, f"strides [{', '.join(map(str, argument.strides))}]")
         if twins := [self._names[source.name] for source, output in self.plan.may_alias if output == argument]:
@@ -112,6 +115,8 @@ class KernelCode:
         if isinstance(argument, Scalar):
             return f"{argument.dtype.cuda} {name}"
         is_constant = argument.is_input and not argument.is_output
+        if argument.is_packed and not element:
+            return f"{use('Packed')}<{'const ' * is_constant}{argument.dtype.cuda}> {name}"
         return f"{'const ' * is_constant}{element or argument.dtype.cuda} *{name}"
 
     def fields(self) -> list[str]:
@@ -120,13 +125,17 @@ class KernelCode:
         arguments += ["char *workspace"] * self.has_workspace
         return [*arguments, *buffers, *(f"int64_t {self._names[size.name]} = 0" for size in self._counters)]
 
-    def packed(self, sizes_only: bool = False) -> str:
-        """The C function's parameters as an `Args`."""
+    def packed(self, module: str, sizes_only: bool = False) -> str:
+        """The C function's parameters as an `Args`, from outside the namespace `module`."""
         values = []
         for argument in self._kernel.arguments:
             name = self._names[argument.name]
-            pointer = self._declaration(argument).removesuffix(name)
-            values.append("{}" if sizes_only else name if isinstance(argument, Scalar) else f"({pointer}){name}")
+            if sizes_only or isinstance(argument, Scalar):
+                values.append("{}" if sizes_only else name)
+            else:
+                element = f"{module}::" * (argument.dtype.cuda in library()) + argument.dtype.cuda
+                pointer = self._declaration(argument, "uint8_t" if argument.is_packed else element).removesuffix(name)
+                values.append(f"{{({pointer}){name}}}" if argument.is_packed else f"({pointer}){name}")
         values += [self._names[size.name] for size in self._kernel.sizes]
         values += ["nullptr" if sizes_only else "(char *)workspace"] * self.has_workspace
         return f"{{{', '.join(values)}}}"

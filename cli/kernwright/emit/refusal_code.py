@@ -90,10 +90,11 @@ class RefusalCode:
     def spans(self) -> Iterator[tuple[str, str, str]]:
         """Each one's type, name and value."""
         for tensor in (*self._kernel.tensors, *filter(self._may_be_too_large, self._buffers)):
-            start = f"{self._integers.member(tensor.name)}, {tensor.dtype.bytes}"
+            start = f"{self._integers.first_byte(tensor)}, {tensor.bits / 8:g}"
             kind, layout = ("dense", self._list(tensor.shape)) if tensor.is_dense else ("strided", self._layout(tensor))
-            is_view = self._may_interleave and not tensor.is_dense
+            is_view = self._may_interleave and not tensor.is_dense and not tensor.is_packed
             call = f"{use('view' if is_view else kind)}({start}, {layout})"
+            call = f"{use('in_whole_bytes')}({call})" if tensor.is_packed else call
             yield "View" if is_view else "Span", self._span(tensor), call
         if len(self._kernel.tensors) > _MOST_NAMED_TENSORS:
             yield (
@@ -114,7 +115,7 @@ class RefusalCode:
             yield condition, "a launch would have over 2^31 - 1 blocks"
 
     def _may_be_too_large(self, tensor: Tensor) -> bool:
-        most = prod(map(self._integers.reach, tensor.shape)) * tensor.dtype.bytes
+        most = tensor.bytes_of(prod(map(self._integers.reach, tensor.shape)))
         return _has_launch_time_layout(tensor) and (not tensor.is_dense or most > 2**40)
 
     def _too_many_blocks(self) -> Iterator[str]:

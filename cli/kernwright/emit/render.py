@@ -78,13 +78,14 @@ def render(module: Module) -> Sources:
     with helpers.collecting() as used:
         codes = [kernel_code_for(plan) for plan in module.plans]
         launchers = list(map(_launcher, codes))
-    headers, needed = helpers.resolve(used | dict.fromkeys(_headers(module), ""))
+    headers, needed = helpers.resolve(used | dict.fromkeys(_for_dtypes(module), ""))
     shared = {"spec": module.spec, "version": __version__, "codes": codes, "flags": architecture_flags(module.targets)}
     cuda = _expand("common/module.cu.j2", headers=headers, helpers=needed, launchers=launchers, **shared)
     return Sources(laid_out(cuda), laid_out(_expand("common/header.h.j2", **shared)))
 
 
-def _headers(module: Module) -> set[str]:
+def _for_dtypes(module: Module) -> set[str]:
+    """Their headers, or for those that CUDA lacks, our helpers."""
     dtypes = {argument.dtype for plan in module.plans for argument in plan.kernel.arguments}
     dtypes |= {node.dtype for plan in module.plans for step, _ in plan.all_launches for node in walk(*step.work.values)}
-    return {f"<{dtype.header}>" for dtype in dtypes if dtype.header} | {"<cstdint>", "<cuda_runtime.h>"}
+    return {f"<{dtype.header}>" if dtype.header else dtype.cuda for dtype in dtypes} | {"<cstdint>", "<cuda_runtime.h>"}

@@ -74,7 +74,7 @@ def _written(work: Work, output: Tensor) -> set[Poly]:
 def _laid_under(output: Tensor, offsets: set[Poly], own: list[Read], others: list[Read]) -> Iterator[Alias]:
     """The inputs that `others` never read, and `own` only at the same bytes as an element of an output."""
     for name, tensor in {node.tensor.name: node.tensor for node in own if output.is_output}.items():
-        is_alike = tensor.is_input and not tensor.is_output and tensor.dtype.bytes == output.dtype.bytes
+        is_alike = tensor.is_input and not tensor.is_output and tensor.bits == output.bits >= 8
         is_at_element = all(node.offset in offsets for node in own if node.tensor.name == name)
         if is_alike and is_at_element and all(node.tensor.name != name for node in others):
             yield tensor, output

@@ -2,7 +2,7 @@
 
 from typing import Literal, NamedTuple, TypeAlias
 
-from kernwright.ir.dtypes import BF16, E4M3, E5M2, F16, F32, F64, I8, I64, U8, DType
+from kernwright.ir.dtypes import BF16, E4M3, E5M2, E8M0, F16, F32, F64, I4, I8, I64, U4, U8, DType
 from kernwright.ir.expr import Call, Cast, Expr, Reduce
 from kernwright.ir.reducers import SUM
 
@@ -20,6 +20,9 @@ class Mma(NamedTuple):
     @property
     def is_fma(self) -> bool:
         return self.name == "fma"
+
+
+_HELD_AS = {I4: I8, U4: U8, E8M0: BF16}  # The narrowest operand of an MMA that holds every value.
 
 
 def is_product(node: Reduce) -> bool:
@@ -40,6 +43,7 @@ def all_factors(value: Expr) -> list[Expr]:
 
 def mma_for(a: DType, b: DType, total: DType, precision: Precision) -> Mma:
     """The fastest that holds every value of both operands; or one that does not, if `precision` asks for it."""
+    a, b = (_HELD_AS.get(each, each) for each in (a, b))
     wider = max(a, b, key=lambda dtype: dtype.bytes)
     if total is F64:
         return Mma("f64", (F64, F64))

@@ -130,7 +130,7 @@ def first_breach(kernel: Kernel, sizes: Sizes) -> tuple[Place, str, str] | None:
             has_numbers = not kernel.program or (each.value, each.limit) != (ONE, ZERO)  # In loops, 1 <= 0 is "never".
             return each.place, f"{each.breach}{at}{f': {numbers}' if has_numbers else ''}", each.fix
     for tensor in kernel.tensors:
-        if (size_in_bytes := tensor.span_at(sizes) * tensor.dtype.bytes) > MOST_TENSOR_BYTES:
+        if (size_in_bytes := tensor.bytes_at(sizes)) > MOST_TENSOR_BYTES:
             message = f"{tensor.name} takes {size_in_bytes} bytes{at}, over the limit of 2^40"
             return kernel.place, message, "make it smaller"
         if tensor.is_output and overlaps_itself(tensor.shape_at(sizes), tensor.strides_at(sizes)):

@@ -52,6 +52,7 @@ class Tensor:
     outside: Outside = None
     is_input: bool = False
     is_output: bool = False
+    is_packed: bool = False  # Two elements to a byte, as in a four-bit argument. In the workspace each has its own.
 
     def __str__(self) -> str:
         return f"{self.dtype}[{', '.join(map(str, self.shape))}]"
@@ -59,6 +60,15 @@ class Tensor:
     @property
     def is_temporary(self) -> bool:
         return not (self.is_input or self.is_output)
+
+    @property
+    def bits(self) -> int:
+        """Of an element in memory."""
+        return self.dtype.bits if self.is_packed else 8 * self.dtype.bytes
+
+    def bytes_of(self, elements: int) -> int:
+        """The memory that so many neighbours take, from the start of a byte."""
+        return -(-elements * self.bits // 8)
 
     @property
     def is_dense(self) -> bool:
@@ -81,6 +91,9 @@ class Tensor:
 
     def span_at(self, sizes: Sizes) -> int:
         return int(self.span.evaluate(sizes)) if all(self.shape_at(sizes)) else 0
+
+    def bytes_at(self, sizes: Sizes) -> int:
+        return self.bytes_of(self.span_at(sizes))
 
 
 def folded(subscript: Poly, extent: Poly, outside: str) -> Poly:

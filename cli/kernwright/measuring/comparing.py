@@ -43,7 +43,7 @@ class Comparer:
     def require_same(self, kernel: Kernel, sizes: Sizes, one: Placed, other: Placed, launches: str) -> None:
         """Raises unless all outputs have the same bits. `launches` says which two made them."""
         for tensor in (each for each in kernel.outputs if each.span_at(sizes)):
-            size = tensor.span_at(sizes) * tensor.dtype.bytes
+            size = tensor.bytes_at(sizes)
             count, first = self.difference(one.buffers[tensor.name], other.buffers[tensor.name], size)
             if count:
                 at = np.array([first // tensor.dtype.bytes])

@@ -65,7 +65,7 @@ def buffer_sets(gpu: GpuDevice, set_bytes: int) -> int:
 
 def sets_for(gpu: GpuDevice, plan: Plan, sizes: Sizes) -> int:
     """A kernel that touches little of a large tensor gets fewer, or they would fill the memory."""
-    allocated = sum(tensor.span_at(sizes) * tensor.dtype.bytes for tensor in plan.kernel.tensors)
+    allocated = sum(tensor.bytes_at(sizes) for tensor in plan.kernel.tensors)
     return min(buffer_sets(gpu, kernel_demand(plan, sizes).bytes), _MOST_ROTATED_BYTES // max(allocated, 1) + 1)
 
 

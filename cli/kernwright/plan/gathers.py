@@ -57,7 +57,7 @@ class Table(NamedTuple):
 def tables(nodes: Iterable[Read], lookups: int) -> tuple[Table, ...]:
     """Those worth their copying, for a block that makes each of these gathers so many times."""
     found: dict[str, Table] = {}
-    for tensor in dict.fromkeys(node.tensor for node in nodes if node.tensor.is_dense):
+    for tensor in dict.fromkeys(node.tensor for node in nodes if node.tensor.is_dense and not node.tensor.is_packed):
         table = Table(tensor, tensor.span.constant or 0)
         has_room = sum(each.bytes for each in (*found.values(), table)) <= _MOST_TABLE_BYTES
         if has_room and 0 < table.entries * _LEAST_USES <= lookups:

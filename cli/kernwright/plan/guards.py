@@ -86,7 +86,7 @@ class Assumptions:
 
     def can_grant(self, tensor: Tensor, width: int, values: Iterable[Poly]) -> bool:
         """Whether the pointer may be taken as aligned to `width` elements, and the values as multiples of it."""
-        is_aligned = self.is_hopeful or tensor.align >= width * tensor.dtype.bytes
+        is_aligned = self.is_hopeful or tensor.align >= tensor.bytes_of(width)
         return is_aligned and all(self.can_divide(value, width) for value in values)
 
     def widest(self, tensor: Tensor, most: int, values: Collection[Poly]) -> int:
@@ -96,7 +96,7 @@ class Assumptions:
         return most
 
     def grant(self, tensor: Tensor, width: int, values: Iterable[Poly]) -> None:
-        size = width * tensor.dtype.bytes
+        size = tensor.bytes_of(width)
         if size > max(tensor.align, self._alignments.get(tensor.name, 0)):
             self._alignments[tensor.name] = size
         for value in values:

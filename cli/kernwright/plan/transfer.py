@@ -43,7 +43,7 @@ class Access:
         how = (
             "one element for each vector"
             if self.is_uniform
-            else f"accesses of up to {self.width * self.dtype.bytes} bytes"
+            else f"accesses of up to {self.element.tensor.bytes_of(self.width)} bytes"
         )
         return f"{self.element.tensor.name}: {how}{', in rows that data choose' * bool(self.element.data)}"
 

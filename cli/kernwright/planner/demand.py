@@ -99,4 +99,4 @@ def _size(tensor: Tensor, sizes: Sizes) -> int:
 
 
 def _bytes(elements: dict[Tensor, int]) -> int:
-    return sum(count * tensor.dtype.bytes for tensor, count in elements.items())
+    return sum(tensor.bytes_of(count) for tensor, count in elements.items())

@@ -33,7 +33,7 @@ def memory_bytes(work: Work, typical: Sizes) -> Poly:
         taken = total(product(dict(free_axes(node, work.all_axes)).values()) for node in nodes)
         return min(product(tensor.shape), taken, key=lambda count: count.evaluate(typical))
 
-    read, written = (total(elements(t, own) * t.dtype.bytes for t, own in each.items()) for each in _by_tensor(work))
+    read, written = (total(elements(t, own) * t.bits // 8 for t, own in each.items()) for each in _by_tensor(work))
     return as_read(read, written)
 
 
@@ -48,7 +48,7 @@ def block_bytes(work: Work, variant: Variant, lengths: Mapping[Group, float]) ->
         forms = {tuple(group for group in own if free_axes(node, group.axes)) for node in nodes}
         return sum(prod(own[g] for g in form) / (1 if reduced and reduced.group in form else sharers) for form in forms)
 
-    loaded, stored = (sum(elements(nodes) * t.dtype.bytes for t, nodes in each.items()) for each in _by_tensor(work))
+    loaded, stored = (sum(elements(nodes) * t.bits / 8 for t, nodes in each.items()) for each in _by_tensor(work))
     return loaded * variant.rereads + stored
 
 

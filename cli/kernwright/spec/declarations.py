@@ -3,6 +3,7 @@
 import ast
 import math
 import re
+from dataclasses import replace
 from typing import Any, get_args
 
 from kernwright.errors import spec_error
@@ -80,12 +81,14 @@ def read_tensor(
         if align.bit_count() != 1 or not dtype.bytes <= align <= 4096:
             fix = f"use a power of two from {dtype.bytes}, the size of {dtype}, to 4096"
             raise spec_error(node["align"].place, f"a pointer cannot be aligned to {align} bytes", fix)
-    return Tensor(name, dtype, shape, strides, align, _read_outside(model.outside, dtype, node["outside"].place))
+    outside = _read_outside(model.outside, dtype, node["outside"].place)
+    return Tensor(name, dtype, shape, strides, align, outside, is_packed=dtype.bits < 8)
 
 
 def read_temporary(name: str, model: TemporaryModel, node: Node, scope: Scope) -> Tensor:
     dtype, shape = read_type(model, node, scope)
-    return read_tensor(name, dtype, shape or (), TensorModel(type=model.type, outside=model.outside), node, scope)
+    tensor = read_tensor(name, dtype, shape or (), TensorModel(type=model.type, outside=model.outside), node, scope)
+    return replace(tensor, is_packed=False)
 
 
 def check_rank(name: str, rank: int, place: Place) -> None:

@@ -27,7 +27,7 @@ class Aliases:
             if not readers or not all(_is_at_target(*each, known) for each in readers):
                 continue
             output, *others = {statement.action.stores[0][0].tensor for statement, _ in readers}
-            if not others and output.is_output and output.dtype.bytes == source.dtype.bytes:
+            if not others and output.is_output and output.bits == source.bits >= 8:
                 overwriting = dependences.overwriting(output)
                 if overwriting.isdisjoint(statement.name for statement, _ in readers):
                     self.pairs.append((source, output))

@@ -31,6 +31,8 @@ _MOST_DIVISIONS = 7  # For each access; twice as costly where they may be 64-bit
 
 def source_of(work: Work, kernel: Kernel) -> Read | None:
     """The read to plan around: a large one that lies across the output, or the one that has every other's axes."""
+    if any(node.tensor.is_packed for node in work.elementwise_reads):  # Tiles are copied as they lie in memory.
+        return None
     if crossing := patches.recognise(work, kernel):
         node = crossing.elements[0]
         elements = product(axis.extent for axis in free_axes(node, work.axes)).evaluate(kernel.typical_sizes[-1])

@@ -1,0 +1,69 @@
+//--- Nibble: round_to, saturate, clamp, <type_traits>
+// An integer of four bits. On its own it takes a byte, whose high bits are zero.
+template <bool kSigned>
+struct Nibble {
+  static constexpr int kLowest = kSigned ? -8 : 0, kHighest = kLowest + 15;
+  uint8_t code;
+
+  Nibble() = default;
+
+  // The nearest, or 0 for NaN.
+  template <typename From>
+  __device__ __forceinline__ explicit Nibble(From x) {
+    int whole;
+    if constexpr (std::is_floating_point_v<From>) whole = round_to<int32_t>(x);
+    else whole = saturate<int32_t>(+x);
+    code = clamp(whole, kLowest, kHighest) & 15;
+  }
+
+  __device__ __forceinline__ operator int() const { return kSigned ? int8_t(code << 4) >> 4 : code; }
+};
+
+//--- Int4: Nibble
+using Int4 = Nibble<true>;
+
+//--- UInt4: Nibble
+using UInt4 = Nibble<false>;
+
+//--- E2M1
+// OCP's four-bit float: a sign, and 0, 0.5, 1, 1.5, 2, 3, 4 or 6. On its own it takes a byte, whose high bits are zero.
+struct E2M1 {
+  uint8_t code;
+
+  E2M1() = default;
+
+  // The nearest, with ties to an even code, or 0 for NaN.
+  template <typename From>
+  __device__ __forceinline__ explicit E2M1(From x) {
+    const From size = fabs(x);
+    const int magnitude = (size > From(0.25)) + (size >= From(0.75)) + (size > From(1.25)) + (size >= From(1.75)) +
+                          (size > From(2.5)) + (size >= From(3.5)) + (size > From(5));
+    code = magnitude | (x == x && signbit(x)) << 3;
+  }
+
+  // Its exponent and fraction become a float's lowest and highest, subnormals included, and a product corrects the bias.
+  __device__ __forceinline__ explicit operator float() const {
+    return __fmul_rn(__uint_as_float((code & 8u) << 28 | (code & 7u) << 22), 0x1p126f);
+  }
+};
+
+//--- E8M0: <type_traits>
+// OCP's scale: 2^(code - 127), or NaN for the code 255.
+struct E8M0 {
+  uint8_t code;
+
+  E8M0() = default;
+
+  // The least that is not below x, or else the greatest; NaN for a negative.
+  template <typename From>
+  __device__ __forceinline__ explicit E8M0(From x) {
+    float above = x;
+    if constexpr (std::is_same_v<From, double>) above = __double2float_ru(x);
+    const uint32_t exponent = (__float_as_uint(fminf(above, 0x1p127f)) + 0x7fffff) >> 23;  // Any fraction carries.
+    code = !(x >= 0) ? 255 : above <= 0x1p-127f ? 0 : exponent;
+  }
+
+  __device__ __forceinline__ explicit operator float() const {
+    return __uint_as_float(uint32_t(code) << 23 | (code == 0 || code == 255) << 22);
+  }
+};

@@ -1,0 +1,49 @@
+//--- Packed: Bits, ld_global, ld_global_if, gather, <type_traits>
+// Points at a four-bit element in global memory, where two share a byte and the even one has its low bits. It converts
+// to no plain pointer and has no [], so nothing can take its offsets for bytes.
+template <typename T>
+struct Packed {
+  std::conditional_t<std::is_const_v<T>, const uint8_t, uint8_t> *start;
+  int64_t offset = 0;  // In elements.
+
+  __host__ __device__ __forceinline__ Packed operator+(int64_t more) const { return {start, offset + more}; }
+  __host__ __device__ __forceinline__ auto byte() const { return start + (offset >> 1); }
+
+  __device__ __forceinline__ T read() const {
+    std::remove_const_t<T> element;
+    element.code = *byte() >> (offset & 1) * 4 & 15;
+    return element;
+  }
+
+  // The kCount elements from here on, one to a byte, given the bytes that hold them.
+  template <int kCount>
+  __device__ __forceinline__ Bits<kCount> spread(const Bits<(kCount + 1) / 2> &pairs) const {
+    if constexpr (kCount == 1) return {pairs.word[0] >> (offset & 1) * 4 & 15};
+    Bits<kCount> bytes;
+    #pragma unroll
+    for (int e = 0; e < kCount; e += 4) {
+      const uint32_t word = pairs.word[e / 8], even = word & 0x0f0f0f0f, odd = word >> 4 & 0x0f0f0f0f;
+      bytes.word[e / 4] = __byte_perm(even, odd, e % 8 ? 0x7362 : 0x5140);
+    }
+    return bytes;
+  }
+};
+
+// One access of kCount aligned elements, which come one to a byte.
+template <int kCount, typename T>
+__device__ __forceinline__ Bits<kCount> ld_global(Packed<T> from) {
+  return from.template spread<kCount>(ld_global<(kCount + 1) / 2>(from.byte()));
+}
+
+template <int kCount, typename T>
+__device__ __forceinline__ Bits<kCount> ld_global_if(bool wanted, Packed<T> from) {
+  return from.template spread<kCount>(ld_global_if<(kCount + 1) / 2>(wanted, from.byte()));
+}
+
+// One element, or zero if it is not inside.
+template <typename T>
+__device__ __forceinline__ T gather(Packed<T> from, bool inside) {
+  std::remove_const_t<T> element;
+  element.code = ld_global_if<1>(inside, from).word[0];
+  return element;
+}
