@@ -10,6 +10,7 @@ from kernwright.ir.expr import Axis, Call, Expr, Named, Read, Reduce, reads, wal
 from kernwright.ir.kernel import Kernel
 from kernwright.ir.poly import Poly
 from kernwright.ir.products import factors
+from kernwright.ir.scales import scales
 from kernwright.ir.substitution import substituted
 from kernwright.plan.work import free_axes, is_k_major
 
@@ -47,7 +48,7 @@ def in_one_sum(values: Iterable[Expr], axes: tuple[Axis, ...], kernel: Kernel) -
         return {(free_axes(each, axes), each.dtype, is_k_major(each, node, axes, sizes)) for each in elements}
 
     first, second = found.terms
-    if form(first) != form(second) or len(form(first)) != 2:
+    if form(first) != form(second) or len(form(first)) != 2 or scales(first) or scales(second):
         return {}
     taken, own = {axis.name for axis in (*axes, *first.axes)}, []
     for name, extent in second.axes:

@@ -14,6 +14,7 @@ from kernwright.ir.kernel import Kernel
 from kernwright.ir.ordered import indexed
 from kernwright.ir.poly import Poly
 from kernwright.ir.products import factors, is_product
+from kernwright.ir.scales import scales
 from kernwright.ir.substitution import substituted, substituted_element
 from kernwright.plan.lengths import mixes_segments
 from kernwright.plan.ordered import as_ranking, as_scan
@@ -88,7 +89,7 @@ def together(nodes: list[Reduce], axes: tuple[Axis, ...], most: int) -> dict[Red
     found = {last: last}
 
     def form(node: Reduce) -> set[tuple[tuple[Axis, ...], object]]:
-        return {(free_axes(factor, axes), factor.dtype) for factor in factors(node)}
+        return {(free_axes(factor, axes), (factor.dtype, bool(scales(node)))) for factor in factors(node)}
 
     for node in reversed(others):
         is_alike = is_product(node) and is_product(last) and node.dtype is last.dtype and form(node) == form(last)

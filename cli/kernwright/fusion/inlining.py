@@ -32,9 +32,10 @@ from kernwright.ir.expr import (
 from kernwright.ir.kernel import Kernel, Statement
 from kernwright.ir.ordered import as_extremes
 from kernwright.ir.poly import ONE, ZERO, Poly
-from kernwright.ir.products import factors
+from kernwright.ir.products import factors, with_factors
 from kernwright.ir.ranges import Ranges
 from kernwright.ir.reducers import ARGTOPK
+from kernwright.ir.scales import with_scales
 from kernwright.ir.substitution import everywhere, replaced, substituted
 from kernwright.ir.tensor import Tensor, temporary
 from kernwright.place import Place
@@ -261,9 +262,16 @@ class _Fusion:
                     fitted = self._fitted(element, inlined, own, place)
                     self._operands[inlined, own] = self._ordering.keep(name, own, fitted, reason, place)
                 inlined = self._operands[inlined, own]
-            return cast(node.dtype, inlined)
+            return inlined
 
-        return node.with_operands((node.value.with_operands(tuple(map(operand, factors(node)))),))
+        return with_scales(with_factors(node, *map(operand, factors(node))), lambda x: self._scale(x, axes, place))
+
+    def _scale(self, scale: Expr, axes: tuple[Axis, ...], place: Place) -> Expr:
+        """A group scale is computed in the main loop, which has no room for a reduction."""
+        for name in (each.tensor.name for each in reads(scale) if each.tensor.name in self._latest):
+            if reductions(self._latest[name][1].value):
+                self._must_keep(name, "it is a group scale of a product")
+        return self._inline(scale, axes, place)
 
     def _resolve(self, node: Read, axes: tuple[Axis, ...]) -> Expr:
         """What a read gives: the inlined value of the last statement to write it, or else memory."""

@@ -12,6 +12,7 @@ from kernwright.ir.kernel import Kernel
 from kernwright.ir.poly import ZERO, Poly
 from kernwright.ir.products import factors
 from kernwright.ir.regions import Regions
+from kernwright.ir.scales import scales
 from kernwright.ir.substitution import substituted_element
 from kernwright.plan.reductions import goes_to_gemm
 from kernwright.plan.work import JointWork, Store, Work, by_stride, free_axes, is_k_major
@@ -53,7 +54,7 @@ def _offers(work: Work, kernel: Kernel) -> dict[Hashable, list[_Part]]:
     nodes = work.reductions
     if not nodes or not all(goes_to_gemm(node, work.axes, kernel) for node in nodes) or addition(work.values):
         return {}
-    if any(axis.extent == ZERO for axis in work.axes):
+    if any(axis.extent == ZERO for axis in work.axes) or any(map(scales, nodes)):
         return {}
     pieces = _pieces(work)
     # Only a step of its own loads a whole tensor for the epilogue behind its main loop.

@@ -3,8 +3,9 @@
 from typing import Literal, NamedTuple, TypeAlias
 
 from kernwright.ir.dtypes import BF16, E4M3, E5M2, E8M0, F16, F32, F64, I4, I8, I64, U4, U8, DType
-from kernwright.ir.expr import Call, Cast, Expr, Reduce
+from kernwright.ir.expr import Call, Cast, Expr, Reduce, cast
 from kernwright.ir.reducers import SUM
+from kernwright.ir.scales import Scaled, scale_of, scaled, scales, unscaled
 
 Precision: TypeAlias = Literal["f32", "tf32x3", "tf32"]
 
@@ -30,14 +31,21 @@ def is_product(node: Reduce) -> bool:
 
 
 def factors(node: Reduce) -> tuple[Expr, Expr]:
-    """A product's two factors, before they are converted to the dtype of the sum."""
-    a, b = (each.value if isinstance(each, Cast) else each for each in node.value.operands)
+    """A product's two factors, before they are converted to the dtype of the sum, and without their group scales."""
+    a, b = (each.value if isinstance(each, Cast) else each for each in map(unscaled, node.value.operands))
     return a, b
+
+
+def with_factors(node: Reduce, a: Expr, b: Expr) -> Reduce:
+    """With these in place of its `factors`. Each keeps the scale of the one that it replaces."""
+    pairs = zip((a, b), node.value.operands, strict=True)
+    operands = tuple(cast(node.dtype, scaled(new, scale_of(old))) for new, old in pairs)
+    return node.over(node.axes, node.value.with_operands(operands))
 
 
 def all_factors(value: Expr) -> list[Expr]:
     """Of a product of any number of them, however it is bracketed; or else just the value."""
-    is_split = isinstance(value, Call) and value.function == "*"
+    is_split = isinstance(value, Call) and value.function == "*" and not isinstance(value, Scaled)
     return [factor for operand in value.operands for factor in all_factors(operand)] if is_split else [value]
 
 
@@ -66,4 +74,5 @@ _TERM_ERRORS = {"f32": 0, "tf32": 2.0**-9, "tf32x3": 2.0**-19}
 
 def mma_of(node: Reduce, precision: Precision) -> Mma:
     a, b = factors(node)
-    return mma_for(a.dtype, b.dtype, node.dtype, precision)
+    has_whole_groups = scales(node) and all(each.dtype.bytes == 1 and not each.dtype.is_float for each in (a, b))
+    return mma_for(a.dtype, b.dtype, I64 if has_whole_groups else node.dtype, precision)

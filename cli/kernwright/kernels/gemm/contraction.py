@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from kernwright.fusion.added_products import addition
 from kernwright.ir.dtypes import F32, I64
-from kernwright.ir.expr import Call, Read, Reduce, cast, free_names, walk
-from kernwright.ir.products import Mma, factors, mma_of
+from kernwright.ir.expr import Call, Read, Reduce, free_names, walk
+from kernwright.ir.products import Mma, factors, mma_of, with_factors
 from kernwright.ir.tensor import Sizes
 from kernwright.plan.costs import as_read
 from kernwright.plan.request import Request
@@ -98,9 +98,9 @@ class Contraction:
         """The same, with other tensors in place of some operands."""
         products = []
         for node, a, b in self.products:
+            order = 1 if factors(node)[0] is a else -1
             a, b = operands.get((a, self.rows), a), operands.get((b, self.columns), b)
-            terms = node.value.with_operands((cast(node.dtype, a), cast(node.dtype, b)))
-            products.append(Product(node.over(node.axes, terms), a, b))
+            products.append(Product(with_factors(node, *(a, b)[::order]), a, b))
         nodes = {old.node: new.node for old, new in zip(self.products, products, strict=True)}
         return replace(self, work=self.work.replaced(nodes), products=tuple(products))
 
