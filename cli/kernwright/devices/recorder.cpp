@@ -62,7 +62,11 @@ extern "C" {
 
 int (*kernwright_on_launch)(const Request *request, void **parameters);
 int (*kernwright_on_occupancy)(const Request *request, int *clusters);
-decltype(&cuTensorMapEncodeTiled) kernwright_on_encode;
+// The corners are null for a tiled map. For im2col, the box is its channels and its pixels.
+CUresult (*kernwright_on_encode)(CUtensorMap *map, int type, cuuint32_t rank, void *address, const cuuint64_t *extents,
+                                 const cuuint64_t *strides, const cuuint32_t *box, const cuuint32_t *steps,
+                                 int interleave, int swizzle, int promotion, int fill, const int *lower,
+                                 const int *upper);
 int kernwright_most_shared_bytes, kernwright_sms, kernwright_architecture;
 
 void kernwright_describe(const char *name, int most_threads) {
@@ -110,22 +114,41 @@ cudaError_t cudaOccupancyMaxActiveClusters(int *clusters, const void *function, 
   return status ? last_error = cudaError_t(status) : cudaSuccess;
 }
 
-// Host code may keep this address, so it is not Python's own.
+// Host code may keep these addresses, so they are not Python's own.
 static CUresult encode_tiled(CUtensorMap *map, CUtensorMapDataType type, cuuint32_t rank, void *address,
                              const cuuint64_t *extents, const cuuint64_t *strides, const cuuint32_t *box,
                              const cuuint32_t *steps, CUtensorMapInterleave interleave, CUtensorMapSwizzle swizzle,
                              CUtensorMapL2promotion promotion, CUtensorMapFloatOOBfill fill) {
   return kernwright_on_encode(map, type, rank, address, extents, strides, box, steps, interleave, swizzle, promotion,
-                              fill);
+                              fill, nullptr, nullptr);
+}
+
+static CUresult encode_im2col(CUtensorMap *map, CUtensorMapDataType type, cuuint32_t rank, void *address,
+                              const cuuint64_t *extents, const cuuint64_t *strides, const int *lower, const int *upper,
+                              cuuint32_t channels, cuuint32_t pixels, const cuuint32_t *steps,
+                              CUtensorMapInterleave interleave, CUtensorMapSwizzle swizzle,
+                              CUtensorMapL2promotion promotion, CUtensorMapFloatOOBfill fill) {
+  const cuuint32_t box[] = {channels, pixels};
+  return kernwright_on_encode(map, type, rank, address, extents, strides, box, steps, interleave, swizzle, promotion,
+                              fill, lower, upper);
+}
+
+// The driver's functions that are known, if they have the types that cuda.h declares.
+static void *driver_function(const char *symbol) {
+  const decltype(&cuTensorMapEncodeTiled) tiled = encode_tiled;
+  const decltype(&cuTensorMapEncodeIm2col) im2col = encode_im2col;
+  if (std::strcmp(symbol, "cuTensorMapEncodeTiled") == 0) return reinterpret_cast<void *>(tiled);
+  if (std::strcmp(symbol, "cuTensorMapEncodeIm2col") == 0) return reinterpret_cast<void *>(im2col);
+  return nullptr;
 }
 
 cudaError_t cudaGetDriverEntryPointByVersion(const char *symbol, void **function, unsigned version, unsigned long long,
                                              cudaDriverEntryPointQueryResult *result) {
-  const bool is_known = std::strcmp(symbol, "cuTensorMapEncodeTiled") == 0;
-  const auto status = !is_known         ? cudaDriverEntryPointSymbolNotFound
+  void *const found = driver_function(symbol);
+  const auto status = !found            ? cudaDriverEntryPointSymbolNotFound
                       : version < 12000 ? cudaDriverEntryPointVersionNotSufficent
                                         : cudaDriverEntryPointSuccess;
-  *function = status == cudaDriverEntryPointSuccess ? reinterpret_cast<void *>(encode_tiled) : nullptr;
+  *function = status == cudaDriverEntryPointSuccess ? found : nullptr;
   if (result) *result = status;
   return cudaSuccess;
 }

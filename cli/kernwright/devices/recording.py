@@ -16,7 +16,7 @@ from kernwright.ptx.faults import UnsupportedError
 from kernwright.ptx.memory import GlobalMemory
 from kernwright.ptx.parser import Module
 from kernwright.ptx.program import Program
-from kernwright.ptx.tensor_map import MAP_ALIGNMENT, MAP_BYTES, MOST_RANK, TensorMap
+from kernwright.ptx.tensor_map import MAP_ALIGNMENT, MAP_BYTES, MOST_RANK, PixelBox, TensorMap
 from kernwright.toolchain.compiling import Compiled
 from kernwright.toolchain.nvcc import find_nvcc
 
@@ -37,8 +37,9 @@ class _Request(ctypes.Structure):
 _OnLaunch = CFUNCTYPE(c_int, POINTER(_Request), POINTER(c_void_p))
 _OnOccupancy = CFUNCTYPE(c_int, POINTER(_Request), POINTER(c_int))
 _OnEncode = CFUNCTYPE(
-    c_int, c_size_t, c_int, c_uint, c_size_t, *[POINTER(c_uint64)] * 2, *[POINTER(c_uint)] * 2, *[c_int] * 4
-)
+    c_int, c_size_t, c_int, c_uint, c_size_t, *[POINTER(c_uint64)] * 2, *[POINTER(c_uint)] * 2, *[c_int] * 4,
+    *[POINTER(c_int)] * 2,
+)  # fmt: skip
 _PORTABLE_CLUSTER_BLOCKS, _MOST_CLUSTER_BLOCKS = 8, 16
 _L2_PROMOTIONS = 4
 _INVALID_VALUE = 1
@@ -144,20 +145,21 @@ class Recording:
 
 def _encode(
     destination: int, data_type: int, rank: int, address: int, extents: Any, strides: Any, box: Any, steps: Any,
-    interleave: int, swizzle: int, promotion: int, fill: int,
+    interleave: int, swizzle: int, promotion: int, fill: int, lower: Any, upper: Any,
 ) -> str:  # fmt: skip
-    """cuTensorMapEncodeTiled. Gives the reason if the driver would refuse."""
+    """cuTensorMapEncodeTiled; or, with corners, cuTensorMapEncodeIm2col. Gives why the driver would refuse."""
     if destination % MAP_ALIGNMENT:
         return f"a tensor map must lie at a multiple of {MAP_ALIGNMENT} bytes"
-    if not 0 < rank <= MOST_RANK or not 0 <= promotion < _L2_PROMOTIONS:
+    if not (2 if lower else 0) < rank <= MOST_RANK or not 0 <= promotion < _L2_PROMOTIONS:
         return f"a tensor map cannot have rank {rank} and L2 promotion {promotion}"
     if not all(0 < step <= 8 for step in steps[:rank]):
         return f"a tensor map's element strides cannot be {steps[:rank]}"
-    if interleave or fill or any(step != 1 for step in steps[1:rank]):
+    if interleave or fill or any(step != 1 for step in steps[rank - 1 if lower else 1 : rank]):
         raise UnsupportedError("a tensor map that interleaves, fills with NaN or skips elements")
-    made = TensorMap.of(
-        data_type, address, tuple(extents[:rank]), tuple(strides[: rank - 1]), tuple(box[:rank]), swizzle
-    )
+    shape = tuple(extents[:rank]), tuple(strides[: rank - 1]), tuple(box[: 2 if lower else rank])
+    made = TensorMap.of(data_type, address, *shape, swizzle)
+    if lower:
+        made = replace(made, pixels=PixelBox((*lower[: rank - 2],), (*upper[: rank - 2],), (*steps[1 : rank - 1],)))
     if not (refusal := made.refusal()):
         ctypes.memmove(destination, made.encode(), MAP_BYTES)
     return refusal

@@ -31,6 +31,12 @@ class _Side(NamedTuple):
 
     sources: list[Source]
     box: Callable[[Batch, int, list[int]], _Box]
+    offsets: int = 0  # How many an im2col load has.
+
+    def with_offsets(self, d: Decoder) -> "_Side":
+        """Takes them, if it has any, as the next operand."""
+        offsets = [d.source(TYPES["u16"], each) for each in d.group(self.offsets)] if self.offsets else []
+        return self._replace(sources=self.sources + offsets)
 
 
 class _Storing(set[int]):
@@ -58,20 +64,30 @@ def _map_at(batch: Batch, instruction: Instruction, lane: int, address: int) -> 
 
 def _tensor_side(d: Decoder, is_store: bool) -> _Side:
     rank, instruction = int(d.need(*(f"{n + 1}d" for n in range(MOST_RANK)))[0]), d.instruction
-    d.take("tile")
+    is_im2col = d.take("tile", "im2col_no_offs" if is_store else "im2col").startswith("im2col")
     address, coordinates = d.tensor_address(rank)
 
     def box(batch: Batch, lane: int, values: list[int]) -> _Box:
-        found, corner = _map_at(batch, instruction, lane, values[0]), tuple(values[1:])
-        if len(found.box) != rank:
-            raise batch.fault("bad copy", lane, f"gives {rank} coordinates for {len(found.box)} axes", instruction)
+        found, corner = _map_at(batch, instruction, lane, values[0]), tuple(values[1 : rank + 1])
+        if len(found.extents) != rank:
+            raise batch.fault("bad copy", lane, f"gives {rank} coordinates for {len(found.extents)} axes", instruction)
+        if is_im2col != bool(found.pixels):
+            raise batch.fault("bad copy", lane, "has a tensor map that was encoded for another mode", instruction)
         if corner[0] * found.element_bytes % CHUNK:
             raise batch.fault("misaligned access", lane, f"copies a box at {corner}, off 16 bytes", instruction)
         if is_store and min(corner) < 0:
             raise batch.fault("bad copy", lane, f"stores a box at the negative corner {corner}", instruction)
-        return _Box(*found.locate(corner), found.swizzle_bytes, shared_alignment=128)
+        if not found.pixels:
+            return _Box(*found.locate(corner), found.swizzle_bytes, shared_alignment=128)
+        offsets = tuple(values[rank + 1 :]) or (0,) * (rank - 2)
+        if max(offsets) >= found.pixels.span:
+            raise batch.fault("bad copy", lane, f"has the im2col offsets {offsets}, which are too large", instruction)
+        if not all(base in bases for base, bases in zip(corner[1:-1], found.bases(), strict=True)):
+            raise batch.fault("bad copy", lane, f"starts at {corner}, off the filter's bases", instruction)
+        return _Box(*found.locate_pixels(corner, offsets), found.swizzle_bytes, shared_alignment=128)
 
-    return _Side([address, *(d.source(S32, each) for each in coordinates)], box)
+    offsets = rank - 2 if is_im2col and not is_store else 0
+    return _Side([address, *(d.source(S32, each) for each in coordinates)], box, offsets)
 
 
 def _plain_side(d: Decoder, address: Source) -> _Side:
@@ -117,6 +133,7 @@ def _read(batch: Batch, instruction: Instruction, lane: int, box: _Box, barrier:
 def _load(d: Decoder) -> Operation:
     d.need("mbarrier::complete_tx::bytes")
     (shared, side), (barrier_address, _), instruction = _global_side(d, is_store=False), d.address(), d.instruction
+    side = side.with_offsets(d)
     masks = [d.source(TYPES["u16"])] if d.take("multicast::cluster") else []
 
     def copy(batch: Batch, lane: int, to: int, signalled: int, values: list[int]) -> None:
@@ -182,7 +199,7 @@ def _prefetch(d: Decoder) -> Operation:
     """There is no cache to fill, but the operands must make sense."""
     d.need("L2")
     d.need("global")
-    side = _tensor_side(d, is_store=False) if d.take("tensor") else _plain_side(d, d.address()[0])
+    side = _tensor_side(d, is_store=False).with_offsets(d) if d.take("tensor") else _plain_side(d, d.address()[0])
 
     def run(batch: Batch) -> None:
         for lane, values in batch.each_lane(*(source(batch) for source in side.sources)):
