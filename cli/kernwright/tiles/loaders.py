@@ -6,6 +6,10 @@ from typing import NamedTuple
 from kernwright.plan.transfer import LEAST_COPY_BYTES, LINE_BYTES
 from kernwright.tiles.shapes import Extents, Layout, Shape
 
+MOST_KEPT_ROWS = 16  # For a thread; see `tiles/kept_rows.cuh`.
+_ROW_REGISTERS = 3  # An address, and a word of margins.
+_ROW_INSTRUCTIONS, _TAP_INSTRUCTIONS = 3, 16  # What each copy of an uneven operand adds, and each k-tile of it.
+
 
 class Loads(NamedTuple):
     l2_bytes: float  # For one block's k-tile.
@@ -24,13 +28,22 @@ def held_registers(layouts: Sequence[Layout], shape: Shape) -> int:
     return sum(-(-count // shape.threads) for count in accesses)
 
 
+def row_registers(layouts: Sequence[Layout], shape: Shape) -> int:
+    """A thread's, for where its rows of each uneven operand lie."""
+    uneven = (each for each in layouts if not each.is_even and each.access_bytes >= LEAST_COPY_BYTES)
+    accesses = (each.own(shape.rows, shape.columns) * shape.k // each.width for each in uneven)
+    return sum(_ROW_REGISTERS * min(-(-count // shape.threads), MOST_KEPT_ROWS) for count in accesses)
+
+
 def by_cp_async(layouts: Sequence[Layout], shape: Shape, most: Extents) -> Loads:
     l2 = instructions = waste = 0.0
     for each in layouts:
         side, size = each.own(shape.rows, shape.columns), each.element.dtype.bytes
         moved = shape.k * min(side, each.own(most.rows, most.columns)) * size
         l2, waste = l2 + moved, waste + moved * 16 / (size * (shape.k if each.is_k_major else side))
-        instructions += shape.k * side / each.width / 32 * (3 if each.access_bytes >= LEAST_COPY_BYTES else 6)
+        copies = shape.k * side / each.width / 32
+        instructions += copies * (3 if each.access_bytes >= LEAST_COPY_BYTES else 6)
+        instructions += 0 if each.is_even else copies * _ROW_INSTRUCTIONS + shape.warps * _TAP_INSTRUCTIONS
     return Loads(l2, instructions, 1 + waste / l2)
 
 

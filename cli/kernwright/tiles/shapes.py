@@ -98,6 +98,7 @@ class Layout(NamedTuple):
     wanted: DType  # What the MMA instruction takes.
     is_k_major: bool  # Whether it is contiguous along K.
     width: int  # The most elements that one access can take.
+    is_even: bool = True  # Whether it has no mask, and each step along its groups is the same.
 
     @property
     def access_bytes(self) -> int:

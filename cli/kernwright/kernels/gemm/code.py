@@ -1,5 +1,6 @@
 """The expressions that only the GEMMs' templates ask for."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import NamedTuple, Self
 
@@ -11,10 +12,13 @@ from kernwright.emit.variant_code import Site, code_for
 from kernwright.ir.dtypes import BF16, I64, DType
 from kernwright.ir.expr import Expr, cast
 from kernwright.ir.poly import Poly
+from kernwright.ir.ranges import Ranges
 from kernwright.kernels.gemm.joint_code import JointCode
+from kernwright.kernels.gemm.kept_rows import KeptRows, kept_rows
 from kernwright.kernels.gemm.variant import Accumulators, GemmVariant, Operand
 from kernwright.plan.tiling import Group, Side
-from kernwright.plan.transfer import Access
+from kernwright.plan.transfer import LEAST_COPY_BYTES, Access
+from kernwright.tiles.loaders import MOST_KEPT_ROWS
 
 
 class Strided(NamedTuple):
@@ -102,6 +106,22 @@ class GemmCode(JointCode):
         step = self.picked(steps.text(across + along) for across, along in offsets)
         element = f"{use('kept')}(&{name}_start[{self._k_tile(accesses)}]) + ({step})"
         return Strided(self.picked(map(start.address, accesses)), element)
+
+    def kept_rows(self, operand: Operand) -> KeptRows | None:
+        """For one that has no even steps, if cp.async moves it and a thread has few rows."""
+        variant, access = self.variant, operand.access
+        accesses = variant.shape.k // access.width  # Of a row.
+        has_few = accesses <= variant.threads and accesses * operand.side.tile <= MOST_KEPT_ROWS * variant.threads
+        is_copied = operand.is_k_major and access.width * access.dtype.bytes >= LEAST_COPY_BYTES and variant.unroll
+        if not (has_few and is_copied) or self.whole is not self or self.strided_operand(operand):
+            return None
+        ranges = Ranges(
+            {name: n for group in variant.tiling.groups for name, n in group.axes}, self._kernel.size_bounds
+        )
+        return kept_rows(access, operand.side.group, variant.tiling, ranges)
+
+    def tests(self, margins: Iterable[Poly]) -> list[str]:
+        return [f"{self.in_tile().text(margin)} >= 0" for margin in margins]
 
     def _in_steps_along_k(self, accesses: list[Access], outer: Group) -> Strided:
         """With no start: each of a thread's accesses has its own, so that the main loop need not ask for the part."""

@@ -12,9 +12,10 @@ from kernwright.ir.poly import ceil_div
 from kernwright.ir.targets import SECTOR_BYTES
 from kernwright.ir.tensor import Tensor, dense_strides
 from kernwright.kernels.gemm.contraction import Contraction
+from kernwright.plan.edges import mask
 from kernwright.plan.request import Request
 from kernwright.plan.steps import Step
-from kernwright.plan.tiling import Group
+from kernwright.plan.tiling import Group, flatten
 from kernwright.plan.transfer import Transfers
 from kernwright.plan.work import Store, Work, by_stride, free_axes
 from kernwright.plan.workspace import Buffer
@@ -26,13 +27,17 @@ from kernwright.tiles.shapes import Layout
 def layouts(request: Request, contraction: Contraction) -> list[Layout]:
     """Those of `contraction.operands`. This assumes nothing yet."""
     transfers = Transfers(contraction.work, request.kernel, contraction.groups, request.assumptions)
-    k, found = contraction.k, []
+    k, ranges, found = contraction.k, contraction.work.ranges(request.kernel), []
     for element, outer in contraction.operands:
         along_k, along_outer = transfers.width(element, k), transfers.width(element, outer)
         fastest = by_stride(outer.axes + k.axes, element, request.assumptions.typical)[-1:]
         is_k_major = along_k > along_outer or (along_k == along_outer and set(fastest) <= set(k.axes))
         wanted = contraction.mma.operands[outer is contraction.columns]
-        found.append(Layout(element, outer, wanted, is_k_major, max(along_k, along_outer)))
+        offset = flatten(element.offset, contraction.groups)
+        is_even = not (offset.data or mask(element, ranges)) and None not in map(
+            offset.stride, (k.symbol, outer.symbol)
+        )
+        found.append(Layout(element, outer, wanted, is_k_major, max(along_k, along_outer), is_even))
     return found
 
 

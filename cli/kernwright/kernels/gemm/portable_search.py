@@ -66,7 +66,8 @@ class PortableSearch(Search):
         return blocks_per_sm(shape.threads, registers, most=4)
 
     def _registers(self, shape: Shape) -> int:
-        return self._warp_registers(shape.warp_rows, shape.warp_columns) + _OTHER_REGISTERS
+        addresses = _OTHER_REGISTERS + loaders.row_registers(self._layouts, shape)
+        return self._warp_registers(shape.warp_rows, shape.warp_columns) + addresses
 
     def _free_registers(self, shape: Shape) -> int:
         return min(240, SM_REGISTERS // shape.threads) - self._registers(shape)
