@@ -10,7 +10,8 @@ from typing import Any
 Results = dict[str, dict[str, dict[str, Any]]]  # One device's: by workload, then by subject.
 
 CHECKS = ("smoke", "repeat", "check", "executor", "sanitizer")
-PEERS = ("PyTorch", "cuBLASLt", "cuTENSOR", "XLA", "torch.compile", "TVM")
+ATTENTION_PEERS = ("SDPA cuDNN", "SDPA flash", "flex_attention")
+PEERS = ("PyTorch", "cuBLASLt", "cuTENSOR", "XLA", "torch.compile", "TVM", *ATTENTION_PEERS)
 TIMED = ("kernwright", *PEERS)
 _TUNING_GOAL = 0.05
 _FONT = 'font-family="sans-serif" font-size="12"'
@@ -91,13 +92,14 @@ def _transposes(results: Results) -> list[str]:
 
 def _timings(results: Results) -> list[str]:
     rows, shares, ratios = [], _ceiling_shares(results), speedups(results)
+    shown = [peer for peer in PEERS if peer not in ATTENTION_PEERS or any(peer in own for own in results.values())]
     for name, records in ((name, records) for name, records in results.items() if "kernwright" in records):
         share = f"{shares[name]:.0%}" if name in shares else "-"
         ratio = f"{ratios[name]:.2f}" if name in ratios else "-"
         spread = "-" if (value := records["kernwright"].get("spread")) is None else f"{value:.1%}"
-        peers = (_cell(records, peer) for peer in PEERS)
+        peers = (_cell(records, peer) for peer in shown)
         rows.append(_row(name, _cell(records, "kernwright"), spread, share, *peers, ratio))
-    headings = ["workload", "Kernwright", "spread", "of ceiling", *PEERS, "best peer / ours"]
+    headings = ["workload", "Kernwright", "spread", "of ceiling", *shown, "best peer / ours"]
     return [f"Median microseconds a launch.{_conditions(results)}", "", *_table(headings, rows)]
 
 

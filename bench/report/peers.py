@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from bench.report.attention_peers import BACKENDS, FLEX, AttentionSource
 from bench.report.peer_source import PeerSource, in_turn
 from bench.report.stepped_peers import source_for
 from bench.report.supervisor import Record
@@ -64,7 +65,7 @@ def _verify(workload: Workload, inputs: Inputs, samples: dict[Tensor, Array]) ->
         np.testing.assert_allclose(got, wanted, rtol=tolerance, atol=tolerance * scale)
 
 
-def _define(source: PeerSource, **names: Any) -> Callable[..., Any]:
+def _define(source: Any, **names: Any) -> Callable[..., Any]:
     exec(source.text, names)  # The text is ours, made from the ir.
     return names["peer"]
 
@@ -75,9 +76,13 @@ def _torch_array(torch: Any, tensor: Tensor, inputs: Inputs, workload: Workload,
     return repeated.view(getattr(torch, tensor.dtype.numpy))[:count]
 
 
-def pytorch(workload: Workload, gpu: SharedGpu, epilogue: bool = False, compiled: bool = False) -> Record:
+def _torch() -> tuple[Any, str]:
     torch = installed("torch")
-    device = "cuda" if torch.cuda.is_available() else "cpu"
+    return torch, "cuda" if torch.cuda.is_available() else "cpu"
+
+
+def pytorch(workload: Workload, gpu: SharedGpu, epilogue: bool = False, compiled: bool = False) -> Record:
+    torch, device = _torch()
     inputs, sets = _prepare(workload, gpu)
     source = source_for(workload, inputs.scalars, "torch", epilogue)
     if device == "cpu" and "out_dtype" in source.text and "_scaled_mm" not in source.text:
@@ -88,6 +93,24 @@ def pytorch(workload: Workload, gpu: SharedGpu, epilogue: bool = False, compiled
         torch.compiler.reset()
         is_product = workload.plan.steps[0].kind == "gemm" and device == "cuda"
         peer = torch.compile(peer, dynamic=False, mode="max-autotune-no-cudagraphs" if is_product else None)
+    return _measure(workload, gpu, source, peer, inputs, sets, compiled)
+
+
+def attention(workload: Workload, gpu: SharedGpu, subject: str) -> Record:
+    torch, device = _torch()
+    inputs, sets = _prepare(workload, gpu)
+    source = AttentionSource(workload, inputs.scalars, subject)
+    if device == "cpu" and subject in BACKENDS:
+        raise NotInstalledError("only PyTorch for CUDA has that backend")
+    torch.compiler.reset()
+    peer = _define(source, torch=torch, F=torch.nn.functional, device=device)
+    return _measure(workload, gpu, source, peer, inputs, sets, subject == FLEX)
+
+
+def _measure(
+    workload: Workload, gpu: SharedGpu, source: Any, peer: Callable[..., Any], inputs: Inputs, sets: int, compiled: bool
+) -> Record:
+    torch, device = _torch()
 
     def run() -> tuple[dict[Tensor, Array], Record]:
         def fetch(number: int, places: Array) -> Array:
@@ -112,8 +135,7 @@ def sgemm_error(workload: Workload, gpu: SharedGpu) -> Record:
     plan, ((target, value), *others) = workload.plan, workload.plan.steps[0].work.stores
     if others or not isinstance(value, Reduce) or mma_of(value, plan.kernel.precision).name != "tf32x3":
         raise NotApplicableError("it is not a plain product in tf32x3")
-    torch, (inputs, _) = installed("torch"), _prepare(workload, gpu)
-    device = "cuda" if torch.cuda.is_available() else "cpu"
+    (torch, device), (inputs, _) = _torch(), _prepare(workload, gpu)
     torch.set_float32_matmul_precision("highest")
     source = PeerSource(workload, inputs.scalars, "torch")
     peer = _define(source, torch=torch, device=device)

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from bench.report.page import ATTENTION_PEERS, PEERS
 from bench.report.workloads import CSV_PART, Workload
 from kernwright.ir.targets import Target
 from kernwright.kernels.gemm.hopper import HopperVariant
@@ -31,10 +32,13 @@ STAGES = (
     Stage("smoke", ("smoke",)),
     Stage("ours", ("kernwright",)),
     Stage("repeat", ("repeat",)),
-    Stage("vendors", ("PyTorch", "cuBLASLt", "cuTENSOR", "SGEMM", "CUTLASS")),
+    Stage("vendors", ("PyTorch", "cuBLASLt", "cuTENSOR", "SGEMM", "CUTLASS", "SDPA cuDNN", "SDPA flash")),
     Stage("check", ("check", "executor"), 300),
     Stage("sanitizer", ("sanitizer",)),
-    *(Stage("compilers", (subject,), 240, is_alone=True) for subject in ("XLA", "torch.compile", "TVM")),
+    *(
+        Stage("compilers", (subject,), 240, is_alone=True)
+        for subject in ("XLA", "torch.compile", "flex_attention", "TVM")
+    ),
     Stage("tune", ("tune",), 240, is_alone=True),
 )
 
@@ -44,6 +48,9 @@ def tasks_of(stage: Stage, workloads: list[Workload], chip: Target) -> list[Task
     by_kernel = list({each.plan.kernel.name: each for each in own}.values())  # These choose their own sizes.
     products = [each for each in workloads if each.kind == "gemm"]
     chosen = dict.fromkeys(["check", "executor", "sanitizer"], by_kernel) | {"SGEMM": products, "CUTLASS": products}
+    attention = [each for each in workloads if "attention" in each.kind]  # Other peers would write out its scores.
+    others = [each for each in workloads if "attention" not in each.kind]
+    chosen |= {peer: attention if peer in ATTENTION_PEERS else others for peer in PEERS}
     if "smoke" in stage.subjects:
         chosen["smoke"] = one_of_each_kind(own, chip)
     return [Task(subject, each) for subject in stage.subjects for each in chosen.get(subject, workloads)]

@@ -18,7 +18,7 @@ from typing import Any
 import click
 
 from bench.report import checks, cutlass_peer, peers, tvm_peer
-from bench.report.page import PEERS
+from bench.report.page import ATTENTION_PEERS, PEERS
 from bench.report.supervisor import MARKER, Record
 from bench.report.turns import SharedGpu
 from bench.report.workloads import NotApplicableError, NotInstalledError, Workload, read_workloads
@@ -54,6 +54,7 @@ SUBJECTS: dict[str, Callable[[Workload, Any], Record]] = {
     "PyTorch": peers.pytorch,
     "cuBLASLt": partial(peers.pytorch, epilogue=True),
     "torch.compile": partial(peers.pytorch, compiled=True),
+    **{name: partial(peers.attention, subject=name) for name in ATTENTION_PEERS},
     "XLA": peers.xla,
     "cuTENSOR": peers.cutensor,
     "TVM": tvm_peer.tvm,
