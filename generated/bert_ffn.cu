@@ -843,13 +843,14 @@ struct TmaPipeline {
   }
 };
 
-// Two warpgroups of consumers, and then the producer's. Consumers either ping-pong, each with tiles of its own, or
-// cooperate on every tile.
-template <bool kPingPong>
+// Two or three warpgroups of consumers, and then the producer's. Consumers either ping-pong, each with tiles of its
+// own, or cooperate on every tile.
+template <bool kPingPong, int kConsumers = 2>
 struct WarpRoles {
-  static constexpr int kGroupWarps = 4, kGroupThreads = 32 * kGroupWarps, kConsumerWarps = 2 * kGroupWarps;
-  static constexpr int kTurns = kPingPong ? 2 : 1, kTileWarps = kConsumerWarps / kTurns;
-  static constexpr int kProducerRegisters = 40, kConsumerRegisters = 232;  // Every thread starts with 168.
+  static constexpr int kGroupWarps = 4, kGroupThreads = 32 * kGroupWarps, kConsumerWarps = kConsumers * kGroupWarps;
+  static constexpr int kTurns = kPingPong ? kConsumers : 1, kTileWarps = kConsumerWarps / kTurns;
+  // Every thread starts with 168 registers, or with three consumers 128.
+  static constexpr int kProducerRegisters = kConsumers == 2 ? 40 : 32, kConsumerRegisters = kConsumers == 2 ? 232 : 160;
 
   __device__ static __forceinline__ void become_producer() {
     asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" :: "n"(kProducerRegisters));
@@ -859,13 +860,14 @@ struct WarpRoles {
     asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" :: "n"(kConsumerRegisters));
   }
 
-  // In a ping-pong, each consumer has a named barrier, at which the other lets it start its main loop.
+  // Consumers that take turns have a named barrier each, at which the one before lets it start.
   __device__ static __forceinline__ void wait_for_turn(int own) {
     asm volatile("bar.sync %0, %1;" :: "r"(1 + own), "n"(2 * kGroupThreads) : "memory");
   }
 
   __device__ static __forceinline__ void pass_turn(int own) {
-    asm volatile("bar.arrive %0, %1;" :: "r"(2 - own), "n"(2 * kGroupThreads) : "memory");
+    const int next = kConsumers == 2 ? 1 - own : (own + 1) % kConsumers;
+    asm volatile("bar.arrive %0, %1;" :: "r"(1 + next), "n"(2 * kGroupThreads) : "memory");
   }
 };
 
@@ -1314,9 +1316,9 @@ struct MatrixAddress {
 template <typename Tile>
 __device__ __forceinline__ uint64_t descriptor(MatrixAddress tile, int part, int step) {
   constexpr uint32_t kLeading = Tile::kKMajor ? 1 : Tile::kBoxBytes / 16, kStride = 8 * Tile::kLineBytes / 16;
-  constexpr uint64_t kSwizzle128 = 1;
+  constexpr uint64_t kSwizzle = 128 / Tile::kLineBytes;  // Its code, for lines of 128 or 64 bytes.
   const int offset = part * Tile::kBoxBytes + step * (Tile::kKMajor ? Tile::kLineBytes : Tile::kBoxBytes) / 4;
-  return kSwizzle128 << 62 | uint64_t(kStride) << 32 | ((tile + offset).units + (kLeading << 16));
+  return kSwizzle << 62 | uint64_t(kStride) << 32 | ((tile + offset).units + (kLeading << 16));
 }
 
 // Orders what was done to the accumulators before the wgmmas that follow.

@@ -23,9 +23,9 @@ struct MatrixAddress {
 template <typename Tile>
 __device__ __forceinline__ uint64_t descriptor(MatrixAddress tile, int part, int step) {
   constexpr uint32_t kLeading = Tile::kKMajor ? 1 : Tile::kBoxBytes / 16, kStride = 8 * Tile::kLineBytes / 16;
-  constexpr uint64_t kSwizzle128 = 1;
+  constexpr uint64_t kSwizzle = 128 / Tile::kLineBytes;  // Its code, for lines of 128 or 64 bytes.
   const int offset = part * Tile::kBoxBytes + step * (Tile::kKMajor ? Tile::kLineBytes : Tile::kBoxBytes) / 4;
-  return kSwizzle128 << 62 | uint64_t(kStride) << 32 | ((tile + offset).units + (kLeading << 16));
+  return kSwizzle << 62 | uint64_t(kStride) << 32 | ((tile + offset).units + (kLeading << 16));
 }
 
 //--- wgmma_fence
