@@ -153,7 +153,7 @@ __device__ __forceinline__ auto gather_vector(At at) {
   return vector;
 }
 
-//--- zero_if_negative
+//--- zero_if_negative: Margins
 // For an element that may be padding: each margin is its distance from one of the tensor's edges.
 template <typename T, typename... Margins>
 __device__ __forceinline__ T zero_if_negative(T value, Margins... margins) {

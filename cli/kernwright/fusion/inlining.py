@@ -40,7 +40,7 @@ from kernwright.ir.substitution import everywhere, replaced, substituted
 from kernwright.ir.tensor import Tensor, temporary
 from kernwright.place import Place
 from kernwright.plan.edges import with_edges
-from kernwright.plan.reductions import MARK, is_matrix_product
+from kernwright.plan.reductions import MARK, can_be_computed, is_matrix_product
 from kernwright.plan.unrolling import without_reductions
 from kernwright.plan.work import Store, Work, by_stride, free_axes, normalise
 from kernwright.plan.workspace import Buffer
@@ -241,21 +241,24 @@ class _Fusion:
         return places
 
     def _inline_product(self, node: Reduce, axes: tuple[Axis, ...], place: Place) -> Expr:
-        """A product's operands must be in memory, since they reach the tensor cores as they lie there."""
+        """An operand stays an expression, for the GEMM to compute or to write out, unless it must be in memory."""
         stored = [each for each in factors(node) if isinstance(each, Read) and each.tensor.name not in self._latest]
         axes += by_stride(node.axes, stored[0], self._kernel.typical_sizes[-1]) if stored else node.axes
 
         def operand(factor: Expr) -> Expr:
-            reason, own = "it is an operand of a product", free_axes(factor, axes)
+            reason, own, is_made_here = "it is an operand of a product", free_axes(factor, axes), False
             if isinstance(factor, Read) and factor.tensor.name in self._latest:
-                _, statement = self._latest[factor.tensor.name]
+                value, is_once = self._latest[factor.tensor.name][1].value, is_read_once(factor, own, self._kernel)
                 # One that is cut up, as an image is into patches, is better made in the order that the product wants.
                 is_cut_up = any(len(each.names - self._kernel.size_bounds.keys()) > 1 for each in factor.subscripts)
-                is_made_here = is_cut_up and not reductions(statement.value) and is_read_once(factor, own, self._kernel)
-                if not ((isinstance(statement.value, Read) and not statement.value.data) or is_made_here):
+                is_made_here = is_cut_up and is_once and not reductions(value)
+                is_fused = is_once and factor.tensor.is_temporary and can_be_computed(value, (), self._kernel)
+                if not ((isinstance(value, Read) and not value.data) or is_made_here or is_fused):
                     self._must_keep(factor.tensor.name, reason)
             inlined = self._inline(cast(U8, factor) if factor.dtype is BOOL else factor, own, place)
-            if not isinstance(inlined, Read) or inlined.data:
+            is_whole = not is_made_here and free_axes(inlined, axes) == own
+            is_computed = is_whole and can_be_computed(inlined, node.axes, self._kernel)
+            if not (is_computed or (isinstance(inlined, Read) and not inlined.data)):
                 if (inlined, own) not in self._operands:
                     element = read(temporary("", inlined.dtype, tuple(axis.extent for axis in own)), bare(own))
                     name = factor.tensor.name if isinstance(factor, Read) and factor.tensor.is_temporary else "operand"

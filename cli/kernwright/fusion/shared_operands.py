@@ -7,13 +7,14 @@ from typing import NamedTuple
 
 from kernwright.fusion.added_products import addition
 from kernwright.ir.c_names import unused
-from kernwright.ir.expr import Axis, Expr, Read, Reduce, reductions, rewrite
+from kernwright.ir.expr import Axis, Expr, Reduce, reductions, rewrite
 from kernwright.ir.kernel import Kernel
 from kernwright.ir.poly import ZERO, Poly
 from kernwright.ir.products import factors
 from kernwright.ir.regions import Regions
 from kernwright.ir.scales import scales
-from kernwright.ir.substitution import substituted_element
+from kernwright.ir.substitution import substituted
+from kernwright.plan.computed import is_computed, stand_in
 from kernwright.plan.reductions import goes_to_gemm
 from kernwright.plan.work import JointWork, Store, Work, by_stride, free_axes, is_k_major
 
@@ -62,22 +63,22 @@ def _offers(work: Work, kernel: Kernel) -> dict[Hashable, list[_Part]]:
         return {}
     found, sizes = {}, kernel.typical_sizes[-1]
     for shared in (each for each in factors(nodes[0]) if all(each in factors(node) for node in nodes)):
-        assert isinstance(shared, Read)
-        axes = by_stride(free_axes(shared, work.axes + nodes[0].axes), shared, sizes)
+        axes = free_axes(shared, work.axes + nodes[0].axes)
+        axes = by_stride(axes, stand_in(shared, nodes[0], work.axes, sizes), sizes)
         if len(keys := {_key(node, shared, axes, work, kernel) for node in nodes}) == 1 and None not in keys:
             found[keys.pop()] = [_Part(piece, axes) for piece in pieces]
     return found
 
 
-def _key(node: Reduce, shared: Read, axes: tuple[Axis, ...], work: Work, kernel: Kernel) -> Hashable:
-    other = next((each for each in factors(node) if each is not shared), shared)
-    assert isinstance(other, Read)
+def _key(node: Reduce, shared: Expr, axes: tuple[Axis, ...], work: Work, kernel: Kernel) -> Hashable:
+    sizes = kernel.typical_sizes[-1]
+    other = stand_in(next((each for each in factors(node) if each is not shared), shared), node, work.axes, sizes)
     own = [axis for axis in work.axes if axis not in axes]
     if not own or free_axes(other, (*own,)) != (*own,) or not set(node.axes) <= set(axes) or other.data:
         return None
-    element = substituted_element(shared, {axis.name: Poly.of(f"@{number}") for number, axis in enumerate(axes)})
+    element = substituted(shared, {axis.name: Poly.of(f"@{number}") for number, axis in enumerate(axes)})
     roles = tuple((axis.extent, axis in node.axes, bool(free_axes(other, (axis,)))) for axis in axes)
-    layout = is_k_major(other, node, work.axes, kernel.typical_sizes[-1]), work.axes[-1] in own
+    layout = is_k_major(other, node, work.axes, sizes), is_computed(other), work.axes[-1] in own
     return element, roles, node.dtype, other.dtype, layout
 
 

@@ -2,10 +2,22 @@
 
 from math import inf
 
-from kernwright.ir.expr import Axis, Call, Expr, Position, Read, Reduce, position, reads, reductions, walk
+from kernwright.ir.expr import (
+    Axis,
+    Call,
+    Expr,
+    Position,
+    Reduce,
+    free_names,
+    gathers,
+    position,
+    reads,
+    reductions,
+    walk,
+)
 from kernwright.ir.kernel import Kernel
 from kernwright.ir.poly import ONE, Poly, product
-from kernwright.ir.products import factors, is_product
+from kernwright.ir.products import all_factors, factors, is_product
 from kernwright.ir.reducers import SUM
 from kernwright.plan.work import Work, free_axes
 
@@ -27,7 +39,20 @@ def is_matrix_product(node: Reduce, axes: tuple[Axis, ...], kernel: Kernel) -> b
 def goes_to_gemm(node: Reduce, axes: tuple[Axis, ...], kernel: Kernel) -> bool:
     """For a reduction whose operands have been inlined, or put in memory."""
     is_free = not any(MARK in axis.name for axis in node.axes)
-    return is_free and is_matrix_product(node, axes, kernel) and all(isinstance(each, Read) for each in factors(node))
+    return is_free and is_matrix_product(node, axes, kernel) and not reductions(node.value)
+
+
+def can_be_computed(operand: Expr, summed: tuple[Axis, ...], kernel: Kernel) -> bool:
+    """Whether a GEMM can take it as an expression. Data may choose its elements along K, but not its rows.
+
+    An outer product is better summed pair by pair: as it is written, it may take thousands of times the work.
+    """
+    parts = all_factors(operand)
+    if len(summed) > 1 and not any(free_names(each) == free_names(operand) for each in parts):
+        return False
+    is_loops = kernel.program or (kernel.kind and kernel.kind.value == "loops")
+    data = (each for node in gathers(operand) for each in node.operands) if summed else ()
+    return not (is_loops or reductions(operand)) and all(free_axes(each, summed) for each in data)
 
 
 def shares_operands(node: Reduce, axes: tuple[Axis, ...]) -> bool:

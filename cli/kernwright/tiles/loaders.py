@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from kernwright.plan import computed
 from kernwright.plan.transfer import LEAST_COPY_BYTES, LINE_BYTES
 from kernwright.tiles.shapes import Extents, Layout, Shape
 
@@ -38,12 +39,13 @@ def row_registers(layouts: Sequence[Layout], shape: Shape) -> int:
 def by_cp_async(layouts: Sequence[Layout], shape: Shape, most: Extents) -> Loads:
     l2 = instructions = waste = 0.0
     for each in layouts:
-        side, size = each.own(shape.rows, shape.columns), each.element.dtype.bytes
+        side, size = each.own(shape.rows, shape.columns), computed.loaded_bytes(each.element) or 1
         moved = shape.k * min(side, each.own(most.rows, most.columns)) * size
         l2, waste = l2 + moved, waste + moved * 16 / (size * (shape.k if each.is_k_major else side))
         copies = shape.k * side / each.width / 32
         instructions += copies * (3 if each.access_bytes >= LEAST_COPY_BYTES else 6)
         instructions += 0 if each.is_even else copies * _ROW_INSTRUCTIONS + shape.warps * _TAP_INSTRUCTIONS
+        instructions += shape.k * side / 32 * computed.instructions(each.element)
     return Loads(l2, instructions, 1 + waste / l2)
 
 

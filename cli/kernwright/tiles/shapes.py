@@ -6,6 +6,7 @@ from typing import NamedTuple
 from kernwright.ir.dtypes import DType
 from kernwright.ir.expr import Read
 from kernwright.ir.targets import WARP
+from kernwright.plan.computed import is_computed
 from kernwright.plan.tiling import Group
 
 
@@ -103,6 +104,10 @@ class Layout(NamedTuple):
     @property
     def access_bytes(self) -> int:
         return self.width * self.element.dtype.bytes
+
+    @property
+    def is_computed(self) -> bool:
+        return is_computed(self.element)
 
     @property
     def is_as_wanted(self) -> bool:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from kernwright.ir.expr import Read
 from kernwright.ir.poly import ONE, ZERO, Poly, product
 from kernwright.ir.tensor import MOST_TENSOR_BYTES, VECTOR_BYTES
+from kernwright.plan.computed import is_computed
 from kernwright.plan.edges import mask
 from kernwright.plan.request import Request
 from kernwright.plan.tiling import Group
@@ -66,6 +67,8 @@ def find_map(
 ) -> TensorMap | None:  # fmt: skip
     """The map for boxes with these sides, the contiguous one first, if TMA can move them. It assumes nothing yet."""
     offset, indices = element.offset, frozenset(axis.name for axis in work.all_axes)
+    if is_computed(element):
+        return None
     if element.data or mask(element, work.ranges(request.kernel)) or not all(group.axes for group in box):
         return None
     dimensions, multiples = list[Dimension](), []

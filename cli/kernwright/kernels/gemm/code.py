@@ -16,6 +16,7 @@ from kernwright.ir.ranges import Ranges
 from kernwright.kernels.gemm.joint_code import JointCode
 from kernwright.kernels.gemm.kept_rows import KeptRows, kept_rows
 from kernwright.kernels.gemm.variant import Accumulators, GemmVariant, Operand
+from kernwright.plan.computed import value_of
 from kernwright.plan.tiling import Group, Side
 from kernwright.plan.transfer import LEAST_COPY_BYTES, Access
 from kernwright.tiles.loaders import MOST_KEPT_ROWS
@@ -61,6 +62,13 @@ class GemmCode(JointCode):
         value = self.widened(operand.access, wanted, "vector.at[0]")
         return f"__float_as_uint({value})" if wanted.bytes == 4 else value
 
+    def computing(self, operand: Operand, sources: Iterable[Access]) -> list[str]:
+        """The statements that give `value`, element e of a vector of a computed operand, from one of each source."""
+        leaves: dict[Expr, str] = {x.element: f"{x.name}_in.at[{0 if x.is_uniform else 'e'}]" for x in sources}
+        outer, along = operand.side.group.role, "k" if operand.is_k_major else operand.side.group.role
+        at = self.positions(**{role: f"first_{role} + {role}{' + e' * (role == along)}" for role in (outer, "k")})
+        return self.speller(at, leaves).statements([("const auto value", value_of(operand.access.element))])
+
     def place(self, accumulators: Accumulators) -> tuple[str, str]:
         """The array that holds them, and their first column there unless that is 0."""
         return accumulators.name, ""
@@ -96,6 +104,8 @@ class GemmCode(JointCode):
 
     def strided_operand(self, operand: Operand) -> Strided | None:
         """`NAME_share` places the thread's first access of a k-tile."""
+        if operand.is_computed:
+            return None
         name, outer, k = operand.access.name, operand.side.group, self.variant.ring_side.group
         accesses = [own.access for _, own in self.in_each_part(operand)]
         if not all(offsets := [_offsets(each, outer, k) for each in accesses]):
@@ -113,7 +123,12 @@ class GemmCode(JointCode):
         accesses = variant.shape.k // access.width  # Of a row.
         has_few = accesses <= variant.threads and accesses * operand.side.tile <= MOST_KEPT_ROWS * variant.threads
         is_copied = operand.is_k_major and access.width * access.dtype.bytes >= LEAST_COPY_BYTES and variant.unroll
-        if not (has_few and is_copied) or self.whole is not self or self.strided_operand(operand):
+        if (
+            not (has_few and is_copied)
+            or operand.is_computed
+            or self.whole is not self
+            or self.strided_operand(operand)
+        ):
             return None
         ranges = Ranges(
             {name: n for group in variant.tiling.groups for name, n in group.axes}, self._kernel.size_bounds

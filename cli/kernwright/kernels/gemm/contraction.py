@@ -7,9 +7,10 @@ from typing import NamedTuple
 
 from kernwright.fusion.added_products import addition
 from kernwright.ir.dtypes import F32, I64
-from kernwright.ir.expr import Call, Read, Reduce, free_names, walk
+from kernwright.ir.expr import Call, Named, Read, Reduce, cast, free_names, walk
 from kernwright.ir.products import Mma, factors, mma_of, with_factors
 from kernwright.ir.tensor import Sizes
+from kernwright.plan.computed import is_computed, loaded_bytes, stand_in, value_of
 from kernwright.plan.costs import as_read
 from kernwright.plan.request import Request
 from kernwright.plan.tiling import Group
@@ -21,7 +22,7 @@ _INT_MAX = 2**31 - 1
 
 class Product(NamedTuple):
     node: Reduce
-    a: Read  # Has the rows.
+    a: Read  # Has the rows. Either may be of a `Computed` tensor.
     b: Read  # Has the columns.
 
 
@@ -51,6 +52,10 @@ class Contraction:
         return list(dict.fromkeys(pairs))
 
     @property
+    def computed(self) -> list[Read]:
+        return [element for element, _ in self.operands if is_computed(element)]
+
+    @property
     def longest_in_32_bits(self) -> int:
         """For integers, how many terms cannot overflow a 32-bit sum."""
         a, b = (max(-int(dtype.lowest), int(dtype.highest)) for dtype in self.mma.operands)
@@ -77,10 +82,10 @@ class Contraction:
     def memory_bytes(self) -> int:
         """At the typical sizes, with each element once, and counted `as_read`."""
         batch, rows, columns, k = self.typical
-        operands = sum(a.dtype.bytes * (rows if outer is self.rows else columns) for a, outer in self.operands)
+        operands = sum(loaded_bytes(a) * (rows if outer is self.rows else columns) for a, outer in self.operands)
         read = sum(node.dtype.bytes for node in filter(self.work.spans, self.work.elementwise_reads))
         written = sum(element.dtype.bytes for element, _ in self.work.stores)
-        return batch * (k * operands + as_read(rows * columns * read, rows * columns * written))
+        return batch * (round(k * operands) + as_read(rows * columns * read, rows * columns * written))
 
     @cached_property
     def vector_bytes(self) -> int:
@@ -98,9 +103,9 @@ class Contraction:
         """The same, with other tensors in place of some operands."""
         products = []
         for node, a, b in self.products:
-            order = 1 if factors(node)[0] is a else -1
+            order = 1 if value_of(a) in (first := factors(node)[0], cast(a.dtype, first)) else -1
             a, b = operands.get((a, self.rows), a), operands.get((b, self.columns), b)
-            products.append(Product(with_factors(node, *(a, b)[::order]), a, b))
+            products.append(Product(with_factors(node, *(value_of(a), value_of(b))[::order]), a, b))
         nodes = {old.node: new.node for old, new in zip(self.products, products, strict=True)}
         return replace(self, work=self.work.replaced(nodes), products=tuple(products))
 
@@ -131,17 +136,19 @@ class Contraction:
         return [
             f"rows {self.rows}, columns {self.columns}, K over {self.k}, batch {self.batch}",
             f"{count} of {a.dtype} and {b.dtype} on {unit}",
+            *(f"{each} is computed in the main loop: {value_of(each)}" for each in self.computed),
             *(f"{a} * {b} goes into the same accumulators" for _, a, b in added),
         ]
 
     def notes(self) -> tuple[str, ...]:
         """Says so where the dtypes keep a product off the tensor cores, unless it is a plain one in f32."""
-        node, a, b = self.products[0]
+        a, b = factors(node := self.products[0].node)
         if not self.mma.is_fma or a.dtype is b.dtype is F32:
             return ()
         narrow = min(a.dtype, b.dtype, key=lambda dtype: (not dtype.is_float, dtype.bytes))
         wanted = "i8" if node.dtype is I64 else narrow.name if narrow.is_float and narrow.bytes == 2 else "bf16"
-        casts = [f"`{wanted}({each})`" for each in (a, b) if each.dtype.name != wanted and each.dtype.bytes > 1]
+        wide = [each for each in (a, b) if each.dtype.name != wanted and each.dtype.bytes > 1]
+        casts = [f"`{wanted}({f'{x.name}[...]' if isinstance(x, Named) else x})`" for x in wide]
         cause = f"the product of {a.dtype} and {b.dtype} does not use tensor cores, which would lower its precision"
         return (f"{cause}; {' and '.join(casts)} would reach them",)
 
@@ -155,13 +162,19 @@ def recognise(request: Request) -> Contraction:
     return replace(first, typical=first.typical._replace(k=first.typical.k + second.typical.k), second=second)
 
 
+def _operands(request: Request, work: Work, node: Reduce) -> tuple[Read, Read]:
+    """One that is computed is of the dtype that the MMA takes."""
+    pairs = zip(factors(node), mma_of(node, request.kernel.precision).operands, strict=True)
+    a, b = (stand_in(each, node, work.axes, request.kernel.typical_sizes[-1], wanted) for each, wanted in pairs)
+    return a, b
+
+
 def _recognised(request: Request, work: Work) -> Contraction:
     typical = request.assumptions.typical
     names = {axis.name for axis in work.axes}
     products: list[Product] = []
     for node in work.reductions:
-        a, b = factors(node)
-        assert isinstance(a, Read) and isinstance(b, Read)
+        a, b = _operands(request, work, node)
         if products:
             is_swapped = (names & free_names(a), a.dtype) != (names & free_names(products[0].a), products[0].a.dtype)
         else:
@@ -171,7 +184,7 @@ def _recognised(request: Request, work: Work) -> Contraction:
 
     node, a, b = products[0]
     mma = mma_of(node, request.kernel.precision)
-    if (a, b) != factors(node):
+    if (a, b) != _operands(request, work, node):
         mma = mma._replace(operands=mma.operands[::-1])
     in_a, in_b = free_names(a), free_names(b)
     groups = (

@@ -8,10 +8,12 @@ from contextlib import suppress
 from dataclasses import replace
 
 from kernwright.errors import SpecError
+from kernwright.ir.expr import reads
 from kernwright.ir.poly import Poly
 from kernwright.ir.tensor import Tensor
 from kernwright.kernels.gemm.contraction import Contraction
 from kernwright.kernels.gemm.parts import contractions
+from kernwright.plan.computed import value_of
 from kernwright.plan.guards import Assumptions, Guard
 from kernwright.plan.request import Replan, Request
 from kernwright.plan.steps import Variant
@@ -25,7 +27,7 @@ class _Wary(Assumptions):
     def __init__(self, request: Request, products: Sequence[Contraction] = ()) -> None:
         super().__init__(request.kernel, request.assumptions.typical, hopeful=True)
         self.is_fallback = True
-        operands = [element for each in products for element, _ in each.operands]
+        operands = reads(*(value_of(element) for each in products for element, _ in each.operands))
         self._tensors = {each.tensor for each in operands}
         self._sizes = frozenset().union(*(x.offset.names for x in operands), *(x.k.extent.names for x in products))
 

@@ -10,8 +10,9 @@ from kernwright.ir.dtypes import F32
 from kernwright.ir.expr import Call, Read, bare, cast, read
 from kernwright.ir.poly import ceil_div
 from kernwright.ir.targets import SECTOR_BYTES
-from kernwright.ir.tensor import Tensor, dense_strides
+from kernwright.ir.tensor import VECTOR_BYTES, Tensor, dense_strides
 from kernwright.kernels.gemm.contraction import Contraction
+from kernwright.plan.computed import is_computed, loaded_bytes, value_of
 from kernwright.plan.edges import mask
 from kernwright.plan.request import Request
 from kernwright.plan.steps import Step
@@ -33,6 +34,10 @@ def layouts(request: Request, contraction: Contraction) -> list[Layout]:
         fastest = by_stride(outer.axes + k.axes, element, request.assumptions.typical)[-1:]
         is_k_major = along_k > along_outer or (along_k == along_outer and set(fastest) <= set(k.axes))
         wanted = contraction.mma.operands[outer is contraction.columns]
+        if is_computed(element):
+            is_k_major = set(fastest) <= set(k.axes)
+            found.append(Layout(element, outer, wanted, is_k_major, VECTOR_BYTES // wanted.bytes))
+            continue
         offset = flatten(element.offset, contraction.groups)
         is_even = not (offset.data or mask(element, ranges)) and None not in map(
             offset.stride, (k.symbol, outer.symbol)
@@ -98,13 +103,15 @@ def _packed(request: Request, contraction: Contraction, slowdown: Slowdown, in_p
         if in_parts:
             work = _in_parts(work, request.fresh_name(f"{copy.tensor.name}_low"))
         moved = copy.tensor.span_at(request.assumptions.typical) * (
-            source.dtype.bytes + copy.dtype.bytes * len(work.stores)
+            loaded_bytes(source) + copy.dtype.bytes * len(work.stores)
         )
         time = copy_microseconds(moved, request.target)
         if time < loss:
             copies[source, layout.outer], total = copy, total + time
             works.append(work)
     reason = "it is a part of an operand" if in_parts else "aligned rows along K are quicker to multiply"
+    if any(is_computed(source) for source, _ in copies):
+        reason = "an operand is quicker to compute once and write out"
     scratch = tuple(Buffer(element.tensor, reason, work.place) for work in works for element, _ in work.stores)
     lows = tuple((work.stores[0].element, work.stores[1].element) for work in works if in_parts)
     return Packing(contraction.reading(copies) if copies else contraction, tuple(works), scratch, total, lows)
@@ -124,5 +131,5 @@ def _copy(contraction: Contraction, layout: Layout, name: str) -> tuple[Read, Wo
     outer_shape, inner_shape = (tuple(axis.extent for axis in axes) for axes in (outer, k.axes))
     strides = dense_strides((*outer_shape, pitch))[:-1] + dense_strides(inner_shape)
     copy = read(Tensor(name, layout.wanted, outer_shape + inner_shape, strides), bare(outer + k.axes))
-    store = Store(copy, cast(layout.wanted, layout.element))
+    store = Store(copy, cast(layout.wanted, value_of(layout.element)))
     return copy, replace(contraction.work, axes=outer + k.axes, stores=(store,))

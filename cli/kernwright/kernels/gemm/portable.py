@@ -3,6 +3,7 @@
 from collections.abc import Hashable
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain
 
 from kernwright.errors import spec_error
 from kernwright.ir.expr import Expr
@@ -12,6 +13,8 @@ from kernwright.kernels.gemm.contraction import Contraction
 from kernwright.kernels.gemm.epilogues import addends, cramped, prefetched, rows_at_once, staged_vec_size
 from kernwright.kernels.gemm.portable_search import LEAST_SIDE, PortableSearch
 from kernwright.kernels.gemm.variant import GemmVariant, Planner
+from kernwright.plan import computed
+from kernwright.plan.gathers import is_row, loaded
 from kernwright.plan.request import Request
 from kernwright.plan.tiling import Group, Tiling
 from kernwright.plan.transfer import Access, Transfers
@@ -28,8 +31,14 @@ _LONGEST_PREFETCH = 2048  # With a longer K, the epilogue is a small part, and i
 @dataclass(frozen=True, kw_only=True)
 class PortableVariant(GemmVariant):
     held: tuple[Access, ...]  # Operands whose next k-tile waits in registers while this one is multiplied.
+    sources: tuple[tuple[Access, ...], ...]  # For each operand, the vectors that its tile is computed from.
     step: int  # The K of one set of fragments.
     row_vec_size: int  # How many of a lane's rows are neighbours.
+
+    @property
+    def own_transfers(self) -> list[str]:
+        staged = (f"{each}, through shared memory" for each in self.staged if not computed.is_computed(each.element))
+        return [*staged, *map(str, chain(*self.sources)), *super().own_transfers[len(self.staged) :]]
 
     @property
     def main_loop(self) -> Hashable:
@@ -74,6 +83,8 @@ class PortablePlanner(Planner):
         return PortablePlanner(self._request, contraction)
 
     def _slowdown(self, _: Contraction, layout: Layout) -> float:
+        if layout.is_computed:  # Every tile computes it afresh, and waits for what it loads.
+            return (0.5 + computed.instructions(layout.element) / 16) / (8 if self._is_fma else 1)
         if self._is_fma:
             return 0.3 if layout.access_bytes < 4 else 0
         by_copies = 2 if layout.access_bytes < 4 else 0.4 if layout.access_bytes == 4 else 0
@@ -120,6 +131,7 @@ class PortablePlanner(Planner):
             accumulator_dtype=dtype,
             period=min(self._period, shape.k // shape.slices),
             held=narrow if can_hold and unroll else (),
+            sources=tuple(_sources(contraction.k, transfers, each) for each in staged),
             step=self._mma.step,
             row_vec_size=own_rows if has_row_vectors else 1,
             route=route,
@@ -158,5 +170,13 @@ class PortablePlanner(Planner):
         return vec_size, Route(4 * vec_size)
 
 
+def _sources(k: Group, transfers: Transfers, layout: Layout) -> tuple[Access, ...]:
+    along, values = k if layout.is_k_major else layout.outer, [computed.value_of(layout.element)] * layout.is_computed
+    nodes = loaded(values, lambda node: is_row(node, along.axes))
+    return tuple(transfers.access(node, along, layout.width, prefer_uncut=True) for node in nodes)
+
+
 def _access(k: Group, transfers: Transfers, layout: Layout) -> Access:
+    if layout.is_computed:
+        return transfers.unaligned(layout.element, layout.width)
     return transfers.access(layout.element, k if layout.is_k_major else layout.outer, LEAST_SIDE, prefer_uncut=True)

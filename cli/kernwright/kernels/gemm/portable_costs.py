@@ -27,6 +27,8 @@ class PortableCosts:
         if held := loaders.held_registers(mma.layouts, shape):
             ahead = 1 if can_hold else 4 / held
         unhidden = max(1 - (stages - 1) / grid.iterations, 0)  # The first k-tiles are all on their way at the start.
+        if contraction.computed:  # Their loads are waited for on the spot.
+            ahead, unhidden = min(ahead, 1), 1
         waiting = max(card.latency / ahead * (1 if held else unhidden), 80 + 40 * shape.k / shape.slices / mma.step)
         epilogue = shape.rows * shape.columns * (contraction.epilogue_instructions if grid.splits == 1 else 4) / 64
         ends = card.start_cycles + epilogue * shape.slices + mma.slice_bytes(shape) / 32

@@ -24,6 +24,7 @@ _MOST_SLICE_BYTES = 32 * 1024
 _MOST_HELD = 48
 _ACCUMULATOR_REGISTERS = 128
 _MARGIN_REGISTERS = 40
+_COMPUTING_REGISTERS = 48  # For the vectors that an operand is computed from.
 _OTHER_REGISTERS = 40  # Addresses, counters and guards.
 
 # Rows, columns, and the bytes of K that are worth trying.
@@ -67,7 +68,8 @@ class PortableSearch(Search):
 
     def _registers(self, shape: Shape) -> int:
         addresses = _OTHER_REGISTERS + loaders.row_registers(self._layouts, shape)
-        return self._warp_registers(shape.warp_rows, shape.warp_columns) + addresses
+        computing = _COMPUTING_REGISTERS * bool(self._contraction.computed)
+        return self._warp_registers(shape.warp_rows, shape.warp_columns) + addresses + computing
 
     def _free_registers(self, shape: Shape) -> int:
         return min(240, SM_REGISTERS // shape.threads) - self._registers(shape)

@@ -13,6 +13,7 @@ from kernwright.ir.tensor import Sizes
 from kernwright.kernels.gemm import splitting
 from kernwright.kernels.gemm.contraction import Contraction
 from kernwright.kernels.gemm.operands import Packing
+from kernwright.plan.computed import is_computed
 from kernwright.plan.request import Request
 from kernwright.plan.steps import Effort, Pins, Variant
 from kernwright.plan.tiling import Group, Side, Tiling
@@ -32,6 +33,10 @@ class Operand(NamedTuple):
     is_k_major: bool
     wanted: DType
     is_gathered: bool  # Whether ldmatrix cannot load it.
+
+    @property
+    def is_computed(self) -> bool:
+        return is_computed(self.access.element)
 
     @property
     def is_a(self) -> bool:
