@@ -59,10 +59,13 @@ class Integers:
     def with_data(self, data: Mapping[Datum, tuple[Text, Bounds]]) -> "Integers":
         """A scope in which `named` values can be spelt. The bounds must hold for lanes past a tile's edge too."""
         inner = self.nested()
-        inner._vectors, inner._data = self._vectors, {datum: f"@datum{n}" for n, datum in enumerate(data)}
-        for datum, name in inner._data.items():
-            inner.define(name, *data[datum])
+        inner._vectors, inner._data = self._vectors, dict(self._data)
+        for datum, spelt in data.items():
+            inner.define(inner._data.setdefault(datum, f"@datum{len(inner._data)}"), *spelt)
         return inner
+
+    def has(self, datum: Datum) -> bool:
+        return datum in self._data
 
     def with_pointers(self, pointers: Mapping[str, str]) -> "Integers":
         """A scope in which these tensors are variables, and not members of `args`."""

@@ -34,6 +34,7 @@ class Family:
     fallbacks: Callable[[Request, Guard, Replan], Iterable[Variant]] = lambda *_: ()
     # If it gives none, the family is asked for a whole plan at each point that needs one.
     sketcher: Callable[[Request, Sequence[Point]], Sketcher | None] = lambda *_: None
+    most_plans: int = 0  # Beyond those of the typical sizes, if each is slow to compile.
 
     def takes(self, key: str, value: Any) -> bool:
         if key == "tile" and (len(value) if isinstance(value, list) else 0) != self.tile_sides:

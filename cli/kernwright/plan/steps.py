@@ -117,6 +117,11 @@ class Variant:
         return ()
 
     @property
+    def mean_iterations(self) -> Poly | None:
+        """Those of a block's main loop, if a mask has it skip some."""
+        return None
+
+    @property
     def outputs_per_thread(self) -> float:
         """Those of a tile, in a kernel whose epilogue follows a main loop; or else 0."""
         return 0

@@ -28,7 +28,9 @@ _ACCESS_INSTRUCTIONS = 5  # With its address, its guard and any unpacking.
 def estimate(work: Work, variant: Variant, target: Target, typical: Sizes, handicap: float = 1) -> Estimate:
     """For one launch. `typical` sizes settle which of two counts of its bytes is the lesser."""
     tiling, reduced, iterations = variant.tiling, variant.tiling.reduced, ONE
-    if reduced and tiling.launch_splits:
+    if variant.mean_iterations is not None:
+        iterations = variant.mean_iterations
+    elif reduced and tiling.launch_splits:
         iterations = ceil_div(reduced.group.extent, reduced.tile) // apply("max", tiling.launch_splits, ONE)
     elif reduced:
         iterations = ceil_div(reduced.group.extent, reduced.tile * tiling.splits)

@@ -85,7 +85,8 @@ def _further(planner: VariantPlanner, given: list[Variant], guards: list[Guard])
         return [Offer(number, times_of(variant, sizes), lambda: variant)] if variant else []
 
     is_wgmma = planner.target.has_wgmma and given[0].multiplier is not None
-    found = further_plans(given, sizes, least, probe, _MOST_WGMMA_PLANS if is_wgmma else _MOST_PLANS)
+    most = planner.family.most_plans or (_MOST_WGMMA_PLANS if is_wgmma else _MOST_PLANS)
+    found = further_plans(given, sizes, least, probe, most)
     return [replace(each, name=f"plan{number}") for number, each in enumerate(found, len(given) + 1)]
 
 
