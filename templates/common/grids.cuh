@@ -24,8 +24,10 @@ __device__ __forceinline__ void launch_dependents() {
 template <typename T>
 __device__ __forceinline__ T *after_wait(T *pointer) {
 #if __CUDA_ARCH__ >= 900
-  asm volatile("" : "+l"(pointer) :: "memory");
-  __builtin_assume(__isGlobal(pointer));
+  void *hidden = (void *)pointer;  // On a pointer to a struct of one byte, nvcc fails to compile __isGlobal.
+  asm volatile("" : "+l"(hidden) :: "memory");
+  __builtin_assume(__isGlobal(hidden));
+  pointer = static_cast<T *>(hidden);
 #endif
   return pointer;
 }

@@ -89,6 +89,7 @@ struct Share {
 template <typename Tile, typename A, int kThreads, int kCount = Share<Tile, A, kThreads>::kRounds>
 struct HeldCopies {
   using Own = Share<Tile, A, kThreads>;
+  static_assert(A::kBytes <= 16);
   Bits<A::kBytes> held[kCount];
 
   template <typename At, typename Inside>
@@ -97,9 +98,13 @@ struct HeldCopies {
     for (int i = 0; i < kCount; ++i) {
       const int row = top + Own(first + i).row, column = left + Own(first + i).column;
       const bool has_first = !Own::is_empty() & inside(row, column);
-      if constexpr (A::kCut) {  // Of two bytes, the second may not exist.
-        const auto second = ld_global_if<1>(has_first & inside(row, column + 1), at(row, column + 1));
-        held[i].word[0] = ld_global_if<1>(has_first, at(row, column)).word[0] | second.word[0] << 8;
+      if constexpr (A::kCut) {  // Its elements are of a byte each, and the last ones may not exist.
+        held[i] = {ld_global_if<1>(has_first, at(row, column)).word[0]};
+        #pragma unroll
+        for (int e = 1; e < A::kWidth; ++e) {
+          const auto element = ld_global_if<1>(has_first & inside(row, column + e), at(row, column + e));
+          held[i].word[e / 4] |= element.word[0] << e % 4 * 8;
+        }
       } else {
         held[i] = ld_global_if<A::kBytes>(has_first, at(row, column));
       }

@@ -18,13 +18,13 @@ struct Packed {
   // The kCount elements from here on, one to a byte, given the bytes that hold them.
   template <int kCount>
   __device__ __forceinline__ Bits<kCount> spread(const Bits<(kCount + 1) / 2> &pairs) const {
-    if constexpr (kCount == 1) return {pairs.word[0] >> (offset & 1) * 4 & 15};
     Bits<kCount> bytes;
     #pragma unroll
     for (int e = 0; e < kCount; e += 4) {
       const uint32_t word = pairs.word[e / 8], even = word & 0x0f0f0f0f, odd = word >> 4 & 0x0f0f0f0f;
       bytes.word[e / 4] = __byte_perm(even, odd, e % 8 ? 0x7362 : 0x5140);
     }
+    if constexpr (kCount == 1) bytes.word[0] = pairs.word[0] >> (offset & 1) * 4 & 15;  // Only this may be at an odd offset.
     return bytes;
   }
 };
@@ -46,4 +46,26 @@ __device__ __forceinline__ T gather(Packed<T> from, bool inside) {
   std::remove_const_t<T> element;
   element.code = ld_global_if<1>(inside, from).word[0];
   return element;
+}
+
+//--- store_nibbles: Bits, st_global
+// Stores whole bytes, which no other thread touches: a vector starts at an even offset, and only the tensor's end can
+// cut a pair. The high bits of that last byte become zero.
+template <typename A, int kCount, typename At, typename Inside, typename T = typename A::Element>
+__device__ __forceinline__ void store_nibbles(const T *vector, At at, Inside inside, int across, int along) {
+  #pragma unroll
+  for (int e = 0; e < kCount; e += A::kWidth) {
+    if (inside(across, along + e + (A::kCut ? A::kWidth - 1 : 0))) {
+      Bits<(A::kWidth + 1) / 2> pairs = {};
+      #pragma unroll
+      for (int n = 0; n < A::kWidth; ++n) pairs.word[n / 8] += uint32_t(vector[e + n].code) << n % 8 * 4;
+      st_global(at(across, along + e).byte(), pairs);
+    } else if constexpr (A::kCut) {
+      #pragma unroll
+      for (int n = e; n < e + A::kWidth; n += 2) {
+        const uint32_t high = inside(across, along + n + 1) ? vector[n + 1].code : 0;
+        if (inside(across, along + n)) st_global(at(across, along + n).byte(), Bits<1>{vector[n].code | high << 4});
+      }
+    }
+  }
 }

@@ -8,10 +8,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from kernwright.calling import packed
 from kernwright.calling.backends import Backends
-from kernwright.calling.layouts import CallError, check_dtype, check_strides, sizes_of
+from kernwright.calling.layouts import CallError, check_bytes, check_dtype, check_strides, sizes_of
 from kernwright.calling.libraries import ArrayLibrary, GpuLibrary, NumPy, PyCuda, library_of
-from kernwright.checking.numbers import numpy_dtype, to_bits
+from kernwright.checking.numbers import as_bytes, numpy_dtype, to_bits
 from kernwright.checking.running import run_on_arrays
 from kernwright.checking.shapes import check_shapes
 from kernwright.devices.base import LaunchError
@@ -38,8 +39,8 @@ class _Given(NamedTuple):
         return {tensor: self._maker(tensor, like) for tensor in self.kernel.outputs if tensor not in self.arrays}
 
     def _maker(self, tensor: Tensor, like: Any) -> Callable[[], Any]:
-        library, size = self.library, tensor.span_at(self.sizes) * tensor.dtype.bytes
-        allocate = library.allocator(tensor.dtype, tensor.shape_at(self.sizes), tensor.strides_at(self.sizes), like)
+        library, size = self.library, tensor.bytes_at(self.sizes)
+        allocate = library.maker(tensor, self.sizes, like)
         if _sets_every_element(self.kernel) or not size or not isinstance(library, GpuLibrary):
             return allocate
 
@@ -74,6 +75,8 @@ def prepare(kernel: Kernel, arrays: dict[Tensor, Any], sizes: Sizes, has_stream:
         # A launcher looks at sizes before pointers.
         reason = launcher.refusal([*[0] * len(kernel.arguments), *launcher.ordered(sizes), 0, 0])
         raise CallError(f"{reason} (at {describe_sizes(sizes)})" if reason else f"{kernel.name}: {breach[1]}")
+    for tensor in [tensor for tensor, layout in layouts.items() if layout.packs(tensor)]:
+        check_bytes(tensor, layouts.pop(tensor), sizes)
     check_shapes({tensor: layout.shape for tensor, layout in layouts.items()}, sizes, CallError)
     for tensor, layout in layouts.items():
         is_real = find_dtype(layout.dtype) or layout.dtype == "bool"
@@ -156,22 +159,34 @@ def _host_call(given: _Given, backends: Backends) -> Call:
     tensors, results = [*given.arrays, *makers], given.results(makers)
     sent = [tensor for tensor in tensors if tensor.is_input or not _sets_every_element(kernel)]
     # Tensors travel as their bits, which keeps those of a NaN.
-    bits = {t: replace(t, dtype=DTYPES[f"u{8 * t.dtype.bytes}"], is_input=t in sent) for t in tensors}
+    bits = {t: replace(t, dtype=DTYPES[f"u{t.dtype.bits}"], is_input=t in sent) for t in tensors}
     of_bits = replace(kernel, arguments=tuple(bits[e] if isinstance(e, Tensor) else e for e in kernel.arguments))
+
+    packs = {tensor for tensor in tensors if tensor.is_packed and library.holds_memory}
+
+    def view(tensor: Tensor, array: Any) -> Array:
+        own = library.as_numpy(array)
+        if tensor in packs:
+            return packed.memory(tensor, own, sizes)
+        return own.view(numpy_dtype(tensor.dtype)) if library.holds_memory else own
 
     def run(arrays: Sequence[Any], scalars: Sequence[float], stream: int | None) -> Any:
         arrays = (*arrays, *map(call, makers.values()))
-        views = dict(zip(tensors, map(library.as_numpy, arrays), strict=True))
+        views = dict(zip(tensors, map(view, tensors, arrays), strict=True))
         for tensor in kernel.outputs:
             if not views[tensor].flags.writeable or isinstance(arrays[tensors.index(tensor)], np.generic):
                 raise CallError(f"{tensor.name} is an output, but its array is read-only")
         _refuse_shared_outputs(kernel, views)
-        inputs = {tensor.name: to_bits(tensor.dtype, views[tensor]) for tensor in sent}
+        values = views | {tensor: packed.unpacked(tensor, views[tensor], sizes) for tensor in packs}
+        inputs = {tensor.name: to_bits(tensor.dtype, values[tensor]) for tensor in sent}
         inputs |= {each.name: np.array(value) for each, value in zip(_scalars(kernel), scalars, strict=True)}
         with backends.host() as (device, loaded):
             outputs = run_on_arrays(of_bits, sizes, inputs, device, loaded)
         for tensor in kernel.outputs:
-            views[tensor][...] = outputs[tensor.name].view(numpy_dtype(tensor.dtype))
+            own = outputs[tensor.name]
+            views[tensor][...] = (
+                as_bytes(tensor, own.ravel()) if tensor in packs else own.view(numpy_dtype(tensor.dtype))
+            )
         return results(arrays)
 
     return run

@@ -6,14 +6,17 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import cache, partial
+from math import prod
 from operator import attrgetter
 from typing import Any
 
 import numpy as np
 
 from kernwright.calling.layouts import CallError, Layout
+from kernwright.calling.packed import byte_shape
 from kernwright.checking.numbers import numpy_dtype
 from kernwright.ir.dtypes import DTYPES, DType, find_dtype
+from kernwright.ir.tensor import Sizes, Tensor
 from kernwright.ptx.memory import Array
 
 Shape = tuple[int, ...]
@@ -23,6 +26,7 @@ class ArrayLibrary(ABC):
     """Its methods that make functions run once for each layout. Those functions, and `key`, run on every call."""
 
     name: str
+    holds_memory = True  # See `Layout`.
 
     @abstractmethod
     def key(self, arrays: Sequence[Any]) -> tuple[Any, ...]:
@@ -31,7 +35,7 @@ class ArrayLibrary(ABC):
     def layout(self, array: Any) -> Layout:
         size = array.dtype.itemsize or 1
         strides = tuple(each / size if each % size else each // size for each in array.strides)
-        return Layout(array.dtype.name, array.shape, strides, self.device(array))
+        return Layout(array.dtype.name, array.shape, strides, self.device(array), self.holds_memory)
 
     def device(self, array: Any) -> int | None:
         return None
@@ -39,6 +43,13 @@ class ArrayLibrary(ABC):
     @abstractmethod
     def allocator(self, dtype: DType, shape: Shape, strides: Shape, like: Any) -> Callable[[], Any]:
         """Makes new arrays where `like` is."""
+
+    def maker(self, tensor: Tensor, sizes: Sizes, like: Any) -> Callable[[], Any]:
+        """Makes new arrays for an output."""
+        if not (tensor.is_packed and self.holds_memory):
+            return self.allocator(tensor.dtype, tensor.shape_at(sizes), tensor.strides_at(sizes), like)
+        shape = byte_shape(tensor, sizes)
+        return self.allocator(DTYPES["u8"], shape, tuple(prod(shape[n + 1 :]) for n in range(len(shape))), like)
 
     def as_numpy(self, array: Any) -> Array:
         """A view of an array on the host."""
@@ -65,6 +76,7 @@ class GpuLibrary(ArrayLibrary):
 
 class NumPy(ArrayLibrary):
     name = "NumPy"
+    holds_memory = False
 
     def key(self, arrays: Sequence[Any]) -> tuple[Any, ...]:
         return tuple([(type(each), each.shape, each.strides, each.dtype) for each in arrays])
@@ -108,8 +120,7 @@ class PyTorch(GpuLibrary):
         array.zero_()
 
     def as_numpy(self, array: Any) -> Array:
-        dtype = find_dtype(str(array.dtype).removeprefix("torch."))
-        assert dtype
+        dtype = find_dtype(str(array.dtype).removeprefix("torch.")) or DTYPES["u8"]  # Or else it is pairs of e2m1.
         bits = array.detach().view(getattr(self._torch, f"int{8 * dtype.bytes}"))  # NumPy lacks some dtypes.
         return bits.numpy().view(numpy_dtype(dtype))
 

@@ -55,7 +55,7 @@ def _register(function: Function, name: str) -> Any:
             kernel, {tensor: library.layout(array) for tensor, array in arrays.items()}, given_sizes(named)
         )
         like = torch.empty(0, device=named["device"]) if needs_device else next(iter(arrays.values()))
-        return [library.allocator(t.dtype, t.shape_at(sizes), t.strides_at(sizes), like)() for t in new]
+        return [library.maker(tensor, sizes, like)() for tensor in new]
 
     def returned(outputs: Any) -> Any:
         return None if not outputs else outputs[0] if len(outputs) == 1 else tuple(outputs)

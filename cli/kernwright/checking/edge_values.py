@@ -113,7 +113,7 @@ class EdgeValues:
 
     def _small(self, count: int) -> Array:
         """With zeros, and with halves, which are ties for a store to an integer."""
-        return self._held(self._generator.integers(-8 * bool(self._dtype.lowest), 9, count) / 2)
+        return self._held(self._generator.integers(-8 * (self._dtype.lowest < 0), 9, count) / 2)
 
     def _limits(self, count: int) -> Array:
         dtype = self._dtype
@@ -124,21 +124,21 @@ class EdgeValues:
 
     def _sized(self, count: int, least: float, most: float) -> Array:
         """With magnitudes spread evenly between two powers of two."""
-        signs = self._generator.choice([1, -1 if self._dtype.lowest else 1], count)
+        signs = self._generator.choice([1, -1 if self._dtype.lowest < 0 else 1], count)
         return self._held(signs * 2 ** self._generator.uniform(least, most, count))
 
     def _any_size(self, count: int) -> Array:
         dtype = self._dtype
         if not dtype.is_float:
             bits = self._generator.integers(int(dtype.lowest), int(dtype.highest), count, wide_dtype(dtype), True)
-            shifts = self._generator.integers(-4 * dtype.bytes, 8 * dtype.bytes, count).clip(0)
+            shifts = self._generator.integers(-dtype.bits // 2, dtype.bits, count).clip(0)
             return bits >> shifts.astype(bits.dtype)
         least, most = dtype.min_exponent - dtype.precision, np.log2(dtype.highest) - 1e-9
         return self._mixed(count, lambda n: self._sized(n, least, most), lambda n: self._sized(n, -8, min(most, 34)))
 
     def _of_size(self, rows: Array, size: float) -> Array:
         """One value for each row, with every bit of its fraction in use, so that a product with it must round."""
-        (end,) = self._array([size if self._dtype.lowest else abs(size)])
+        (end,) = self._array([size if self._dtype.lowest < 0 else abs(size)])
         return self._held(float(end) * self._generator.uniform(0.5, 1, rows.max() + 1))[rows]
 
     def _at_thresholds(self, count: int) -> Array:

@@ -14,7 +14,7 @@ from kernwright.checking.edge_values import EdgeValues, count_rows, rows_and_ter
 from kernwright.checking.index_data import STYLES, IndexData, Style
 from kernwright.checking.index_uses import index_uses
 from kernwright.checking.intervals import Interval
-from kernwright.checking.numbers import from_bits, numpy_dtype, stored, to_bits
+from kernwright.checking.numbers import as_bytes, from_bits, numpy_dtype, stored, to_bits
 from kernwright.checking.order_data import ordered_rows
 from kernwright.checking.reference import Coordinates, Reference, Source, grid
 from kernwright.checking.scatters import Outcome
@@ -170,6 +170,10 @@ class Inputs:
         places = np.broadcast_to(offsets(tensor, self._sizes, at) % len(bits), count)
         # Not by `to_bits`, since a store to e5m2 saturates. The first is written last, so that there is a NaN.
         bits[places[::-1]] = np.resize(_SPECIALS, count)[::-1].astype(numpy_dtype(tensor.dtype)).view(bits.dtype)
+
+    def pattern(self, tensor: Tensor) -> Array:
+        """The bytes that, over and over, make an input. Nibbles take two periods to come back to a byte's start."""
+        return as_bytes(tensor, np.tile(self.bits[tensor.name], 1 + tensor.is_packed))
 
     def reference(self, whole: bool, kernel: Kernel | None = None, outcome: Outcome | None = None) -> Results:
         """For their own kernel, or for another with the same arguments."""

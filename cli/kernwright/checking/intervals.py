@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from kernwright.checking.numbers import stored, unit_in_last_place, wide_dtype
-from kernwright.ir.dtypes import BOOL, F32, F64, DType
+from kernwright.ir.dtypes import BOOL, E8M0, F32, F64, DType
 from kernwright.ir.functions import OPERATIONS, QUICK_ERROR, Typing
 from kernwright.ir.products import Mma
 from kernwright.ir.reducers import Reducer
@@ -61,7 +61,8 @@ def convert(dtype: DType, value: Interval) -> Interval:
         return Interval.exactly(stored(dtype, value.low))
     if dtype is BOOL:
         return call("!=", BOOL, [value, Interval.exactly(np.zeros(1, value.low.dtype))], quick=False)
-    return Interval(stored(dtype, value.low), stored(dtype, value.high)).forgetting(value.is_unknown, dtype)
+    is_open = value.is_unknown | ((value.low < 0) & (value.high >= 0) if dtype is E8M0 else False)  # A negative is NaN.
+    return Interval(stored(dtype, value.low), stored(dtype, value.high)).forgetting(is_open, dtype)
 
 
 def call(name: str, dtype: DType, arguments: list[Interval], quick: bool) -> Interval:

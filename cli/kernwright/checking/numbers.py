@@ -78,10 +78,10 @@ def to_bits(dtype: DType, values: Array) -> Array:
 
 
 def as_bytes(tensor: Tensor, bits: Array) -> Array:
-    """A row of its elements' bits, as memory holds them. Repeating the bytes repeats the row."""
+    """A row of its elements' bits, as memory holds them. If it ends inside a byte, that is filled with zero."""
     if not tensor.is_packed:
         return bits.view(np.uint8)
-    nibbles = np.tile(bits, 1 + len(bits) % 2)
+    nibbles = np.pad(bits, (0, len(bits) % 2))
     return nibbles[::2] | nibbles[1::2] << 4
 
 
@@ -89,7 +89,12 @@ def bits_in(tensor: Tensor, buffer: Buffer, offsets: Array) -> Array:
     """Those of the elements at these offsets."""
     if not tensor.is_packed:
         return buffer.gather(offsets, tensor.dtype.bytes)
-    return (buffer.gather(offsets // 2, 1) >> offsets % 2 * 4 & 15).astype(np.uint8)
+    return nibbles_at(buffer.gather(offsets // 2, 1), offsets)
+
+
+def nibbles_at(own_bytes: Array, offsets: Array) -> Array:
+    """Given the byte that holds each."""
+    return np.asarray(own_bytes >> offsets % 2 * 4 & 15, np.uint8)
 
 
 def from_bits(dtype: DType, bits: Array) -> Array:

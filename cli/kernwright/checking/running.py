@@ -58,7 +58,7 @@ def run_on_arrays(
     kernel: Kernel, sizes: Sizes, arrays: Mapping[str, Array], device: Device, library: Library,
     progress: Callable[[float], None] = lambda share: None,
 ) -> dict[str, Array]:  # fmt: skip
-    """The outputs, in their logical shapes. Those of a dtype that .npz lacks come as f32."""
+    """The outputs, in their logical shapes. Those of a dtype that .npz lacks come as f32, or as integers of a byte."""
     with ExitStack() as stack:
         buffers = {}
         for tensor in kernel.tensors:
@@ -75,4 +75,6 @@ def run_on_arrays(
 def _fetched(tensor: Tensor, sizes: Sizes, buffer: Buffer) -> Array:
     places = all_offsets(tensor, sizes)
     values = bits_in(tensor, buffer, places.ravel()).view(numpy_dtype(tensor.dtype)).reshape(places.shape)
-    return values if hasattr(np, tensor.dtype.numpy) else values.astype(np.float32)
+    if hasattr(np, tensor.dtype.numpy):
+        return values
+    return values.astype(np.float32 if tensor.dtype.is_float else np.int8 if tensor.dtype.lowest else np.uint8)

@@ -25,7 +25,6 @@ from kernwright.checking.effort import (
 from kernwright.checking.inputs import Inputs, Recipe, poison
 from kernwright.checking.judging import Expected, compare, refuse_strays, values_in
 from kernwright.checking.loop_inputs import LoopInputs, choose_inputs
-from kernwright.checking.numbers import as_bytes
 from kernwright.checking.overwrites import Sampled, all_written, is_mostly_unwritten
 from kernwright.checking.recipes import choose_recipes, edge_recipes, search_recipes, special_recipes
 from kernwright.checking.reference import Coordinates, Reference, grid
@@ -80,7 +79,7 @@ def placed(plan: Plan, case: Case, inputs: Inputs, device: Device, library: Libr
             return stack.enter_context(device.allocate(name, size, pattern, writable, skew))
 
         for tensor in (each for each in kernel.tensors if each.name not in twins):
-            pattern = as_bytes(tensor, inputs.bits[tensor.name]) if tensor.is_input else poison(tensor.name)
+            pattern = inputs.pattern(tensor) if tensor.is_input else poison(tensor.name)
             size = tensor.bytes_at(case.sizes)
             skew = tensor.align if not case.pointers_aligned and tensor.align < VECTOR_BYTES else 0
             buffers[tensor.name] = allocate(

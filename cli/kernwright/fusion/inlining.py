@@ -8,6 +8,7 @@ from kernwright.fusion.edges import may_pass_edges, past_edges, suits_past_edges
 from kernwright.fusion.grouping import fits_one_launch, grouped, together
 from kernwright.fusion.marks import marked, products
 from kernwright.fusion.ordering import Ordering
+from kernwright.fusion.packing import with_packing
 from kernwright.fusion.phases import Phase, phases
 from kernwright.fusion.rankings import with_rankings_joined
 from kernwright.fusion.renaming import renamed
@@ -77,7 +78,7 @@ def fuse(kernel: Kernel, joins_products: bool = True, pairs: bool = False) -> tu
             except _MustKeep as need:
                 kept[need.statement] = need.reason
         buffers += ordering.buffers
-    return works, buffers
+    return with_packing(works, buffers, kernel)
 
 
 class _Fusion:

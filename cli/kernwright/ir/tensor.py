@@ -66,6 +66,11 @@ class Tensor:
         """Of an element in memory."""
         return self.dtype.bits if self.is_packed else 8 * self.dtype.bytes
 
+    @property
+    def widest(self) -> int:
+        """The elements in the widest access."""
+        return VECTOR_BYTES * 8 // self.bits
+
     def bytes_of(self, elements: int) -> int:
         """The memory that so many neighbours take, from the start of a byte."""
         return -(-elements * self.bits // 8)

@@ -74,6 +74,8 @@ _LOOPS = Family(
 
 
 def choose(work: Work, kernel: Kernel) -> Family:
+    if work.packs(kernel):
+        return _PIPELINE
     if indexed(*work.values):
         return _ORDERED
     if loops.wants(work, kernel):

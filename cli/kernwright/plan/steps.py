@@ -93,6 +93,11 @@ class Variant:
         return (each for each in (*self.staged, *self.epilogue.accesses) if not each.is_uniform)
 
     @property
+    def paired_stores(self) -> Iterable[Access]:
+        """Those that could be of four-bit elements, as no two threads would share a byte."""
+        return ()
+
+    @property
     def rereads(self) -> float:
         """How many times a block loads what it needs, as passes over a long row or a halo make it do."""
         return 1

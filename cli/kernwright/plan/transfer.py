@@ -36,6 +36,11 @@ class Access:
     def dtype(self) -> DType:
         return self.element.dtype
 
+    @property
+    def is_paired(self) -> bool:
+        """For a dense tensor: whether an access with an element at an even offset has the next one too."""
+        return self.width > 1 or self.element.tensor.span == ONE
+
     def varies_with(self, group: Group) -> bool:
         return any(group.symbol in value.names for value in (self.offset, *self.mask))
 
@@ -104,7 +109,7 @@ class Transfers:
     def width(self, element: Read, along: Group, most: int = VECTOR_BYTES) -> int:
         """The most elements at once that `access` would give, assuming nothing yet."""
         stride, multiples = self._innermost(element, along)
-        width = min(most, VECTOR_BYTES // element.dtype.bytes) if stride == ONE else 1
+        width = min(most, element.tensor.widest) if stride == ONE else 1
         return self._assumptions.widest(element.tensor, width, multiples)
 
     def access(self, element: Read, along: Group, vec_size: int, prefer_uncut: bool = False) -> Access:
@@ -137,7 +142,7 @@ class Transfers:
     def natural_vec_size(self, along: Group) -> int:
         """The vector that makes neighbouring threads' stores meet: one access of the widest output."""
         elements = [store.element for store in self._work.stores]
-        most = VECTOR_BYTES // max(element.dtype.bytes for element in elements)
+        most = min(element.tensor.widest for element in elements)
         return max(self.width(element, along, most) for element in elements)
 
     def epilogue(self, along: Group, vec_size: int, elsewhere: Iterable[Read] = ()) -> Epilogue:

@@ -65,6 +65,10 @@ class Work:
         """Those that are not gathered."""
         return [node for node in self.elementwise_reads if not node.data]
 
+    def packs(self, kernel: Kernel) -> bool:
+        """Whether it is the map that packs a four-bit output, after the step that computes that."""
+        return any(element.tensor.name in kernel.packed_apart for element, _ in self.stores)
+
     def spans(self, node: Read) -> bool:
         """Whether the read moves with every index."""
         return free_names(node) >= {axis.name for axis in self.axes}

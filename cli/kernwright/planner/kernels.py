@@ -31,6 +31,23 @@ def plan_spec(spec: Spec, faults: Faults) -> Module:
 
 
 def plan_kernel(kernel: Kernel) -> Plan:
+    plan = _plan_with_lean(kernel)
+    if torn := _torn(plan):
+        assert not torn <= kernel.packed_apart, "a map that only packs stores whole bytes"
+        return plan_kernel(replace(kernel, packed_apart=kernel.packed_apart | torn))
+    return plan
+
+
+def _torn(plan: Plan) -> set[str]:
+    """The four-bit outputs of which some launch might leave a byte to two threads."""
+    found = set()
+    for step, variant in plan.all_launches if any(each.is_packed for each in plan.kernel.outputs) else ():
+        stored = {element.tensor.name for element, _ in step.work.stores if element.tensor.is_packed}
+        found |= stored - {access.element.tensor.name for access in variant.paired_stores}
+    return found
+
+
+def _plan_with_lean(kernel: Kernel) -> Plan:
     plan = _plan_for_speed(kernel)
     if kernel.program or not plan.buffers or len(plan.steps) < 2 or not (lean := _plan_lean(kernel)):
         return plan

@@ -16,7 +16,7 @@ from kernwright.spec import layouts, patterns
 from kernwright.spec.breaches import check_typical_sizes
 from kernwright.spec.compute import read_statements
 from kernwright.spec.declarations import read_scalar, read_size, read_temporary, read_tensor, read_type
-from kernwright.spec.left import check_reads_follow_writes
+from kernwright.spec.left import check_packed_outputs, check_reads_follow_writes
 from kernwright.spec.model import KernelModel, SizeModel, TensorModel
 from kernwright.spec.node import Node
 from kernwright.spec.schedules import ScheduleReader, read_target
@@ -55,6 +55,7 @@ class KernelReader:
             kernel = self._read(name, model, forced or targets)
         self._faults.raise_any()
         check_typical_sizes(kernel, self._scope)
+        check_packed_outputs(kernel)
         check_reads_follow_writes(kernel, self._scope)
         return kernel
 
@@ -152,6 +153,9 @@ class KernelReader:
                 raise spec_error(node.place, f"the output {name} has no shape", f"write it like `{dtype}[M, N]`")
             return read_scalar(name, dtype, model, node)
         tensor = read_tensor(name, dtype, declared if shape is None else shape, model, node, scope)  # type: ignore[arg-type]
+        if key == "outputs" and tensor.is_packed and not tensor.is_dense:
+            message = f"{name} has four-bit elements, so as an output it must be dense"
+            raise spec_error(node.key_place("strides"), message, "remove `strides`")
         if declared is not None or model.strides:
             scope.declarations.setdefault(name, node)
         if declared is not None and declared != tensor.shape:

@@ -3,11 +3,12 @@
 import ast
 from functools import cached_property
 
-from kernwright.errors import Diagnostic, SpecError
+from kernwright.errors import Diagnostic, SpecError, spec_error
 from kernwright.ir.c_names import unused
 from kernwright.ir.dtypes import I64, U64
 from kernwright.ir.expr import Axis, Expr, Read, bare
 from kernwright.ir.kernel import Kernel, Statement, is_offset
+from kernwright.ir.loops import Assignment
 from kernwright.ir.reducers import REDUCTIONS
 from kernwright.ir.regions import unwritten_reads
 from kernwright.ir.tensor import Tensor
@@ -191,6 +192,22 @@ class Left:
             " or a bare index, and do the arithmetic on the right"
         )
         return self._source.error(node, f"`{brief(node)}` cannot be a subscript on the left", fix)
+
+
+def check_packed_outputs(kernel: Kernel) -> None:
+    """A store to one element would share its byte with another's."""
+    parts = [(each.target, each.place) for each in kernel.statements if not each.is_whole]
+    for action in (each.action for each in kernel.program.statements.values()) if kernel.program else ():
+        parts += [(element.tensor, action.place) for element, _ in action.stores if isinstance(action, Assignment)]
+    for tensor, place in (each for each in parts if each[0].is_packed):
+        indices = ", ".join(f"i{n}" for n in range(len(tensor.shape))).join("[]") * bool(tensor.shape)
+        name = unused(f"{tensor.name}_parts", {each.name for each in (*kernel.arguments, *kernel.temporaries)})
+        own, whole = name + indices, tensor.name + indices
+        fix = (
+            f'declare `temporaries: {{{name}: "{tensor}"}}`, start with `{own} = {whole if tensor.is_input else 0}`,'
+            f" write its parts instead, and end with `{whole} = {own}`"
+        )
+        raise spec_error(place, f"{tensor.name} has four-bit elements, so a statement must set all of it", fix)
 
 
 def check_reads_follow_writes(kernel: Kernel, scope: Scope) -> None:

@@ -175,6 +175,10 @@ _FOR_KEYWORD = {
 FOR_DTYPE = {
     "boolean": "use bool",
     "fp8": "use e4m3 or e5m2",
+    "fp4": "use e2m1",
+    "mxfp4": "use e2m1, with scales of e8m0",
+    "ue8m0": "use e8m0",
+    "s4": "use i4",
     "bfloat": "use bf16",
     "tf32": "use f32, with `precision: tf32`",
 }

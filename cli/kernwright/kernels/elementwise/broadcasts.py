@@ -8,7 +8,7 @@ from kernwright.plan.gathers import is_row, tables
 from kernwright.plan.request import Request, power_of_two_above
 from kernwright.plan.steps import Variant
 from kernwright.plan.tiling import Group, Side, Tiling
-from kernwright.plan.transfer import LINE_BYTES, Transfers
+from kernwright.plan.transfer import LINE_BYTES, Access, Transfers
 from kernwright.plan.work import free_axes
 from kernwright.tiles.rates import BUSY_THREADS, REREAD_SHARE, bytes_in_flight
 from kernwright.tiles.registers import (
@@ -34,6 +34,10 @@ class BroadcastVariant(Variant):
     @property
     def ring_side(self) -> Side:
         return self.tiling.sides[0 if self.moves_down else 1]
+
+    @property
+    def paired_stores(self) -> list[Access]:
+        return [access for access, _ in self.epilogue.stores if access.is_paired]
 
 
 def plan(request: Request) -> BroadcastVariant | None:

@@ -7,6 +7,7 @@ from math import prod
 from kernwright.ir.expr import Read
 from kernwright.ir.poly import ZERO
 from kernwright.ir.targets import PORTABLE_SHARED_BYTES
+from kernwright.ir.tensor import VECTOR_BYTES
 from kernwright.plan.request import Request, nearest_power_of_two, power_of_two_above
 from kernwright.plan.steps import Pins, Variant
 from kernwright.plan.tiling import Group, Side, Tiling
@@ -33,12 +34,17 @@ class MapVariant(Variant):
         """Whether a thread reads what another copied, as it does unless each copy is one whole vector."""
         return any(access.width != self.epilogue.vec_size for access in self.staged)
 
+    @property
+    def paired_stores(self) -> list[Access]:
+        return [access for access, _ in self.epilogue.stores if access.is_paired]
+
 
 def plan(request: Request) -> MapVariant:
     work = request.work
     group = Group("element", work.axes)
     transfers = Transfers(work, request.kernel, [group], request.assumptions)
-    epilogue = transfers.epilogue(group, transfers.natural_vec_size(group))
+    most = VECTOR_BYTES if request.pinned("stages", 1) > 1 else 2 * VECTOR_BYTES  # In a stage, a nibble takes a byte.
+    epilogue = transfers.epilogue(group, min(transfers.natural_vec_size(group), most))
     streamed = [access for access in epilogue.loads if is_streamed(access.element, group)]
 
     staged: list[Access] = []

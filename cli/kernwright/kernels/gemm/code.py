@@ -160,7 +160,8 @@ class GemmCode(JointCode):
 def _offsets(access: Access, *groups: Group) -> list[Poly]:
     """What a position along each group adds; or nothing, unless the access is unmasked and moves evenly along all."""
     found = [Poly.of(each.symbol) * step for each in groups if (step := access.offset.stride(each.symbol)) is not None]
-    return found if len(found) == len(groups) and not (access.mask or access.offset.data) else []
+    is_plain = not (access.mask or access.offset.data or access.element.tensor.is_packed)
+    return found if len(found) == len(groups) and is_plain else []
 
 
 code_for.register(GemmVariant, GemmCode)

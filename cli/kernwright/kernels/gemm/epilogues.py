@@ -62,7 +62,7 @@ def staged_vec_size(transfers: Transfers, work: Work, columns: Group, route: Rou
 
 def prefetched(loads: Iterable[Access], columns: Group) -> tuple[Access, ...]:
     """Those whose rows are whole lines of memory, which L2 can be asked for."""
-    plain = (access for access in loads if not (access.mask or access.offset.data))
+    plain = (access for access in loads if not (access.mask or access.offset.data or access.element.tensor.is_packed))
     return tuple(access for access in plain if access.offset.stride(columns.symbol) == ONE)
 
 
@@ -87,7 +87,7 @@ def hopper_routes(request: Request, contraction: Contraction, is_split: bool) ->
     def bulk(element: Read, columns: int, is_stored: bool) -> TensorMap | None:
         size, sides = element.dtype.bytes, [(contraction.columns, columns), (contraction.rows, MMA_ROWS)]
         sides = sides[::-1] if is_transposed else sides
-        if size > _WIDEST_BULK_BYTES or size * sides[0][1] < _LEAST_ROW_BYTES:
+        if element.tensor.is_packed or size > _WIDEST_BULK_BYTES or size * sides[0][1] < _LEAST_ROW_BYTES:
             return None
         return find_map(request, work, contraction.groups, element, dict(sides), is_stored)
 

@@ -19,7 +19,7 @@ _LEAST_REUSE = 16
 
 
 def wants(work: Work, kernel: Kernel) -> bool:
-    if any(statement.is_scatter for statement in kernel.statements):
+    if work.packs(kernel) or any(statement.is_scatter for statement in kernel.statements):
         return False
     if isinstance(work, NestWork) or (kernel.kind and kernel.kind.value == "loops"):
         return True

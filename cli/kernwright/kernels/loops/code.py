@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from kernwright.emit.expressions import Arithmetic
-from kernwright.emit.helpers import library
+from kernwright.emit.helpers import library, use
 from kernwright.emit.integers import INT_MAX, Integers, fits_int
 from kernwright.emit.kernel_code import KernelCode, kernel_code_for
 from kernwright.emit.text import Text
@@ -117,7 +117,7 @@ class LoopScope:
     def element(self, node: Read) -> str:
         tensor = node.tensor
         if not isinstance(tensor, Local):
-            return f"{self.pointer(tensor)}[{self.text(node.offset)}]"
+            return self.integers.with_pointers({tensor.name: self.pointer(tensor)}).element(tensor, node.offset)
         parts = (f"{'.at' * (n >= len(tensor.shape))}[{self.text(each)}]" for n, each in enumerate(node.subscripts))
         return self.register(tensor) + "".join(parts)
 
@@ -199,16 +199,18 @@ class LoopCode(VariantCode):
         stores = [store for each in self._assignments() for store in each.stores]
         for tensor in dict.fromkeys(node.tensor for node in reads(*(side for store in stores for side in store))):
             if not isinstance(tensor, Local):
-                yield tensor, f"{'const ' * (tensor.is_input and not tensor.is_output)}{tensor.dtype.cuda} *"
+                element = "const " * (tensor.is_input and not tensor.is_output) + tensor.dtype.cuda
+                yield tensor, f"{use('Packed')}<{element}> " if tensor.is_packed else f"{element} *"
 
     def pointer_names(self) -> list[str]:
-        return [self._top.pointer(tensor) for tensor, _ in self._pointers()]
+        return [self._top.pointer(tensor) for tensor, _ in self._pointers() if not tensor.is_packed]
 
     def parameters(self) -> list[str]:
         kinds = dict(self._pointers())
         shared = {each for pair in self.variant.overlapping if kinds.keys() >= {*pair} for each in pair}
         if any(len(each.stores) > 1 for each in self._assignments()):  # One may be over an input that another needs.
             shared = {*kinds}
+        shared |= {each for each in kinds if each.is_packed}  # Theirs are no plain pointers.
         own = (
             f"{kind}{'__restrict__ ' * (each not in shared)}{self._top.pointer(each)}" for each, kind in kinds.items()
         )

@@ -64,7 +64,7 @@ class Operands:
 
     def _choose_vec_size(self, large: list[Read]) -> int:
         """The widest access of any large tensor, unless that is many accesses of another."""
-        most = 4 * VECTOR_BYTES // max((node.dtype.bytes for node in large), default=4)
+        most = 4 * min((node.tensor.widest for node in large), default=4)
         most = min(most, power_of_two_above(self._request.typical(self._along.extent)))
         transfers = for_choosing_vectors(self._request, self.reduction.work, [self.results, self.terms])
         widest = max((transfers.width(node, self._along, most) for node in large), default=1)
@@ -81,7 +81,7 @@ class Operands:
         suits = request.typical(self.terms.extent) >= _LEAST_SKEWED_VECTORS * vec_size and all(
             node.offset == large[0].offset
             and node.offset.stride(self.terms.axes[0].name) == ONE
-            and not (node.data or mask(node, ranges))
+            and not (node.data or node.tensor.is_packed or mask(node, ranges))
             and request.assumptions.can_grant(node.tensor, min(vec_size, VECTOR_BYTES // node.dtype.bytes), [])
             for node in large
         )
@@ -105,7 +105,8 @@ class Operands:
         """Whether cp.async takes a vector whole, or in its widest pieces."""
         width = self._transfers.width(node, self._along, self.vec_size)
         is_whole = width == self.vec_size or width * node.dtype.bytes == VECTOR_BYTES
-        return self.is_uniform(node) or (is_whole and self.vec_size * node.dtype.bytes >= LEAST_COPY_BYTES)
+        is_copied = self.is_uniform(node) or (is_whole and self.vec_size * node.dtype.bytes >= LEAST_COPY_BYTES)
+        return is_copied and not node.tensor.is_packed
 
     @property
     def can_stage(self) -> bool:

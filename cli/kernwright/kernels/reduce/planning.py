@@ -79,6 +79,7 @@ class _Planner:
     def _variant(self, shape: Shape, pinned_results: int = 0) -> ReductionVariant:
         request, operands, job, can_stage = self._request, self._operands, self._job, self._operands.can_stage
         stageable = [node for node in operands.streamed if not operands.is_uniform(node)] or operands.streamed
+        stageable = [node for node in stageable if not node.tensor.is_packed]
         if request.pinned("stages", 1) > 1 and not stageable:
             raise request.refuse("stages", "the step reads no tensor that could be buffered", 1)
         tile_results, tile_terms = operands.tile_results(shape), operands.tile_terms(shape)

@@ -73,6 +73,11 @@ class ReductionVariant(Variant):
         return [access for each in self.passes for access in each.accesses if not access.is_uniform]
 
     @property
+    def paired_stores(self) -> list[Access]:
+        stores = [*self.epilogue.stores, *(store for each in self.passes for store in each.stores)]
+        return [access for access, _ in stores if access.is_paired]
+
+    @property
     def rereads(self) -> int:
         return 1 if self.is_held else max(sum(bool(each.loads) for each in self.passes), 1)
 

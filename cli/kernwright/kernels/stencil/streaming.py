@@ -58,6 +58,8 @@ def _of_view(request: Request, work: Work, lead: int) -> Stream | None:
         is_inside = ranges.stays_below(source.taps[0].subscripts[number], source.tensor.shape[number])
         return bool(source.spread(axis)) or (source.tensor.outside is not None and not is_inside)
 
+    if any(source.tensor.is_packed for source in sources):  # A halo tile is copied as it lies in memory.
+        return None
     haloed = [axis for axis in outer if any(has_edge(source, axis) for source in sources)]
     staged = {tap for source in sources for tap in source.taps}
     others = [node for node in reads(*work.values) if node not in staged]

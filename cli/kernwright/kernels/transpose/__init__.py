@@ -31,8 +31,6 @@ _MOST_DIVISIONS = 7  # For each access; twice as costly where they may be 64-bit
 
 def source_of(work: Work, kernel: Kernel) -> Read | None:
     """The read to plan around: a large one that lies across the output, or the one that has every other's axes."""
-    if any(node.tensor.is_packed for node in work.elementwise_reads):  # Tiles are copied as they lie in memory.
-        return None
     if crossing := patches.recognise(work, kernel):
         node = crossing.elements[0]
         elements = product(axis.extent for axis in free_axes(node, work.axes)).evaluate(kernel.typical_sizes[-1])
@@ -55,12 +53,13 @@ def plan(request: Request, plan_map: Callable[[Request], Variant]) -> Variant:
     assert source
     tile, threads = request.pinned("tile"), request.pinned("threads", 1)
     needs_permute = threads != power_of_two_above(threads)
-    if _is_indirect(request, source) and tile != UNTILED:  # Segments are found before any load.
+    if _lacks_segments(request, source) and tile != UNTILED:
         if not needs_permute and patches.suits(request, at_any_width=True):
             return patches.plan(request)
+        rows = "rows that data selects" if source.data or request.work.scatters else "rows of four-bit elements"
         if tile:
-            raise request.refuse("tile", "rows that data selects need patches, and these do not suit", UNTILED)
-        return untiled("the rows that data selects are too short for patches")
+            raise request.refuse("tile", f"{rows} need patches, and these do not suit", UNTILED)
+        return untiled(f"the {rows} are too short for patches")
     if tile == UNTILED or (not tile and not needs_permute and _streams_well(request, source)):
         return untiled("both sides are already contiguous")
     if not needs_permute and patches.suits(request):
@@ -81,18 +80,20 @@ def candidates(request: Request) -> list[Pins]:
     assert source
     tiles = (
         []
-        if _is_indirect(request, source) or patches.suits(request)
+        if _lacks_segments(request, source) or patches.suits(request)
         else [layout.lengths for layout in PermutePlanner(request, source).ranked()]
     )
     if not tiles and patches.suits(request, at_any_width=True):
         tiles = patches.ranked_tiles(request)
     found = [list(tile) for tile in tiles[:_MOST_CANDIDATES]]
-    found.insert(0 if not _is_indirect(request, source) and _streams_well(request, source) else len(found), UNTILED)
+    found.insert(0 if not _lacks_segments(request, source) and _streams_well(request, source) else len(found), UNTILED)
     return [{"tile": tile} for tile in found]
 
 
-def _is_indirect(request: Request, source: Read) -> bool:
-    return bool(source.data or request.work.scatters)
+def _lacks_segments(request: Request, source: Read) -> bool:
+    """Those are found before any load, and are copied as they lie in memory."""
+    is_packed = any(node.tensor.is_packed for node in request.work.elementwise_reads)
+    return bool(source.data or request.work.scatters or is_packed)
 
 
 def _pinned_layout(request: Request, permute: PermutePlanner) -> Layout:

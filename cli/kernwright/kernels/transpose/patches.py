@@ -129,7 +129,7 @@ def plan(request: Request) -> PatchVariant:
     sizes = [element.dtype.bytes for element in crossing.elements]
     tile_rows, tile_columns = request.pinned("tile") or ranked_tiles(request)[0]
 
-    staged = tuple(transfers.access(element, columns, tile_columns) for element in crossing.elements)
+    staged = tuple(transfers.access(element, columns, min(tile_columns, VECTOR_BYTES)) for element in crossing.elements)
     epilogue = transfers.epilogue(rows, min(transfers.natural_vec_size(rows), tile_rows), crossing.elements)
     patch_columns = min(VECTOR_BYTES // max(sizes), _MOST_PATCH_COLUMNS, tile_columns)
     elements = tile_rows * tile_columns
