@@ -12,7 +12,7 @@ from kernwright.plan.request import Request
 from kernwright.plan.tiling import Group
 from kernwright.plan.work import Work
 
-_MOST_RANK = 5
+MOST_RANK = 5
 _MOST_EXTENT = 2**31 - 1  # Coordinates are signed.
 
 
@@ -95,5 +95,5 @@ def find_map(
         multiples.append((dimensions[0].extent, VECTOR_BYTES // element.dtype.bytes))
     origin = offset.substitute(dict.fromkeys(indices, ZERO))
     found = TensorMap(element, origin, tuple(dimensions), tuple(multiples))
-    is_valid = len(dimensions) <= _MOST_RANK and dimensions[0].stride == ONE
+    is_valid = len(dimensions) <= MOST_RANK and dimensions[0].stride == ONE
     return found if is_valid and found.can_assume(request) else None

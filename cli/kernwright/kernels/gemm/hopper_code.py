@@ -1,9 +1,8 @@
 """The expressions that only the template of Hopper's GEMM asks for."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import NamedTuple, Self
 
-from kernwright.emit.helpers import use
 from kernwright.emit.variant_code import Site, code_for
 from kernwright.ir.expr import Expr
 from kernwright.ir.poly import ZERO
@@ -13,6 +12,7 @@ from kernwright.kernels.gemm.variant import Accumulators, Operand
 from kernwright.plan.tiling import Group
 from kernwright.plan.transfer import Access
 from kernwright.tiles.mmas import MMA_ROWS
+from kernwright.tiles.tensor_map_code import coordinates, map_arguments
 from kernwright.tiles.tensor_maps import TensorMap
 
 
@@ -94,21 +94,10 @@ class HopperCode(GemmCode):
             yield from (Term(name, *pair, not number) for number, pair in enumerate(pairs))
 
     def corner(self, tensor_map: TensorMap, **positions: str) -> str:
-        scope = self.positions(**positions)
-        found = [scope.integer(each.coordinate) for each in tensor_map.dimensions]
-        texts = (f"int({each.text.code})" if each.is_wide else each.text.code for each in found)
-        return f"{use('Coordinates')}<{len(found)}>{_braced(texts)}"
+        return coordinates(self.positions(**positions), (each.coordinate for each in tensor_map.dimensions))
 
     def map_arguments(self, access: Access, tensor_map: TensorMap) -> str:
-        """Its start and its dimensions, for `encode_tensor_map`."""
-        start, sides = self.positions().member(access.element.tensor.name), self._box(access)
-        if tensor_map.origin != ZERO:
-            start = f"&{start}[{self.text(tensor_map.origin)}]"
-        dimensions = []
-        for extent, stride, box, _, role, inner in tensor_map.dimensions:
-            side = sides[role] + f" / {inner}" * (inner > 1) if role else str(box)
-            dimensions.append(_braced([self.text(extent), self.text(stride), side]))
-        return f"{start}, {_braced(dimensions)}"
+        return map_arguments(self.positions(), tensor_map, self._box(access))
 
     def _box(self, access: Access) -> dict[str, str]:
         """Its side along each group, as `TmaTile` and `TmaBuffers` have them."""
@@ -120,10 +109,6 @@ class HopperCode(GemmCode):
         if operand.is_k_major:
             return {"k": "Config::kTileK", role: f"Config::kTile{role.title()}s{shared}"}
         return {role: "Config::kTileK", "k": f"Config::kTileK{shared}"}
-
-
-def _braced(items: Iterable[str]) -> str:
-    return f"{{{', '.join(items)}}}"
 
 
 code_for.register(HopperVariant, HopperCode)
