@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from kernwright.checking import intervals
+from kernwright.checking.group_scales import ROUNDING, GroupScales
 from kernwright.checking.intervals import Extreme, Interval, SumOfProducts
 from kernwright.checking.live_terms import live_reduction, with_lengths
 from kernwright.checking.numbers import stored, to_bits, wide_dtype
@@ -36,6 +37,7 @@ from kernwright.ir.ordered import index_of, term_of
 from kernwright.ir.poly import Poly
 from kernwright.ir.products import Mma, is_product, mma_of
 from kernwright.ir.regions import is_final
+from kernwright.ir.scales import scale_of, scales, unscaled
 from kernwright.ir.tensor import Sizes
 from kernwright.place import Place
 from kernwright.plan.reductions import is_matrix_product
@@ -242,7 +244,8 @@ class Reference:
                 extreme.add(terms)
             return extreme.result()
         mma = mma_of(node, self._kernel.precision) if node in self._products else Mma("fma", (node.dtype,) * 2)
-        total = SumOfProducts(node.dtype, mma)
+        has_scales = bool(scales(node))
+        total = SumOfProducts(node.dtype, mma._replace(term_error=mma.term_error + ROUNDING * has_scales))
         factors = node.value.operands if is_product(node) else (node.value, Const(node.dtype, 1))
         times, rest = divmod(count, max(cycle, 1))
         for (a, b), length in parts(cycle, *factors):
@@ -250,7 +253,12 @@ class Reference:
         total.repeat(times)
         for (a, b), length in parts(rest, *factors):
             total.add(a, b, length)
-        return total.result()
+        if not has_scales:
+            return total.result()
+        groups, one = GroupScales(), Const(node.dtype, 1)
+        for values, _ in parts(cycle, *map(unscaled, factors), *(scale_of(each) or one for each in factors)):
+            groups.add(*values)
+        return groups.allowed_for(total.result(), count)
 
 
 def _over_data(

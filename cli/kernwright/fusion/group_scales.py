@@ -13,14 +13,13 @@ from kernwright.fusion.renaming import renamed
 from kernwright.ir.dtypes import F32, I64
 from kernwright.ir.expr import Axis, Call, Cast, Const, Expr, Read, Reduce, cast, reads, reductions, rewrite
 from kernwright.ir.kernel import Kernel, Statement
-from kernwright.ir.products import mma_of
+from kernwright.ir.products import INSTRUCTION_BYTES, mma_of
 from kernwright.ir.ranges import Ranges
 from kernwright.ir.reducers import SUM
 from kernwright.ir.scales import group_length, scaled
 from kernwright.plan.reductions import is_window, shares_operands
 from kernwright.plan.work import by_stride, free_axes
 
-_INSTRUCTION_BYTES = 32  # Of K. A group has whole instructions.
 _MOST_FACTORS = 16
 
 
@@ -84,7 +83,7 @@ class _Sum:
             return node
         mma = mma_of(total, self._kernel.precision)
         length = group_length((each.value for each in groups), summed)
-        if mma.is_fma or mma.name == "tf32x3" or length * mma.operands[0].bytes % _INSTRUCTION_BYTES:
+        if mma.is_fma or mma.name == "tf32x3" or length * mma.operands[0].bytes % INSTRUCTION_BYTES:
             return node
         outer = [each for each in every if each not in inner]
         is_plain = not groups and not any(each.divides for each in outer) and not self._has_formulas()

@@ -9,6 +9,8 @@ from kernwright.ir.scales import Scaled, scale_of, scaled, scales, unscaled
 
 Precision: TypeAlias = Literal["f32", "tf32x3", "tf32"]
 
+INSTRUCTION_BYTES = 32  # Of K, in one instruction on tensor cores.
+
 
 class Mma(NamedTuple):
     """An MMA instruction: one way to multiply and add. All but `fma` run on tensor cores."""

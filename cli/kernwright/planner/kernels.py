@@ -7,6 +7,7 @@ from kernwright import kernels
 from kernwright.errors import Faults, SpecError, spec_error
 from kernwright.fusion.aliases import harmless_aliases
 from kernwright.fusion.contraction_order import in_cheapest_order
+from kernwright.fusion.group_scales import with_group_scales
 from kernwright.fusion.inlining import fuse
 from kernwright.fusion.shared_operands import with_shared_operands
 from kernwright.ir.kernel import Kernel, Spec
@@ -70,7 +71,7 @@ def _plan_lean(kernel: Kernel) -> Plan | None:
 
 
 def _plan_for_speed(kernel: Kernel) -> Plan:
-    if (ordered := in_cheapest_order(kernel)) is not kernel:
+    if (ordered := in_cheapest_order(with_group_scales(kernel))) is not kernel:
         with suppress(SpecError):  # Its pins may be for the sum as it is written.
             return _plan_statements(ordered)
     return _plan_statements(kernel)

@@ -1,12 +1,13 @@
 """What multiplying a k-tile costs: by warps (`tiles/mma.cuh`), and by warpgroups (`tiles/wgmma.cuh`)."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from kernwright.ir.products import Mma
 from kernwright.ir.targets import Target
 from kernwright.tiles import rates
+from kernwright.tiles.scales import Scaling
 from kernwright.tiles.shapes import Layout, Shape
 
 MMA_ROWS = 16  # A warp's, in one instruction.
@@ -21,9 +22,19 @@ class _Multiplier:
     layouts: Sequence[Layout]
     products: int
     promotes: bool  # Whether partial sums are added into a second set of accumulators as they go.
+    scaling: Scaling | None = field(default=None, kw_only=True)
 
     def _terms(self, shape: Shape) -> int:
         return self.products * shape.rows * shape.columns * shape.k
+
+    def scaling_instructions(self, shape: Shape) -> int:
+        """A warp's, for a k-tile."""
+        sides = shape.warp_rows, shape.warp_columns, shape.k // shape.slices
+        return self.scaling.instructions(*sides) if self.scaling else 0
+
+    def scale_registers(self, shape: Shape) -> int:
+        sides = shape.warp_rows, shape.warp_columns, shape.k // shape.slices
+        return self.scaling.registers(*sides) if self.scaling else 0
 
 
 @dataclass(frozen=True)
@@ -88,8 +99,13 @@ class WarpgroupMma(_Multiplier):
         is_alike = len({each.is_k_major for each in others}) == 1 and all(each.outer != a.outer for each in others)
         return is_alike and len(others) == self.products > 1 and self.products * shape.columns <= MOST_WGMMA_COLUMNS
 
+    def period(self, shape: Shape) -> int:
+        return self.scaling.period(shape.k) if self.scaling else shape.k * self.promotes
+
     def accumulator_registers(self, shape: Shape) -> int:
-        return self.products * parts(shape) * shape.columns // 2 * (1 + self.promotes)
+        """With group scales, the parts take turns with one set for the tensor cores."""
+        sets = parts(shape) + 1 if self.scaling else parts(shape) * (1 + self.promotes)
+        return self.products * sets * shape.columns // 2
 
     def cycles(self, shape: Shape, target: Target) -> float:
         return self._terms(shape) / rates.terms_per_cycle(self.instruction, target, is_sync=False)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
+from functools import cached_property
 from typing import NamedTuple, Self
 
 from kernwright.emit.expressions import Arithmetic
@@ -15,6 +16,7 @@ from kernwright.ir.poly import Poly
 from kernwright.ir.ranges import Ranges
 from kernwright.kernels.gemm.joint_code import JointCode
 from kernwright.kernels.gemm.kept_rows import KeptRows, kept_rows
+from kernwright.kernels.gemm.scales_code import ScalesCode
 from kernwright.kernels.gemm.variant import Accumulators, GemmVariant, Operand
 from kernwright.plan.computed import value_of
 from kernwright.plan.tiling import Group, Side
@@ -39,6 +41,10 @@ class GemmCode(JointCode):
         self.addressed = self.addends + [
             a for a in variant.epilogue.accesses if a not in bulk or a in variant.prefetched
         ]
+
+    @cached_property
+    def scales(self) -> ScalesCode:
+        return ScalesCode(self, self.variant)
 
     def in_tile(self) -> Integers:
         return self.positions(row="first_row + row", column="first_column + column", k="first_k + k")

@@ -9,6 +9,7 @@ from kernwright.fusion.added_products import addition
 from kernwright.ir.dtypes import F32, I64
 from kernwright.ir.expr import Call, Named, Read, Reduce, cast, free_names, walk
 from kernwright.ir.products import Mma, factors, mma_of, with_factors
+from kernwright.ir.scales import scales
 from kernwright.ir.tensor import Sizes
 from kernwright.plan.computed import is_computed, loaded_bytes, stand_in, value_of
 from kernwright.plan.costs import as_read
@@ -63,7 +64,8 @@ class Contraction:
 
     def fits_32_bits(self, request: Request) -> bool:
         """Whether these are integers for tensor cores, of which K may be assumed to be short enough."""
-        return self.mma.name == "int8" and request.assumptions.can_cap(self.k.extent, self.longest_in_32_bits)
+        is_whole = self.mma.name == "int8" and not self.products[0].node.dtype.is_float
+        return is_whole and request.assumptions.can_cap(self.k.extent, self.longest_in_32_bits)
 
     @property
     def partial_bytes(self) -> int:
@@ -191,6 +193,6 @@ def _recognised(request: Request, work: Work) -> Contraction:
         Group("batch", tuple(axis for axis in work.axes if axis.name in in_a & in_b)),
         Group("row", by_stride(tuple(axis for axis in work.axes if axis.name not in in_b), a, typical)),
         Group("column", tuple(axis for axis in work.axes if axis.name in in_b - in_a)),
-        Group("k", by_stride(node.axes, a, typical)),
+        Group("k", node.axes if scales(node) else by_stride(node.axes, a, typical)),
     )
     return Contraction(work, tuple(products), mma, *groups, Extents(*(request.typical(g.extent) for g in groups)))

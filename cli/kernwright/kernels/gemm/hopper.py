@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from functools import cache, partial
 from math import inf
 
+from kernwright.ir.dtypes import F32
 from kernwright.ir.tensor import VECTOR_BYTES
-from kernwright.kernels.gemm import operands
+from kernwright.kernels.gemm import operands, scales
 from kernwright.kernels.gemm.contraction import Contraction
 from kernwright.kernels.gemm.epilogues import prefetched, rows_at_once, staged_vec_size
 from kernwright.kernels.gemm.hopper_costs import PING_PONG_WARPS
@@ -63,7 +64,8 @@ class ClusterSplitVariant(HopperVariant):
 
 
 def can_take(request: Request, contraction: Contraction) -> bool:
-    return contraction.mma.name in ("f16", "bf16", "fp8", "tf32", "tf32x3") or contraction.fits_32_bits(request)
+    has_floats = contraction.products[0].node.dtype is F32 and not contraction.mma.is_fma
+    return has_floats or contraction.fits_32_bits(request)
 
 
 def is_wanted(request: Request, contraction: Contraction) -> bool:
@@ -94,8 +96,9 @@ class HopperPlanner(Planner):
 
         layouts = with_lows(contraction)
         self._second = with_lows(second) if (second := contraction.second) else []
-        promotes = in_parts or contraction.mma.name == "fp8"
-        self._mma = WarpgroupMma(contraction.mma, layouts, len(contraction.products), promotes)
+        scaling = scales.scaling(contraction)
+        promotes = in_parts or contraction.mma.name == "fp8" or bool(scaling)
+        self._mma = WarpgroupMma(contraction.mma, layouts, len(contraction.products), promotes, scaling=scaling)
         self._search = HopperSearch(request, contraction, self._mma, is_swapped)
         super().__init__(request, packing, self._search)
         self._second_map = cache(partial(operand_map, request, second or contraction))
@@ -150,7 +153,7 @@ class HopperPlanner(Planner):
             unroll=True,
             epilogue=epilogue,
             accumulator_dtype=dtype,
-            period=shape.k * self._mma.promotes,
+            period=self._mma.period(shape),
             route=route,
             chunk_rows=chunk_rows,
             prefetched=prefetched(late, columns.group),
@@ -196,6 +199,7 @@ class HopperPlanner(Planner):
         return [
             self._tile_reason(f"by TMA and wgmma{', with the operands swapped' * self._is_swapped}"),
             blocks,
+            *scales.reasons(self._mma.scaling, self._mma.period(shape)),
             *[f"pairs of blocks in a cluster share each load of {' and '.join(dict.fromkeys(shared))}"] * bool(shared),
             self._request.explain_stages(stages, "as many as shared memory holds"),
             f"the epilogue: {epilogue}",

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple, Self
 
 from kernwright.emit.variant_code import Site, code_for
+from kernwright.ir.dtypes import F32, I32
 from kernwright.ir.expr import Expr
 from kernwright.ir.poly import ZERO
 from kernwright.kernels.gemm.code import GemmCode
@@ -32,6 +33,7 @@ class HopperCode(GemmCode):
         super().__init__(variant, site, whole)
         self.arrays = ["acc"] if variant.joins_products else [each.name for each in variant.accumulators]
         self.multiply = "_".join(["wgmma_mma_async", *dict.fromkeys(each.name for each in variant.mma.operands)])
+        self.wgmma_dtype = I32 if variant.mma.name == "int8" else F32
         self.joined = len(variant.accumulators) // len(self.arrays)  # The products of one wgmma.
         self.may_be_empty = variant.ring_side.blocks.bounds(self.positions().bounds)[0] <= 0
         self.sum_roles = ("row", "column")[:: -1 if variant.route.is_transposed else 1]  # A vector runs along the last.

@@ -11,6 +11,7 @@ from kernwright.tiles.shapes import Shape
 
 PING_PONG_WARPS = 4  # Each warpgroup has tiles of its own. In a cooperative kernel, all consumers share each.
 _LEAST_ITERATION_CYCLES = 250  # From a barrier's wait, through four wgmmas, to the next.
+_DRAIN_CYCLES = 100  # From the last of a group of wgmmas to its results.
 _RAMP_CYCLES = 100  # What each main loop adds to its k-tiles.
 _SETUP_CYCLES = 300  # Twice that in a cluster.
 _IDLE_WASTE = 0.15  # Of device memory's time, were no SM at work: a part of the chip does not quite saturate it.
@@ -29,9 +30,14 @@ class HopperCosts:
         arriving = loaders.stage_bytes(mma.layouts, *shape.tile) / card.sm_bytes  # Multicast saves none of that.
         units = mma.cycles(shape, target) + fetching(target, l2_bytes), mma.reading_cycles(shape), arriving
         # A warpgroup waits for its wgmmas before it promotes. Only another can fill the gap.
-        stall = mma.promotes * (100 + mma.accumulator_registers(shape)) * (1 if is_ping_pong else 0.1)
+        stall = mma.promotes * (_DRAIN_CYCLES + mma.accumulator_registers(shape)) * (1 if is_ping_pong else 0.1)
         waiting = max(_LEAST_ITERATION_CYCLES, 1.2 * card.latency / (stages - 1))
         iteration = max(together(units, card.overlap), waiting) + stall
+        if mma.scaling:  # Each scheduler has a warp of each warpgroup that shares the tile.
+            issuing, sharers = mma.scaling_instructions(shape), shape.warps // PING_PONG_WARPS
+            scaling = issuing + _DRAIN_CYCLES * parts(shape) * shape.k // mma.period(shape)
+            in_turn = mma.cycles(shape, target) / sharers + scaling
+            iteration = max(iteration - stall, in_turn, issuing * sharers) + 0.1 * scaling
         epilogue = self._epilogue(shape, route, grid.splits > 1, spare_registers)
         tile, startup = _RAMP_CYCLES + epilogue, card.start_cycles + _SETUP_CYCLES * min(shape.cluster, 2)
         ending = card.sum_cycles if route.summed else 0  # The last wave's sums follow every load.

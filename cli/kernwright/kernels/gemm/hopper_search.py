@@ -31,6 +31,7 @@ CONSUMER_WARPS = 8
 _BARRIER_BYTES = 2048
 _FREE_REGISTERS = MOST_REGISTERS - 40  # A consumer's, less what addresses and the epilogue's arithmetic take.
 _HEAVY_EPILOGUE_REGISTERS = 32
+_SLACK = 14  # What the main loop leaves free of the rest, for group scales.
 _MOST_STAGES = 16
 _LEAST_SUMMED_STAGES = 3
 
@@ -107,6 +108,7 @@ class HopperSearch(Search):
             shape.rows % (MMA_ROWS * shape.warps) == shape.columns % (LEAST_COLUMNS * shape.cluster_rows) == 0
             and max(shape.rows, shape.columns) <= MOST_WGMMA_COLUMNS
             and self._mma.accumulator_registers(shape) <= _FREE_REGISTERS - _HEAVY_EPILOGUE_REGISTERS * is_heavy
+            and self._mma.accumulator_registers(shape) + self._mma.scale_registers(shape) <= _FREE_REGISTERS + _SLACK
             and all(self._has_map(layout, shape) for layout in self._mma.layouts)
         )
 

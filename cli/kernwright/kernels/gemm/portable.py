@@ -8,7 +8,7 @@ from itertools import chain
 from kernwright.errors import spec_error
 from kernwright.ir.expr import Expr
 from kernwright.ir.targets import PORTABLE_SHARED_BYTES
-from kernwright.kernels.gemm import operands
+from kernwright.kernels.gemm import operands, scales
 from kernwright.kernels.gemm.contraction import Contraction
 from kernwright.kernels.gemm.epilogues import addends, cramped, prefetched, rows_at_once, staged_vec_size
 from kernwright.kernels.gemm.portable_search import LEAST_SIDE, PortableSearch
@@ -21,6 +21,7 @@ from kernwright.plan.transfer import Access, Transfers
 from kernwright.plan.work import Work
 from kernwright.tiles.mmas import WarpMma
 from kernwright.tiles.routes import Route
+from kernwright.tiles.scales import MOST_VEC_SIZE
 from kernwright.tiles.shapes import Layout, Shape
 
 _EPILOGUE_REGISTERS = 48  # What is free for operands of the epilogue once the fragments are dead.
@@ -65,9 +66,13 @@ class PortablePlanner(Planner):
         contraction = packing.contraction
         in_32_bits = contraction.fits_32_bits(request)
         self._period = 0 if in_32_bits else _PERIODS.get(contraction.mma.name, 0)
+        if scaling := scales.scaling(contraction):
+            self._period = scaling.period(self._period or _PERIODS["int8"])
         size = 4 if in_32_bits else contraction.products[0].node.dtype.bytes
         layouts = operands.layouts(request, contraction)
-        self._mma = WarpMma(contraction.mma, layouts, len(contraction.products), bool(self._period), size)
+        self._mma = WarpMma(
+            contraction.mma, layouts, len(contraction.products), bool(self._period), size, scaling=scaling
+        )
         self._search = PortableSearch(request, contraction, self._mma)
         super().__init__(request, packing, self._search)
         self._second = operands.layouts(request, contraction.second) if contraction.second else layouts
@@ -143,6 +148,7 @@ class PortablePlanner(Planner):
                 *contraction.description(),
                 self._tile_reason(f"on {warps} warps"),
                 request.explain_stages(stages, "as many as leave the SM full"),
+                *scales.reasons(self._mma.scaling, min(self._period, shape.k // shape.slices)),
                 *split.reasons(request),
                 *(f"folded into the accumulators' first value: {addend}" for _, addend in folded.values()),
                 f"the epilogue takes vectors of {vec_size} columns, {how}",
@@ -160,6 +166,7 @@ class PortablePlanner(Planner):
         transfers = Transfers(work, request.kernel, tiling.groups, request.assumptions)
         is_free = self._is_fma or all(each.is_k_major for each in mma.layouts if each.outer is columns)
         most, must_stage = self._limit or (shape.warp_columns // 4, False)
+        most = min(most, MOST_VEC_SIZE) if mma.scaling else most
         vec_size = max(2, min(transfers.natural_vec_size(columns), shape.warp_columns // 4, most)) if is_free else 2
         staged = Route(shape.warp_columns, staged=mma.products)
         has_room = self._epilogue_bytes(shape, staged) <= PORTABLE_SHARED_BYTES

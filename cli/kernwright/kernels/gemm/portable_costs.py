@@ -21,7 +21,9 @@ class PortableCosts:
         loads = loaders.by_cp_async(mma.layouts, shape, contraction.most)
         shared_bytes = loaders.stage_bytes(mma.layouts, *shape.tile) + mma.shared_reads(shape)
         multiplying = mma.cycles(shape, target)
-        issuing = (loads.instructions + shared_bytes / 512 + 25 * shape.warps) / _SCHEDULERS
+        issuing = (
+            loads.instructions + shared_bytes / 512 + (25 + mma.scaling_instructions(shape)) * shape.warps
+        ) / _SCHEDULERS
         moving = shared_bytes / rates.SHARED_BYTES_PER_CYCLE, loads.l2_bytes / card.sm_bytes
         ahead = max(stages - 1.5, 0.5)  # The k-tiles that hide a load.
         if held := loaders.held_registers(mma.layouts, shape):

@@ -64,7 +64,7 @@ class PortableSearch(Search):
     def blocks_by_registers(self, shape: Shape) -> int:
         """Those that an SM holds, with a margin. Told nothing, ptxas may spill to fit in more."""
         registers = self._registers(shape) + _MARGIN_REGISTERS + 3 * loaders.held_registers(self._layouts, shape)
-        return blocks_per_sm(shape.threads, registers, most=4)
+        return blocks_per_sm(shape.threads, registers + self._mma.scale_registers(shape), most=4)
 
     def _registers(self, shape: Shape) -> int:
         addresses = _OTHER_REGISTERS + loaders.row_registers(self._layouts, shape)
@@ -72,7 +72,7 @@ class PortableSearch(Search):
         return self._warp_registers(shape.warp_rows, shape.warp_columns) + addresses + computing
 
     def _free_registers(self, shape: Shape) -> int:
-        return min(240, SM_REGISTERS // shape.threads) - self._registers(shape)
+        return min(240, SM_REGISTERS // shape.threads) - self._registers(shape) - self._mma.scale_registers(shape)
 
     def _rivals(self, shape: Shape) -> Hashable:
         return tuple(shape.tile)

@@ -10,7 +10,7 @@ from kernwright.ir.dtypes import I32, DType
 from kernwright.ir.expr import Reduce
 from kernwright.ir.products import Mma
 from kernwright.ir.tensor import Sizes
-from kernwright.kernels.gemm import splitting
+from kernwright.kernels.gemm import scales, splitting
 from kernwright.kernels.gemm.contraction import Contraction
 from kernwright.kernels.gemm.operands import Packing
 from kernwright.plan.computed import is_computed
@@ -20,6 +20,7 @@ from kernwright.plan.tiling import Group, Side, Tiling
 from kernwright.plan.transfer import Access, Transfers
 from kernwright.plan.work import Work
 from kernwright.tiles.routes import Route
+from kernwright.tiles.scales import Scaling
 from kernwright.tiles.search import Choice, Search
 from kernwright.tiles.shapes import Layout, Shape
 from kernwright.tiles.tensor_maps import TensorMap
@@ -74,6 +75,7 @@ class GemmVariant(Variant):
     early: tuple[Access, ...] = ()  # and those that are loaded into registers before the main loop.
     bulk_loads: tuple[tuple[Access, TensorMap], ...] = ()
     bulk_stores: tuple[tuple[Access, TensorMap], ...] = ()
+    scaling: Scaling | None = None
     second: "GemmVariant | None" = None  # The same, but with the K and the operands of a product that is added.
 
     @property
@@ -191,6 +193,7 @@ class Planner(ABC):
             "after": split.after,
             "scratch": packing.scratch + split.scratch,
             "mma": contraction.mma,
+            "scaling": scales.scaling(contraction),
         }
 
     def _with_second(
