@@ -1,4 +1,4 @@
-//--- WarpScales: Vector, ceil_div, lesser
+//--- WarpScales: ceil_div, Vector
 // The group scales of a warp's rows, or of its columns, for the kPeriods periods of a k-tile. There is one for every
 // kSpan rows or columns. The lanes load them between them, and then each fetches its own from the others.
 // A lane's columns come in runs of kRun.
