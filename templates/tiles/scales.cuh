@@ -36,9 +36,9 @@ struct WarpScales {
 };
 
 //--- promote_scaled
-// Adds kColumns of the tensor cores' accumulators, each times its scale(i, j), to the lane's own from `first_row` on;
-// and starts them afresh. In both, those columns are from `first_column` on.
-template <int kColumns, typename Total, typename Part, int kRows, int kAllColumns, typename Scale>
+// Adds kColumns of the tensor cores' accumulators, each times its scale(i, j), to the lane's own from `first_row` on.
+// In both, those columns are from `first_column` on. It zeroes the first, unless the next MMA will overwrite them.
+template <int kColumns, bool kZeroes, typename Total, typename Part, int kRows, int kAllColumns, typename Scale>
 __device__ __forceinline__ void promote_scaled(Total &acc, Part (&recent)[kRows][kAllColumns], int first_row,
                                                int first_column, Scale scale) {
   #pragma unroll
@@ -46,6 +46,6 @@ __device__ __forceinline__ void promote_scaled(Total &acc, Part (&recent)[kRows]
     const int i = e % kRows, j = e / kRows;
     float &total = acc[first_row + i][first_column + j];
     total = fma(float(recent[i][first_column + j]), scale(first_row + i, j), total);
-    recent[i][first_column + j] = 0;
+    if constexpr (kZeroes) recent[i][first_column + j] = 0;
   }
 }
