@@ -22,6 +22,8 @@ def _title(side: Side) -> str:
 class SchedulerCode:
     """It defines each side's block number in `scope`, in terms of the variable `block`."""
 
+    _block = "block"
+
     def __init__(self, tiling: Tiling, scope: Integers, configuration: Configuration) -> None:
         self._tiling, self.scope, self._configuration = tiling, scope, configuration
         self._counts = {side: self._count(side) for side in tiling.sides}
@@ -70,7 +72,7 @@ class SchedulerCode:
 
     def _numbers(self) -> Iterator[tuple[str, str]]:
         scope, sides = self.scope, {side.symbol: side for side in self._tiling.sides}
-        scope.define(BLOCK, Text("block"), self._below(self._tiling.blocks))
+        scope.define(BLOCK, Text(self._block), self._below(self._tiling.blocks))
         for symbol, value in self._tiling.linear_order(self._counts.__getitem__).items():
             side = sides.get(symbol)
             variable = side.group.role if side and side.span == 1 else symbol[1:]

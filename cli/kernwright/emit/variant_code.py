@@ -7,6 +7,7 @@ from typing import NamedTuple
 from kernwright.emit.expressions import Arithmetic, InVector, Leaves
 from kernwright.emit.helpers import use
 from kernwright.emit.integers import Integers, fits_int
+from kernwright.emit.routing_code import RoutedSchedulerCode
 from kernwright.emit.scheduler_code import SchedulerCode, span_name
 from kernwright.emit.skeletons import Configuration
 from kernwright.emit.text import SUM, Text
@@ -15,6 +16,8 @@ from kernwright.ir.expr import Cast, Expr
 from kernwright.ir.kernel import Kernel
 from kernwright.ir.poly import Bounds, Poly
 from kernwright.ir.tensor import Tensor
+from kernwright.plan.routed_tiling import RoutedTiling
+from kernwright.plan.routing import MOST_ROWS, Routing
 from kernwright.plan.steps import Step, Variant
 from kernwright.plan.tiling import Group, Side, flatten
 from kernwright.plan.transfer import Access
@@ -47,16 +50,20 @@ class VariantCode:
 
     @cached_property
     def scheduler(self) -> SchedulerCode:
+        if isinstance(self.variant.tiling, RoutedTiling):
+            return RoutedSchedulerCode(self.variant.tiling, self._scope, self.configuration)
         return SchedulerCode(self.variant.tiling, self._scope, self.configuration)
 
     def reach(self, side: Side) -> Bounds:
         """Bounds of a position along the side, those past the edge that a last tile covers included."""
+        if side.group.is_sorted:
+            return 0, MOST_ROWS
         overshoot = side.span * (self.variant.stages + 1) if side.span > 1 else 0
         return 0, max(side.group.extent.bounds(self._kernel.size_bounds)[1] - 1, 0) + overshoot
 
     def is_ragged(self, side: Side) -> bool:
         return (
-            bool(side.halo or side.least_blocks)
+            bool(side.halo or side.least_blocks or side.group.is_sorted)
             or side.group.extent.divisor(self._kernel.size_multiples) % side.span != 0
         )
 
@@ -87,8 +94,16 @@ class VariantCode:
         scope = self.scheduler.scope.nested()
         for side in (*self.variant.tiling.sides, self.variant.tiling.reduced):
             if side and side.group.role in texts:
-                scope.define(side.group.symbol, Text(texts[side.group.role], SUM), self.reach(side))
+                place = texts[side.group.role]
+                text = Text(f"routing.row({place})") if side.group.is_sorted else Text(place, SUM)
+                scope.define(side.group.symbol, text, self.reach(side))
         return scope
+
+    def expert_of(self, routing: Routing) -> tuple[list[str], list[str]]:
+        """The statements, and then the value, that give the expert of `row`."""
+        rows, scope = Group("row", routing.axes), self._scope.nested()
+        scope.define(rows.symbol, Text("row"), (0, MOST_ROWS))
+        return Arithmetic({}, scope, lambda value: flatten(value, [rows]), quick=False).values([routing.route.value])
 
     def stage_offset(self, count: int, stage: str = "") -> str:
         """Where, in a stage, the tiles of the first `count` staged tensors end."""

@@ -20,6 +20,7 @@ from kernwright.plan.lengths import mixes_segments
 from kernwright.plan.ordered import as_ranking, as_scan
 from kernwright.plan.passes import as_passes
 from kernwright.plan.reductions import has_only_windows, shares_operands
+from kernwright.plan.routing import route_of
 from kernwright.plan.work import Store, Work, free_axes, normalise
 
 _MOST_PERMUTED = 5  # Axes.
@@ -89,7 +90,9 @@ def together(nodes: list[Reduce], axes: tuple[Axis, ...], most: int) -> dict[Red
     found = {last: last}
 
     def form(node: Reduce) -> set[tuple[tuple[Axis, ...], object]]:
-        return {(free_axes(factor, axes), (factor.dtype, bool(scales(node)))) for factor in factors(node)}
+        return {
+            (free_axes(factor, axes), (factor.dtype, bool(scales(node)), route_of(factor))) for factor in factors(node)
+        }
 
     for node in reversed(others):
         is_alike = is_product(node) and is_product(last) and node.dtype is last.dtype and form(node) == form(last)

@@ -32,7 +32,7 @@ from kernwright.ir.expr import (
 )
 from kernwright.ir.kernel import Kernel, Statement
 from kernwright.ir.ordered import as_extremes
-from kernwright.ir.poly import ONE, ZERO, Poly
+from kernwright.ir.poly import ONE, ZERO, Datum, Poly
 from kernwright.ir.products import factors, with_factors
 from kernwright.ir.ranges import Ranges
 from kernwright.ir.reducers import ARGTOPK
@@ -41,7 +41,8 @@ from kernwright.ir.substitution import everywhere, replaced, substituted
 from kernwright.ir.tensor import Tensor, temporary
 from kernwright.place import Place
 from kernwright.plan.edges import with_edges
-from kernwright.plan.reductions import MARK, can_be_computed, is_matrix_product
+from kernwright.plan.reductions import MARK, can_be_computed, expert_selector, has_gathered_rows, is_matrix_product
+from kernwright.plan.routing import EXPERT, Selector
 from kernwright.plan.unrolling import without_reductions
 from kernwright.plan.work import Store, Work, by_stride, free_axes, normalise
 from kernwright.plan.workspace import Buffer
@@ -170,6 +171,8 @@ class _Fusion:
                 return self._inline(plain, axes, place)
             if isinstance(node, Reduce) and node.reducer is ARGTOPK:
                 return self._ranked(node, axes, place)
+            if isinstance(node, Reduce) and (selector := expert_selector(node, axes, self._kernel)):
+                return self._inline_grouped(node, selector, axes, place)
             if isinstance(node, Reduce):
                 is_gemm = is_matrix_product(node, axes, self._kernel)
                 return (self._inline_product if is_gemm else self._inline_terms)(node, axes, place)
@@ -241,6 +244,21 @@ class _Fusion:
         self._rankings |= set() if _ALL_THAT_FOLLOW in self._kept else {places.tensor}
         return places
 
+    def _inline_grouped(self, node: Reduce, selector: Selector, axes: tuple[Axis, ...], place: Place) -> Expr:
+        """It is inlined as a product for each expert, so an operand that must be in memory is there once for each."""
+
+        def in_memory(datum: Datum) -> Poly:
+            reason, own = "rows are sorted by it", free_axes(datum.value, axes)
+            value = self._without_reductions(datum.value, reason, axes, place)
+            value = self._written_out("expert", value, own, reason, place) if reductions(value) else value
+            return Poly.of(replace(datum, value=value))
+
+        inlined = selector._replace(subscript=selector.subscript.map_data(in_memory))
+        route = inlined.route(Ranges(dict(axes), self._kernel.size_bounds))
+        each = node.over(node.axes, selector.as_index(node.value))
+        value = self._inline_product(each, (Axis(EXPERT, route.high + 1), *axes), place)
+        return substituted(value, {EXPERT: Poly.of(route)})
+
     def _inline_product(self, node: Reduce, axes: tuple[Axis, ...], place: Place) -> Expr:
         """An operand stays an expression, for the GEMM to compute or to write out, unless it must be in memory."""
         stored = [each for each in factors(node) if isinstance(each, Read) and each.tensor.name not in self._latest]
@@ -259,23 +277,30 @@ class _Fusion:
             inlined = self._inline(cast(U8, factor) if factor.dtype is BOOL else factor, own, place)
             is_whole = not is_made_here and free_axes(inlined, axes) == own
             is_computed = is_whole and can_be_computed(inlined, node.axes, self._kernel)
-            if not (is_computed or (isinstance(inlined, Read) and not inlined.data)):
-                if (inlined, own) not in self._operands:
-                    element = read(temporary("", inlined.dtype, tuple(axis.extent for axis in own)), bare(own))
-                    name = factor.tensor.name if isinstance(factor, Read) and factor.tensor.is_temporary else "operand"
-                    fitted = self._fitted(element, inlined, own, place)
-                    self._operands[inlined, own] = self._ordering.keep(name, own, fitted, reason, place)
-                inlined = self._operands[inlined, own]
-            return inlined
+            is_gathered = is_whole and has_gathered_rows(inlined, node, own, self._kernel)
+            if is_computed or is_gathered or (isinstance(inlined, Read) and not inlined.data):
+                return inlined
+            name = factor.tensor.name if isinstance(factor, Read) and factor.tensor.is_temporary else "operand"
+            return self._written_out(name, inlined, own, reason, place)
 
-        return with_scales(with_factors(node, *map(operand, factors(node))), lambda x: self._scale(x, axes, place))
+        def scale(value: Expr) -> Expr:
+            return self._without_reductions(value, "it is a group scale of a product", axes, place)
 
-    def _scale(self, scale: Expr, axes: tuple[Axis, ...], place: Place) -> Expr:
-        """A group scale is computed in the main loop, which has no room for a reduction."""
-        for name in (each.tensor.name for each in reads(scale) if each.tensor.name in self._latest):
+        return with_scales(with_factors(node, *map(operand, factors(node))), scale)
+
+    def _written_out(self, name: str, value: Expr, axes: tuple[Axis, ...], reason: str, place: Place) -> Read:
+        if (value, axes) not in self._operands:
+            element = read(temporary("", value.dtype, tuple(axis.extent for axis in axes)), bare(axes))
+            fitted = self._fitted(element, value, axes, place)
+            self._operands[value, axes] = self._ordering.keep(name, axes, fitted, reason, place)
+        return self._operands[value, axes]
+
+    def _without_reductions(self, value: Expr, reason: str, axes: tuple[Axis, ...], place: Place) -> Expr:
+        """Inlined for a GEMM's main loop or scheduler, which have no room for those of the statements that it reads."""
+        for name in (each.tensor.name for each in reads(value) if each.tensor.name in self._latest):
             if reductions(self._latest[name][1].value):
-                self._must_keep(name, "it is a group scale of a product")
-        return self._inline(scale, axes, place)
+                self._must_keep(name, reason)
+        return self._inline(value, axes, place)
 
     def _resolve(self, node: Read, axes: tuple[Axis, ...]) -> Expr:
         """What a read gives: the inlined value of the last statement to write it, or else memory."""

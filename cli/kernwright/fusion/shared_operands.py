@@ -16,6 +16,7 @@ from kernwright.ir.scales import scales
 from kernwright.ir.substitution import substituted
 from kernwright.plan.computed import is_computed, stand_in
 from kernwright.plan.reductions import goes_to_gemm
+from kernwright.plan.routing import route_of
 from kernwright.plan.work import JointWork, Store, Work, by_stride, free_axes, is_k_major
 
 _MOST_PARTS = 8  # Each has an epilogue to compile.
@@ -55,7 +56,7 @@ def _offers(work: Work, kernel: Kernel) -> dict[Hashable, list[_Part]]:
     nodes = work.reductions
     if not nodes or not all(goes_to_gemm(node, work.axes, kernel) for node in nodes) or addition(work.values):
         return {}
-    if any(axis.extent == ZERO for axis in work.axes) or any(map(scales, nodes)):
+    if any(axis.extent == ZERO for axis in work.axes) or any(scales(node) or route_of(node) for node in nodes):
         return {}
     pieces = _pieces(work)
     # Only a step of its own loads a whole tensor for the epilogue behind its main loop.

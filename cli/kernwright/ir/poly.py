@@ -40,6 +40,7 @@ _EVALUATE: dict[Operator, Callable[[Any, Any], Any]] = {
     "max": lambda a, b: a - (a - b) * (a < b),
     "*": lambda a, b: a * b,
 }
+lesser = _EVALUATE["min"]
 
 
 @dataclass(frozen=True)

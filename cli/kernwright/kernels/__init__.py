@@ -14,6 +14,7 @@ from kernwright.plan.guards import Guard
 from kernwright.plan.records import stored_records
 from kernwright.plan.reductions import goes_to_gemm
 from kernwright.plan.request import Replan, Request
+from kernwright.plan.routing import SortWork
 from kernwright.plan.sketches import Point, Sketcher
 from kernwright.plan.steps import Pins, Variant
 from kernwright.plan.work import Work
@@ -67,6 +68,7 @@ _ORDERED = Family(
     lambda request: ({"threads": threads} for threads in (128, 256, 512)),
     may_cluster=_lazy("ordered.scan.may_cluster"),
 )  # fmt: skip
+_SORT = Family("pipeline", "a sort", _lazy("sort.plan"), "none", frozenset())
 _LOOPS = Family(
     "loops", "a loop nest", loops.plan, "tile: {index: size}, register_tile, order, separate, tree, stages and unroll",
     loops.OWN_PINS | {"tile"}, loops.candidates,
@@ -76,6 +78,8 @@ _LOOPS = Family(
 def choose(work: Work, kernel: Kernel) -> Family:
     if work.packs(kernel):
         return _PIPELINE
+    if isinstance(work, SortWork):
+        return _SORT
     if indexed(*work.values):
         return _ORDERED
     if loops.wants(work, kernel):

@@ -24,7 +24,7 @@ def with_edges(node: Read, ranges: Ranges) -> Expr:
     outside = node.tensor.outside
     if isinstance(outside, str):
         pairs = zip(node.subscripts, node.tensor.shape, strict=True)
-        return read(node.tensor, [_brought_inside(subscript, extent, outside, ranges) for subscript, extent in pairs])
+        return read(node.tensor, [brought_inside(subscript, extent, outside, ranges) for subscript, extent in pairs])
     margins, number = mask(node, ranges), fill(node.tensor)
     return where_inside(margins, node, number) if number else node
 
@@ -97,7 +97,7 @@ def _unmoved(subscript: Poly, extent: Poly, outside: str, ranges: Ranges) -> Pol
     return subscript
 
 
-def _brought_inside(subscript: Poly, extent: Poly, outside: str, ranges: Ranges) -> Poly:
+def brought_inside(subscript: Poly, extent: Poly, outside: str, ranges: Ranges) -> Poly:
     if outside == "clamp":
         return _clamped(subscript, extent, ranges)
     return subscript if ranges.stays_below(subscript, extent) else folded(subscript, extent, outside)

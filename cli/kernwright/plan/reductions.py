@@ -7,6 +7,7 @@ from kernwright.ir.expr import (
     Call,
     Expr,
     Position,
+    Read,
     Reduce,
     free_names,
     gathers,
@@ -19,11 +20,13 @@ from kernwright.ir.kernel import Kernel
 from kernwright.ir.poly import ONE, Poly, product
 from kernwright.ir.products import all_factors, factors, is_product
 from kernwright.ir.reducers import SUM
-from kernwright.plan.work import Work, free_axes
+from kernwright.plan.routing import Selector, route_of, selection
+from kernwright.plan.work import Work, free_axes, is_k_major
 
 _MOST_TAPS = 128
 _MOST_WINDOW_STEP = 4
 _MOST_UNROLLED_TERMS = 512
+_MOST_EXPERTS = 4096  # The sort reads every row's expert once for each.
 
 MARK = "~"  # Ends each index of a reduction that is not left to the gemm family. No other name can have it.
 
@@ -32,8 +35,10 @@ def is_matrix_product(node: Reduce, axes: tuple[Axis, ...], kernel: Kernel) -> b
     """Whether the gemm family takes it: each factor has an index that the other lacks, or the spec says so."""
     if not is_product(node):
         return False
+    if route_of(node) or expert_selector(node, axes, kernel) or _has_two_sides(node, axes):
+        return True
     own = [(each, statement.axes) for statement in kernel.statements for each in reductions(statement.value)]
-    return shares_operands(node, axes) or (_asks_for_gemm(kernel) and not any(shares_operands(*each) for each in own))
+    return _asks_for_gemm(kernel) and not any(shares_operands(*each) for each in own)
 
 
 def goes_to_gemm(node: Reduce, axes: tuple[Axis, ...], kernel: Kernel) -> bool:
@@ -55,9 +60,33 @@ def can_be_computed(operand: Expr, summed: tuple[Axis, ...], kernel: Kernel) -> 
     return not (is_loops or reductions(operand)) and all(free_axes(each, summed) for each in data)
 
 
-def shares_operands(node: Reduce, axes: tuple[Axis, ...]) -> bool:
-    if not is_product(node):
+def has_gathered_rows(operand: Expr, node: Reduce, axes: tuple[Axis, ...], kernel: Kernel) -> bool:
+    """Whether data choose whole lines along K, which a GEMM can load where they lie."""
+    if not isinstance(operand, Read) or operand.tensor.is_packed or reductions(operand):
         return False
+    is_whole = not any(free_axes(each, node.axes) for each in operand.operands)
+    return is_whole and is_k_major(operand, node, axes, kernel.typical_sizes[-1])
+
+
+def expert_selector(node: Reduce, axes: tuple[Axis, ...], kernel: Kernel) -> Selector | None:
+    """For a product as it is written: the subscript that makes it a grouped GEMM, if one does."""
+    may_sort = kernel.sorts_rows and not kernel.program and (not kernel.kind or kernel.kind.value == "gemm")
+    found = _selector(node, axes) if may_sort else None
+    return found if found and found.extent.evaluate(kernel.typical_sizes[-1]) <= _MOST_EXPERTS else None
+
+
+def _selector(node: Reduce, axes: tuple[Axis, ...]) -> Selector | None:
+    if not (found := selection(node, axes)):
+        return None
+    extents = (product(axis.extent for axis in own) for own in (found.rows, found.columns, node.axes))
+    return None if _is_tiny(*extents) else found.selector
+
+
+def shares_operands(node: Reduce, axes: tuple[Axis, ...]) -> bool:
+    return is_product(node) and (_has_two_sides(node, axes) or bool(_selector(node, axes)))
+
+
+def _has_two_sides(node: Reduce, axes: tuple[Axis, ...]) -> bool:
     a, b = ({axis for axis in free_axes(factor, axes) if axis.extent != ONE} for factor in factors(node))
     return bool(a - b and b - a) and not _is_tiny(
         *(product(x.extent for x in own) for own in (a - b, b - a, node.axes))

@@ -10,7 +10,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from kernwright.ir.expr import Axis
-from kernwright.ir.poly import DATA, ONE, ZERO, Poly, apply, ceil_div, product
+from kernwright.ir.poly import DATA, ONE, ZERO, Poly, apply, ceil_div, lesser, product
 from kernwright.ir.tensor import Sizes
 
 BLOCK = "@block"  # Names of our own start with a character that a user's cannot.
@@ -21,6 +21,7 @@ IN_PLANE = "@in_plane"
 class Group:
     role: str
     axes: tuple[Axis, ...]  # The slowest first.
+    is_sorted: bool = False  # Whether data decide the order of its positions, so that neighbours may lie anywhere.
 
     def __hash__(self) -> int:
         return hash(self.axes[0].name if self.axes else self.role)
@@ -153,6 +154,11 @@ class Tiling:
     def blocks(self) -> Poly:
         return product(side.blocks for side in self.sides)
 
+    @property
+    def tiles(self) -> Poly:
+        """The blocks that have work to do."""
+        return self.blocks
+
     def terms_at(self, sizes: Sizes) -> int:
         """How much of the reduced group one block walks."""
         splits = max(self.launch_splits.evaluate(sizes), 1) if self.launch_splits else self.splits
@@ -192,13 +198,15 @@ class Tiling:
             values[name] = definition.evaluate(values)
         return [values[side.symbol] * side.span_at(sizes) for side in self.sides]
 
+    def stops(self, block: Any, sizes: Sizes) -> list[Any]:
+        """Likewise, the first position past its own."""
+        pairs = zip(self.sides, self.starts(block, sizes), strict=True)
+        return [lesser(start + side.span_at(sizes), side.group.extent.evaluate(sizes)) for side, start in pairs]
+
     def has(self, block: Any, sizes: Sizes) -> Any:
         """Whether a block is this tiling's; only that of a part of a launch lacks any."""
         return block >= 0
 
     def region(self, block: int, sizes: Sizes) -> list[range]:
         """The positions along each side that this block writes."""
-        return [
-            range(start, min(start + side.span_at(sizes), side.group.extent.evaluate(sizes)))
-            for side, start in zip(self.sides, self.starts(block, sizes), strict=True)
-        ]
+        return [*map(range, self.starts(block, sizes), self.stops(block, sizes))]

@@ -156,7 +156,7 @@ class Transfers:
     def _innermost(self, element: Read, along: Group) -> tuple[Poly | None, list[Poly]]:
         """The stride of the group's innermost run of axes, and what must be a multiple of an access's width."""
         offset = element.offset
-        if not along.axes:
+        if not along.axes or along.is_sorted:
             return None, []
         margins, run = mask(element, self._ranges), list(along.runs(offset, self._indices)[-1])
         while len(run) > 1 and any(axis.name in margin.names for axis in run for margin in margins):

@@ -35,6 +35,7 @@ def estimate(work: Work, variant: Variant, target: Target, typical: Sizes, handi
     elif reduced:
         iterations = ceil_div(reduced.group.extent, reduced.tile * tiling.splits)
     tiles = product(ceil_div(s.group.extent, s.tile) if s.least_blocks else s.blocks for s in tiling.sides)
+    tiles = tiling.tiles if any(side.group.is_sorted for side in tiling.sides) else tiles
     costs = variant.costs(target) if variant.costs else _streaming_costs(work, variant, target)
     for side in variant.further_terms:
         iterations += ceil_div(side.group.extent, side.tile * tiling.splits)

@@ -10,6 +10,7 @@ from kernwright.fusion.contraction_order import in_cheapest_order
 from kernwright.fusion.group_scales import with_group_scales
 from kernwright.fusion.inlining import fuse
 from kernwright.fusion.shared_operands import with_shared_operands
+from kernwright.fusion.sorts import with_sorts
 from kernwright.ir.kernel import Kernel, Spec
 from kernwright.ir.poly import ZERO
 from kernwright.ir.targets import Target
@@ -60,7 +61,7 @@ def _plan_with_lean(kernel: Kernel) -> Plan:
 
 def _plan_lean(kernel: Kernel) -> Plan | None:
     """One that takes each sum as it is written and keeps no value in the workspace, if there is such a plan."""
-    kernel = replace(kernel, parts_segments=False)
+    kernel = replace(kernel, parts_segments=False, sorts_rows=False)
     if fuse(kernel, pairs=True)[1]:
         return None
     for own in (kernel, replace(kernel, kind=None, schedules=())):  # Its pins may suit only the other plan.
@@ -83,7 +84,7 @@ def _plan_statements(kernel: Kernel, prefix: str = "") -> Plan:
     if not fused or any(loops.wants(work, kernel) for work in fused[0]):
         from kernwright.planner.loops import plan_loops  # It imports islpy.
 
-        return plan_loops(kernel, _check_kind_and_pins, prefix)
+        return plan_loops(replace(kernel, sorts_rows=False), _check_kind_and_pins, prefix)
     if (joint := with_shared_operands(fused[0], kernel)) != fused[0]:
         with suppress(SpecError):  # No one schedule suits all the parts.
             return _plan(kernel, joint, fused[1], prefix)
@@ -96,6 +97,7 @@ def _plan_statements(kernel: Kernel, prefix: str = "") -> Plan:
 
 
 def _plan(kernel: Kernel, works: list[Work], buffers: list[Buffer], prefix: str) -> Plan:
+    works, buffers = with_sorts(works, buffers, kernel)
     chosen = [(work, kernels.choose(work, kernel)) for work in works]
     _check_kind_and_pins(kernel, chosen)
     chosen = [(work, family) for work, family in chosen if all(axis.extent != ZERO for axis in work.axes)]

@@ -8,11 +8,12 @@ from typing import NamedTuple
 
 from kernwright.ir.expr import Read
 from kernwright.ir.kernel import Kernel
-from kernwright.ir.poly import Poly, product, total
+from kernwright.ir.poly import Poly, apply, product, total
 from kernwright.ir.targets import Target
 from kernwright.ir.tensor import Sizes, Tensor
 from kernwright.kernels.loops.variant import LoopVariant
 from kernwright.plan.costs import as_read
+from kernwright.plan.routing import route_of
 from kernwright.plan.steps import Step, Variant
 from kernwright.plan.tiling import Group
 from kernwright.plan.work import Work, free_axes
@@ -31,6 +32,8 @@ def memory_bytes(work: Work, typical: Sizes) -> Poly:
 
     def elements(tensor: Tensor, nodes: list[Read]) -> Poly:
         taken = total(product(dict(free_axes(node, work.all_axes)).values()) for node in nodes)
+        if any(map(route_of, nodes)):  # A few rows read a few experts, and many read all.
+            return apply("min", product(tensor.shape), taken)
         return min(product(tensor.shape), taken, key=lambda count: count.evaluate(typical))
 
     read, written = (total(elements(t, own) * t.bits // 8 for t, own in each.items()) for each in _by_tensor(work))
@@ -55,7 +58,7 @@ def block_bytes(work: Work, variant: Variant, lengths: Mapping[Group, float]) ->
 def busiest_sm(step: Step, variant: Variant, kernel: Kernel, sizes: Sizes, target: Target) -> Load:
     """Blocks go in order to the least loaded SM. Each multiplies a whole tile, but moves only what exists."""
     tiling, demand = variant.tiling, launch_demand(step, variant, kernel, sizes)
-    count, slots = tiling.blocks.evaluate(sizes), target.resident_clusters(variant.cluster)
+    count, slots = tiling.tiles.evaluate(sizes), target.resident_clusters(variant.cluster)
     whole = isinstance(variant, LoopVariant) and not variant.has_regions  # Its tiling says nothing of who reads what.
     flops = 0.0 if not variant.multiplier or variant.multiplier.is_fma else _tile_flops(variant, demand.flops, sizes)
 

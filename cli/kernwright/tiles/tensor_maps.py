@@ -67,7 +67,7 @@ def find_map(
 ) -> TensorMap | None:  # fmt: skip
     """The map for boxes with these sides, the contiguous one first, if TMA can move them. It assumes nothing yet."""
     offset, indices = element.offset, frozenset(axis.name for axis in work.all_axes)
-    if is_computed(element):
+    if is_computed(element) or any(group.is_sorted for group in box):
         return None
     if element.data or mask(element, work.ranges(request.kernel)) or not all(group.axes for group in box):
         return None

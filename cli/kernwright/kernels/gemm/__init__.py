@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from kernwright.errors import SpecError
-from kernwright.kernels.gemm import code, hopper, hopper_code, hopper_pins, operands, parts
+from kernwright.kernels.gemm import code, hopper, hopper_code, hopper_pins, operands, parts, routed
 from kernwright.kernels.gemm.contraction import Contraction
 from kernwright.kernels.gemm.hopper import HopperPlanner
 from kernwright.kernels.gemm.hopper_search import k_tile
@@ -18,9 +18,10 @@ _PORTABLE_CANDIDATES = 3  # Beside Hopper's own.
 
 
 def plan(request: Request) -> Variant:
+    request = routed.by_expert(request)
     contractions = parts.contractions(request)
     planner, reasons = _chosen(request, parts.leading(contractions))
-    variant = parts.plan(request, planner, contractions)
+    variant = routed.grouped(parts.plan(request, planner, contractions), request)
     return replace(variant, reasons=variant.reasons + reasons)
 
 
@@ -65,6 +66,7 @@ def _has_wgmma(request: Request) -> bool:
 
 
 def candidates(request: Request) -> list[Pins]:
+    request = routed.by_expert(request)
     contraction = parts.leading(parts.contractions(request))
     portable, own = PortablePlanner(request, contraction), _hopper_planners(request, contraction)
     lists = [(planner.microseconds, planner.candidates()) for planner in own]

@@ -19,6 +19,8 @@ from kernwright.kernels.gemm.kept_rows import KeptRows, kept_rows
 from kernwright.kernels.gemm.scales_code import ScalesCode
 from kernwright.kernels.gemm.variant import Accumulators, GemmVariant, Operand
 from kernwright.plan.computed import value_of
+from kernwright.plan.routed_tiling import RoutedTiling
+from kernwright.plan.routing import EXPERT, is_of_expert
 from kernwright.plan.tiling import Group, Side
 from kernwright.plan.transfer import LEAST_COPY_BYTES, Access
 from kernwright.tiles.loaders import MOST_KEPT_ROWS
@@ -35,6 +37,7 @@ class GemmCode(JointCode):
     def __init__(self, variant: GemmVariant, site: Site, whole: Self | None = None) -> None:
         super().__init__(variant, site, whole)
         self.rows, self.columns = variant.tiling.sides[-2:]
+        self.is_grouped = isinstance(variant.tiling, RoutedTiling)
         self.addends = [each.first for each in variant.accumulators if each.first]
         bulk = [access for access, _ in variant.bulk_loads + variant.bulk_stores]
         self.direct_loads = [access for access in variant.epilogue.loads if access not in bulk]
@@ -113,7 +116,7 @@ class GemmCode(JointCode):
         if operand.is_computed:
             return None
         name, outer, k = operand.access.name, operand.side.group, self.variant.ring_side.group
-        accesses = [own.access for _, own in self.in_each_part(operand)]
+        accesses = [_within_expert(own.access) for _, own in self.in_each_part(operand)]
         if not all(offsets := [_offsets(each, outer, k) for each in accesses]):
             return self._in_steps_along_k(accesses, outer) if len(accesses) > 1 else None
         own, own_k = (f"{name}_share.row", f"{name}_share.column")[:: 1 if operand.is_k_major else -1]
@@ -136,10 +139,9 @@ class GemmCode(JointCode):
             or self.strided_operand(operand)
         ):
             return None
-        ranges = Ranges(
-            {name: n for group in variant.tiling.groups for name, n in group.axes}, self._kernel.size_bounds
-        )
-        return kept_rows(access, operand.side.group, variant.tiling, ranges)
+        extents = {name: n for group in variant.tiling.groups for name, n in group.axes}
+        extents |= {EXPERT: variant.tiling.routing.experts} if isinstance(variant.tiling, RoutedTiling) else {}
+        return kept_rows(access, operand.side.group, variant.tiling, Ranges(extents, self._kernel.size_bounds))
 
     def tests(self, margins: Iterable[Poly]) -> list[str]:
         return [f"{self.in_tile().text(margin)} >= 0" for margin in margins]
@@ -163,8 +165,15 @@ class GemmCode(JointCode):
         return replace(access, is_cut=False)
 
 
+def _within_expert(access: Access) -> Access:
+    """Without the test that a tile's expert exists."""
+    return replace(access, mask=tuple(each for each in access.mask if not is_of_expert(each)))
+
+
 def _offsets(access: Access, *groups: Group) -> list[Poly]:
     """What a position along each group adds; or nothing, unless the access is unmasked and moves evenly along all."""
+    if any(each.is_sorted and access.varies_with(each) for each in groups):
+        return []
     found = [Poly.of(each.symbol) * step for each in groups if (step := access.offset.stride(each.symbol)) is not None]
     is_plain = not (access.mask or access.offset.data or access.element.tensor.is_packed)
     return found if len(found) == len(groups) and is_plain else []

@@ -11,9 +11,11 @@ from kernwright.ir.expr import Call, Named, Read, Reduce, cast, free_names, walk
 from kernwright.ir.products import Mma, factors, mma_of, with_factors
 from kernwright.ir.scales import scales
 from kernwright.ir.tensor import Sizes
+from kernwright.kernels.gemm.routed import RoutedExtents
 from kernwright.plan.computed import is_computed, loaded_bytes, stand_in, value_of
 from kernwright.plan.costs import as_read
 from kernwright.plan.request import Request
+from kernwright.plan.routing import RoutedWork
 from kernwright.plan.tiling import Group
 from kernwright.plan.work import Work, by_stride, free_axes
 from kernwright.tiles.shapes import Extents
@@ -73,6 +75,8 @@ class Contraction:
 
     def sizes_at(self, sizes: Sizes) -> Extents:
         found = Extents(*(max(int(group.extent.evaluate(sizes)), 1) for group in self.groups))
+        if isinstance(self.work, RoutedWork):
+            return RoutedExtents.of(found, self.work.routing, sizes)
         return found._replace(k=found.k + self.second.sizes_at(sizes).k) if self.second else found
 
     @cached_property
@@ -117,8 +121,8 @@ class Contraction:
             self,
             products=tuple(Product(node, b, a) for node, a, b in self.products),
             mma=self.mma._replace(operands=self.mma.operands[::-1]),
-            rows=Group("row", self.columns.axes),
-            columns=Group("column", self.rows.axes),
+            rows=replace(self.columns, role="row"),
+            columns=replace(self.rows, role="column"),
             typical=self.typical.transposed(),
             second=self.second and self.second.transposed(),
         )
@@ -174,11 +178,14 @@ def _operands(request: Request, work: Work, node: Reduce) -> tuple[Read, Read]:
 def _recognised(request: Request, work: Work) -> Contraction:
     typical = request.assumptions.typical
     names = {axis.name for axis in work.axes}
+    routing = work.routing if isinstance(work, RoutedWork) else None
     products: list[Product] = []
     for node in work.reductions:
         a, b = _operands(request, work, node)
         if products:
             is_swapped = (names & free_names(a), a.dtype) != (names & free_names(products[0].a), products[0].a.dtype)
+        elif routing:
+            is_swapped = not {*routing.axes}.isdisjoint(free_axes(b, work.axes))
         else:
             own = [axis.name for axis in work.axes if axis.name in free_names(a) ^ free_names(b)]
             is_swapped = bool(own) and own[-1] in free_names(a)
@@ -189,10 +196,13 @@ def _recognised(request: Request, work: Work) -> Contraction:
     if (a, b) != _operands(request, work, node):
         mma = mma._replace(operands=mma.operands[::-1])
     in_a, in_b = free_names(a), free_names(b)
+    rows = routing.axes if routing else by_stride(tuple(x for x in work.axes if x.name not in in_b), a, typical)
     groups = (
         Group("batch", tuple(axis for axis in work.axes if axis.name in in_a & in_b)),
-        Group("row", by_stride(tuple(axis for axis in work.axes if axis.name not in in_b), a, typical)),
+        Group("row", rows, is_sorted=bool(routing)),
         Group("column", tuple(axis for axis in work.axes if axis.name in in_b - in_a)),
         Group("k", node.axes if scales(node) else by_stride(node.axes, a, typical)),
     )
-    return Contraction(work, tuple(products), mma, *groups, Extents(*(request.typical(g.extent) for g in groups)))
+    sizes = Extents(*(request.typical(group.extent) for group in groups))
+    sizes = RoutedExtents.of(sizes, routing, typical) if routing else sizes
+    return Contraction(work, tuple(products), mma, *groups, sizes)

@@ -13,6 +13,7 @@ from kernwright.ir.poly import Poly
 from kernwright.ir.tensor import Tensor
 from kernwright.kernels.gemm.contraction import Contraction
 from kernwright.kernels.gemm.parts import contractions
+from kernwright.kernels.gemm.routed import by_expert
 from kernwright.plan.computed import value_of
 from kernwright.plan.guards import Assumptions, Guard
 from kernwright.plan.request import Replan, Request
@@ -44,7 +45,7 @@ class _Wary(Assumptions):
 
 def fallbacks(request: Request, aligned: Guard, plan: Replan) -> Iterator[Variant]:
     """In order, and only those that some launch can reach. `aligned` is the guard of the variant before them."""
-    parts = contractions(request)
+    parts = contractions(by_expert(request))
     batch, rows, columns, k = parts[0].typical
     if not any(_alignment(aligned)) or batch * (rows + columns) * k < _LEAST_OPERAND_ELEMENTS:
         return

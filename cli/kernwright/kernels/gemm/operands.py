@@ -15,6 +15,7 @@ from kernwright.kernels.gemm.contraction import Contraction
 from kernwright.plan.computed import is_computed, loaded_bytes, value_of
 from kernwright.plan.edges import mask
 from kernwright.plan.request import Request
+from kernwright.plan.routing import EXPERT, is_of_expert
 from kernwright.plan.steps import Step
 from kernwright.plan.tiling import Group, flatten
 from kernwright.plan.transfer import Transfers
@@ -39,9 +40,8 @@ def layouts(request: Request, contraction: Contraction) -> list[Layout]:
             found.append(Layout(element, outer, wanted, is_k_major, VECTOR_BYTES // wanted.bytes))
             continue
         offset = flatten(element.offset, contraction.groups)
-        is_even = not (offset.data or mask(element, ranges)) and None not in map(
-            offset.stride, (k.symbol, outer.symbol)
-        )
+        is_plain = not (offset.data or outer.is_sorted) and all(map(is_of_expert, mask(element, ranges)))
+        is_even = is_plain and None not in map(offset.stride, (k.symbol, outer.symbol))
         found.append(Layout(element, outer, wanted, is_k_major, max(along_k, along_outer), is_even))
     return found
 
@@ -95,8 +95,8 @@ def _packed(request: Request, contraction: Contraction, slowdown: Slowdown, in_p
     copies: dict[tuple[Read, Group], Read] = {}
     works, total = [], 0.0
     for layout in layouts(request, contraction) if request.assumptions.is_hopeful and request.has_workspace else ():
-        if not (loss := slowdown(contraction, layout) * multiplying):
-            continue
+        if not (loss := slowdown(contraction, layout) * multiplying) or EXPERT in value_of(layout.element).names:
+            continue  # A copy of an expert's operand would read the idle ones.
         source = layout.element
         name = request.fresh_name(f"{source.tensor.name}_as_{layout.wanted}")
         copy, work = _copy(contraction, layout, unused(name, {each.tensor.name for each in copies.values()}))

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from functools import cache
 
-from kernwright.kernels.gemm import hopper, parts
+from kernwright.kernels.gemm import hopper, parts, routed
 from kernwright.kernels.gemm.hopper import HopperPlanner
 from kernwright.kernels.gemm.hopper_shapes import swaps
 from kernwright.kernels.gemm.portable import PortablePlanner
@@ -22,6 +22,7 @@ _Way = bool | None  # Whether Hopper's kernel swaps the operands; None for the p
 
 def sketcher(request: Request, points: Sequence[Point]) -> Sketcher | None:
     """None where operands are packed, since whether that pays depends on the sizes."""
+    request = routed.by_expert(request)
     contractions = parts.contractions(request)
     leading = parts.leading(contractions)
     has_wgmma = hopper.is_wanted(request, leading)
