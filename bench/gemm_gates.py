@@ -8,6 +8,7 @@ from kernwright.kernels.gemm.hopper import HopperVariant
 from kernwright.kernels.gemm.portable import MmaVariant
 from kernwright.kernels.gemm.variant import GemmVariant
 from kernwright.measuring.profile import Profile
+from kernwright.tiles.mmas import parts
 from kernwright.toolchain.compiling import Resources
 from kernwright.toolchain.sass import Sass
 
@@ -59,8 +60,9 @@ def _portable(variant: GemmVariant, sass: Sass) -> Iterator[Gate]:
 
 
 def _wgmma(variant: HopperVariant, sass: Sass, resources: Resources) -> Iterator[Gate]:
-    yield Gate("loop/GMMA", len(sass.main_loop) / sass.products, 12)
-    yield Gate("waits for zero", sass.full_waits, variant.mma.name == "fp8")
+    yield Gate("loop/GMMA", len(sass.main_loop) / sass.products, 34 if variant.scaling else 12)
+    sums = parts(variant.shape) * variant.shape.k // variant.period if variant.scaling else variant.mma.name == "fp8"
+    yield Gate("waits for zero", sass.full_waits, sums)
     yield Gate("registers", resources.registers, 168, is_floor=True)  # With fewer, setmaxnreg would wait for ever.
     if (variant.shape.rows, variant.shape.columns * len(variant.accumulators)) == (128, 256):
         yield Gate("stages", variant.stages, 4, is_floor=True)

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from bench.report.block_scaled_peers import BlockScaledSource, has_group_scales
 from bench.report.ordered_peers import OrderedSource, has_ordered_forms
 from bench.report.peer_source import PeerSource
 from bench.report.workloads import Workload
@@ -28,7 +29,9 @@ class SteppedSource:
 
 def source_for(
     workload: Workload, scalars: dict[str, float], library: str, epilogue: bool = False
-) -> PeerSource | SteppedSource | WrittenSource | OrderedSource:
+) -> PeerSource | SteppedSource | BlockScaledSource | WrittenSource | OrderedSource:
+    if has_group_scales(workload):
+        return BlockScaledSource(workload, library, epilogue)
     if workload.plan.kernel.partly_written:
         return WrittenSource(workload, library, epilogue)
     if has_ordered_forms(workload.plan.kernel) and not epilogue:
