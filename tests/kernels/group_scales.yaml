@@ -50,3 +50,18 @@ kernels:
     inputs: {x: "f16[M, G, 64]", w: "f16[N, G, 64]", s: "f32[G]", row: "i32[M]", sx: {type: "f32[5, G]", outside: 1}}
     outputs: {y: "f32[M, N]"}
     compute: y[m, n] = sum(x[m, g, j] * sx[row[m], g] * w[n, g, j] * s[g])
+
+  shared_operand:
+    sizes: {M: 40, K: 256}
+    inputs:
+      x: e4m3[M, K]
+      sx: f32[M, K // 128]
+      wq: e4m3[256, K]
+      sq: f32[2, K // 128]
+      wv: e4m3[128, K]
+      sv: f32[K // 128, 1]
+    outputs: {q: "bf16[M, 256]", v: "bf16[M, 128]"}
+    compute: |
+      q[m, n] = sum(x[m, k] * sx[m, k // 128] * wq[n, k] * sq[n // 128, k // 128])
+      v[m, g] = sum(x[m, k] * sx[m, k // 128] * wv[g, k] / sv[k // 128, g // 128])
+    schedule: [{when: {arch: sm_90}, tile: [64, 64, 128]}]

@@ -80,7 +80,7 @@ def _key(node: Reduce, shared: Expr, axes: tuple[Axis, ...], work: Work, kernel:
     element = substituted(shared, {axis.name: Poly.of(f"@{number}") for number, axis in enumerate(axes)})
     roles = tuple((axis.extent, axis in node.axes, bool(free_axes(other, (axis,)))) for axis in axes)
     layout = is_k_major(other, node, work.axes, sizes), is_computed(other), work.axes[-1] in own
-    return element, roles, node.dtype, other.dtype, layout
+    return element, roles, node.dtype, other.dtype, layout, len(scales(node))
 
 
 def _pieces(work: Work) -> list[Work]:

@@ -1,10 +1,9 @@
 """Sees a contraction's group scales as those of its rows and of its columns."""
 
 from kernwright.errors import spec_error
-from kernwright.ir.dtypes import F32
-from kernwright.ir.expr import Call, Expr, Reduce
+from kernwright.ir.expr import Expr, Reduce, reads, walk
 from kernwright.ir.products import INSTRUCTION_BYTES
-from kernwright.ir.scales import group_length, scales
+from kernwright.ir.scales import group_length, scale_of, scales
 from kernwright.kernels.gemm.contraction import Contraction
 from kernwright.plan.work import free_axes
 from kernwright.tiles.scales import Scale, Scaling
@@ -21,12 +20,15 @@ def scaling(contraction: Contraction) -> Scaling | None:
 
 
 def _by_side(node: Reduce, contraction: Contraction) -> tuple[Scale, ...]:
-    sides: dict[bool, Expr] = {}
-    for value in scales(node):
-        is_of_rows = not free_axes(value, contraction.columns.axes)
-        sides[is_of_rows] = Call(F32, "*", (sides[is_of_rows], value)) if is_of_rows in sides else value
-    groups = {True: contraction.rows, False: contraction.columns}
-    return tuple(Scale(value, side, group_length([value], groups[side].axes)) for side, value in sides.items())
+    pairs = ((scale_of(each), not free_axes(each, contraction.columns.axes)) for each in node.value.operands)
+    found = (_scale(value, is_of_rows, contraction) for value, is_of_rows in pairs if value)
+    return tuple(sorted(found, key=lambda each: not each.is_of_rows))
+
+
+def _scale(value: Expr, is_of_rows: bool, contraction: Contraction) -> Scale:
+    side, outermost = contraction.rows if is_of_rows else contraction.columns, set(walk(value, into_data=False))
+    held = (node for node in reads(value) if node in outermost or not free_axes(node, contraction.k.axes))
+    return Scale(value, is_of_rows, group_length([value], side.axes), tuple(held))
 
 
 def reasons(found: Scaling | None, period: int) -> list[str]:

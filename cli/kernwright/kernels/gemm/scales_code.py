@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from kernwright.emit.expressions import Arithmetic
 from kernwright.emit.helpers import use
 from kernwright.emit.variant_code import VariantCode
-from kernwright.ir.expr import Cast, Expr, Read, reads, walk
+from kernwright.ir.expr import Cast, Expr, Read, walk
 from kernwright.kernels.gemm.variant import Accumulators, GemmVariant
 from kernwright.plan.work import free_axes
 from kernwright.tiles.scales import Scale
@@ -18,9 +18,7 @@ class ScaleCode:
         self._code, self._value, self._k = code, scale.value, code.variant.ring_side
         self.name, self.span, self.run, self.is_of_rows = name, span, run, scale.is_of_rows
         self.role = "row" if scale.is_of_rows else "column"
-        outermost = [node for node in walk(scale.value, into_data=False) if isinstance(node, Read)]
-        held = [node for node in reads(scale.value) if node in outermost or not self._moves(node)]
-        self.held = {node: f"{name}_read{number if held[1:] else ''}" for number, node in enumerate(held, 1)}
+        self.held = {node: f"{name}_read{n if scale.held[1:] else ''}" for n, node in enumerate(scale.held, 1)}
         # Such a one is finite past the end of K, where it is loaded as zero bits.
         self.is_plain = all(isinstance(node, Cast | Read) for node in walk(scale.value, into_data=False))
 
@@ -31,12 +29,16 @@ class ScaleCode:
         at = self._code.positions(**{role: f"first_{role} + {role}" for role in (self.role, "k")})
         return self._code.speller(at, {node: f"{self.held[node]}[n]" for node in leaves})
 
-    def loads(self, moving: bool) -> list[str]:
+    def statements(self, kind: str) -> list[str]:
+        """Those for the lane's nth: the `fixed` loads, the `moving` ones, or the `arithmetic`."""
+        return self._arithmetic() if kind == "arithmetic" else self._loads(kind == "moving")
+
+    def _loads(self, moving: bool) -> list[str]:
         fixed = [node for node in self.held if not self._moves(node)]
         own = [node for node in self.held if self._moves(node) == moving]
         return self._speller(fixed * moving).statements([(f"{self.held[node]}[n]", node) for node in own])
 
-    def arithmetic(self) -> list[str]:
+    def _arithmetic(self) -> list[str]:
         lines, (text,) = self._speller([*self.held]).values([self._value])
         text = text if self.is_plain else f"first_k + k < {self._code.extent_of(self._k)} ? {text} : 0.0f"
         return [*lines, f"{self.name}.held[n] = {text};"]
@@ -59,6 +61,10 @@ class ScalesCode:
             member = code.configuration.member_of(name, "Span", span, "Neighbours that share a scale.")
             run = "1" if scale.is_of_rows else "kVecSize" if is_permuted else "2"
             self._codes[scale] = ScaleCode(code, scale, name, member, run)
+
+    def like(self, other: ScaleCode) -> ScaleCode:
+        """That which takes the place of another part's."""
+        return next(each for each in self if each.name == other.name)
 
     def __iter__(self) -> Iterator[ScaleCode]:
         return iter(self._codes.values())

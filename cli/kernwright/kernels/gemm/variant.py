@@ -83,7 +83,8 @@ class GemmVariant(Variant):
         """What parts of one launch must have in common, beyond their schedule."""
         loads = ((a.dtype, a.width, a.is_cut, side.group.role, *how) for a, side, *how in self.operands)
         pairs = ((self.operands.index(each.a), self.operands.index(each.b)) for each in self.accumulators)
-        return self.mma, self.accumulator_dtype, *loads, *pairs
+        scaled = self.scaling and self.scaling.form(self.shape.warp_rows, self.shape.warp_columns)
+        return self.mma, self.accumulator_dtype, self.period, scaled, *loads, *pairs
 
     @property
     def further_terms(self) -> tuple[Side, ...]:
