@@ -28,7 +28,8 @@ def _by_side(node: Reduce, contraction: Contraction) -> tuple[Scale, ...]:
 def _scale(value: Expr, is_of_rows: bool, contraction: Contraction) -> Scale:
     side, outermost = contraction.rows if is_of_rows else contraction.columns, set(walk(value, into_data=False))
     held = (node for node in reads(value) if node in outermost or not free_axes(node, contraction.k.axes))
-    return Scale(value, is_of_rows, group_length([value], side.axes), tuple(held))
+    length = group_length([value], side.axes)
+    return Scale(value, is_of_rows, min(length, 1) if side.is_sorted else length, tuple(held))
 
 
 def reasons(found: Scaling | None, period: int) -> list[str]:
