@@ -1,5 +1,6 @@
 """Scales that are constant over a group of K, applied to the group's sum."""
 
+import re
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +13,7 @@ from kernwright.kernels.gemm.hopper import HopperVariant
 from support import Built, kernels, plan_one, small_integers, watchful_cpu
 
 TEXT = Path(__file__).with_name("group_scales.yaml").read_text()
-NAMES = [line.strip(" :") for line in TEXT.splitlines() if line.endswith(":") and line.startswith("  ")]
+NAMES = re.findall(r"(?m)^  (\w+):", TEXT)
 BUILT = {arch: Built(TEXT, watchful_cpu(arch)) for arch in ("sm_80", "sm_89", "sm_90")}
 
 

@@ -56,7 +56,7 @@ def _offers(work: Work, kernel: Kernel) -> dict[Hashable, list[_Part]]:
     nodes = work.reductions
     if not nodes or not all(goes_to_gemm(node, work.axes, kernel) for node in nodes) or addition(work.values):
         return {}
-    if any(axis.extent == ZERO for axis in work.axes) or any(scales(node) or route_of(node) for node in nodes):
+    if any(axis.extent == ZERO for axis in work.axes) or any(map(route_of, nodes)):
         return {}
     pieces = _pieces(work)
     # Only a step of its own loads a whole tensor for the epilogue behind its main loop.
