@@ -56,7 +56,7 @@ __device__ __forceinline__ void take_product(Partial<Reducer, kCount> &total, in
   total.at[e] = where(exists, fma(a, b, total.at[e]), total.at[e]);
 }
 
-//--- reduce_in_pairs: Vector, <cstring>
+//--- reduce_in_pairs: Pair, Vector, <cstring>
 // Reduces a vector of 16-bit floats, which `combine` takes two at a time.
 template <typename Reducer, typename Pair, typename T, int kCount, typename Combine>
 __device__ __forceinline__ float reduce_in_pairs(const Vector<T, kCount> &vector, Combine combine) {

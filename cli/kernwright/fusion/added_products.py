@@ -43,7 +43,9 @@ def in_one_sum(values: Iterable[Expr], axes: tuple[Axis, ...], kernel: Kernel) -
         return {}
 
     def form(node: Reduce) -> set[object]:
-        elements = [each for each in factors(node) if isinstance(each, Read) and not each.data]
+        elements = [
+            each for each in factors(node) if isinstance(each, Read) and not (each.data or each.tensor.is_packed)
+        ]
         sizes = kernel.typical_sizes[-1]
         return {(free_axes(each, axes), each.dtype, is_k_major(each, node, axes, sizes)) for each in elements}
 

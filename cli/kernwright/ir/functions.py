@@ -106,6 +106,7 @@ OPERATORS = {
     "or": Function(2, _LOGIC, lambda np, a, b: np.logical_or(a, b), "either"),
     "rounded *": Function(2, _FLOAT, lambda np, a, b: a * b, "mul"),
     "high part": Function(1, _FLOAT, _high_part, "high_part"),
+    "small to float": Function(1, _FLOAT, lambda np, x: x.astype(np.float32), "small_to_float"),
     "is -inf": Function(1, _LOGIC, lambda np, x: x == -np.inf, "is_minus_infinity"),
     "with place": Function(2, _NUMBER, _with_place, "with_place"),
     "place in": Function(1, _NUMBER, lambda np, both: (~both).astype(np.int32), "packed_place"),

@@ -3,16 +3,16 @@
 from dataclasses import replace
 
 from kernwright.errors import SpecError
-from kernwright.kernels.gemm import code, hopper, hopper_code, hopper_pins, operands, parts, routed
+from kernwright.kernels.gemm import code, converting_code, hopper, hopper_code, hopper_pins, operands, parts, routed
 from kernwright.kernels.gemm.contraction import Contraction
+from kernwright.kernels.gemm.converting import portable_planner
 from kernwright.kernels.gemm.hopper import HopperPlanner
 from kernwright.kernels.gemm.hopper_search import k_tile
-from kernwright.kernels.gemm.portable import PortablePlanner
 from kernwright.kernels.gemm.variant import Planner
 from kernwright.plan.request import Request
 from kernwright.plan.steps import Pins, Variant
 
-__all__ = ["candidates", "code", "hopper_code", "plan"]
+__all__ = ["candidates", "code", "converting_code", "hopper_code", "plan"]
 
 _PORTABLE_CANDIDATES = 3  # Beside Hopper's own.
 
@@ -33,7 +33,7 @@ def _chosen(request: Request, contraction: Contraction) -> tuple[Planner, tuple[
     if best and best.microseconds < operands.multiplying_us(request, contraction, is_sync=True):
         return best, ()
     try:
-        portable = PortablePlanner(request, contraction)
+        portable = portable_planner(request, contraction)
         microseconds = portable.microseconds
     except SpecError as error:
         if not best:
@@ -68,7 +68,7 @@ def _has_wgmma(request: Request) -> bool:
 def candidates(request: Request) -> list[Pins]:
     request = routed.by_expert(request)
     contraction = parts.leading(parts.contractions(request))
-    portable, own = PortablePlanner(request, contraction), _hopper_planners(request, contraction)
+    portable, own = portable_planner(request, contraction), _hopper_planners(request, contraction)
     lists = [(planner.microseconds, planner.candidates()) for planner in own]
     lists.append((portable.microseconds, portable.candidates()[: _PORTABLE_CANDIDATES if own else None]))
     return [pins for _, found in sorted(lists, key=lambda pair: pair[0]) for pins in found]

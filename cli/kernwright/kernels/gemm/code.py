@@ -1,6 +1,6 @@
 """The expressions that only the GEMMs' templates ask for."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple, Self
@@ -48,6 +48,11 @@ class GemmCode(JointCode):
     @cached_property
     def scales(self) -> ScalesCode:
         return ScalesCode(self, self.variant)
+
+    @property
+    def conversions(self) -> Sequence[object]:
+        """One for each operand, in a kernel whose lanes compute their own fragments."""
+        return ()
 
     def in_tile(self) -> Integers:
         return self.positions(row="first_row + row", column="first_column + column", k="first_k + k")

@@ -59,6 +59,7 @@ class FmaVariant(PortableVariant):
 
 class PortablePlanner(Planner):
     most_candidates = 8
+    _mma_type, _search_type = WarpMma, PortableSearch
 
     def __init__(self, request: Request, contraction: Contraction) -> None:
         self._is_fma = contraction.mma.is_fma
@@ -70,10 +71,10 @@ class PortablePlanner(Planner):
             self._period = scaling.period(self._period or _PERIODS["int8"])
         size = 4 if in_32_bits else contraction.products[0].node.dtype.bytes
         layouts = operands.layouts(request, contraction)
-        self._mma = WarpMma(
+        self._mma = self._mma_type(
             contraction.mma, layouts, len(contraction.products), bool(self._period), size, scaling=scaling
         )
-        self._search = PortableSearch(request, contraction, self._mma)
+        self._search = self._search_type(request, contraction, self._mma)
         super().__init__(request, packing, self._search)
         self._second = operands.layouts(request, contraction.second) if contraction.second else layouts
         if [each.form for each in self._second] != [each.form for each in layouts]:  # Each then gets a launch.
@@ -116,7 +117,8 @@ class PortablePlanner(Planner):
         has_row_vectors = self._is_fma and not any(each.outer is rows.group and each.is_k_major for each in staged)
         own_rows = min(shape.warp_rows // 8, 4) if has_row_vectors else shape.warp_rows // 8
         most_rows = route.staged_rows(vec_size) if route.staged else own_rows
-        copies = max(a.own(shape.rows, shape.columns) * shape.k // (staged[a].width * shape.threads) for a in staged)
+        counts = (a.own(shape.rows, shape.columns) * shape.k // staged[a].width for a in staged if not a.is_computed)
+        copies = max(counts, default=0) // shape.threads
         narrow = tuple(each for each in staged.values() if each.width * each.dtype.bytes < 4)
         can_hold = bool(narrow) and stages > 1 and search.can_hold(shape) and not contraction.second
         unroll = request.unroll(0 if can_hold else copies)
@@ -136,7 +138,7 @@ class PortablePlanner(Planner):
             accumulator_dtype=dtype,
             period=min(self._period, shape.k // shape.slices),
             held=narrow if can_hold and unroll else (),
-            sources=tuple(_sources(contraction.k, transfers, each) for each in staged),
+            sources=tuple(self._sources(transfers, each) for each in staged),
             step=self._mma.step,
             row_vec_size=own_rows if has_row_vectors else 1,
             route=route,
@@ -164,10 +166,10 @@ class PortablePlanner(Planner):
         """The columns that a lane stores together. They are staged if a warp would not otherwise fill sectors."""
         request, columns, mma = self._request, self._contraction.columns, self._mma
         transfers = Transfers(work, request.kernel, tiling.groups, request.assumptions)
-        is_free = self._is_fma or all(each.is_k_major for each in mma.layouts if each.outer is columns)
-        most, must_stage = self._limit or (shape.warp_columns // 4, False)
+        wanted, must_stage = self._lane_columns(transfers, shape)
+        most, must_stage = self._limit or (shape.warp_columns // 4, must_stage)
         most = min(most, MOST_VEC_SIZE) if mma.scaling else most
-        vec_size = max(2, min(transfers.natural_vec_size(columns), shape.warp_columns // 4, most)) if is_free else 2
+        vec_size = max(2, min(wanted, shape.warp_columns // 4, most))
         staged = Route(shape.warp_columns, staged=mma.products)
         has_room = self._epilogue_bytes(shape, staged) <= PORTABLE_SHARED_BYTES
         can_stage = has_room and not self._is_fma and mma.accumulator_bytes == 4
@@ -176,11 +178,16 @@ class PortablePlanner(Planner):
             return min(staged_vec_size(transfers, work, columns, staged), most), staged
         return vec_size, Route(4 * vec_size)
 
+    def _lane_columns(self, transfers: Transfers, shape: Shape) -> tuple[int, bool]:
+        """How many neighbours a lane should have, and whether they should be staged whatever the epilogue is."""
+        columns = self._contraction.columns
+        is_free = self._is_fma or all(each.is_k_major for each in self._mma.layouts if each.outer is columns)
+        return transfers.natural_vec_size(columns) if is_free else 2, False
 
-def _sources(k: Group, transfers: Transfers, layout: Layout) -> tuple[Access, ...]:
-    along, values = k if layout.is_k_major else layout.outer, [computed.value_of(layout.element)] * layout.is_computed
-    nodes = loaded(values, lambda node: is_row(node, along.axes))
-    return tuple(transfers.access(node, along, layout.width, prefer_uncut=True) for node in nodes)
+    def _sources(self, transfers: Transfers, layout: Layout) -> tuple[Access, ...]:
+        along = self._contraction.k if layout.is_k_major else layout.outer
+        nodes = loaded([computed.value_of(layout.element)] * layout.is_computed, lambda x: is_row(x, along.axes))
+        return tuple(transfers.access(node, along, layout.width, prefer_uncut=True) for node in nodes)
 
 
 def _access(k: Group, transfers: Transfers, layout: Layout) -> Access:

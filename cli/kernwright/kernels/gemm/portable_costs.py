@@ -1,5 +1,7 @@
 """What a shape of the portable kernel costs."""
 
+from typing import NamedTuple
+
 from kernwright.ir.targets import Target
 from kernwright.kernels.gemm.contraction import Contraction
 from kernwright.plan.costs import Costs, Limit
@@ -11,15 +13,29 @@ from kernwright.tiles.shapes import Shape
 _SCHEDULERS = 4  # In an SM, each with its own tensor core.
 
 
+class Feeding(NamedTuple):
+    """What it takes to bring a k-tile to the multipliers."""
+
+    loads: loaders.Loads
+    shared_bytes: int  # Written and read.
+    waits: bool  # Whether a thread waits on the spot for some of its loads.
+
+
 class PortableCosts:
+    busy_warps = _SCHEDULERS  # Those that keep an SM at work.
+
     def __init__(self, contraction: Contraction, mma: WarpMma, target: Target) -> None:
         self._contraction, self._mma, self._target = contraction, mma, target
+
+    def _feeding(self, shape: Shape) -> Feeding:
+        layouts, contraction = self._mma.layouts, self._contraction
+        shared_bytes = loaders.stage_bytes(layouts, *shape.tile) + self._mma.shared_reads(shape)
+        return Feeding(loaders.by_cp_async(layouts, shape, contraction.most), shared_bytes, bool(contraction.computed))
 
     def of(self, shape: Shape, grid: Grid, stages: int, resident: int, can_hold: bool) -> Costs:
         """An SM holds `resident` blocks. With `can_hold`, a k-tile that cp.async cannot move waits in registers."""
         contraction, target, mma, card = self._contraction, self._target, self._mma, rates.of(self._target)
-        loads = loaders.by_cp_async(mma.layouts, shape, contraction.most)
-        shared_bytes = loaders.stage_bytes(mma.layouts, *shape.tile) + mma.shared_reads(shape)
+        loads, shared_bytes, waits = self._feeding(shape)
         multiplying = mma.cycles(shape, target)
         issuing = (
             loads.instructions + shared_bytes / 512 + (25 + mma.scaling_instructions(shape)) * shape.warps
@@ -29,7 +45,7 @@ class PortableCosts:
         if held := loaders.held_registers(mma.layouts, shape):
             ahead = 1 if can_hold else 4 / held
         unhidden = max(1 - (stages - 1) / grid.iterations, 0)  # The first k-tiles are all on their way at the start.
-        if contraction.computed:  # Their loads are waited for on the spot.
+        if waits:
             ahead, unhidden = min(ahead, 1), 1
         waiting = max(card.latency / ahead * (1 if held else unhidden), 80 + 40 * shape.k / shape.slices / mma.step)
         epilogue = shape.rows * shape.columns * (contraction.epilogue_instructions if grid.splits == 1 else 4) / 64
@@ -37,7 +53,7 @@ class PortableCosts:
 
         def iteration(blocks: int) -> float:
             """A block's share of an SM's time, when so many hide each other's waits."""
-            busy = min(shape.warps * blocks / _SCHEDULERS, 1)
+            busy = min(shape.warps * blocks / self.busy_warps, 1)
             working = together(
                 (multiplying / busy, issuing / busy, *moving), rates.sync_overlap(mma.instruction, target)
             )

@@ -51,7 +51,7 @@ class PortableSearch(Search):
         return {"tile": shape.tile, "warps": shape.warps, "stages": stages, "split_k": splits, "unroll": True}
 
     def costs(self, choice: Choice, target: Target) -> Costs:
-        there = PortableSearch(replace(self._request, target=target), self._contraction, self._mma)
+        there = type(self)(replace(self._request, target=target), self._contraction, self._mma)
         return there._costs_of(choice.shape, choice.grid, choice.stages)
 
     def stage_bytes(self, shape: Shape) -> int:

@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 from functools import cache
 
 from kernwright.kernels.gemm import hopper, parts, routed
+from kernwright.kernels.gemm.converting import portable_planner
 from kernwright.kernels.gemm.hopper import HopperPlanner
 from kernwright.kernels.gemm.hopper_shapes import swaps
-from kernwright.kernels.gemm.portable import PortablePlanner
 from kernwright.kernels.gemm.variant import Planner
 from kernwright.plan.request import Request
 from kernwright.plan.sketches import Point, Sketch, Sketcher
@@ -32,7 +32,7 @@ def sketcher(request: Request, points: Sequence[Point]) -> Sketcher | None:
 
     @cache
     def planner(way: _Way) -> Planner:
-        return PortablePlanner(request, leading) if way is None else HopperPlanner(request, leading, way)
+        return portable_planner(request, leading) if way is None else HopperPlanner(request, leading, way)
 
     def ranked(way: _Way, number: int) -> list[tuple[Choice, Search, _Way]]:
         search = planner(way).search.at(*(swapped if way else plain)[number])

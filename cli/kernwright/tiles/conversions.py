@@ -1,0 +1,138 @@
+"""A 16-bit operand that lanes compute between the ring and the MMA: what that takes for a tile, and what it costs."""
+
+from collections.abc import Sequence
+from functools import cache
+from typing import NamedTuple
+
+from kernwright.ir.expr import Read
+from kernwright.ir.poly import Poly
+from kernwright.plan.computed import value_of
+from kernwright.plan.guards import Assumptions
+from kernwright.plan.request import Request
+from kernwright.plan.tiling import Group
+from kernwright.plan.work import Work
+from kernwright.tiles.fields import FOREVER, STEP_TERMS, Fetch, Field, Lanes, Staging, as_copied, split
+from kernwright.tiles.pairs import Pairwise, in_pairs
+from kernwright.tiles.shapes import Layout
+
+_HELD_INSTRUCTIONS = 3  # A load, its zero and its move.
+
+
+class Source(NamedTuple):
+    """A field, in one tile. It is held if it has no staging."""
+
+    field: Field
+    staging: Staging | None
+    fetch: Fetch
+
+    @property
+    def description(self) -> str:
+        name = self.field.element.tensor.name
+        if not self.staging:
+            return f"{name}: each lane loads its own elements into registers"
+        return f"{name}: accesses of up to {self.staging.copy_bytes} bytes, through shared memory"
+
+    def loads(self, lanes: Lanes) -> int:
+        """A lane's, for a k-tile."""
+        return lanes.slots // self.fetch.slots * (lanes.terms // self.fetch.terms) * (self.field.period < FOREVER)
+
+    def instructions(self, lanes: Lanes) -> int:
+        words = self.fetch.words
+        if not self.staging:
+            return self.loads(lanes) * _HELD_INSTRUCTIONS
+        return self.loads(lanes) * (2 * words + 1 if self.staging.span else 1 + words * self.fetch.shifts)
+
+    def wavefronts(self, lanes: Lanes) -> int:
+        return self.loads(lanes) * self.fetch.words * self.fetch.wavefronts if self.staging else 0
+
+    def registers(self, lanes: Lanes) -> int:
+        slots = lanes.slots // self.fetch.slots
+        if not self.staging:
+            return slots + 2 * self.loads(lanes)
+        return slots * max(STEP_TERMS // self.fetch.terms, 1) * self.fetch.words
+
+
+class Conversion(NamedTuple):
+    lanes: Lanes
+    sources: tuple[Source, ...]
+    pair: Pairwise
+    instructions: float  # A lane's, for a k-tile.
+
+    @property
+    def registers(self) -> int:
+        return sum(each.registers(self.lanes) for each in self.sources)
+
+    @property
+    def wavefronts(self) -> int:
+        return sum(each.wavefronts(self.lanes) for each in self.sources)
+
+    @property
+    def form(self) -> object:
+        """What the parts of one launch must have in common."""
+        lines = (each.field.lines and (each.field.lines.line, each.field.lines.bit) for each in self.sources)
+        return self.lanes, self.pair, *lines, *((each.field.period == FOREVER, *each[1:]) for each in self.sources)
+
+
+class Converter:
+    """For an operand that is computed, or for a plain one that must take K in the same order."""
+
+    def __init__(self, layout: Layout, fields: Sequence[Field], pair: Pairwise, assumptions: Assumptions) -> None:
+        self.layout, self.fields, self.pair, self._assumptions = layout, fields, pair, assumptions
+        self.stagings, self.conversion = cache(self._stagings), cache(self._conversion)
+        self._pair_cost = cache(self._count_instructions)
+        self._moving = [field for field in fields if field.period == 1]
+
+    @classmethod
+    def of(cls, request: Request, work: Work, groups: Sequence[Group], layout: Layout) -> "Converter | None":
+        typical = request.assumptions.typical
+        if not (found := split(value_of(layout.element), layout.outer, groups, work.ranges(request.kernel), typical)):
+            return None
+        value, fields = found
+        if not layout.is_computed:
+            fields = [as_copied(field, layout.is_k_major) for field in fields]
+        return cls(layout, fields, in_pairs(value, {field.leaf: field for field in fields}), request.assumptions)
+
+    @property
+    def pair_steps(self) -> list[int]:
+        """Those that are worth trying."""
+        return [1, *(field.pair_step for field in self._moving)]
+
+    @property
+    def _extent(self) -> Poly:
+        return self.layout.outer.extent
+
+    def _stagings(self, outer: int, k: int) -> tuple[Staging | None, ...]:
+        """One for each field, in a tile with these sides."""
+        if not self.layout.is_computed:
+            lines, length = (outer, k) if self.layout.is_k_major else (k, outer)
+            return (Staging(lines, length * self.layout.wanted.bytes, self.layout.access_bytes),)
+        return tuple(field.staging(outer, k, self._extent, self._assumptions) for field in self.fields)
+
+    def stage_bytes(self, outer: int, k: int) -> int:
+        return sum(each.bytes for each in self.stagings(outer, k) if each)
+
+    def _conversion(self, outer: int, k: int, lanes: Lanes, stagings: tuple[Staging | None, ...]) -> Conversion | None:
+        """None if a field that is not staged cannot be held either."""
+        sources = []
+        for field, staging in zip(self.fields, stagings, strict=True):
+            if not (fetch := field.fetch(staging, outer, k, lanes) if staging else field.held(lanes)):
+                return None
+            sources.append(Source(field, staging, fetch))
+        for_each_pair = self._pair_cost(lanes.run, lanes.terms, lanes.pair_step)
+        count = sum(each.instructions(lanes) for each in sources) + lanes.slots * lanes.terms / 2 * for_each_pair
+        return Conversion(lanes, tuple(sources), self.pair, count)
+
+    def _count_instructions(self, run: int, terms: int, pair_step: int) -> float:
+        """For each pair. Codes that are not in the halves of one word are first permuted."""
+        periods = {field.leaf: field.period for field in self.fields}
+
+        def repeats(leaf: Read) -> int:
+            return min(max(periods[leaf] // 4, min(periods[leaf], run)), terms)
+
+        permutes = (field.permutes(pair_step, self.pair.takes(field.leaf)) for field in self._moving)
+        return self.pair.cost(repeats) + sum(permutes)
+
+    def assume(self, conversion: Conversion) -> None:
+        for field, staging, _ in conversion.sources if self.layout.is_computed else ():
+            if staging:
+                field.assume(staging, self._extent, self._assumptions)

@@ -1,0 +1,216 @@
+//--- LaneOrder
+// Which of a warp's rows of A or columns of B, and which terms of K, a lane gives the tensor cores.
+// Its slots are one in every eight; or, for B, such that its accumulators are vectors of kOuterVec columns. A sum's order
+// is free, so four lanes take runs of kRun terms in turn, and a register pairs terms that are kPairStep apart. Both
+// operands must agree on that. <2, 2, 1> is the order of memory, which wgmma needs.
+template <int kOuterVec, int kRun, int kPairStep>
+struct LaneOrder {
+  static constexpr int kStepTerms = 8;  // A lane's, for one step of a main loop, which is two MMAs deep.
+
+  __device__ static constexpr int own_outer(int lane) { return lane / 8 * kOuterVec + lane / 4 % 2; }
+  __device__ static constexpr int own_k(int lane) { return lane % 4 * kRun; }
+  __device__ static constexpr int outer(int slot) { return 2 * slot / kOuterVec * 4 * kOuterVec + 2 * slot % kOuterVec; }
+  __device__ static constexpr int k(int term) { return term / kRun * 4 * kRun + term % kRun; }
+
+  // The terms of a pair.
+  __device__ static constexpr int low(int pair) { return pair / kPairStep * 2 * kPairStep + pair % kPairStep; }
+  __device__ static constexpr int high(int pair) { return low(pair) + kPairStep; }
+};
+
+//--- LineTile: Swizzled
+// Lines of elements in shared memory. kLaneBits are those in which the addresses of lanes that are served together differ.
+// Each that is beyond the banks flips one that chooses a 16-byte chunk and is not among them, so the lanes never meet.
+template <typename T, int kRows_, int kColumns_, uint32_t kLaneBits>
+struct LineTile : Swizzled<> {
+  using Element = T;
+  static constexpr int kRows = kRows_, kColumns = kColumns_, kRowBytes = kColumns * sizeof(T);
+  static constexpr int kBytes = (kRows * kRowBytes + 127) / 128 * 128;
+
+  __device__ static constexpr uint32_t offset(uint32_t row, uint32_t column) {
+    const uint32_t plain = row * kRowBytes + column * sizeof(T);
+    uint32_t flips = 0, beyond = kLaneBits / 128 * 128;
+    for (uint32_t chunk = 16; chunk < 128; chunk *= 2) {
+      if (kLaneBits & chunk) continue;
+      flips |= plain & beyond & ~(beyond - 1) ? chunk : 0;
+      beyond &= beyond - 1;
+    }
+    return plain ^ flips;
+  }
+};
+
+//--- InTurn
+// Tiles that lie one after another.
+template <typename... Tiles>
+struct InTurn { static constexpr int kBytes = (Tiles::kBytes + ... + 0); };
+
+//--- LineCopies: lesser, kept, cp_async
+// The whole block copies a field's lines, kCopyBytes at a time. Those that do not exist become zero.
+template <typename Tile, int kCopyBytes, int kThreads>
+struct LineCopies {
+  static constexpr int kChunks = Tile::kRowBytes / kCopyBytes, kAlong = lesser(kChunks, kThreads), kAcross = kThreads / kAlong;
+  const uint8_t *own;  // This thread's first chunk of the first k-tile.
+  int64_t pitch;
+  int line, byte;
+
+  __device__ __forceinline__ LineCopies(const void *start, int64_t pitch)
+      : pitch(pitch), line(threadIdx.x / kAlong), byte(threadIdx.x % kAlong * kCopyBytes) {
+    own = kept(static_cast<const uint8_t *>(start) + line * pitch + byte);
+  }
+
+  // The k-tile is `ahead` bytes on from the first.
+  __device__ __forceinline__ void start(uint32_t tile, int64_t ahead, bool exists, int lines, int bytes) const {
+    if (Tile::kRows < kAcross && line >= Tile::kRows) return;
+    const uint8_t *const from = kept(own + ahead);
+    #pragma unroll
+    for (int down = 0; down < Tile::kRows; down += kAcross) {
+      #pragma unroll
+      for (int right = 0; right < Tile::kRowBytes; right += kAlong * kCopyBytes) {
+        const bool has_line = lines == Tile::kRows || line + down < lines;
+        const bool has_chunk = bytes == Tile::kRowBytes || byte + right < bytes;
+        const uint32_t to = tile + Tile::moved(Tile::offset(line, byte), Tile::offset(down, right));
+        cp_async<kCopyBytes>(to, from + down * pitch + right, !(exists & has_line & has_chunk));
+      }
+    }
+  }
+};
+
+//--- SkewedCopies: kept, cp_async_zfill, clamp, st_shared, ld_global_if
+// Likewise for lines of kSpan bytes that start anywhere, as blocks of 18 bytes do. It copies the aligned chunks that
+// cover each, so the copy starts `skew` bytes into its line of the tile. The tile has no swizzle.
+template <typename Tile, int kCopyBytes, int kThreads, int kSpan>
+struct SkewedCopies {
+  static constexpr int kChunks = Tile::kRowBytes / kCopyBytes, kAcross = kThreads / kChunks;
+  const uint8_t *own;
+  int64_t pitch;
+  int line, byte, skew;
+
+  __device__ __forceinline__ SkewedCopies(const void *start, int64_t pitch)
+      : pitch(pitch), line(threadIdx.x / kChunks), byte(threadIdx.x % kChunks * kCopyBytes), skew(uintptr_t(start) % kCopyBytes) {
+    own = kept(static_cast<const uint8_t *>(start) + line * pitch + byte - skew);
+  }
+
+  // Only for the first k-tile need `tensor`, where the tensor starts, be given.
+  __device__ __forceinline__ void start(uint32_t tile, int64_t ahead, bool exists, int lines, const uint8_t *tensor) const {
+    if (line >= kAcross) return;
+    const uint8_t *const from = kept(own + ahead);
+    const int bytes = exists ? clamp(skew + kSpan - byte, 0, kCopyBytes) : 0;
+    #pragma unroll
+    for (int down = 0; down < Tile::kRows; down += kAcross) {
+      if (down + kAcross > Tile::kRows && line + down >= Tile::kRows) continue;
+      const uint32_t to = tile + Tile::offset(line + down, byte);
+      if (down == 0 && tensor && from < tensor) {  // cp.async can leave out a chunk's end, but not its start.
+        #pragma unroll 1
+        for (int i = 0; i < kCopyBytes; ++i) st_shared(to + i, ld_global_if<1>(i >= skew && i < bytes, from + i));
+      } else {
+        cp_async_zfill<kCopyBytes>(to, from + down * pitch, lines == Tile::kRows || line + down < lines ? bytes : 0);
+      }
+    }
+  }
+};
+
+//--- StagedField: greater, lesser, Bits, ld_shared, Codes
+// A lane's codes of a field that passes through the ring. Places::line and Places::bit say where each lies in the tile.
+// One load of kLoadBytes brings those of kLoadSlots slots and kLoadTerms terms. With kSkewed, it may start at any bit.
+template <typename Tile, typename Places, typename Order, int kSlots, int kLoadBytes, int kLoadSlots, int kLoadTerms,
+          bool kSkewed = false>
+class StagedField {
+ public:
+  // For a warp whose part of the tile starts at (outer, k).
+  __device__ __forceinline__ StagedField(int outer, int k, int lane, int skew = 0) {
+    const uint32_t bit = place(outer + Order::own_outer(lane), k + Order::own_k(lane)) + 8 * skew;
+    shift_ = bit % (kSkewed ? 32 : lesser(kLoadBits, 32));
+    own_ = Tile::offset(0, (bit - shift_) / kElementBits);
+  }
+
+  // Loads whatever the step that starts at this one of the lane's terms needs, and does not have yet.
+  __device__ __forceinline__ void load(uint32_t tile, int first) {
+    if (first % kLoadTerms != 0) return;
+    #pragma unroll
+    for (int i = 0; i < kSlots / kLoadSlots * kLoads; ++i) {
+      const uint32_t step = place(Order::outer(i / kLoads * kLoadSlots), Order::k(first + i % kLoads * kLoadTerms));
+      if constexpr (kSkewed) {
+        const uint32_t bit = shift_ + step % 32, from = tile + own_ + (bit / 32 + step / 32) * 4;
+        uint32_t words[kWords + 1];
+        #pragma unroll
+        for (int w = 0; w <= kWords; ++w) words[w] = ld_shared<4>(from + 4 * w).word[0];
+        #pragma unroll
+        for (int w = 0; w < kWords; ++w) held_[i].word[w] = __funnelshift_r(words[w], words[w + 1], bit);
+      } else {
+        held_[i] = ld_shared<kLoadBytes>(tile + Tile::moved(own_, Tile::offset(0, (step - step % kLoadBits) / kElementBits)));
+        #pragma unroll
+        for (int w = 0; w < kWords; ++w) held_[i].word[w] >>= shift_;
+      }
+    }
+  }
+
+  __device__ __forceinline__ Code code(int slot, int term) const {
+    const int i = slot / kLoadSlots * kLoads + term / kLoadTerms % kLoads;
+    const int bit = kSkewed ? place(Order::outer(slot % kLoadSlots), Order::k(term % kLoadTerms))
+                            : place(Order::outer(slot), Order::k(term)) % kLoadBits;
+    return {held_[i].word[bit / 32], i * kWords + bit / 32, bit % 32};
+  }
+
+  __device__ __forceinline__ Codes codes(int slot, int pair) const { return {code(slot, Order::low(pair)), code(slot, Order::high(pair))}; }
+
+ private:
+  static constexpr int kLoadBits = 8 * kLoadBytes, kWords = (kLoadBytes + 3) / 4, kElementBits = 8 * sizeof(typename Tile::Element);
+  static constexpr int kLoads = greater(Order::kStepTerms / kLoadTerms, 1);  // For a step, of each slot.
+
+  __device__ static constexpr uint32_t place(uint32_t outer, uint32_t k) {
+    return Places::line(outer, k) * 8 * Tile::kRowBytes + Places::bit(outer, k);
+  }
+
+  Bits<kLoadBytes> held_[kSlots / kLoadSlots * kLoads];
+  uint32_t own_, shift_;  // The second is how far up in a word this lane's codes are.
+};
+
+//--- HeldField: ld_global_if, Codes
+// A lane's elements of a tensor that changes rarely along K, and that cp.async cannot stage. Each serves kLoadSlots of
+// its slots and kLoadTerms of its kTerms terms in a k-tile. They are loaded from global memory a k-tile ahead.
+template <typename T, typename Order, int kSlots, int kTerms, int kLoadSlots, int kLoadTerms>
+class HeldField {
+ public:
+  // `at` and `inside` take a place in the tile, of which this warp's part starts at (outer, k).
+  template <typename At, typename Inside>
+  __device__ __forceinline__ void fetch(At at, Inside inside, int outer, int k, int lane) {
+    #pragma unroll
+    for (int i = 0; i < kCount; ++i) {
+      const int own_outer = outer + Order::own_outer(lane) + Order::outer(i / kLoads * kLoadSlots);
+      const int own_k = k + Order::own_k(lane) + Order::k(i % kLoads * kLoadTerms);
+      next_[i] = ld_global_if<sizeof(T)>(inside(own_outer), at(own_outer, own_k)).word[0];
+    }
+  }
+
+  // What was fetched becomes this k-tile's.
+  __device__ __forceinline__ void advance() {
+    #pragma unroll
+    for (int i = 0; i < kCount; ++i) now_[i] = next_[i];
+  }
+
+  __device__ __forceinline__ Code code(int slot, int term) const {
+    const int i = slot / kLoadSlots * kLoads + term / kLoadTerms;
+    return {now_[i], i, 0};
+  }
+
+  __device__ __forceinline__ Codes codes(int slot, int pair) const { return {code(slot, Order::low(pair)), code(slot, Order::high(pair))}; }
+
+ private:
+  static constexpr int kLoads = kTerms / kLoadTerms, kCount = kSlots / kLoadSlots * kLoads;
+  uint32_t now_[kCount], next_[kCount];
+};
+
+//--- PairFragments: Quarter
+// A warp's kOuter rows of A or columns of B for MMA number `depth` along K, from pair(slot, number), which computes a register.
+template <bool kIsA, int kOuter>
+struct PairFragments {
+  uint32_t block[kOuter / 16][4];
+
+  template <typename Compute>
+  __device__ __forceinline__ PairFragments(Compute pair, int depth) {
+    #pragma unroll
+    for (int i = 0; i < kOuter / 4; ++i) {
+      const Quarter<kIsA, 2> quarter(i % 4);
+      block[i / 4][i % 4] = pair(i / 4 * 2 + quarter.outer / 8, 2 * depth + quarter.k).word;
+    }
+  }
+};

@@ -1,0 +1,149 @@
+//--- Codes
+// Two codes where they lie in a lane's registers. Only the words are unknown while compiling.
+struct Code {
+  uint32_t word;
+  int number, bit;  // Which word it is, and where in it the code starts.
+};
+
+struct Codes { Code low, high; };
+
+//--- element_of: <cstring>
+// A code of kBits on its own.
+template <typename T, int kBits>
+__device__ __forceinline__ T element_of(Code code) {
+  const uint32_t bits = code.word >> code.bit & 0xffffffffu >> (32 - kBits);
+  T element;
+  memcpy(&element, &bits, sizeof(T));
+  return element;
+}
+
+//--- small_to_float
+// Of an integer under 2^22 in magnitude, without the slow conversion: beside 1.5 * 2^23, a float's last place is 1.
+__device__ __forceinline__ float small_to_float(int x) { return __fsub_rn(__int_as_float(0x4b400000 + x), 0x1.8p23f); }
+
+//--- Pair
+// Two 16-bit floats in a register, as tensor cores take them. Each operation rounds once, to nearest even.
+template <bool kBfloat>
+struct Pair {
+  static constexpr int kFractionBits = kBfloat ? 7 : 10, kBias = kBfloat ? 127 : 15;
+  uint32_t word;
+
+  // Of integers that it holds exactly. It costs nothing where they are known while compiling.
+  __device__ static __forceinline__ Pair of(int low, int high) { return {bits_of_integer(low) | bits_of_integer(high) << 16}; }
+
+  __device__ static __forceinline__ Pair rounded(float low, float high) {
+    Pair pair;
+    if constexpr (kBfloat) asm("cvt.rn.bf16x2.f32 %0, %2, %1;" : "=r"(pair.word) : "f"(low), "f"(high));
+    else asm("cvt.rn.f16x2.f32 %0, %2, %1;" : "=r"(pair.word) : "f"(low), "f"(high));
+    return pair;
+  }
+
+  // Before sm_90, bf16 has only the multiply-add. Adding -0 changes no product, not even its sign.
+  __device__ __forceinline__ Pair operator*(Pair other) const { return multiply_add(*this, other, {0x80008000}); }
+  __device__ __forceinline__ Pair operator+(Pair other) const { return multiply_add(other, of(1, 1), *this); }
+  __device__ __forceinline__ Pair operator-(Pair other) const { return multiply_add(other, of(-1, -1), *this); }
+
+ private:
+  __device__ static __forceinline__ uint32_t bits_of_integer(int x) {
+    const uint32_t magnitude = __float_as_uint(float(x < 0 ? -x : x)) - (uint32_t(127 - kBias) << 23);
+    return x == 0 ? 0 : (x < 0) << 15 | magnitude >> (23 - kFractionBits);
+  }
+
+  __device__ static __forceinline__ Pair multiply_add(Pair a, Pair b, Pair c) {
+    if constexpr (kBfloat) asm("fma.rn.bf16x2 %0, %1, %2, %0;" : "+r"(c.word) : "r"(a.word), "r"(b.word));
+    else asm("fma.rn.f16x2 %0, %1, %2, %0;" : "+r"(c.word) : "r"(a.word), "r"(b.word));
+    return c;
+  }
+};
+
+//--- F16Pair: Pair
+using F16Pair = Pair<false>;
+
+//--- Bf16Pair: Pair
+using Bf16Pair = Pair<true>;
+
+//--- in_halves: Codes
+// Brings a code to each half of a word, at most kHighest bits up in it, among other bits. Codes that are 16 bits apart
+// need no permutation, and the compiler shares each shift and permutation among all the pairs that need it.
+struct InHalves {
+  uint32_t word;
+  int low, high;  // Where each starts in its half.
+};
+
+template <int kHighest, bool kLevel = false>  // With kLevel, both start at the same bit.
+__device__ __forceinline__ InHalves in_halves(Codes codes) {
+  const auto [low, high] = codes;
+  if (const int bit = low.bit % 16; bit == high.bit % 16) {
+    const int halves = (low.bit < 16 ? 0x10 : 0x32) | (high.bit < 16 ? 0x5400 : 0x7600);
+    const uint32_t word = low.number == high.number && low.bit < high.bit ? low.word : __byte_perm(low.word, high.word, halves);
+    const int left = bit <= kHighest ? bit : bit % 8 <= kHighest ? bit % 8 : 0;
+    return {word >> (bit - left), left, left};
+  }
+  const auto left = [](Code code) { return !kLevel && code.bit % 8 <= kHighest ? code.bit % 8 : 0; };
+  const auto lowered = [&](Code code) { return code.word >> (code.bit % 8 - left(code)); };
+  return {__byte_perm(lowered(low), lowered(high), low.bit / 8 | (4 + high.bit / 8) << 8), left(low), left(high)};
+}
+
+//--- as_they_are: Codes, in_halves
+// Two 16-bit floats.
+template <typename P>
+__device__ __forceinline__ P as_they_are(Codes codes) { return {in_halves<0>(codes).word}; }
+
+//--- from_bytes: Byte, Codes, as_halves, as_bfloats
+// Two 8-bit numbers, each of which a pair holds exactly.
+template <typename P, Byte kByte>
+__device__ __forceinline__ P from_bytes(Codes codes) {
+  const auto [low, high] = codes;
+  const bool are_together = low.number == high.number && high.bit == low.bit + 8;
+  const uint32_t bytes = are_together ? low.word >> low.bit : __byte_perm(low.word, high.word, low.bit / 8 | (4 + high.bit / 8) << 4);
+  return {P::kFractionBits == 7 ? as_bfloats(as_halves<kByte>(bytes)) : as_halves<kByte>(bytes)};
+}
+
+//--- masked_xor
+// (a & mask) ^ b in one instruction. Given two constants, the compiler would take two.
+__device__ __forceinline__ uint32_t masked_xor(uint32_t a, uint32_t mask, uint32_t b) {
+  constexpr int kTable = (0xf0 & 0xcc) ^ 0xaa;  // The same function of the three inputs' columns in a truth table.
+  asm("lop3.b32 %0, %0, %1, %2, %3;" : "+r"(a) : "r"(mask), "r"(b), "n"(kTable));
+  return a;
+}
+
+//--- from_e2m1: Codes, in_halves, masked_xor
+// With its exponent and fraction as a pair's lowest and highest, subnormals included, a number lacks only the bias.
+template <typename P>
+__device__ __forceinline__ P from_e2m1(Codes codes) {
+  constexpr int kSign = 12, kMagnitude = P::kFractionBits - 1;  // How far up those bits of a code go.
+  constexpr uint32_t kBoth = 0x10001, kSigns = 0x8000 * kBoth, kMagnitudes = (7 << kMagnitude) * kBoth;
+  const auto [word, bit, _] = in_halves<4, true>(codes);
+  uint32_t fields;
+  if constexpr (kMagnitude + 4 <= kSign) {  // Two copies of the code do not overlap, so one product makes both.
+    fields = (word & 15 * kBoth << bit) * ((1 << kSign | 1 << kMagnitude) >> bit) & (kSigns | kMagnitudes);
+  } else {
+    fields = masked_xor(word << (kSign - bit), kSigns, word << (kMagnitude - bit) & kMagnitudes);
+  }
+  return P{fields} * P{((2 * P::kBias - 1) << P::kFractionBits) * kBoth};
+}
+
+//--- biased: Codes, in_halves, masked_xor
+// Two small integers, each of which is a half of `pair` less a bias that is known while compiling.
+template <typename P>
+struct Biased {
+  P pair;
+  int low, high;
+
+  __device__ __forceinline__ P exact() const { return pair - P::of(low, high); }
+  __device__ __forceinline__ Biased operator+(int more) const { return {pair, low - more, high - more}; }
+  __device__ __forceinline__ Biased operator-(int less) const { return *this + -less; }
+
+  // A zero point takes these biases once for its whole group, and then each pair takes one subtraction.
+  __device__ __forceinline__ P operator-(Biased zero) const { return pair - (zero.pair + P::of(low - zero.low, high - zero.high)); }
+};
+
+// A code in the fraction of the power of two for which its lowest bit is worth 1 is added to that. Flipping its sign
+// bit adds half its range to a signed one.
+template <typename P, int kBits, bool kSigned>
+__device__ __forceinline__ Biased<P> biased(Codes codes) {
+  const auto [word, low, high] = in_halves<P::kFractionBits - kBits>(codes);
+  const auto bias = [](int bit) { return (1 << (P::kFractionBits - bit)) + (kSigned << (kBits - 1)); };
+  constexpr uint32_t kOnes = (1 << kBits) - 1;
+  return {{masked_xor(word, kOnes << low | kOnes << (16 + high), P::of(bias(low), bias(high)).word)}, bias(low), bias(high)};
+}
