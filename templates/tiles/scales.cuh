@@ -17,6 +17,12 @@ struct WarpScales {
 
   __device__ static constexpr int k(int n, int lane) { return number(n, lane) / kCount * kPeriod; }
 
+  // The compiler must have it by here. A division that it put off could branch among wgmmas, which ptxas then drains.
+  __device__ __forceinline__ void hold(int n, float scale) {
+    asm volatile("" : "+f"(scale));
+    held[n] = scale;
+  }
+
   // Those of the lane's own rows or columns. The whole warp must ask.
   __device__ __forceinline__ Vector<float, kOwn> own(int period, int lane) const {
     const int own_place = kSpan > 1 ? 0 : kOfRows ? lane / 4 : lane % 4 * kRun;

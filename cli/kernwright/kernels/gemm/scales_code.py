@@ -41,7 +41,7 @@ class ScaleCode:
     def _arithmetic(self) -> list[str]:
         lines, (text,) = self._speller([*self.held]).values([self._value])
         text = text if self.is_plain else f"first_k + k < {self._code.extent_of(self._k)} ? {text} : 0.0f"
-        return [*lines, f"{self.name}.held[n] = {text};"]
+        return [*lines, f"{self.name}.hold(n, {text});"]
 
 
 class ScalesCode:
