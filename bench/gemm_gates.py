@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from math import prod
 
+from bench import convolution_gates
 from bench.gate import Gate, in_flight
 from kernwright.kernels.gemm.hopper import HopperVariant
 from kernwright.kernels.gemm.portable import MmaVariant
@@ -24,9 +25,15 @@ def gates(profile: Profile) -> Iterator[Gate]:
     assert sass and profile.epilogue_per_output is not None, "the gates need cuobjdump and nvdisasm"
     assert isinstance(variant, GemmVariant)
     is_hopper = isinstance(variant, HopperVariant)
-    yield from of_main_loop(variant, sass, profile.resources)
+    is_large = prod(side.group.extent.evaluate(profile.sizes) for side in tiling.sides) >= _LARGE_OUTPUT
+    own = {gate.name: gate for gate in of_main_loop(variant, sass, profile.resources)}
+    if is_convolution := bool(convolution_gates.images(variant, profile.sizes)):
+        if isinstance(variant, MmaVariant) and (is_large or "loop/MMA" in own):
+            own["loop/MMA"] = convolution_gates.main_loop(variant, sass, profile.sizes)
+        yield from convolution_gates.memory(profile)
+    yield from own.values()
     tiles, slots = tiling.blocks.evaluate(profile.sizes), profile.target.resident_clusters(variant.cluster)
-    if is_hopper and prod(side.group.extent.evaluate(profile.sizes) for side in tiling.sides) >= _LARGE_OUTPUT:
+    if is_large and (is_hopper or is_convolution):
         yield Gate("waves' fullness", tiles / (tiles + -tiles % slots), 0.85, is_floor=True)
     yield Gate("wavefronts", profile.counters.wavefront_ratio, 1)
 

@@ -125,6 +125,15 @@ def small_integers(*shape, seed=0):
     return np.random.default_rng([seed, *shape]).integers(-3, 4, shape).astype(np.float64)
 
 
+def correlated(x, w, before, after, steps, dilations, mode="constant"):
+    """A convolution, with channels last."""
+    padded = np.pad(x, [(0, 0), *zip(before, after, strict=True), (0, 0)], mode)
+    reaches = [(taps - 1) * dilation + 1 for taps, dilation in zip(w.shape[1:-1], dilations, strict=True)]
+    windows = np.lib.stride_tricks.sliding_window_view(padded, reaches, range(1, x.ndim - 1))
+    windows = windows[:, *(slice(None, None, n) for n in steps), :, *(slice(None, None, n) for n in dilations)]
+    return np.tensordot(windows, np.moveaxis(w, -1, 1), [range(x.ndim - 1, windows.ndim), range(1, w.ndim)])
+
+
 class Bare:
     """Hand-written CUDA in the executor. Arrays are passed by address, and updated in place."""
 

@@ -5,7 +5,7 @@ template <int kCount, int kReach>
 struct Margins {
   __host__ __device__ static constexpr int bits(int value) { return value ? 1 + bits(value / 2) : 0; }
   static constexpr int kFieldBits = bits(kReach) + 1, kPass = 1 << bits(kReach);  // A field's top bit is its test.
-  using Word = std::conditional_t<kCount * kFieldBits <= 32, uint32_t, uint64_t>;
+  using Word = std::conditional_t<kCount * kFieldBits < 32, uint32_t, uint64_t>;
 
   template <typename... Fields>
   __device__ static constexpr Word packed(Fields... fields) {
@@ -18,11 +18,12 @@ struct Margins {
   template <typename... Own>
   __device__ static constexpr Word of_row(Own... own) { return packed(kPass + greater(lesser(own, 0), -kPass)...); }
 
-  __device__ static __forceinline__ bool pass(Word row, Word steps) {
-    Word tests = 0;
+  // Where K does not exist, every row fails by the bit above the fields, which no sum has. So a row takes one test.
+  __device__ static __forceinline__ bool pass(Word row, Word steps, bool exists) {
+    Word tests = Word(!exists) << kCount * kFieldBits;
     #pragma unroll
     for (int field = 0; field < kCount; ++field) tests |= Word(kPass) << field * kFieldBits;
-    return (~(row + steps) & tests) == 0;
+    return (~(row + (exists ? steps : 0)) & tests) == 0;
   }
 };
 
@@ -59,9 +60,9 @@ class KeptRows {
     #pragma unroll
     for (int round = 0; round < Own::kRounds; ++round) {
       const uint32_t to = tile + Own(round).offset;
-      const bool is_inside = Tests::pass(margins_[round], steps);
+      const bool is_inside = Tests::pass(margins_[round], steps, count > 0);
       if constexpr (kCut) cp_async_zfill<A::kBytes>(to, starts_[round] + step, is_inside * count * sizeof(**starts_));
-      else cp_async<A::kBytes>(to, starts_[round] + step, !(is_inside & bool(count)));
+      else cp_async<A::kBytes>(to, starts_[round] + step, !is_inside);
     }
   }
 

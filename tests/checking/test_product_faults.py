@@ -45,6 +45,12 @@ CHAIN = """
       outputs: {y: "f32[40, 16]"}
       compute: y[i, l] = sum(a[i, j] * b[j, k] * c[k, l])
 """
+DILATED = """
+      inputs: {x: {type: "f16[3, 12, 12, 64]", outside: 0}, w: "f16[64, 3, 3, 64]"}
+      outputs: {y: "f16[3, 12, 12, 64]"}
+      compute: y[b, i, j, f] = sum(x[b, i + 2 * r - 2, j + 2 * s - 2, c] * w[f, r, s, c])
+      schedule: {tile: [64, 64, 64], split_k: 1}
+"""
 # Each has a spec, a chip, the text that is changed, what it becomes, and the sizes to check.
 FAULTS = {
     "a narrow part loads another's weights": (PARTS, "sm_80", "&args.wk[", "&args.wv[", {}),
@@ -56,6 +62,10 @@ FAULTS = {
     "the second product is left out": (ADDED, "sm_90", "ceil_div(16, kTileK)", "0 * ceil_div(16, kTileK)", {}),
     "an odd K takes aligned loads": (ODD, "sm_80", "if (args.K % 8 == 0)", "if (true)", {"N": 65, "K": 73}),
     "a pair stops short": (CHAIN, "sm_80", "ceil_div(56, kTileK)", "ceil_div(56, kTileK) - 1", {}),
+    "a tap is off by one": (DILATED, "sm_80", "% 3 * 128 +", "% 3 * 128 + 64 +", {}),
+    "a window runs into the next row": (DILATED, "sm_80", "% 12) + 9); });", "% 12) + 11); });", {}),
+    "a tap is dilated twice": (DILATED, "sm_90", "% 3 * 2,", "% 3 * 2 * 2,", {}),
+    "a filter's base walks too far": (DILATED, "sm_90", "{{-2, -2, 1},", "{{-2, -1, 1},", {}),
 }  # fmt: skip
 
 

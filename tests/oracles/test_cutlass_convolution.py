@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from support import Bare, small_integers
+from support import Bare, correlated, small_integers
 
 pytestmark = pytest.mark.long
 
@@ -67,14 +67,6 @@ ORDERS = {1: "TensorNWC", 2: "TensorNHWC", 3: "TensorNDHWC"}
 def built(axes):
     flags = f"-I{ROOT}/include", f"-I{ROOT}/tools/util/include", "--expt-relaxed-constexpr", "-DNDEBUG"
     return Bare(SOURCE.replace("ORDER", ORDERS[axes]), *flags, arch="sm_90")
-
-
-def correlated(x, w, before, after, steps, dilations):
-    padded = np.pad(x, [(0, 0), *zip(before, after, strict=True), (0, 0)])
-    reaches = [(taps - 1) * dilation + 1 for taps, dilation in zip(w.shape[1:-1], dilations, strict=True)]
-    windows = np.lib.stride_tricks.sliding_window_view(padded, reaches, range(1, x.ndim - 1))
-    windows = windows[:, *(slice(None, None, n) for n in steps), :, *(slice(None, None, n) for n in dilations)]
-    return np.tensordot(windows, np.moveaxis(w, -1, 1), [range(x.ndim - 1, windows.ndim), range(1, w.ndim)])
 
 
 @pytest.mark.parametrize(

@@ -44,6 +44,7 @@ from kernwright.plan.edges import with_edges
 from kernwright.plan.reductions import MARK, can_be_computed, expert_selector, has_gathered_rows, is_matrix_product
 from kernwright.plan.routing import EXPERT, Selector
 from kernwright.plan.unrolling import without_reductions
+from kernwright.plan.windows import as_image
 from kernwright.plan.work import Store, Work, by_stride, free_axes, normalise
 from kernwright.plan.workspace import Buffer
 
@@ -275,6 +276,8 @@ class _Fusion:
                 if not ((isinstance(value, Read) and not value.data) or is_made_here or is_fused):
                     self._must_keep(factor.tensor.name, reason)
             inlined = self._inline(cast(U8, factor) if factor.dtype is BOOL else factor, own, place)
+            if (not isinstance(inlined, Read) or inlined.data) and (image := self._image(inlined, own, node, place)):
+                return image
             is_whole = not is_made_here and free_axes(inlined, axes) == own
             is_computed = is_whole and can_be_computed(inlined, node.axes, self._kernel)
             is_gathered = is_whole and has_gathered_rows(inlined, node, own, self._kernel)
@@ -287,6 +290,14 @@ class _Fusion:
             return self._without_reductions(value, "it is a group scale of a product", axes, place)
 
         return with_scales(with_factors(node, *map(operand, factors(node))), scale)
+
+    def _image(self, operand: Expr, axes: tuple[Axis, ...], node: Reduce, place: Place) -> Read | None:
+        """A convolution's image that is computed is written out, so that each pixel is computed once."""
+        outer, summed = tuple(x for x in axes if x not in node.axes), tuple(x for x in axes if x in node.axes)
+        if reductions(operand) or not (image := as_image(operand, outer, summed, self._kernel.typical_sizes[-1])):
+            return None
+        reason = "each of its pixels is in several windows of a convolution"
+        return read(self._written_out("image", image.value, image.axes, reason, place).tensor, image.subscripts)
 
     def _written_out(self, name: str, value: Expr, axes: tuple[Axis, ...], reason: str, place: Place) -> Read:
         if (value, axes) not in self._operands:

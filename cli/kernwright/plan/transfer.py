@@ -139,6 +139,11 @@ class Transfers:
         margins = tuple(flatten(margin, self._groups) for margin in mask(element, self._ranges))
         return Access(element, name, offset, margins, width, is_cut, is_uniform)
 
+    def cut(self, access: Access, element: Read) -> Access:
+        """The same, for a view of its tensor with a mask that may end inside an access."""
+        margins = tuple(flatten(margin, self._groups) for margin in mask(element, self._ranges))
+        return replace(access, element=element, mask=margins, is_cut=True)
+
     def natural_vec_size(self, along: Group) -> int:
         """The vector that makes neighbouring threads' stores meet: one access of the widest output."""
         elements = [store.element for store in self._work.stores]

@@ -26,6 +26,9 @@ class Extents(NamedTuple):
     def transposed(self) -> "Extents":
         return Extents(self.batch, self.columns, self.rows, self.k)
 
+    def with_k(self, k: int) -> "Extents":
+        return self._replace(k=k)
+
 
 class JointExtents(Extents):
     """Those of several parts, end to end. Each starts a new tile."""
@@ -45,6 +48,9 @@ class JointExtents(Extents):
 
     def transposed(self) -> Extents:
         return self.of([each.transposed() for each in self.parts], not self.by_rows)
+
+    def with_k(self, k: int) -> Extents:
+        return self.of([each.with_k(k) for each in self.parts], self.by_rows)
 
 
 class Shape(NamedTuple):
@@ -100,6 +106,7 @@ class Layout(NamedTuple):
     is_k_major: bool  # Whether it is contiguous along K.
     width: int  # The most elements that one access can take.
     is_even: bool = True  # Whether it has no mask, and each step along its groups is the same.
+    is_window: bool = False  # Whether its rows are overlapping windows of an image.
 
     @property
     def access_bytes(self) -> int:

@@ -25,11 +25,29 @@ class Dimension(NamedTuple):
     inner: int  # and how much of that side each step along it covers.
 
 
+class PixelAxis(NamedTuple):
+    """In im2col mode, a filter's base goes in steps from pixel `lower` to `upper` past the last."""
+
+    lower: int
+    upper: Poly
+    step: int
+    tap: Poly  # From the base, in terms of a position along K,
+    reach: int  # and at most this.
+
+
 class TensorMap(NamedTuple):
     element: Read
     origin: Poly
     dimensions: tuple[Dimension, ...]  # The contiguous one first.
     multiples: tuple[tuple[Poly, int], ...]  # What must hold for no box to straddle the end of an inner dimension.
+    pixel_axes: tuple[PixelAxis, ...] = ()  # In im2col mode, one for each dimension but the first and the last.
+    caps: tuple[tuple[Poly, int], ...] = ()  # Values that must be at most their numbers.
+
+    def __str__(self) -> str:
+        sides = [each.box for each in self.dimensions[::-1]]
+        if self.pixel_axes:
+            return f"by TMA's im2col mode, in boxes of {sides[0]} pixels with {sides[-1]} channels"
+        return f"by TMA, in boxes of {'x'.join(map(str, sides))}"
 
     @property
     def _width(self) -> int:
@@ -40,25 +58,25 @@ class TensorMap(NamedTuple):
         return [self.origin, *(each.stride for each in self.dimensions[1:])]
 
     @property
-    def _long_extents(self) -> list[Poly]:
-        """Those that the limit on a tensor's size does not keep within a coordinate's range."""
+    def _all_caps(self) -> list[tuple[Poly, int]]:
+        """With the extents that the limit on a tensor's size does not keep within a coordinate's range."""
         sizes = (((each.stride.constant or 1) * self.element.dtype.bytes, each.extent) for each in self.dimensions)
-        return [extent for step, extent in sizes if MOST_TENSOR_BYTES // step > _MOST_EXTENT]
+        return [*self.caps, *((n, _MOST_EXTENT) for step, n in sizes if MOST_TENSOR_BYTES // step > _MOST_EXTENT)]
 
     def can_assume(self, request: Request) -> bool:
         assumptions = request.assumptions
         return (
             assumptions.can_grant(self.element.tensor, self._width, self._steps)
             and all(assumptions.can_divide(value, number) for value, number in self.multiples)
-            and all(assumptions.can_cap(extent, _MOST_EXTENT) for extent in self._long_extents)
+            and all(assumptions.can_cap(value, most) for value, most in self._all_caps)
         )
 
     def assume(self, request: Request) -> None:
         request.assumptions.grant(self.element.tensor, self._width, self._steps)
         for value, number in self.multiples:
             request.assumptions.divide(value, number)
-        for extent in self._long_extents:
-            request.assumptions.cap(extent, _MOST_EXTENT)
+        for value, most in self._all_caps:
+            request.assumptions.cap(value, most)
 
 
 def find_map(
@@ -69,8 +87,9 @@ def find_map(
     offset, indices = element.offset, frozenset(axis.name for axis in work.all_axes)
     if is_computed(element) or any(group.is_sorted for group in box):
         return None
-    if element.data or mask(element, work.ranges(request.kernel)) or not all(group.axes for group in box):
+    if element.data or not all(group.axes for group in box):
         return None
+    margins = {*mask(element, work.ranges(request.kernel))}
     dimensions, multiples = list[Dimension](), []
     for group in dict.fromkeys([*box, *groups]):
         runs, length = group.runs(offset, indices), box.get(group, 1)
@@ -89,11 +108,23 @@ def find_map(
                 side, ending, role = length, role, ""
                 multiples += [(extent, length)] * (run is not runs[0] and length > 1)
             inner = box.get(group, 1) // length
+            if len(run) == 1:  # An index may run past the tensor's end, where TMA gives zeros.
+                extent = _within(extent, Poly.of(run[0].name), margins, indices)
             dimensions.append(Dimension(extent, stride, side, coordinates[run[-1].name], ending, inner))
             length //= side
     if is_stored:  # A store is clipped only at a multiple of 16 bytes.
         multiples.append((dimensions[0].extent, VECTOR_BYTES // element.dtype.bytes))
     origin = offset.substitute(dict.fromkeys(indices, ZERO))
     found = TensorMap(element, origin, tuple(dimensions), tuple(multiples))
-    is_valid = len(dimensions) <= MOST_RANK and dimensions[0].stride == ONE
+    is_valid = not margins and len(dimensions) <= MOST_RANK and dimensions[0].stride == ONE
     return found if is_valid and found.can_assume(request) else None
+
+
+def _within(extent: Poly, index: Poly, margins: set[Poly], indices: frozenset[str]) -> Poly:
+    """Where one of the margins ends an index, if any always does. That one is removed."""
+    for margin in margins:
+        end = margin + index + 1
+        if end.names.isdisjoint(indices) and (end.constant or 0) > 0 and ((extent - end).constant or 0) > 0:
+            margins.remove(margin)
+            return end
+    return extent

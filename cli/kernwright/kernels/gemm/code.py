@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 from kernwright.emit.expressions import Arithmetic
 from kernwright.emit.helpers import use
 from kernwright.emit.integers import Integers
-from kernwright.emit.text import PRODUCT
+from kernwright.emit.text import PRODUCT, Text
 from kernwright.emit.variant_code import Site, code_for
 from kernwright.ir.dtypes import BF16, I64, DType
 from kernwright.ir.expr import Expr, cast
@@ -23,6 +23,7 @@ from kernwright.plan.routed_tiling import RoutedTiling
 from kernwright.plan.routing import EXPERT, is_of_expert
 from kernwright.plan.tiling import Group, Side
 from kernwright.plan.transfer import LEAST_COPY_BYTES, Access
+from kernwright.plan.windows import uncut
 from kernwright.tiles.loaders import MOST_KEPT_ROWS
 
 
@@ -148,6 +149,11 @@ class GemmCode(JointCode):
         extents |= {EXPERT: variant.tiling.routing.experts} if isinstance(variant.tiling, RoutedTiling) else {}
         return kept_rows(access, operand.side.group, variant.tiling, Ranges(extents, self._kernel.size_bounds))
 
+    def at_k(self, variable: str) -> Integers:
+        scope, side = self.positions(), self.variant.ring_side
+        scope.define(side.group.symbol, Text(variable), self.reach(side))
+        return scope
+
     def tests(self, margins: Iterable[Poly]) -> list[str]:
         return [f"{self.in_tile().text(margin)} >= 0" for margin in margins]
 
@@ -167,7 +173,8 @@ class GemmCode(JointCode):
 
     @staticmethod
     def uncut(access: Access) -> Access:
-        return replace(access, is_cut=False)
+        """For a k-tile that is not the last."""
+        return replace(access, is_cut=uncut(access.element) is not access.element)
 
 
 def _within_expert(access: Access) -> Access:

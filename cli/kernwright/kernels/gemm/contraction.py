@@ -1,13 +1,13 @@
 """Sees a step's products as batches of matrix products."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
 
 from kernwright.fusion.added_products import addition
 from kernwright.ir.dtypes import F32, I64
-from kernwright.ir.expr import Call, Named, Read, Reduce, cast, free_names, walk
+from kernwright.ir.expr import Axis, Call, Named, Read, Reduce, cast, free_names, walk
 from kernwright.ir.products import Mma, factors, mma_of, with_factors
 from kernwright.ir.scales import scales
 from kernwright.ir.tensor import Sizes
@@ -17,6 +17,7 @@ from kernwright.plan.costs import as_read
 from kernwright.plan.request import Request
 from kernwright.plan.routing import RoutedWork
 from kernwright.plan.tiling import Group
+from kernwright.plan.windows import Window, overlap, windows
 from kernwright.plan.work import Work, by_stride, free_axes
 from kernwright.tiles.shapes import Extents
 
@@ -41,6 +42,7 @@ class Contraction:
     columns: Group
     k: Group
     typical: Extents
+    sizes: Sizes = field(compare=False)  # Those at which it has these extents.
     is_part: bool = False  # Whether others share its launch.
     second: "Contraction | None" = None  # A product with a shorter K, which is summed into the same accumulators.
 
@@ -88,7 +90,10 @@ class Contraction:
     def memory_bytes(self) -> int:
         """At the typical sizes, with each element once, and counted `as_read`."""
         batch, rows, columns, k = self.typical
-        operands = sum(loaded_bytes(a) * (rows if outer is self.rows else columns) for a, outer in self.operands)
+        operands = sum(
+            loaded_bytes(a) * (rows if outer is self.rows else columns) / overlap(self.windows(a, outer), self.sizes)
+            for a, outer in self.operands
+        )
         read = sum(node.dtype.bytes for node in filter(self.work.spans, self.work.elementwise_reads))
         written = sum(element.dtype.bytes for element, _ in self.work.stores)
         return batch * (round(k * operands) + as_read(rows * columns * read, rows * columns * written))
@@ -114,6 +119,17 @@ class Contraction:
             products.append(Product(with_factors(node, *(value_of(a), value_of(b))[::order]), a, b))
         nodes = {old.node: new.node for old, new in zip(self.products, products, strict=True)}
         return replace(self, work=self.work.replaced(nodes), products=tuple(products))
+
+    def windows(self, element: Read, outer: Group) -> list[Window]:
+        """An operand's, if it is a convolution's image."""
+        return windows(element, outer.axes, self.k.axes, self.sizes)
+
+    def over(self, axes: tuple[Axis, ...]) -> "Contraction":
+        """The same, with these axes as K."""
+        k, nodes = Group("k", axes), {each.node: each.node.over(axes) for each in self.products}
+        products = tuple(each._replace(node=nodes[each.node]) for each in self.products)
+        typical = self.typical.with_k(self.typical.k + (k.extent - self.k.extent).evaluate(self.sizes))
+        return replace(self, work=self.work.replaced(nodes), products=products, k=k, typical=typical)
 
     def transposed(self) -> "Contraction":
         """The same, with B as A."""
@@ -196,7 +212,8 @@ def _recognised(request: Request, work: Work) -> Contraction:
     if (a, b) != _operands(request, work, node):
         mma = mma._replace(operands=mma.operands[::-1])
     in_a, in_b = free_names(a), free_names(b)
-    rows = routing.axes if routing else by_stride(tuple(x for x in work.axes if x.name not in in_b), a, typical)
+    rows = routing.axes if routing else tuple(x for x in work.axes if x.name not in in_b)
+    rows = rows if routing or windows(a, rows, node.axes, typical) else by_stride(rows, a, typical)
     groups = (
         Group("batch", tuple(axis for axis in work.axes if axis.name in in_a & in_b)),
         Group("row", rows, is_sorted=bool(routing)),
@@ -205,4 +222,4 @@ def _recognised(request: Request, work: Work) -> Contraction:
     )
     sizes = Extents(*(request.typical(group.extent) for group in groups))
     sizes = RoutedExtents.of(sizes, routing, typical) if routing else sizes
-    return Contraction(work, tuple(products), mma, *groups, sizes)
+    return Contraction(work, tuple(products), mma, *groups, sizes, typical)

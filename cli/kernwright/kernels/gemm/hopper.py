@@ -7,11 +7,11 @@ from math import inf
 
 from kernwright.ir.dtypes import F32
 from kernwright.ir.tensor import VECTOR_BYTES
-from kernwright.kernels.gemm import operands, scales
+from kernwright.kernels.gemm import images, operands, scales
 from kernwright.kernels.gemm.contraction import Contraction
 from kernwright.kernels.gemm.epilogues import prefetched, rows_at_once, staged_vec_size
 from kernwright.kernels.gemm.hopper_costs import PING_PONG_WARPS
-from kernwright.kernels.gemm.hopper_search import CONSUMER_WARPS, HopperSearch, bytes_after_stages, operand_map
+from kernwright.kernels.gemm.hopper_search import CONSUMER_WARPS, HopperSearch, bytes_after_stages, k_tile, operand_map
 from kernwright.kernels.gemm.hopper_shapes import swaps
 from kernwright.kernels.gemm.variant import GemmVariant, Planner
 from kernwright.plan.request import Request
@@ -47,8 +47,8 @@ class HopperVariant(GemmVariant):
 
     @property
     def own_transfers(self) -> list[str]:
-        boxes = {access: "x".join(str(each.box) for each in found.dimensions[::-1]) for access, found in self.bulk}
-        lines = [f"{access.element.tensor.name}: by TMA, in boxes of {box}" for access, box in boxes.items()]
+        boxes = dict(self.bulk)
+        lines = [f"{access.element.tensor.name}: {found}" for access, found in boxes.items()]
         return lines + [str(access) for access in self.epilogue.accesses if access not in boxes]
 
 
@@ -87,8 +87,13 @@ class HopperPlanner(Planner):
         def slowdown(own: Contraction, layout: Layout) -> float:
             return inf if in_parts or not operand_map(request, own, layout, WGMMA_ROWS, 1) else 0
 
-        packing = operands.packed(request, unpacked, slowdown, in_parts)
+        packing = images.packed(request, unpacked, slowdown, in_parts, k_tile(contraction))
         contraction, lows = packing.contraction, dict(packing.lows)
+        lows = (
+            lows
+            if all(x in lows for each in (contraction, contraction.second) if each for x, _ in each.operands)
+            else {}
+        )
 
         def with_lows(own: Contraction) -> list[Layout]:
             found = operands.layouts(request, own)

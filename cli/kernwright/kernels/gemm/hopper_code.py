@@ -13,7 +13,7 @@ from kernwright.kernels.gemm.variant import Accumulators, Operand
 from kernwright.plan.tiling import Group
 from kernwright.plan.transfer import Access
 from kernwright.tiles.mmas import MMA_ROWS
-from kernwright.tiles.tensor_map_code import coordinates, map_arguments
+from kernwright.tiles.tensor_map_code import corner, encoding
 from kernwright.tiles.tensor_maps import TensorMap
 
 
@@ -39,9 +39,12 @@ class HopperCode(GemmCode):
         self.sum_roles = ("row", "column")[:: -1 if variant.route.is_transposed else 1]  # A vector runs along the last.
 
     def is_read_once(self, operand: Operand) -> str:
-        """Whether one cluster's tile covers the other side."""
+        """Whether one cluster's tile covers the other side, and no other tap needs the same pixels."""
         other = self.columns if operand.is_a else self.rows
-        return "false" if self.is_shared_out(other) else f"{self.extent_of(other)} <= {self.span_name(other)}"
+        has_taps = any(each.reach for each in self.variant.maps[self.variant.operands.index(operand)].pixel_axes)
+        return (
+            "false" if has_taps or self.is_shared_out(other) else f"{self.extent_of(other)} <= {self.span_name(other)}"
+        )
 
     def tensor_maps(self) -> Iterator[tuple[Self, Access, TensorMap]]:
         """All that the launch needs, each with the code of the part or the product that uses it."""
@@ -96,10 +99,10 @@ class HopperCode(GemmCode):
             yield from (Term(name, *pair, not number) for number, pair in enumerate(pairs))
 
     def corner(self, tensor_map: TensorMap, **positions: str) -> str:
-        return coordinates(self.positions(**positions), (each.coordinate for each in tensor_map.dimensions))
+        return corner(self.positions(**positions), tensor_map)
 
-    def map_arguments(self, access: Access, tensor_map: TensorMap) -> str:
-        return map_arguments(self.positions(), tensor_map, self._box(access))
+    def encoding(self, access: Access, tensor_map: TensorMap) -> str:
+        return encoding(self.positions(), f"{access.name}_tma", tensor_map, self._box(access))
 
     def _box(self, access: Access) -> dict[str, str]:
         """Its side along each group, as `TmaTile` and `TmaBuffers` have them."""

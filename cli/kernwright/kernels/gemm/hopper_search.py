@@ -20,6 +20,7 @@ from kernwright.plan.steps import Pins
 from kernwright.plan.transfer import LINE_BYTES
 from kernwright.tiles import loaders
 from kernwright.tiles.costs import Grid
+from kernwright.tiles.im2col import find_im2col
 from kernwright.tiles.mmas import MMA_ROWS, MOST_WGMMA_COLUMNS, WGMMA_ROWS, WarpgroupMma, parts
 from kernwright.tiles.registers import MOST_REGISTERS, SCALAR_ACCESS_REGISTERS
 from kernwright.tiles.routes import Route
@@ -162,4 +163,8 @@ def operand_map(
         return None
     along, across = (contraction.k, layout.outer) if layout.is_k_major else (layout.outer, contraction.k)
     box = {along: line, across: (side if layout.is_k_major else line) // sharers}
-    return find_map(request, contraction.work, contraction.groups, layout.element, box)
+    work, element = contraction.work, layout.element
+    found = find_map(request, work, contraction.groups, element, box)
+    if not found and layout.is_k_major and (layout.is_window or len(across.axes) > 1):
+        return find_im2col(request, work, element, contraction.batch, across, along, *box.values())
+    return found

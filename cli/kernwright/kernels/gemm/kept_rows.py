@@ -53,7 +53,7 @@ def kept_rows(access: Access, outer: Group, tiling: Tiling, ranges: Ranges) -> K
             own.append(parts[0] + low)
             steps.append(parts[1] - low)
             reach = max(reach, high - low)
-    if len(own) * (reach.bit_length() + 1) > _WORD_BITS or reach.bit_length() >= _WORD_BITS // 2 - 1:
+    if len(own) * (reach.bit_length() + 1) >= _WORD_BITS or reach.bit_length() >= _WORD_BITS // 2 - 1:
         return None
 
     def flat(values: list[Poly]) -> tuple[Poly, ...]:

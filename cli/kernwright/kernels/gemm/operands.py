@@ -5,7 +5,6 @@ from dataclasses import replace
 from math import inf
 from typing import NamedTuple
 
-from kernwright.ir.c_names import unused
 from kernwright.ir.dtypes import F32
 from kernwright.ir.expr import Call, Read, bare, cast, read
 from kernwright.ir.poly import ceil_div
@@ -19,11 +18,14 @@ from kernwright.plan.routing import EXPERT, is_of_expert
 from kernwright.plan.steps import Step
 from kernwright.plan.tiling import Group, flatten
 from kernwright.plan.transfer import Transfers
+from kernwright.plan.windows import uncut
 from kernwright.plan.work import Store, Work, by_stride, free_axes
 from kernwright.plan.workspace import Buffer
 from kernwright.tiles import rates
 from kernwright.tiles.costs import copy_microseconds
 from kernwright.tiles.shapes import Layout
+
+_COMPUTED_REASON = "an operand is quicker to compute once and write out"
 
 
 def layouts(request: Request, contraction: Contraction) -> list[Layout]:
@@ -31,7 +33,7 @@ def layouts(request: Request, contraction: Contraction) -> list[Layout]:
     transfers = Transfers(contraction.work, request.kernel, contraction.groups, request.assumptions)
     k, ranges, found = contraction.k, contraction.work.ranges(request.kernel), []
     for element, outer in contraction.operands:
-        along_k, along_outer = transfers.width(element, k), transfers.width(element, outer)
+        along_k, along_outer = (transfers.width(uncut(element), group) for group in (k, outer))
         fastest = by_stride(outer.axes + k.axes, element, request.assumptions.typical)[-1:]
         is_k_major = along_k > along_outer or (along_k == along_outer and set(fastest) <= set(k.axes))
         wanted = contraction.mma.operands[outer is contraction.columns]
@@ -42,7 +44,8 @@ def layouts(request: Request, contraction: Contraction) -> list[Layout]:
         offset = flatten(element.offset, contraction.groups)
         is_plain = not (offset.data or outer.is_sorted) and all(map(is_of_expert, mask(element, ranges)))
         is_even = is_plain and None not in map(offset.stride, (k.symbol, outer.symbol))
-        found.append(Layout(element, outer, wanted, is_k_major, max(along_k, along_outer), is_even))
+        is_window = bool(contraction.windows(element, outer))
+        found.append(Layout(element, outer, wanted, is_k_major, max(along_k, along_outer), is_even, is_window))
     return found
 
 
@@ -50,13 +53,37 @@ class Packing(NamedTuple):
     """A contraction that reads copies of some operands, and the work that makes them."""
 
     contraction: Contraction
-    works: tuple[Work, ...]
-    scratch: tuple[Buffer, ...]
-    microseconds: float
-    lows: tuple[tuple[Read, Read], ...]  # Where a copy holds only the nearest tf32: it, and what holds the rest.
+    works: tuple[Work, ...] = ()
+    scratch: tuple[Buffer, ...] = ()
+    microseconds: float = 0
+    lows: tuple[tuple[Read, Read], ...] = ()  # Where a copy holds only the nearest tf32: it, and what holds the rest.
 
     def steps(self, request: Request) -> tuple[Step, ...]:
         return tuple(map(request.plan_step, self.works))
+
+    def after(self, request: Request) -> Request:
+        """For further copies, which need other names."""
+        return replace(request, reserved=request.reserved | {buffer.tensor.name for buffer in self.scratch})
+
+    def then(self, more: "Packing") -> "Packing":
+        works, scratch, lows = self.works + more.works, self.scratch + more.scratch, self.lows + more.lows
+        return Packing(more.contraction, works, scratch, self.microseconds + more.microseconds, lows)
+
+    def with_second(self, second: "Packing") -> "Packing":
+        return self.then(second._replace(contraction=replace(self.contraction, second=second.contraction)))
+
+    def with_copy(
+        self, request: Request, operand: tuple[Read, Group], copy: Read, work: Work, reason: str, in_parts: bool
+    ) -> "Packing":
+        """With `copy`, whose tensor `work` makes, in place of an operand."""
+        lows: tuple[tuple[Read, Read], ...] = ()
+        if in_parts:
+            reason, work = "it is a part of an operand", _in_parts(work, request.fresh_name(f"{copy.tensor.name}_low"))
+            lows = ((copy, read(work.stores[1].element.tensor, copy.subscripts)),)
+        each = loaded_bytes(operand[0]) + copy.dtype.bytes * len(work.stores)
+        time = copy_microseconds(work.stores[0].element.tensor.span_at(self.contraction.sizes) * each, request.target)
+        scratch = tuple(Buffer(element.tensor, reason, work.place) for element, _ in work.stores)
+        return self.then(Packing(self.contraction.reading({operand: copy}), (work,), scratch, time, lows))
 
 
 Slowdown = Callable[[Contraction, Layout], float]
@@ -68,15 +95,16 @@ def packed(request: Request, contraction: Contraction, slowdown: Slowdown, in_pa
     if not contraction.second:
         return first
     forms = {layout.form for layout in layouts(request, first.contraction)}
-    request = replace(request, reserved=request.reserved | {buffer.tensor.name for buffer in first.scratch})
-    second = _packed(request, contraction.second, lambda own, x: slowdown(own, x) if x.form in forms else inf, in_parts)
-    return Packing(
-        replace(first.contraction, second=second.contraction),
-        first.works + second.works,
-        first.scratch + second.scratch,
-        first.microseconds + second.microseconds,
-        first.lows + second.lows,
-    )
+
+    def beside_first(own: Contraction, layout: Layout) -> float:
+        return slowdown(own, layout) if layout.form in forms else inf
+
+    return first.with_second(_packed(first.after(request), contraction.second, beside_first, in_parts))
+
+
+def may_pack(request: Request) -> bool:
+    """Only a layout that is slow at the typical sizes is packed, or every caller would need the workspace."""
+    return request.assumptions.is_hopeful and request.has_workspace
 
 
 def multiplying_us(request: Request, contraction: Contraction, is_sync: bool) -> float:
@@ -89,32 +117,21 @@ def multiplying_us(request: Request, contraction: Contraction, is_sync: bool) ->
 def _packed(request: Request, contraction: Contraction, slowdown: Slowdown, in_parts: bool) -> Packing:
     """Packs each operand whose copy takes less time than its `slowdown`, a share of the products' time, would.
 
-    Only a layout that is slow at the typical sizes is packed, or every caller would need the workspace.
+    Windows of an image are left to `images`, as their copy would be the patches.
     """
     multiplying = multiplying_us(request, contraction, request.is_portable)
-    copies: dict[tuple[Read, Group], Read] = {}
-    works, total = [], 0.0
-    for layout in layouts(request, contraction) if request.assumptions.is_hopeful and request.has_workspace else ():
-        if not (loss := slowdown(contraction, layout) * multiplying) or EXPERT in value_of(layout.element).names:
-            continue  # A copy of an expert's operand would read the idle ones.
-        source = layout.element
-        name = request.fresh_name(f"{source.tensor.name}_as_{layout.wanted}")
-        copy, work = _copy(contraction, layout, unused(name, {each.tensor.name for each in copies.values()}))
-        if in_parts:
-            work = _in_parts(work, request.fresh_name(f"{copy.tensor.name}_low"))
-        moved = copy.tensor.span_at(request.assumptions.typical) * (
-            loaded_bytes(source) + copy.dtype.bytes * len(work.stores)
-        )
-        time = copy_microseconds(moved, request.target)
-        if time < loss:
-            copies[source, layout.outer], total = copy, total + time
-            works.append(work)
-    reason = "it is a part of an operand" if in_parts else "aligned rows along K are quicker to multiply"
-    if any(is_computed(source) for source, _ in copies):
-        reason = "an operand is quicker to compute once and write out"
-    scratch = tuple(Buffer(element.tensor, reason, work.place) for work in works for element, _ in work.stores)
-    lows = tuple((work.stores[0].element, work.stores[1].element) for work in works if in_parts)
-    return Packing(contraction.reading(copies) if copies else contraction, tuple(works), scratch, total, lows)
+    packing = Packing(contraction)
+    for layout in layouts(request, contraction) if may_pack(request) else ():
+        if EXPERT in value_of(layout.element).names:  # A copy of an expert's operand would read the idle ones.
+            continue
+        if layout.is_window or not (loss := slowdown(contraction, layout) * multiplying):
+            continue
+        name = packing.after(request).fresh_name(f"{layout.element.tensor.name}_as_{layout.wanted}")
+        reason = _COMPUTED_REASON if layout.is_computed else "aligned rows along K are quicker to multiply"
+        copy, work = _copy(contraction, layout, name)
+        more = packing.with_copy(request, (layout.element, layout.outer), copy, work, reason, in_parts)
+        packing = more if more.microseconds - packing.microseconds < loss else packing
+    return packing
 
 
 def _in_parts(work: Work, name: str) -> Work:

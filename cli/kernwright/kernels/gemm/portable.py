@@ -8,7 +8,8 @@ from itertools import chain
 from kernwright.errors import spec_error
 from kernwright.ir.expr import Expr
 from kernwright.ir.targets import PORTABLE_SHARED_BYTES
-from kernwright.kernels.gemm import operands, scales
+from kernwright.ir.tensor import VECTOR_BYTES
+from kernwright.kernels.gemm import images, operands, scales
 from kernwright.kernels.gemm.contraction import Contraction
 from kernwright.kernels.gemm.epilogues import addends, cramped, prefetched, rows_at_once, staged_vec_size
 from kernwright.kernels.gemm.portable_search import LEAST_SIDE, PortableSearch
@@ -18,6 +19,7 @@ from kernwright.plan.gathers import is_row, loaded
 from kernwright.plan.request import Request
 from kernwright.plan.tiling import Group, Tiling
 from kernwright.plan.transfer import Access, Transfers
+from kernwright.plan.windows import uncut
 from kernwright.plan.work import Work
 from kernwright.tiles.mmas import WarpMma
 from kernwright.tiles.routes import Route
@@ -63,7 +65,7 @@ class PortablePlanner(Planner):
 
     def __init__(self, request: Request, contraction: Contraction) -> None:
         self._is_fma = contraction.mma.is_fma
-        packing = operands.packed(request, contraction, self._slowdown)
+        packing = images.packed(request, contraction, self._slowdown)
         contraction = packing.contraction
         in_32_bits = contraction.fits_32_bits(request)
         self._period = 0 if in_32_bits else _PERIODS.get(contraction.mma.name, 0)
@@ -94,6 +96,8 @@ class PortablePlanner(Planner):
         if self._is_fma:
             return 0.3 if layout.access_bytes < 4 else 0
         by_copies = 2 if layout.access_bytes < 4 else 0.4 if layout.access_bytes == 4 else 0
+        if layout.is_window:  # Each access has a test of its own, and one that is brought inside an address too.
+            by_copies = VECTOR_BYTES / layout.access_bytes - 1 + 0.3 * any(layout.element.offset.atoms())
         return by_copies + (0 if layout.is_as_wanted or layout.wanted.bytes > 2 else 1.5)
 
     def plan(self) -> PortableVariant:
@@ -193,4 +197,6 @@ class PortablePlanner(Planner):
 def _access(k: Group, transfers: Transfers, layout: Layout) -> Access:
     if layout.is_computed:
         return transfers.unaligned(layout.element, layout.width)
-    return transfers.access(layout.element, k if layout.is_k_major else layout.outer, LEAST_SIDE, prefer_uncut=True)
+    along = k if layout.is_k_major else layout.outer
+    access = transfers.access(uncut(layout.element), along, LEAST_SIDE, prefer_uncut=True)
+    return access if access.element is layout.element else transfers.cut(access, layout.element)

@@ -34,6 +34,7 @@ _TILES = [
     (32, 32, (64, 256)), (16, 128, (64, 128)), (128, 16, (64, 128)), (16, 64, (256,)), (64, 16, (256,)),
     (16, 32, (128, 512)), (32, 16, (128, 512)), (16, 16, (64, 512)),
 ]  # fmt: skip
+_IMAGE_TILES = [(256, 64, (64,)), (64, 256, (64,))]  # A convolution often has a great many pixels and 64 filters.
 
 
 class PortableSearch(Search):
@@ -72,7 +73,9 @@ class PortableSearch(Search):
         return self._warp_registers(shape.warp_rows, shape.warp_columns) + addresses + computing
 
     def _free_registers(self, shape: Shape) -> int:
-        return min(240, SM_REGISTERS // shape.threads) - self._registers(shape) - self._mma.scale_registers(shape)
+        """Kept rows are counted exactly, so they may take the allowance below the chip's limit."""
+        most = min(240 + min(loaders.row_registers(self._layouts, shape), 16), SM_REGISTERS // shape.threads)
+        return most - self._registers(shape) - self._mma.scale_registers(shape)
 
     def _rivals(self, shape: Shape) -> Hashable:
         return tuple(shape.tile)
@@ -120,7 +123,7 @@ class PortableSearch(Search):
         tallest, widest = (2 * max(n, _MOST_SIDE if "warps" in self._request.pins else 9) for n in self._sizes[1:3])
         tiles = [
             [rows, columns, min(max(size // self._mma.instruction.operands[0].bytes, least_k), _MOST_SIDE)]
-            for rows, columns, k_bytes in _TILES
+            for rows, columns, k_bytes in _TILES + _IMAGE_TILES * any(each.is_window for each in self._layouts)
             for size in k_bytes
             if rows < tallest and columns < widest
         ]
