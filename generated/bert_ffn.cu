@@ -979,6 +979,38 @@ struct Dimension {
   uint32_t box;
 };
 
+// A tensor as the driver takes it. In cuda.h's enumerations: unsigned integers of T's size; 32, 64 or 128 bytes of
+// swizzle; and 128 bytes of promotion.
+template <typename T, int kRank>
+struct MapArguments {
+  static constexpr int kType = sizeof(T) / 2, kL2Promotion = 2;
+  int swizzle;
+  uint64_t extents[kRank], strides[kRank];
+  uint32_t box[kRank], steps[kRank];
+  bool is_empty = false;
+
+  explicit MapArguments(const Dimension (&dimensions)[kRank]) : swizzle(dimensions[0].box * sizeof(T) / 64 + 1) {
+    for (int axis = 0; axis < kRank; ++axis) {
+      is_empty |= dimensions[axis].extent == 0;
+      extents[axis] = dimensions[axis].extent;
+      strides[axis] = dimensions[axis].stride * sizeof(T);
+      box[axis] = dimensions[axis].box;
+      steps[axis] = 1;
+    }
+  }
+};
+
+// Null if the driver is too old to have it.
+static void *driver_function(const char *name) {
+  void *found = nullptr;
+#if CUDART_VERSION >= 12050
+  cudaGetDriverEntryPointByVersion(name, &found, 12000, cudaEnableDefault);
+#else
+  cudaGetDriverEntryPoint(name, &found, cudaEnableDefault);
+#endif
+  return found;
+}
+
 // Fills in the map of a tensor, whose first dimension is contiguous. In shared memory, the rows of a box
 // are swizzled over their whole length. Loads past an edge give zeros, and stores there are dropped.
 template <typename T, int kRank>
@@ -986,29 +1018,13 @@ static cudaError_t encode_tensor_map(TensorMap &map, const T *start, const Dimen
   using Encode = int (*)(TensorMap *, int type, uint32_t rank, const void *start, const uint64_t *extents,
                          const uint64_t *strides, const uint32_t *box, const uint32_t *steps, int interleave,
                          int swizzle, int l2_promotion, int fill);
-  static const Encode encode = [] {
-    void *found = nullptr;
-#if CUDART_VERSION >= 12050
-    cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", &found, 12000, cudaEnableDefault);
-#else
-    cudaGetDriverEntryPoint("cuTensorMapEncodeTiled", &found, cudaEnableDefault);
-#endif
-    return reinterpret_cast<Encode>(found);
-  }();
+  static const auto encode = reinterpret_cast<Encode>(driver_function("cuTensorMapEncodeTiled"));
   if (!encode) return cudaErrorCallRequiresNewerDriver;
 
-  uint64_t extents[kRank], strides[kRank];
-  uint32_t box[kRank], steps[kRank];
-  for (int axis = 0; axis < kRank; ++axis) {
-    if (dimensions[axis].extent == 0) return cudaSuccess;  // The kernel will not use it.
-    extents[axis] = dimensions[axis].extent;
-    strides[axis] = dimensions[axis].stride * sizeof(T);
-    box[axis] = dimensions[axis].box;
-    steps[axis] = 1;
-  }
-  // In cuda.h's enumerations: unsigned integers of T's size; 32, 64 or 128 bytes; and 128 bytes.
-  const int type = sizeof(T) / 2, swizzle = box[0] * sizeof(T) / 64 + 1, l2_promotion = 2;
-  const int status = encode(&map, type, kRank, start, extents, strides + 1, box, steps, 0, swizzle, l2_promotion, 0);
+  const MapArguments<T, kRank> of(dimensions);
+  if (of.is_empty) return cudaSuccess;  // The kernel will not use it.
+  const int status = encode(&map, of.kType, kRank, start, of.extents, of.strides + 1, of.box, of.steps, 0, of.swizzle,
+                            of.kL2Promotion, 0);
   return status == 0 ? cudaSuccess : cudaErrorInvalidValue;
 }
 

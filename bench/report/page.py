@@ -11,7 +11,9 @@ Results = dict[str, dict[str, dict[str, Any]]]  # One device's: by workload, the
 
 CHECKS = ("smoke", "repeat", "check", "executor", "sanitizer")
 ATTENTION_PEERS = ("SDPA cuDNN", "SDPA flash", "flex_attention")
-PEERS = ("PyTorch", "cuBLASLt", "cuTENSOR", "XLA", "torch.compile", "TVM", *ATTENTION_PEERS)
+FUSED_CUDNN = "cuDNN fused"
+_OWN_PEERS = (FUSED_CUDNN, *ATTENTION_PEERS)  # Those of just one kind of workload.
+PEERS = ("PyTorch", "cuBLASLt", "cuTENSOR", "XLA", "torch.compile", "TVM", *_OWN_PEERS)
 TIMED = ("kernwright", *PEERS)
 _TUNING_GOAL = 0.05
 _FONT = 'font-family="sans-serif" font-size="12"'
@@ -92,7 +94,7 @@ def _transposes(results: Results) -> list[str]:
 
 def _timings(results: Results) -> list[str]:
     rows, shares, ratios = [], _ceiling_shares(results), speedups(results)
-    shown = [peer for peer in PEERS if peer not in ATTENTION_PEERS or any(peer in own for own in results.values())]
+    shown = [peer for peer in PEERS if peer not in _OWN_PEERS or any(peer in own for own in results.values())]
     for name, records in ((name, records) for name, records in results.items() if "kernwright" in records):
         share = f"{shares[name]:.0%}" if name in shares else "-"
         ratio = f"{ratios[name]:.2f}" if name in ratios else "-"

@@ -87,7 +87,10 @@ def pytorch(workload: Workload, gpu: SharedGpu, epilogue: bool = False, compiled
     source = source_for(workload, inputs.scalars, "torch", epilogue)
     if device == "cpu" and "out_dtype" in source.text and "_scaled_mm" not in source.text:
         raise NotInstalledError("only PyTorch for CUDA gives the f32 sums of 16-bit operands")
+    if device == "cpu" and "cudnn_" in source.text:
+        raise NotInstalledError("only PyTorch for CUDA has cuDNN")
     torch.set_float32_matmul_precision("high" if workload.plan.kernel.precision == "tf32" else "highest")
+    torch.backends.cudnn.benchmark, torch.backends.cudnn.allow_tf32 = True, workload.plan.kernel.precision == "tf32"
     peer = _define(source, torch=torch, F=torch.nn.functional, device=device)
     if compiled:
         torch.compiler.reset()

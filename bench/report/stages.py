@@ -3,7 +3,8 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from bench.report.page import ATTENTION_PEERS, PEERS
+from bench.report.convolution_peers import FUSED
+from bench.report.page import ATTENTION_PEERS, FUSED_CUDNN, PEERS
 from bench.report.workloads import CSV_PART, Workload
 from kernwright.ir.targets import Target
 from kernwright.kernels.gemm.hopper import HopperVariant
@@ -32,7 +33,7 @@ STAGES = (
     Stage("smoke", ("smoke",)),
     Stage("ours", ("kernwright",)),
     Stage("repeat", ("repeat",)),
-    Stage("vendors", ("PyTorch", "cuBLASLt", "cuTENSOR", "SGEMM", "CUTLASS", "SDPA cuDNN", "SDPA flash")),
+    Stage("vendors", ("PyTorch", "cuBLASLt", "cuTENSOR", "SGEMM", "CUTLASS", FUSED_CUDNN, "SDPA cuDNN", "SDPA flash")),
     Stage("check", ("check", "executor"), 300),
     Stage("sanitizer", ("sanitizer",)),
     *(
@@ -51,6 +52,8 @@ def tasks_of(stage: Stage, workloads: list[Workload], chip: Target) -> list[Task
     attention = [each for each in workloads if "attention" in each.kind]  # Other peers would write out its scores.
     others = [each for each in workloads if "attention" not in each.kind]
     chosen |= {peer: attention if peer in ATTENTION_PEERS else others for peer in PEERS}
+    chosen[FUSED_CUDNN] = [each for each in workloads if each.plan.kernel.name in FUSED]
+    chosen["cuBLASLt"] = [each for each in others if each not in chosen[FUSED_CUDNN]]
     if "smoke" in stage.subjects:
         chosen["smoke"] = one_of_each_kind(own, chip)
     return [Task(subject, each) for subject in stage.subjects for each in chosen.get(subject, workloads)]

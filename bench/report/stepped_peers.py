@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from bench.report.block_scaled_peers import BlockScaledSource, has_group_scales
+from bench.report.named_peers import NamedSource, has_named_peer
 from bench.report.ordered_peers import OrderedSource, has_ordered_forms
 from bench.report.peer_source import PeerSource
 from bench.report.workloads import Workload
@@ -29,7 +30,9 @@ class SteppedSource:
 
 def source_for(
     workload: Workload, scalars: dict[str, float], library: str, epilogue: bool = False
-) -> PeerSource | SteppedSource | BlockScaledSource | WrittenSource | OrderedSource:
+) -> PeerSource | SteppedSource | BlockScaledSource | NamedSource | WrittenSource | OrderedSource:
+    if has_named_peer(workload):
+        return NamedSource(workload, scalars, library, epilogue)
     if has_group_scales(workload):
         return BlockScaledSource(workload, library, epilogue)
     if workload.plan.kernel.partly_written:

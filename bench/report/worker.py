@@ -18,7 +18,8 @@ from typing import Any
 import click
 
 from bench.report import checks, cutlass_peer, peers, tvm_peer
-from bench.report.page import ATTENTION_PEERS, PEERS
+from bench.report.named_peers import has_named_peer
+from bench.report.page import ATTENTION_PEERS, FUSED_CUDNN, PEERS
 from bench.report.supervisor import MARKER, Record
 from bench.report.turns import SharedGpu
 from bench.report.workloads import NotApplicableError, NotInstalledError, Workload, read_workloads
@@ -53,6 +54,7 @@ SUBJECTS: dict[str, Callable[[Workload, Any], Record]] = {
     "tune": tune,
     "PyTorch": peers.pytorch,
     "cuBLASLt": partial(peers.pytorch, epilogue=True),
+    FUSED_CUDNN: partial(peers.pytorch, epilogue=True),
     "torch.compile": partial(peers.pytorch, compiled=True),
     **{name: partial(peers.attention, subject=name) for name in ATTENTION_PEERS},
     "XLA": peers.xla,
@@ -71,8 +73,9 @@ def _workloads(spec: str) -> dict[str, Workload]:
 def _record(request: Record, gpu: GpuDevice) -> Record:
     subject, workload = request["subject"], _workloads(request["spec"])[request["workload"]]
     try:
-        if subject in PEERS and ("loops" in workload.kind or not workload.plan.kernel.statements):
-            raise NotApplicableError("no peer is written for loops")
+        is_loops = "loops" in workload.kind or not workload.plan.kernel.statements
+        if subject in PEERS and is_loops and not (has_named_peer(workload) and subject in ("PyTorch", "torch.compile")):
+            raise NotApplicableError("no such peer is written for loops")
         record = {"status": "passed"} | SUBJECTS[subject](workload, gpu)
         if request.get("beside") and record.get("seconds"):  # The card's clock drifts within minutes.
             library = gpu.load(gpu.compile(workload.module))

@@ -1,0 +1,29 @@
+"""Peers that are written by hand for workloads, by name. Each is Python in which tensors have their shapes."""
+
+from textwrap import indent
+
+from bench.report import convolution_peers, loop_peers
+from bench.report.workloads import NotApplicableError, Workload
+
+_EAGER = convolution_peers.EAGER | loop_peers.EAGER
+
+
+def has_named_peer(workload: Workload) -> bool:
+    return workload.plan.kernel.name in _EAGER
+
+
+class NamedSource:
+    """As a `PeerSource`. With `epilogue`, the library fuses that."""
+
+    def __init__(self, workload: Workload, scalars: dict[str, float], library: str, epilogue: bool) -> None:
+        kernel, sizes = workload.plan.kernel, workload.sizes
+        body = (convolution_peers.FUSED if epilogue else _EAGER).get(kernel.name)
+        if library != "torch" or not body:
+            raise NotApplicableError("no such peer is written for it")
+        self.inputs = [tensor for tensor in kernel.tensors if tensor.is_input]
+        self.outputs = list(kernel.outputs)
+        views = [f"{each.name} = {each.name}.view({each.shape_at(sizes)})" for each in self.inputs]
+        ending = "return " + " ".join(f"{each.name}.reshape(-1)," for each in self.outputs)
+        lines = [f"{name} = {value!r}" for name, value in {**sizes, **scalars}.items()]
+        lines.append(f"def peer({', '.join(each.name for each in self.inputs)}):")
+        self.text = "\n".join([*lines, indent("\n".join([*views, body.strip(), ending]), "    "), ""])
