@@ -169,27 +169,14 @@ __device__ __forceinline__ void clear_segment_ends(uint32_t tile, Locate locate)
   });
 }
 
-//--- read_chunk: Bits, ld_shared, <cstring>
+//--- read_chunk: Bits, ld_shared, window
 // The 16 bytes that start `shift` bytes into one of the first kChunks chunks of a shared segment.
 template <typename Tile, int kChunks>
 __device__ __forceinline__ Bits<16> read_chunk(uint32_t segment, int chunk, int shift) {
   const Bits<16> low = ld_shared<16>(segment + 16 * chunk);
   if constexpr (!Tile::kShifted) return low;
   const bool has_next = 16 * kChunks < Tile::kSegmentBytes || 16 * chunk + 16 < Tile::kSegmentBytes;
-  const Bits<16> high = ld_shared<16>(segment + 16 * chunk + 16 * has_next);
-  uint32_t words[8];
-  memcpy(&words[0], &low, 16);
-  memcpy(&words[4], &high, 16);
-  #pragma unroll
-  for (int i = 0; i < 6; ++i) words[i] = shift & 8 ? words[i + 2] : words[i];
-  #pragma unroll
-  for (int i = 0; i < 5; ++i) words[i] = sizeof(typename Tile::Element) < 8 && shift & 4 ? words[i + 1] : words[i];
-  Bits<16> bits;
-  #pragma unroll
-  for (int i = 0; i < 4; ++i) {
-    bits.word[i] = sizeof(typename Tile::Element) < 4 ? __funnelshift_r(words[i], words[i + 1], 8 * shift) : words[i];
-  }
-  return bits;
+  return window<sizeof(typename Tile::Element)>(low, ld_shared<16>(segment + 16 * chunk + 16 * has_next), shift);
 }
 
 //--- store_part: Bits, st_global, <cstring>
@@ -258,3 +245,34 @@ __device__ __forceinline__ void store_segments(uint32_t tile, Locate locate, int
     }
   }
 }
+
+//--- StagedRows: st_shared, Bits, packed, Segment, store_segments, Segments
+// Results that wait in shared memory, kCount rows of up to kLength elements, to be stored in chunks at any pitch.
+template <typename T, int kCount, int kLength, int kThreads>
+class StagedRows {
+  static constexpr int kPitch = (kLength * sizeof(T) + 15) / 16 * 16;
+
+ public:
+  static constexpr int kBytes = kCount * kPitch;
+
+  // Rows are read back in whole chunks, some of which no thread may write. A barrier must precede the first `write`.
+  __device__ __forceinline__ explicit StagedRows(uint32_t tile) : tile_(tile) {
+    #pragma unroll 1
+    for (int at = 16 * threadIdx.x; at < kBytes; at += 16 * kThreads) st_shared(tile + at, Bits<16>());
+  }
+
+  template <int kVecSize>
+  __device__ __forceinline__ void write(const T *vector, int row, int column) const {
+    st_shared(tile_ + row * kPitch + column * sizeof(T), packed<kVecSize>(vector));
+  }
+
+  // After a barrier, the whole block stores the first `length` elements of each row that exists(row), at start(row).
+  template <typename Start, typename Exists>
+  __device__ __forceinline__ void store(Start start, Exists exists, int length) const {
+    const auto locate = [&](int row) { return Segment{start(row), row * kPitch, exists(row)}; };
+    store_segments<Segments<T, kCount, kLength, true>, kThreads, true>(tile_, locate, length, false);
+  }
+
+ private:
+  const uint32_t tile_;
+};

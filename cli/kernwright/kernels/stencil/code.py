@@ -77,6 +77,26 @@ class StencilCode(VariantCode):
             tests.append(f"{self.at().text(Poly.of(self.elements.group.symbol))} >= {self.lead()}")
         return " && ".join(tests)
 
+    def staged_rows(self) -> tuple[str, str, str]:
+        """How many rows of results wait in shared memory, their length, and a thread's place among them."""
+        lines = self.span_name(self.lines) if self.lines.span > 1 else "1"
+        if not self.streamed:
+            return lines, "kIterationSteps * kTileElements", "row, in_iteration * kTileElements + column"
+        if lines == "1":
+            return "kIterationSteps", "kTileElements", "in_iteration, column"
+        return f"kIterationSteps * {lines}", "kTileElements", f"in_iteration * {lines} + row, column"
+
+    def staged_row(self) -> tuple[Integers, str, str]:
+        """Where the `n`th of those starts, whether it exists, and how much of it is stored."""
+        step, row, elements = "first_step", "n", self.count(self.elements)
+        if self.streamed:
+            lines = self.span_name(self.lines)
+            step, row = (f"{step} + n / {lines}", f"n % {lines}") if self.lines.span > 1 else (f"{step} + n", "")
+        else:
+            elements = f"{use('lesser')}({elements} - first_step * kTileElements, kIterationSteps * kTileElements)"
+        tests = [f"uint32_t({step}) < uint32_t(steps)"] + [f"{row} < lines"] * self.is_ragged(self.lines)
+        return self._scope_at(step, row, ""), " && ".join(tests), elements
+
     def lead(self) -> str:
         return self.configuration.member("kLead", self.variant.lead, "Positions before a row's first output.")
 
@@ -152,12 +172,13 @@ class StencilCode(VariantCode):
         tile, (_, line, element) = self.variant.halo_tiles[source], self.variant.roles
         name, stride = f"{self.variant.staged[source].name}_row{plane}_{row}", tile.source.stride(element)
         columns = [tile.margin + tap.column for tap in taps]
-        first = min(columns) - min(columns) % tile.read_width
+        unit = 1 if tile.is_shifted else tile.read_width
+        first = min(columns) - min(columns) % unit
         length = max(columns) + stride * (self.variant.epilogue.vec_size - 1) + 1 - first
         for tap, column in zip(taps, columns, strict=True):
             self._leaves[tap] = InVector(name, _scaled(stride, "e", column - first))
         place = (tile.source.stride(line), "row", row), (stride, "column", first), (tile.planes, "in_iteration", plane)
-        return name, source, ", ".join(_scaled(*each) for each in place), length + -length % tile.read_width
+        return name, source, ", ".join(_scaled(*each) for each in place), length + -length % unit
 
     # Arithmetic.
 

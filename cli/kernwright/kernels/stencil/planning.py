@@ -9,7 +9,7 @@ from kernwright.ir.poly import Poly
 from kernwright.ir.targets import PORTABLE_SHARED_BYTES, SM_REGISTERS
 from kernwright.ir.tensor import VECTOR_BYTES
 from kernwright.kernels.stencil import taps
-from kernwright.kernels.stencil.streaming import LEAST_ROW_TILE, LEAST_STREAM, Stream, streams
+from kernwright.kernels.stencil.streaming import LEAST_ROW_TILE, LEAST_SHIFTED_BYTES, LEAST_STREAM, Stream, shifted_vec_size, streams
 from kernwright.kernels.stencil.taps import Earlier, Source, Tap
 from kernwright.kernels.stencil.variant import HaloTile, Shape, StencilVariant
 from kernwright.plan.edges import with_edges
@@ -17,7 +17,7 @@ from kernwright.plan.gathers import is_row, loaded
 from kernwright.plan.request import Request
 from kernwright.plan.steps import Pins
 from kernwright.plan.tiling import Group, Side, Tiling
-from kernwright.plan.transfer import LINE_BYTES, Access, Epilogue, Transfers
+from kernwright.plan.transfer import Access, Epilogue, Transfers
 from kernwright.plan.work import free_axes
 from kernwright.tiles.pins import for_choosing_vectors, own_tile
 from kernwright.tiles.rates import bytes_in_flight
@@ -47,7 +47,8 @@ def candidates(request: Request) -> Iterator[Pins]:
             for span in (best.ring_side.span, 2 * best.ring_side.span):
                 yield {"tile": planner.tile(shape, span)}
         yield from ({"threads": threads} for threads in (128, 256) if best.channels > 1)
-        yield from ({"stages": n} for n in (2, 3, 4, 6) if n * best.stage_bytes <= PORTABLE_SHARED_BYTES)
+        room = PORTABLE_SHARED_BYTES - best.result_bytes
+        yield from ({"stages": n} for n in (2, 3, 4, 6) if n * best.stage_bytes <= room)
 
 
 def _first_that_fits(request: Request) -> "_Planner | None":
@@ -67,6 +68,7 @@ class _Planner:
         groups = [self._batch, self._planes, self._lines, self._elements]
         self._transfers = Transfers(self._work, request.kernel, groups, request.assumptions)
         self._vec_size = for_choosing_vectors(request, self._work, groups).natural_vec_size(self._elements)
+        self._vec_size = max(self._vec_size, 1 if self._lead else shifted_vec_size(request, self._work))
         self._values = taps.retimed(self._work, sources, roles)
 
     def fit_registers(self) -> bool:
@@ -105,7 +107,7 @@ class _Planner:
         """The estimate is high for a light kernel, and leaves too little room for a heavy one's scheduling."""
         registers = self._registers()
         wraps = any(each.tensor.outside in ("wrap", "reflect", "symmetric") for each in self._sources)
-        has_long_edges = wraps or self._lead or len(self._contiguous) > 1 or self._vec_size == VECTOR_BYTES
+        has_long_edges = wraps or any(map(self._is_shifted, self._sources)) or self._lead or len(self._contiguous) > 1 or self._vec_size == VECTOR_BYTES
         is_light = registers <= FEW_REGISTERS + _SPARE_REGISTERS and not has_long_edges
         return blocks_per_sm(threads, FEW_REGISTERS if is_light else registers + _SPARE_REGISTERS)
 
@@ -118,8 +120,23 @@ class _Planner:
         return [source.slides[number].base, *(s for n, s in enumerate(source.tensor.strides) if n != number)]
 
     def _width(self, source: Source) -> int:
+        """The elements to which its rows are aligned, or 1 if they are copied whatever their alignment."""
         most = VECTOR_BYTES // source.tensor.dtype.bytes
-        return self._request.assumptions.widest(source.tensor, most, self._multiples(source))
+        width = self._request.assumptions.widest(source.tensor, most, self._multiples(source))
+        return 1 if width < most and self._has_long_rows(source) else width
+
+    def _has_long_rows(self, source: Source) -> bool:
+        length = source.stride(self._roles[2]) * self._request.typical(self._elements.extent)
+        return length * source.tensor.dtype.bytes >= LEAST_SHIFTED_BYTES
+
+    def _is_shifted(self, source: Source) -> bool:
+        return self._width(source) == 1 and self._has_long_rows(source)
+
+    def _is_exclusive(self, source: Source) -> bool:
+        """Whether it is an output, or may be given an output's pointer."""
+        tap, *others = source.taps
+        elements = (element for element, _ in self._work.stores if element.dtype.bytes == tap.dtype.bytes)
+        return not others and any(element.offset == tap.offset for element in elements)
 
     def _halo_tiles(self, shape: Shape) -> Iterator[HaloTile]:
         streamed, line, element = self._roles
@@ -129,11 +146,30 @@ class _Planner:
             margin, unit = source.ends(element)[0] % width, max(width, read_width)
             columns = margin + source.stride(element) * (shape.across * self._vec_size - 1) + source.spread(element) + 1
             rows = source.stride(line) * (shape.lines - 1) + source.spread(line) + 1
-            yield HaloTile(source, source.stride(streamed), rows, columns + -columns % unit, margin, read_width)
+            tile = HaloTile(source, source.stride(streamed), rows, columns + -columns % unit, margin, read_width)
+            if self._is_shifted(source):
+                tile = tile._replace(columns=columns, is_shifted=True, is_exclusive=self._is_exclusive(source))
+            yield tile
 
     def _stage_bytes(self, shape: Shape, steps: int) -> int:
-        sizes = (steps * tile.elements * tile.source.tensor.dtype.bytes for tile in self._halo_tiles(shape))
-        return sum(size + -size % LINE_BYTES for size in sizes)
+        return sum(tile.shared_bytes(steps) for tile in self._halo_tiles(shape))
+
+    @property
+    def _staged_stores(self) -> list[Read]:
+        """Those that would take narrower accesses from registers, for their pitch or for the registers that there are."""
+        widest = 1 if self._lead else shifted_vec_size(self._request, self._work)
+        elements = (element for element, _ in self._work.stores if widest > 1)
+        return [each for each in elements if self._transfers.width(each, self._elements, self._vec_size) < widest]
+
+    def _result_bytes(self, shape: Shape, steps: int) -> int:
+        """The twin of `StagedRows` in `tiles/segments.cuh`."""
+        rows, length = shape.lines, shape.across * self._vec_size
+        rows, length = (rows * steps, length) if self._roles[0] else (rows, length * steps)
+        sizes = (length * each.dtype.bytes for each in self._staged_stores)
+        return sum(rows * (size + -size % VECTOR_BYTES) for size in sizes)
+
+    def _has_room(self, shape: Shape, stages: int, steps: int = 1) -> bool:
+        return stages * self._stage_bytes(shape, steps) + self._result_bytes(shape, steps) <= PORTABLE_SHARED_BYTES
 
     @property
     def _unit(self) -> int:
@@ -143,7 +179,7 @@ class _Planner:
     def _fits(self, shape: Shape, stages: int = 1, threads: int = 0) -> bool:
         threads = threads or shape.threads
         has_threads = shape.threads <= threads <= min(1024, SM_REGISTERS // self._registers())
-        return has_threads and stages * self._stage_bytes(shape, 1) <= PORTABLE_SHARED_BYTES
+        return has_threads and self._has_room(shape, stages)
 
     def shapes(self) -> list[Shape]:
         """Those that the pins allow, the best first."""
@@ -192,7 +228,7 @@ class _Planner:
             source, size = tile.source, tile.planes * tile.source.tensor.dtype.bytes
             columns, rows = source.stride(element) * extents[0], source.stride(line) * extents[1]
             needed += size * columns * rows
-            columns += (across - 1) * (tile.columns - source.stride(element) * shape.across * self._vec_size)
+            columns += (across - 1) * (tile.copied_columns - source.stride(element) * shape.across * self._vec_size)
             copied += size * columns * (rows + (down - 1) * (tile.rows - source.stride(line) * shape.lines))
         busy = prod(extents) / (across * down * shape.threads * self._vec_size)
         stretch = min(shape.across * self._vec_size, extents[0]) * max(s.tensor.dtype.bytes for s in self._sources)
@@ -213,14 +249,14 @@ class _Planner:
     def _steps_and_iterations(self, shape: Shape, warm_up: int) -> tuple[int, int]:
         """The steps in an iteration, and the iterations' worth of outputs in a block."""
         request, streamed = self._request, self._roles[0]
-        room = min(
-            _STAGE_BYTES * shape.threads, _MOST_STAGE_BYTES, PORTABLE_SHARED_BYTES // request.pinned("stages", 3)
-        )
+        room = min(_STAGE_BYTES * shape.threads, _MOST_STAGE_BYTES)
         steps = _MOST_STEPS * (2 if self._vec_size * self._work.stores[0].element.dtype.bytes <= 4 else 1)
         if self._vec_size == VECTOR_BYTES and any(each.stride(self._roles[2]) > 2 for each in self._sources):
             steps = _MOST_UNPACKED_STEPS
         nodes = self._vec_size * sum(1 for _ in walk(*self._values))
         while steps > 1 and (self._stage_bytes(shape, steps) > room or steps * nodes > _MOST_UNROLLED_NODES):
+            steps //= 2
+        while steps > 1 and not self._has_room(shape, request.pinned("stages", 3), steps):
             steps //= 2
         if streamed and (span := self._pinned_tile().get(streamed.name)):
             steps = min(steps, span & -span)
@@ -238,6 +274,11 @@ class _Planner:
             steps //= 2
         return steps, max(-(-span // steps), request.pinned("stages", 0))
 
+    def _store(self, element: Read) -> Access:
+        if element in self._staged_stores:
+            return self._transfers.unaligned(element, VECTOR_BYTES // element.dtype.bytes)
+        return self._transfers.access(element, self._elements, self._vec_size)
+
     def plan(self) -> StencilVariant:
         request, transfers, (streamed, _, _) = self._request, self._transfers, self._roles
         shape = self.shapes()[0]
@@ -246,21 +287,23 @@ class _Planner:
         steps, iterations = self._steps_and_iterations(shape, warm_up)
         size = self._stage_bytes(shape, steps)
         in_flight = threads * bytes_in_flight(request) * 3 // 2  # An SM holds fewer threads than a map's.
-        stages = request.stages(max(3, min(1 + -(-in_flight // size), 6)), size)
+        results = self._result_bytes(shape, steps)
+        stages = request.stages(max(3, min(1 + -(-in_flight // size), 6)), size, results)
         unroll = bool(request.pinned("unroll", True))
 
         staged: list[Access] = []
         for source in self._sources:
             request.assumptions.grant(source.tensor, self._width(source), self._multiples(source))
             corner = taps.corner(source, filter(None, self._roles))
-            staged.append(replace(transfers.unaligned(corner, self._width(source)), mask=()))
+            width = VECTOR_BYTES // corner.dtype.bytes if self._is_shifted(source) else self._width(source)
+            staged.append(replace(transfers.unaligned(corner, width), mask=()))
         ranges = self._work.ranges(request.kernel)
 
         def with_its_edges(node: Expr) -> Expr:
             return with_edges(node, ranges) if isinstance(node, Read) and not node.data else node
 
         values = [rewrite(value, with_its_edges) for value in self._values]
-        stores = [transfers.access(element, self._elements, self._vec_size) for element, _ in self._work.stores]
+        stores = [self._store(element) for element, _ in self._work.stores]
         loads = [transfers.access(node, self._elements, self._vec_size) for node in loaded(values, self._is_row)]
         if self._lead:
             stores, loads = ([replace(each, is_cut=True) for each in accesses] for accesses in (stores, loads))
@@ -293,6 +336,8 @@ class _Planner:
             work=self._work if self._lead else None,
             blocks_per_sm=self._blocks_per_sm(threads),
             halo_tiles=halo_tiles,
+            staged_stores=tuple(each for each in stores if each.element in self._staged_stores),
+            result_bytes=results,
             pins={"threads": threads, "stages": stages, "unroll": unroll}
             | ({} if is_merged else {"tile": self.tile(shape, steps * iterations)}),
             reasons=(

@@ -9,6 +9,8 @@ from functools import partial
 from typing import NamedTuple
 
 from kernwright.ir.expr import Axis, reads
+from kernwright.ir.poly import ONE
+from kernwright.ir.tensor import VECTOR_BYTES
 from kernwright.kernels.stencil import taps
 from kernwright.kernels.stencil.taps import Roles, Source
 from kernwright.kernels.stencil.views import with_channels_merged, with_fields_as_taps, with_lead
@@ -19,6 +21,7 @@ from kernwright.plan.work import Work, free_axes
 
 LEAST_STREAM = 16  # A shorter axis with no halo is not worth streaming along.
 LEAST_ROW_TILE = 128  # Elements, where it streams along the contiguous axis.
+LEAST_SHIFTED_BYTES = 96  # In a shorter row with an odd pitch, the two ends would be most of the work.
 
 
 class Stream(NamedTuple):
@@ -38,8 +41,23 @@ def streams(request: Request) -> Iterator[Stream]:
     merged = None if "tile" in request.pins else with_channels_merged(plain)
     if merged and (found := _of_view(request, merged, 0)):
         yield found
-    if found := _of_view(request, *with_lead(with_fields_as_taps(plain))):
+    plain = with_fields_as_taps(plain)
+    is_shifted = shifted_vec_size(request, plain) > 1 and not _has_aligned_pitch(request, plain)
+    if found := _of_view(request, *((plain, 0) if is_shifted else with_lead(plain))):
         yield found
+
+
+def shifted_vec_size(request: Request, work: Work) -> int:
+    """That with which the outputs could be stored in aligned chunks, wherever their rows start; or 1."""
+    elements, (name, extent) = [element for element, _ in work.stores], work.axes[-1]
+    size = max(element.dtype.bytes for element in elements)
+    are_rows = not work.scatters and all(element.offset.stride(name) == ONE for element in elements)
+    return VECTOR_BYTES // size if are_rows and request.typical(extent) * size >= LEAST_SHIFTED_BYTES else 1
+
+
+def _has_aligned_pitch(request: Request, work: Work) -> bool:
+    tensors, width = [element.tensor for element, _ in work.stores], shifted_vec_size(request, work)
+    return all(request.assumptions.can_grant(each, width, (s for s in each.strides if s != ONE)) for each in tensors)
 
 
 def _of_view(request: Request, work: Work, lead: int) -> Stream | None:

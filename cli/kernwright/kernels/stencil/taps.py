@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from itertools import product
+from math import lcm
 from typing import NamedTuple
 
 from kernwright.ir.expr import Axis, Expr, Indexed, MultiplyAdd, Named, Read, read, reads, walk
@@ -12,6 +14,7 @@ from kernwright.plan.work import Work
 
 _MOST_STRIDE = 4
 _MOST_SPREAD = 16  # Between the taps of one source; eight times as much along the contiguous axis.
+_MOST_TURNS = 256
 
 Roles = tuple[Axis | None, Axis | None, Axis]  # The axes streamed along, down the tile, and across it.
 
@@ -161,12 +164,25 @@ def corner(source: Source, roles: Iterable[Axis]) -> Read:
     return read(source.tensor, (own.get(number, each) for number, each in enumerate(source.taps[0].subscripts)))
 
 
+def _is_never_zero(value: Poly) -> bool:
+    """Whether it is another constant; or takes turns among such, as `(t + 1) % 2 - t % 2` does."""
+    atoms = list(value.atoms())
+    are_turns = all(each.operator == "%" and each.right.constant for each in atoms)
+    has_others = any(isinstance(factor, str) for monomial, _ in value.terms for factor in monomial)
+    period = lcm(*(each.right.constant or 1 for each in atoms))
+    if value.data or has_others or not are_turns or period ** len(value.names) > _MOST_TURNS:
+        return False
+    is_periodic = all(not any(each.left.atoms()) for each in atoms)
+    turns = product(range(period), repeat=len(value.names))
+    return is_periodic and all(value.evaluate(dict(zip(value.names, each, strict=True))) for each in turns)
+
+
 def can_stage(source: Source, request: Request) -> bool:
     """A halo tile takes more than the taps need, so it must lie inside its tensor, apart from what is written."""
     ranges, tensor = request.work.ranges(request.kernel), source.tensor
     fixed = [number for number, slide in enumerate(source.slides) if not slide.name]
     for element in (element for element, _ in request.work.stores if element.tensor == tensor):
-        is_apart = any((element.subscripts[n] - source.slides[n].base).constant for n in fixed)
+        is_apart = any(_is_never_zero(element.subscripts[n] - source.slides[n].base) for n in fixed)
         if not is_apart and (source.taps != (element,) or any(slide.stride > 1 for slide in source.slides)):
             return False
     return tensor.outside is None or all(ranges.stays_below(source.slides[n].base, tensor.shape[n]) for n in fixed)

@@ -4,10 +4,11 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from kernwright.ir.targets import WARP
-from kernwright.ir.tensor import Sizes
+from kernwright.ir.tensor import VECTOR_BYTES, Sizes
 from kernwright.kernels.stencil.taps import Roles, Source
 from kernwright.plan.steps import Variant
 from kernwright.plan.tiling import Side
+from kernwright.plan.transfer import LINE_BYTES, Access
 
 
 class Shape(NamedTuple):
@@ -30,10 +31,24 @@ class HaloTile(NamedTuple):
     columns: int
     margin: int  # Columns before the first that a tap needs, so that copies are aligned.
     read_width: int  # Elements in one read of shared memory.
+    is_shifted: bool = False  # Whether its rows may start anywhere, and are copied in the chunks that cover them.
+    is_exclusive: bool = False  # Whether other blocks may be writing what lies beside it.
 
     @property
     def elements(self) -> int:
         return self.planes * self.rows * self.columns
+
+    @property
+    def copied_columns(self) -> int:
+        slack = (VECTOR_BYTES // self.source.tensor.dtype.bytes - 1) * self.is_shifted
+        return (self.columns + 2 * slack) // (slack + 1) * (slack + 1)
+
+    def shared_bytes(self, steps: int) -> int:
+        """The twin of `kBytes` in `tiles/halo.cuh`."""
+        lines = steps * self.planes * self.rows
+        listed = lines * (VECTOR_BYTES if lines < 4 else 4) * self.is_shifted
+        size = lines * self.copied_columns * self.source.tensor.dtype.bytes + listed
+        return size + -size % LINE_BYTES
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,10 +62,17 @@ class StencilVariant(Variant):
     lead: int  # Positions at the start of the contiguous axis that have no output.
     channels: int  # Above 1, the contiguous axis is pixels of so many channels.
     halo_tiles: tuple[HaloTile, ...]  # One for each of `staged`.
+    staged_stores: tuple[Access, ...]  # Those that wait in shared memory, to be stored in chunks at any pitch.
 
     @property
     def ring_side(self) -> Side:
         return self.tiling.sides[1 if self.roles[0] else -1]
+
+    @property
+    def transfers(self) -> list[str]:
+        shifted = [each for each, tile in zip(self.staged, self.halo_tiles, strict=True) if tile.is_shifted]
+        names = dict.fromkeys(each.element.tensor.name for each in (*shifted, *self.staged_stores))
+        return super().transfers + [f"{', '.join(names)}: rows at any pitch, shifted in shared memory"] * bool(names)
 
     @property
     def rereads(self) -> float:
