@@ -123,6 +123,7 @@ template <typename A, int kPlanes, int kRows, int kColumns, int kShift = 0, type
 class HaloTile {
  public:
   using Element = T;
+  static constexpr int kLines = kPlanes * kRows, kLineElements = kColumns;
   static constexpr int kBytes = (kPlanes * kRows * kColumns * sizeof(T) + 127) / 128 * 128;
 
   __device__ static constexpr uint32_t offset(int row, int column, int plane = 0) {
@@ -378,3 +379,16 @@ class ShiftedHaloTile {
     }
   }
 };
+
+//--- realign: each_halo_vector, Bits, st_shared, <cstring>
+// Copies a ShiftedHaloTile that has landed to a HaloTile, so that a row that several threads read is shifted only once.
+template <typename From, typename To, int kThreads>
+__device__ __forceinline__ void realign(uint32_t from, uint32_t to) {
+  constexpr int kWidth = 16 / sizeof(typename To::Element);
+  each_halo_vector<To::kLines, To::kLineElements, kWidth, kThreads, true>([&](int line, int column) {
+    const auto vector = From::template read<kWidth, 16>(from, line, column, 0);
+    Bits<16> bits;
+    memcpy(&bits, &vector, 16);
+    st_shared(to + To::offset(line, column), bits);
+  });
+}

@@ -130,7 +130,7 @@ def test_a_tile_holds_in_the_variant_for_any_alignment_too():
     spec = HEAT.replace("64]", "W]") + "sizes: {W: {typical: 512}}\nschedule: {tile: {j: 16, i: 128}}"
     assert [(each.shape, each.staged[0].width) for each in plan_one(spec).steps[0].variants] == [
         ((32, 16), 4),
-        ((32, 16), 1),
+        ((32, 16), 4),
     ]
 
 

@@ -1,4 +1,4 @@
-"""Maps with broadcast operands, as a matrix in which each thread moves the way that those operands do not."""
+"""Maps with broadcast operands or pitched rows, as a matrix in which each thread moves the way that those do not."""
 
 from dataclasses import dataclass
 
@@ -41,7 +41,7 @@ class BroadcastVariant(Variant):
 
 
 def plan(request: Request) -> BroadcastVariant | None:
-    """None unless that saves loads, and leaves enough threads at work."""
+    """None unless that saves loads or widens them, as where rows are pitched, and leaves enough threads at work."""
     axes = request.work.axes
     cuts = [(Group("line", axes[:cut]), Group("element", axes[cut:])) for cut in range(1, len(axes))]
     found = [_Cut(request, lines, elements, down) for lines, elements in cuts for down in (True, False)]
@@ -90,7 +90,9 @@ class _Cut:
         is_busy = down * width >= (1 - _MOST_IDLE) * covered * others * _THREADS
         flat = Group("element", work.axes)
         is_as_wide = all(width_of(node, elements) >= width_of(node, flat) for node in (*moving, output))
-        self.suits = bool(fixed) and share >= self._vectors and is_busy and is_as_wide
+        is_wider = any(width_of(node, elements, vec_size) > width_of(node, flat) for node in (*moving, output))
+        is_sharing = bool(fixed) and share >= self._vectors
+        self.suits = (is_sharing or (is_wider and moves_down)) and is_busy and is_as_wide
         self.loaded_bytes = self._moving_bytes + self._fixed_bytes / (self._iterations * self._vectors)
 
     def plan(self) -> BroadcastVariant:

@@ -1,6 +1,7 @@
 """The expressions that the stencil kernel's template asks for."""
 
 from collections.abc import Iterator
+from itertools import takewhile
 
 from kernwright.emit.expressions import Arithmetic, InVector
 from kernwright.emit.helpers import use
@@ -76,6 +77,13 @@ class StencilCode(VariantCode):
         if self.variant.lead:
             tests.append(f"{self.at().text(Poly.of(self.elements.group.symbol))} >= {self.lead()}")
         return " && ".join(tests)
+
+    def after_ring(self, access: Access) -> str:
+        """The address of a source's realigned tile, or of an output's staged rows."""
+        variant, address = self.variant, f"{use('shared_memory')}() + kStages * kStageBytes"
+        types = {each: f"{each.name}_aligned" for each in variant.realigned}
+        types |= {each: f"{each.name}_staged" for each in variant.staged_stores}
+        return address + "".join(f" + {types[each]}::kBytes" for each in takewhile(access.__ne__, types))
 
     def staged_rows(self) -> tuple[str, str, str]:
         """How many rows of results wait in shared memory, their length, and a thread's place among them."""
@@ -172,7 +180,7 @@ class StencilCode(VariantCode):
         tile, (_, line, element) = self.variant.halo_tiles[source], self.variant.roles
         name, stride = f"{self.variant.staged[source].name}_row{plane}_{row}", tile.source.stride(element)
         columns = [tile.margin + tap.column for tap in taps]
-        unit = 1 if tile.is_shifted else tile.read_width
+        unit = 1 if tile.is_read_shifted else tile.read_width
         first = min(columns) - min(columns) % unit
         length = max(columns) + stride * (self.variant.epilogue.vec_size - 1) + 1 - first
         for tap, column in zip(taps, columns, strict=True):

@@ -9,7 +9,14 @@ from kernwright.ir.poly import Poly
 from kernwright.ir.targets import PORTABLE_SHARED_BYTES, SM_REGISTERS
 from kernwright.ir.tensor import VECTOR_BYTES
 from kernwright.kernels.stencil import taps
-from kernwright.kernels.stencil.streaming import LEAST_ROW_TILE, LEAST_SHIFTED_BYTES, LEAST_STREAM, Stream, shifted_vec_size, streams
+from kernwright.kernels.stencil.streaming import (
+    LEAST_ROW_TILE,
+    LEAST_SHIFTED_BYTES,
+    LEAST_STREAM,
+    Stream,
+    shifted_vec_size,
+    streams,
+)
 from kernwright.kernels.stencil.taps import Earlier, Source, Tap
 from kernwright.kernels.stencil.variant import HaloTile, Shape, StencilVariant
 from kernwright.plan.edges import with_edges
@@ -31,6 +38,7 @@ _LEAST_BLOCKS = 2  # For each SM. With fewer, shorter blocks are worth their hal
 _MOST_STEPS = 8  # In an iteration.
 _MOST_UNPACKED_STEPS = 2  # Where each takes 48 bytes or more apart. More would spill.
 _MOST_UNROLLED_NODES = 4000
+_LEAST_REALIGNED_ROWS = 3
 _WAVES = 3  # Of blocks, over the whole launch.
 
 
@@ -107,7 +115,13 @@ class _Planner:
         """The estimate is high for a light kernel, and leaves too little room for a heavy one's scheduling."""
         registers = self._registers()
         wraps = any(each.tensor.outside in ("wrap", "reflect", "symmetric") for each in self._sources)
-        has_long_edges = wraps or any(map(self._is_shifted, self._sources)) or self._lead or len(self._contiguous) > 1 or self._vec_size == VECTOR_BYTES
+        has_long_edges = (
+            wraps
+            or any(map(self._is_shifted, self._sources))
+            or self._lead
+            or len(self._contiguous) > 1
+            or self._vec_size == VECTOR_BYTES
+        )
         is_light = registers <= FEW_REGISTERS + _SPARE_REGISTERS and not has_long_edges
         return blocks_per_sm(threads, FEW_REGISTERS if is_light else registers + _SPARE_REGISTERS)
 
@@ -138,16 +152,25 @@ class _Planner:
         elements = (element for element, _ in self._work.stores if element.dtype.bytes == tap.dtype.bytes)
         return not others and any(element.offset == tap.offset for element in elements)
 
+    def _rows_read(self, source: Source) -> float:
+        """How many threads read each row of its tile."""
+        line = self._roles[1]
+        return len({source.shift(tap, line) for tap in source.taps}) / source.stride(line)
+
     def _halo_tiles(self, shape: Shape) -> Iterator[HaloTile]:
         streamed, line, element = self._roles
         for source in self._sources:
             width, reach = self._width(source), source.stride(element) * self._vec_size
             read_width = min(reach & -reach, VECTOR_BYTES // source.tensor.dtype.bytes)
-            margin, unit = source.ends(element)[0] % width, max(width, read_width)
+            is_realigned = self._is_shifted(source) and self._rows_read(source) >= _LEAST_REALIGNED_ROWS
+            width = VECTOR_BYTES // source.tensor.dtype.bytes if is_realigned else width
+            margin, unit = source.ends(element)[0] % (read_width if is_realigned else width), max(width, read_width)
             columns = margin + source.stride(element) * (shape.across * self._vec_size - 1) + source.spread(element) + 1
             rows = source.stride(line) * (shape.lines - 1) + source.spread(line) + 1
             tile = HaloTile(source, source.stride(streamed), rows, columns + -columns % unit, margin, read_width)
-            if self._is_shifted(source):
+            if is_realigned:
+                tile = tile._replace(is_shifted=True, is_realigned=True)
+            elif self._is_shifted(source):
                 tile = tile._replace(columns=columns, is_shifted=True, is_exclusive=self._is_exclusive(source))
             yield tile
 
@@ -156,17 +179,18 @@ class _Planner:
 
     @property
     def _staged_stores(self) -> list[Read]:
-        """Those that would take narrower accesses from registers, for their pitch or for the registers that there are."""
+        """Those that would take narrower accesses from registers, for their pitch or for a short vector."""
         widest = 1 if self._lead else shifted_vec_size(self._request, self._work)
         elements = (element for element, _ in self._work.stores if widest > 1)
         return [each for each in elements if self._transfers.width(each, self._elements, self._vec_size) < widest]
 
     def _result_bytes(self, shape: Shape, steps: int) -> int:
-        """The twin of `StagedRows` in `tiles/segments.cuh`."""
+        """What follows the ring: realigned tiles, and `StagedRows` of `tiles/segments.cuh`."""
         rows, length = shape.lines, shape.across * self._vec_size
         rows, length = (rows * steps, length) if self._roles[0] else (rows, length * steps)
         sizes = (length * each.dtype.bytes for each in self._staged_stores)
-        return sum(rows * (size + -size % VECTOR_BYTES) for size in sizes)
+        staged = sum(rows * (size + -size % VECTOR_BYTES) for size in sizes)
+        return staged + sum(tile.realigned_bytes(steps) for tile in self._halo_tiles(shape))
 
     def _has_room(self, shape: Shape, stages: int, steps: int = 1) -> bool:
         return stages * self._stage_bytes(shape, steps) + self._result_bytes(shape, steps) <= PORTABLE_SHARED_BYTES

@@ -33,6 +33,7 @@ class HaloTile(NamedTuple):
     read_width: int  # Elements in one read of shared memory.
     is_shifted: bool = False  # Whether its rows may start anywhere, and are copied in the chunks that cover them.
     is_exclusive: bool = False  # Whether other blocks may be writing what lies beside it.
+    is_realigned: bool = False  # Whether it is shifted into place in a second tile, and not by each reader.
 
     @property
     def elements(self) -> int:
@@ -42,6 +43,13 @@ class HaloTile(NamedTuple):
     def copied_columns(self) -> int:
         slack = (VECTOR_BYTES // self.source.tensor.dtype.bytes - 1) * self.is_shifted
         return (self.columns + 2 * slack) // (slack + 1) * (slack + 1)
+
+    @property
+    def is_read_shifted(self) -> bool:
+        return self.is_shifted and not self.is_realigned
+
+    def realigned_bytes(self, steps: int) -> int:
+        return self._replace(is_shifted=False).shared_bytes(steps) * self.is_realigned
 
     def shared_bytes(self, steps: int) -> int:
         """The twin of `kBytes` in `tiles/halo.cuh`."""
@@ -67,6 +75,10 @@ class StencilVariant(Variant):
     @property
     def ring_side(self) -> Side:
         return self.tiling.sides[1 if self.roles[0] else -1]
+
+    @property
+    def realigned(self) -> list[Access]:
+        return [each for each, tile in zip(self.staged, self.halo_tiles, strict=True) if tile.is_realigned]
 
     @property
     def transfers(self) -> list[str]:
