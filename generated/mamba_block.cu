@@ -115,8 +115,50 @@ struct Wanted {
   int first_plane, planes, rows, columns;
 };
 
+template <typename T, int kCount> struct Vector { T at[kCount]; };  // Neighbouring elements, in registers.
+
 // The bits of one memory access. The accesses are spelt in PTX, or the compiler may split them.
 template <int kBytes> struct Bits { uint32_t word[(kBytes + 3) / 4]; };
+
+template <int kBytes>
+__device__ __forceinline__ Bits<kBytes> ld_shared(uint32_t from) {
+  Bits<kBytes> bits;
+  uint32_t *const w = bits.word;
+  if constexpr (kBytes == 16) {
+    asm volatile("ld.shared.v4.b32 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(w[0]), "=r"(w[1]), "=r"(w[2]), "=r"(w[3]) : "r"(from) : "memory");
+  } else if constexpr (kBytes == 8) {
+    asm volatile("ld.shared.v2.b32 {%0, %1}, [%2];" : "=r"(w[0]), "=r"(w[1]) : "r"(from) : "memory");
+  } else {
+    asm volatile("ld.shared.u%2 %0, [%1];" : "=r"(w[0]) : "r"(from), "n"(kBytes * 8) : "memory");
+  }
+  return bits;
+}
+
+// Loads a vector from a row of a shared tile, with accesses of up to kMostBytes.
+template <typename Tile, int kCount, int kMostBytes = 16>
+__device__ __forceinline__ Vector<typename Tile::Element, kCount> read_vector(uint32_t tile, uint32_t offset) {
+  Vector<typename Tile::Element, kCount> vector;
+  constexpr int kBytes = sizeof(vector) < kMostBytes ? sizeof(vector) : kMostBytes;
+  #pragma unroll
+  for (int e = 0; e < kCount; e += kBytes / sizeof(vector.at[0])) {
+    const Bits<kBytes> bits = ld_shared<kBytes>(tile + Tile::moved(offset, Tile::offset(0, e)));
+    memcpy(&vector.at[e], &bits, kBytes);
+  }
+  return vector;
+}
+
+// Calls visit(row, column). Neighbouring threads take neighbouring vectors, each in every plane.
+template <int kRows, int kColumns, int kWidth, int kThreads, bool kUnroll, typename Visit>
+__device__ __forceinline__ void each_halo_vector(Visit visit) {
+  constexpr int kRowVectors = kColumns / kWidth;
+  constexpr int kRounds = (kRows * kRowVectors + kThreads - 1) / kThreads;
+  #pragma unroll(kUnroll && kRounds <= 4 ? kRounds : 1)
+  for (int round = 0; round < kRounds; ++round) {
+    const uint32_t vector = round * kThreads + threadIdx.x;
+    if (vector < kRows * kRowVectors) visit(vector / kRowVectors, vector % kRowVectors * kWidth);
+  }
+}
 
 template <int kBytes>
 __device__ __forceinline__ Bits<kBytes> ld_global(const void *from) {
@@ -164,11 +206,36 @@ __device__ __forceinline__ void st_shared(uint32_t to, Bits<kBytes> bits) {
   }
 }
 
+// Some bits, over and over.
+template <int kBytes, int kSize>
+__device__ __forceinline__ Bits<kBytes> repeated(Bits<kSize> one) {
+  Bits<kBytes> vector;
+  #pragma unroll
+  for (int w = 0; w < (kBytes + 3) / 4; ++w) {
+    vector.word[w] = one.word[w % ((kSize + 3) / 4)] * (kSize == 1 ? 0x01010101 : kSize == 2 ? 0x10001 : 1);
+  }
+  return vector;
+}
+
+template <typename T, typename Edge>
+__device__ __forceinline__ Bits<sizeof(T)> padding_bits([[maybe_unused]] Edge edge) {
+  Bits<sizeof(T)> number = {};
+  if constexpr (!std::is_empty_v<Edge>) memcpy(&number, &edge.number, sizeof(T));
+  return number;
+}
+
 // NumPy's % of integers: it has the divisor's sign, and is 0 for a divisor of 0.
 template <typename A, typename B>
 __host__ __device__ __forceinline__ auto floor_remainder(A a, B b) {
   const decltype(a + b) rest = b == 0 || b == -1 ? 0 : a % b;
   return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
+}
+
+template <typename Edge, typename Index>
+__device__ __forceinline__ Index moved_column(Index column, Index extent) {
+  if (Edge::kPixel == 1 || (0 <= column && column < extent)) return Edge::moved(column, extent);
+  const Index pixel = Edge::moved(floor_divide(column, Edge::kPixel), extent / Edge::kPixel);
+  return pixel * Edge::kPixel + floor_remainder(column, Edge::kPixel);
 }
 
 // A tile of a tensor with its halo, in shared memory, copied in the aligned vectors of the Access A. What lies past
@@ -178,12 +245,18 @@ template <typename A, int kPlanes, int kRows, int kColumns, int kShift = 0, type
 class HaloTile {
  public:
   using Element = T;
+  static constexpr int kLines = kPlanes * kRows, kLineElements = kColumns;
   static constexpr int kBytes = (kPlanes * kRows * kColumns * sizeof(T) + 127) / 128 * 128;
 
   __device__ static constexpr uint32_t offset(int row, int column, int plane = 0) {
     return ((plane * kRows + row) * kColumns + column) * sizeof(T);
   }
   __device__ static constexpr uint32_t moved(uint32_t base, uint32_t step) { return base + step; }  // No swizzle.
+
+  template <int kCount, int kReadBytes>
+  __device__ __forceinline__ static Vector<T, kCount> read(uint32_t tile, int row, int column, int plane) {
+    return read_vector<HaloTile, kCount, kReadBytes>(tile, offset(row, column, plane));
+  }
 
   // The whole block starts the copies. at(plane, row, column) is an address in the tensor.
   template <int kThreads, bool kUnroll, typename At, typename Edge, typename Index>
@@ -196,13 +269,13 @@ class HaloTile {
                            origin.row >= 0 && origin.row + kRows <= extent.row &&
                            origin.column >= 0 && origin.column + kReach <= extent.column;
     if (is_wanted && is_within) {
-      each_vector<kThreads, kUnroll>([&](int row, int column) {
+      each_halo_vector<kRows, kColumns, kWidth, kThreads, kUnroll>([&](int row, int column) {
         copy_vectors<kPlanes>(tile + offset(row, column), [](int) { return true; }, {}, [&](int plane) {
           return at(origin.plane + (kShift ? 0 : plane), origin.row + row, origin.column + column + plane * kShift);
         });
       });
     } else if constexpr (kShift == 0) {
-      each_vector<kThreads, kUnroll>([&](int row, int column) {
+      each_halo_vector<kRows, kColumns, kWidth, kThreads, kUnroll>([&](int row, int column) {
         copy_at_edge<kPlanes>(tile, at, edge, origin, extent, wanted, row, column);
       });
     } else {
@@ -210,7 +283,7 @@ class HaloTile {
       for (int plane = 0; plane < kPlanes; ++plane) {
         const Place<Index> start(origin.plane, origin.row, origin.column + plane * kShift);
         const Wanted part = {0, 1, wanted.rows, plane < wanted.planes ? wanted.columns - plane * kShift : 0};
-        each_vector<kThreads, false>([&](int row, int column) {
+        each_halo_vector<kRows, kColumns, kWidth, kThreads, false>([&](int row, int column) {
           copy_at_edge<1>(tile + offset(0, 0, plane), at, edge, start, extent, part, row, column);
         });
       }
@@ -220,29 +293,6 @@ class HaloTile {
  private:
   static constexpr int kWidth = A::kWidth;
   static constexpr int kSlack = 16 / sizeof(T);  // A row is rounded up by less than this.
-
-  // Neighbouring threads take neighbouring vectors, each in every plane.
-  template <int kThreads, bool kUnroll, typename Visit>
-  __device__ __forceinline__ static void each_vector(Visit visit) {
-    constexpr int kRowVectors = kColumns / kWidth;
-    constexpr int kRounds = (kRows * kRowVectors + kThreads - 1) / kThreads;
-    #pragma unroll(kUnroll && kRounds <= 4 ? kRounds : 1)
-    for (int round = 0; round < kRounds; ++round) {
-      const uint32_t vector = round * kThreads + threadIdx.x;
-      if (vector < kRows * kRowVectors) visit(vector / kRowVectors, vector % kRowVectors * kWidth);
-    }
-  }
-
-  // Some bits, over and over.
-  template <int kSize>
-  __device__ __forceinline__ static Bits<A::kBytes> repeated(Bits<kSize> one) {
-    Bits<A::kBytes> vector;
-    #pragma unroll
-    for (int w = 0; w < (A::kBytes + 3) / 4; ++w) {
-      vector.word[w] = one.word[w % ((kSize + 3) / 4)] * (kSize == 1 ? 0x01010101 : kSize == 2 ? 0x10001 : 1);
-    }
-    return vector;
-  }
 
   // Fills the same vector of kCount planes: with kSize bytes from(plane), repeated, where the tensor has(plane),
   // and elsewhere with `number`. What cp.async cannot move goes through registers, all loads before any store.
@@ -260,13 +310,14 @@ class HaloTile {
           cp_async<kSize>(to + offset(0, 0, plane) + at, from(plane), !has(plane));
         }
       } else {
-        st_shared(to + offset(0, 0, plane), repeated(number));
+        st_shared(to + offset(0, 0, plane), repeated<A::kBytes>(number));
       }
     }
     if constexpr (kSize < 4) {
       #pragma unroll
       for (int plane = 0; plane < kCount; ++plane) {
-        st_shared(to + offset(0, 0, plane), has(plane) ? repeated(held[plane]) : repeated(number));
+        const auto bits = has(plane) ? repeated<A::kBytes>(held[plane]) : repeated<A::kBytes>(number);
+        st_shared(to + offset(0, 0, plane), bits);
       }
     }
   }
@@ -274,16 +325,10 @@ class HaloTile {
   template <int kCount, typename At, typename Edge, typename Index>
   __device__ __forceinline__ static void copy_at_edge(uint32_t tile, At at, Edge edge, Place<Index> origin,
                                                       Place<Index> extent, Wanted wanted, int row, int column) {
-    Bits<sizeof(T)> number = {};
-    if constexpr (!std::is_empty_v<Edge>) memcpy(&number, &edge.number, sizeof(T));
-
+    const Bits<sizeof(T)> number = padding_bits<T>(edge);
     const uint32_t to = tile + offset(row, column);
     const Index r = Edge::moved(origin.row + row, extent.row);
-    const auto moved = [&](Index c) -> Index {
-      if (Edge::kPixel == 1 || (0 <= c && c < extent.column)) return Edge::moved(c, extent.column);
-      const Index pixel = Edge::moved(floor_divide(c, Edge::kPixel), extent.column / Edge::kPixel);
-      return pixel * Edge::kPixel + floor_remainder(c, Edge::kPixel);
-    };
+    const auto moved = [&](Index c) { return moved_column<Edge>(c, extent.column); };
     const bool moves_whole = kWidth == 1 || (Edge::kIsWrapped && extent.column % kWidth == 0);
     const Index c = moves_whole ? moved(origin.column + column) : origin.column + column;
     const bool is_apart = c + kWidth <= 0 || c >= extent.column;
@@ -314,36 +359,6 @@ class HaloTile {
     }
   }
 };
-
-template <typename T, int kCount> struct Vector { T at[kCount]; };  // Neighbouring elements, in registers.
-
-template <int kBytes>
-__device__ __forceinline__ Bits<kBytes> ld_shared(uint32_t from) {
-  Bits<kBytes> bits;
-  uint32_t *const w = bits.word;
-  if constexpr (kBytes == 16) {
-    asm volatile("ld.shared.v4.b32 {%0, %1, %2, %3}, [%4];"
-                 : "=r"(w[0]), "=r"(w[1]), "=r"(w[2]), "=r"(w[3]) : "r"(from) : "memory");
-  } else if constexpr (kBytes == 8) {
-    asm volatile("ld.shared.v2.b32 {%0, %1}, [%2];" : "=r"(w[0]), "=r"(w[1]) : "r"(from) : "memory");
-  } else {
-    asm volatile("ld.shared.u%2 %0, [%1];" : "=r"(w[0]) : "r"(from), "n"(kBytes * 8) : "memory");
-  }
-  return bits;
-}
-
-// Loads a vector from a row of a shared tile, with accesses of up to kMostBytes.
-template <typename Tile, int kCount, int kMostBytes = 16>
-__device__ __forceinline__ Vector<typename Tile::Element, kCount> read_vector(uint32_t tile, uint32_t offset) {
-  Vector<typename Tile::Element, kCount> vector;
-  constexpr int kBytes = sizeof(vector) < kMostBytes ? sizeof(vector) : kMostBytes;
-  #pragma unroll
-  for (int e = 0; e < kCount; e += kBytes / sizeof(vector.at[0])) {
-    const Bits<kBytes> bits = ld_shared<kBytes>(tile + Tile::moved(offset, Tile::offset(0, e)));
-    memcpy(&vector.at[e], &bits, kBytes);
-  }
-  return vector;
-}
 
 // A tile in which each thread has kCount vectors that only it writes and reads, so that no barrier is
 // needed. Neighbouring threads have neighbouring accesses, which fall in different banks.
@@ -999,8 +1014,7 @@ causal_conv_stencil(const Args args, const Divisor by_B, const Divisor by_B2) {
       #pragma unroll
       for (int in_iteration = 0; in_iteration < kIterationSteps; ++in_iteration) {
         const int step = iteration * kIterationSteps - kWarmUp + in_iteration;
-        const auto x_row0_0 = read_vector<x_tile, 8, Config::kXReadBytes>(ring.stage(),
-            x_tile::offset(row, column, in_iteration));
+        const auto x_row0_0 = x_tile::template read<8, Config::kXReadBytes>(ring.stage(), row, column, in_iteration);
         __nv_bfloat16 y_out[kVecSize];
         #pragma unroll
         for (int e = 0; e < kVecSize; ++e) {

@@ -358,26 +358,42 @@ __device__ __forceinline__ auto gather_vector(At at) {
   return vector;
 }
 
+// Drops the first `shift` % kUnit bytes of some words, which are whole elements of kSize bytes. This is how a vector
+// at any address is made from the aligned accesses that cover it, and the reverse.
+template <int kSize, int kUnit, int kWords>
+__device__ __forceinline__ void shift_down(uint32_t (&words)[kWords], int shift) {
+  if constexpr (kUnit > 8) {
+    #pragma unroll
+    for (int i = 0; i < kWords - 2; ++i) words[i] = shift & 8 ? words[i + 2] : words[i];
+  }
+  if constexpr (kUnit > 4 && kSize <= 4) {
+    #pragma unroll
+    for (int i = 0; i < kWords - 1; ++i) words[i] = shift & 4 ? words[i + 1] : words[i];
+  }
+  if constexpr (kSize < 4) {
+    #pragma unroll
+    for (int i = 0; i < kWords; ++i) words[i] = __funnelshift_r(words[i], words[i + (i + 1 < kWords)], 8 * shift);
+  }
+}
+
+// The kBytes that start `shift` bytes into `low`, and go on into `high`.
+template <int kSize, int kBytes>
+__device__ __forceinline__ Bits<kBytes> window(Bits<kBytes> low, Bits<kBytes> high, int shift) {
+  uint32_t words[kBytes / 2];
+  memcpy(&words[0], &low, kBytes);
+  memcpy(&words[kBytes / 4], &high, kBytes);
+  shift_down<kSize, kBytes>(words, shift);
+  memcpy(&low, words, kBytes);
+  return low;
+}
+
 // The 16 bytes that start `shift` bytes into one of the first kChunks chunks of a shared segment.
 template <typename Tile, int kChunks>
 __device__ __forceinline__ Bits<16> read_chunk(uint32_t segment, int chunk, int shift) {
   const Bits<16> low = ld_shared<16>(segment + 16 * chunk);
   if constexpr (!Tile::kShifted) return low;
   const bool has_next = 16 * kChunks < Tile::kSegmentBytes || 16 * chunk + 16 < Tile::kSegmentBytes;
-  const Bits<16> high = ld_shared<16>(segment + 16 * chunk + 16 * has_next);
-  uint32_t words[8];
-  memcpy(&words[0], &low, 16);
-  memcpy(&words[4], &high, 16);
-  #pragma unroll
-  for (int i = 0; i < 6; ++i) words[i] = shift & 8 ? words[i + 2] : words[i];
-  #pragma unroll
-  for (int i = 0; i < 5; ++i) words[i] = sizeof(typename Tile::Element) < 8 && shift & 4 ? words[i + 1] : words[i];
-  Bits<16> bits;
-  #pragma unroll
-  for (int i = 0; i < 4; ++i) {
-    bits.word[i] = sizeof(typename Tile::Element) < 4 ? __funnelshift_r(words[i], words[i + 1], 8 * shift) : words[i];
-  }
-  return bits;
+  return window<sizeof(typename Tile::Element)>(low, ld_shared<16>(segment + 16 * chunk + 16 * has_next), shift);
 }
 
 template <int kBytes>

@@ -194,7 +194,8 @@ class HaloTile {
     if constexpr (kSize < 4) {
       #pragma unroll
       for (int plane = 0; plane < kCount; ++plane) {
-        st_shared(to + offset(0, 0, plane), has(plane) ? repeated<A::kBytes>(held[plane]) : repeated<A::kBytes>(number));
+        const auto bits = has(plane) ? repeated<A::kBytes>(held[plane]) : repeated<A::kBytes>(number);
+        st_shared(to + offset(0, 0, plane), bits);
       }
     }
   }
@@ -246,7 +247,7 @@ class ShiftedHaloTile {
   static constexpr int kSize = sizeof(T), kWidth = 16 / kSize;
   static constexpr int kPitch = (kColumns + 2 * (kWidth - 1)) / kWidth * kWidth;
   static constexpr int kLines = kPlanes * kRows, kList = kLines * kPitch * kSize;
-  static constexpr int kEntry = kLines < 4 ? 16 : 4;  // The list fills a chunk, which a read of the last row may take in.
+  static constexpr int kEntry = kLines < 4 ? 16 : 4;  // A read of the last row may take in a chunk of the list.
 
  public:
   static constexpr int kBytes = (kList + kLines * kEntry + 127) / 128 * 128;
@@ -282,8 +283,8 @@ class ShiftedHaloTile {
       each_halo_vector<kRows, kPitch, kWidth, kThreads, kUnroll>([&](int row, int column) {
         #pragma unroll
         for (int plane = 0; plane < kPlanes; ++plane) {
-          const T *const start = at(origin.plane + (kShift ? 0 : plane), origin.row + row, origin.column + plane * kShift);
-          const Line line(start, 0, kColumns, kColumns);
+          const Index p = origin.plane + (kShift ? 0 : plane);
+          const Line line(at(p, origin.row + row, origin.column + plane * kShift), 0, kColumns, kColumns);
           const uint32_t to = place(tile, plane, row, column);
           if (column == 0) list(tile, plane, row, line);
           if (!kIsExclusive || !line.is_cut(column)) {
@@ -340,7 +341,7 @@ class ShiftedHaloTile {
   }
 
  private:
-  // One row of one plane. Its chunks are named by their columns in shared memory, which are `shift` more than the tile's.
+  // One row of one plane. Its chunks go by their columns in shared memory, which are `shift` more than the tile's.
   struct Line {
     const T *start;
     int shift;
@@ -348,7 +349,7 @@ class ShiftedHaloTile {
     int columns;   // Those that are wanted.
 
     __device__ __forceinline__ Line(const T *start, int from, int to, int columns)
-        : start(start), shift(uint32_t(reinterpret_cast<uintptr_t>(start)) % 16 / kSize), from(from), to(to), columns(columns) {}
+        : start(start), shift(uint32_t(uintptr_t(start)) % 16 / kSize), from(from), to(to), columns(columns) {}
     __device__ __forceinline__ const T *chunk(int column) const {
       return reinterpret_cast<const T *>(reinterpret_cast<uintptr_t>(start) & ~uintptr_t(15)) + column;
     }

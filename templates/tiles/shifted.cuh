@@ -29,7 +29,12 @@ __device__ __forceinline__ Bits<kBytes> window(Bits<kBytes> low, Bits<kBytes> hi
   return low;
 }
 
-//--- read_shifted: Vector, shared_array, Bits, ld_shared, shift_down, <cstring>
+//--- covering_words
+// The words of the aligned accesses of kUnit bytes that cover kCount elements, wherever those start.
+template <typename T, int kCount, int kUnit>
+constexpr int covering_words = ((kCount - 1) * sizeof(T) + 2 * kUnit - 1) / kUnit * kUnit / 4;
+
+//--- read_shifted: Vector, shared_array, covering_words, Bits, ld_shared, shift_down, <cstring>
 // Loads kCount elements from any address in shared memory, by aligned accesses of kUnit bytes. It may read as far as
 // the end of the access after the last that holds any.
 template <typename T, int kCount, int kUnit>
@@ -39,15 +44,39 @@ __device__ __forceinline__ Vector<T, kCount> read_shifted(uint32_t from) {
     #pragma unroll
     for (int e = 0; e < kCount; ++e) vector.at[e] = shared_array<T>(from)[e];
   } else {
-    constexpr int kAccesses = (sizeof(vector) + kUnit - sizeof(T) + kUnit - 1) / kUnit;
-    uint32_t words[kAccesses * kUnit / 4];
+    uint32_t words[covering_words<T, kCount, kUnit>];
     #pragma unroll
-    for (int n = 0; n < kAccesses; ++n) {
-      const Bits<kUnit> bits = ld_shared<kUnit>(from / kUnit * kUnit + n * kUnit);
-      memcpy(&words[n * kUnit / 4], &bits, kUnit);
+    for (int at = 0; at < sizeof(words); at += kUnit) {
+      const Bits<kUnit> bits = ld_shared<kUnit>(from / kUnit * kUnit + at);
+      memcpy(&words[at / 4], &bits, kUnit);
     }
     shift_down<sizeof(T), kUnit>(words, from);
     memcpy(&vector, words, sizeof(vector));
   }
+  return vector;
+}
+
+//--- load_shifted: Vector, covering_words, Bits, ld_global, shift_down, load_vector, Access, <cstring>
+// Like load_vector, at any address. The vector starts at `place` in a row of `length` elements, near whose ends it is
+// loaded element by element. Neighbouring threads' accesses overlap, and the cache serves the second.
+template <typename A, int kCount, typename At, typename Inside, typename T = typename A::Element>
+__device__ __forceinline__ Vector<T, kCount> load_shifted(At at, Inside inside, int across, int along, int64_t place,
+                                                          int64_t length) {
+  Vector<T, kCount> vector;
+  uint32_t words[covering_words<T, kCount, A::kBytes>] = {};  // The two ways meet in whole words.
+  const bool has_margins = place >= A::kWidth && place + kCount + A::kWidth <= length;
+  if (has_margins && inside(across, along) && inside(across, along + kCount - 1)) {
+    const uintptr_t from = uintptr_t(at(across, along));
+    #pragma unroll
+    for (int n = 0; n < sizeof(words); n += A::kBytes) {
+      const Bits<A::kBytes> bits = ld_global<A::kBytes>(reinterpret_cast<void *>(from / A::kBytes * A::kBytes + n));
+      memcpy(&words[n / 4], &bits, A::kBytes);
+    }
+    shift_down<sizeof(T), A::kBytes>(words, from);
+  } else if (place < length) {
+    vector = load_vector<Access<T, 1>, kCount>(at, inside, across, along);
+    memcpy(words, &vector, sizeof(vector));
+  }
+  memcpy(&vector, words, sizeof(vector));
   return vector;
 }

@@ -31,6 +31,7 @@ class Access:
     width: int  # Elements that are contiguous and aligned.
     is_cut: bool  # Whether the group may end inside such an access.
     is_uniform: bool  # Whether a whole vector is one element, repeated.
+    is_shifted: bool = False  # Whether a vector may start anywhere, and is made from the accesses that cover it.
 
     @property
     def dtype(self) -> DType:

@@ -16,6 +16,9 @@ from kernwright.kernels.reduce.splitting import LEAST_TERMS
 from kernwright.plan.passes import Passes
 from kernwright.plan.request import Request
 
+_LEAST_FOLDS = 64  # In a short column, so that the partial results are few beside the input;
+_LEAST_ELEMENTS = 500_000  # and in all such columns, so that a second launch is worth while.
+
 
 class Folded(NamedTuple):
     operands: Operands
@@ -29,7 +32,9 @@ def folded(request: Request, operands: Operands) -> Folded | None:
     if operands.along_terms or operands.streamed_passes > 1 or not operands.large:
         return None
     widest = VECTOR_BYTES // min(node.dtype.bytes for node in operands.large)
-    is_long = request.typical(operands.terms.extent) >= LEAST_TERMS
+    terms_each, columns = (request.typical(group.extent) for group in (operands.terms, operands.results))
+    is_large = terms_each >= _LEAST_FOLDS * widest and terms_each * columns >= _LEAST_ELEMENTS
+    is_long = terms_each >= LEAST_TERMS or is_large
     is_free = request.may_split and request.has_workspace and not request.pins
     if operands.vec_size >= widest or not (is_long and is_free) or any(n.data for n in reads(*reduction.work.values)):
         return None

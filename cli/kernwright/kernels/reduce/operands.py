@@ -20,6 +20,7 @@ from kernwright.tiles.pins import for_choosing_vectors
 from kernwright.tiles.rates import bytes_in_flight
 
 _LEAST_SKEWED_VECTORS = 16  # In a shorter row, the two ends would be most of the work.
+_LEAST_SHIFTED_GAIN = 4  # Two accesses and a shift are worth while in place of so many.
 
 
 class Operands:
@@ -41,7 +42,9 @@ class Operands:
         stored = [element for element, _ in reduction.term_stores]
         self.large = large = [node for node in self.streamed + stored if not self.is_uniform(node)]
         self.vec_size = self._choose_vec_size(large)
-        self.skewed = large if (skewed_vec_size := self._skewed_vec_size(large)) > self.vec_size else []
+        leader = [*stored, *large][0].offset if large else None
+        alike = [node for node in large if node.offset == leader or not self._can_shift(node)]
+        self.skewed = alike if (skewed_vec_size := self._skewed_vec_size(alike)) > self.vec_size else []
         self.vec_size = max(self.vec_size, skewed_vec_size)
         self.reach = self.terms.extent + (self.vec_size - 1) * bool(self.skewed)  # What a pass covers.
         self.term_vec_size, self.result_vec_size = (self.vec_size, 1) if self.along_terms else (1, self.vec_size)
@@ -86,6 +89,16 @@ class Operands:
             for node in large
         )
         return vec_size if suits else 0
+
+    def _can_shift(self, node: Read) -> bool:
+        """Whether a long row can be loaded by the aligned accesses that cover each vector. No output may lie on it."""
+        request, work, terms = self._request, self.reduction.work, self.terms
+        if not (self.along_terms and len(terms.axes) == 1 and node.offset.stride(terms.axes[0].name) == ONE):
+            return False
+        is_plain = not (node.data or node.tensor.is_packed or mask(node, work.ranges(request.kernel)))
+        is_apart = not node.tensor.is_output and all(element.offset != node.offset for element, _ in work.stores)
+        is_long = request.typical(terms.extent) >= _LEAST_SKEWED_VECTORS * node.tensor.widest
+        return is_plain and is_apart and is_long
 
     def _loaded(self, values: Iterable[Expr], into_reductions: bool = False) -> list[Read]:
         """Of the gathered reads, only the rows among the terms are operands."""
@@ -135,7 +148,7 @@ class Operands:
         return shape.rows * self.result_vec_size
 
     def accesses(
-        self, work: Work, tiling: Tiling, is_held: bool, is_cut: bool
+        self, work: Work, tiling: Tiling, staged: list[Read], is_held: bool, is_cut: bool
     ) -> tuple[dict[Read, Access], tuple[Pass, ...], Epilogue]:
         """Those of each operand that varies by term; the passes; and what is left.
 
@@ -149,6 +162,11 @@ class Operands:
                 width = min(self.vec_size, VECTOR_BYTES // node.dtype.bytes)
                 request.assumptions.grant(node.tensor, width, [])
                 return transfers.unaligned(node, width, is_cut=True)
+            width = min(self.vec_size, node.tensor.widest)
+            is_narrow = self.skewed or transfers.width(node, self._along, width) <= width // _LEAST_SHIFTED_GAIN
+            is_shifted = is_narrow and width >= _LEAST_SHIFTED_GAIN and node not in staged
+            if is_shifted and node in self.streamed + self.shared and self._can_shift(node):
+                return replace(transfers.unaligned(node, width), is_shifted=True)
             if self.skewed:
                 return transfers.unaligned(node, 1)
             access = transfers.access(node, self._along, self.vec_size, prefer_uncut=is_held or not self.along_terms)

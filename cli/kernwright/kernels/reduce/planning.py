@@ -106,7 +106,7 @@ class _Planner:
             self._split(shape, tiling) if is_split else Split(operands.reduction.work, tiling)
         )
         margin = self._fold and self._fold.margin and flatten(self._fold.margin, tiling.groups)
-        accesses, passes, epilogue = operands.accesses(work, tiling, is_held, is_cut=bool(margin))
+        accesses, passes, epilogue = operands.accesses(work, tiling, staged, is_held, is_cut=bool(margin))
         late = operands.shared if is_held and not has_room else []
         is_roomy = job.fits_registers(shape, job.streamed_bytes + job.shared_bytes * bool(hoisted))
         late = late + ([] if is_held and is_roomy and job.passes > 1 else staged)

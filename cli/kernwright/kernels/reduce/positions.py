@@ -4,7 +4,7 @@ from kernwright.emit.integers import Integers
 from kernwright.emit.text import ATOM, SUM, Text
 from kernwright.emit.variant_code import Site, VariantCode
 from kernwright.ir.expr import reads
-from kernwright.ir.poly import ZERO
+from kernwright.ir.poly import ZERO, Poly
 from kernwright.ir.targets import WARP
 from kernwright.kernels.reduce.variant import Pass, ReductionVariant
 from kernwright.plan.tiling import Side
@@ -44,6 +44,10 @@ class PositionsCode(VariantCode):
     @property
     def term_count(self) -> str:
         return self.text(self.term_side.group.extent)
+
+    @property
+    def place_in_row(self) -> str:
+        return self.at().text(Poly.of(self.term_side.group.symbol))
 
     @property
     def row_offset(self) -> str:

@@ -21,6 +21,7 @@ _SPLIT_BLOCKS = 16  # and with one.
 LEAST_TERMS = 1024
 _LEAST_SHARE_BYTES = 64 * 1024
 _LEAST_SHARE_TERMS = 128  # So that the partial results are few beside the input.
+_LEAST_FOLDED_SHARE = 12 * 1024, 48  # In bytes and terms. A fold takes a second launch anyway.
 
 
 class Split(NamedTuple):
@@ -39,11 +40,12 @@ def is_worth_splitting(operands: Operands, shape: Shape, terms: int) -> bool:
     return operands.streamed_passes == 1 and terms >= LEAST_TERMS and _most_splits(operands.job, shape, terms) > 2
 
 
-def _most_splits(job: Job, shape: Shape, terms: int) -> int:
+def _most_splits(job: Job, shape: Shape, terms: int, is_folded: bool = False) -> int:
     vectors = -(-terms // job.vec_size) if job.along_terms else terms
     block_bytes = vectors * min(shape.rows, job.result_vectors) * max(job.streamed_bytes, job.vec_size)
+    least_bytes, least_terms = _LEAST_FOLDED_SHARE if is_folded else (_LEAST_SHARE_BYTES, _LEAST_SHARE_TERMS)
     # Under LEAST_TERMS, the partial results are not split again.
-    return min(block_bytes // _LEAST_SHARE_BYTES, terms // _LEAST_SHARE_TERMS, LEAST_TERMS - 1)
+    return min(block_bytes // least_bytes, terms // least_terms, LEAST_TERMS - 1)
 
 
 def split(request: Request, operands: Operands, shape: Shape, tiling: Tiling, folded: tuple[Axis, ...] = ()) -> Split:
@@ -56,8 +58,8 @@ def split(request: Request, operands: Operands, shape: Shape, tiling: Tiling, fo
     most_results = max(most_results, 4 * request.typical(side.group.extent) * bool(folded))
     request.assumptions.cap(side.group.extent, most_results)
     filling = Poly.of(_SPLIT_BLOCKS * job.sms - 1) // apply("max", side.blocks, ONE) + 1
-    splits = min(_most_splits(job, shape, operands.terms.extent.bounds(bounds)[1]), filling.bounds(bounds)[1])
-    splits = max(splits, 1)
+    splits = _most_splits(job, shape, operands.terms.extent.bounds(bounds)[1], bool(folded))
+    splits = max(min(splits, filling.bounds(bounds)[1]), 1)
     count = ceil_div(operands.reach, operands.tile_terms(shape))
     count = apply("min", count if filling.constant else apply("min", count, filling), Poly.of(splits))
     share = Axis(request.fresh_name("share"), count)
