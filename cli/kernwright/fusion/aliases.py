@@ -9,6 +9,7 @@ from kernwright.ir.kernel import Kernel
 from kernwright.ir.ordered import indexed
 from kernwright.ir.poly import Poly
 from kernwright.ir.tensor import Scattered, Tensor
+from kernwright.plan.attention import online
 from kernwright.plan.ordered import as_scan
 from kernwright.plan.passes import as_passes
 from kernwright.plan.reductions import has_only_windows
@@ -84,6 +85,7 @@ def _overwrites(writer: Work, later: Iterable[Work], kernel: Kernel, aliases: It
     """Whether a step would store over an input that another thread, or a later step, has yet to read."""
     others = writer.address_reads + [node for work in later for node in work.all_reads]
     is_in_passes = marked(*writer.values) and not (indexed(*writer.values) or has_only_windows(writer))
+    is_in_passes = is_in_passes and not online(*writer.values)
     passes = as_passes(writer, kernel) if is_in_passes else None
     if scan := as_scan(writer):  # A thread loads a term before it stores that term's sum.
         own = reads(*writer.values, *scan.summed.values(), into_reductions=False)

@@ -16,6 +16,7 @@ from kernwright.ir.poly import Poly
 from kernwright.ir.products import factors, is_product
 from kernwright.ir.scales import scales
 from kernwright.ir.substitution import substituted, substituted_element
+from kernwright.plan.attention import fits_attention, online
 from kernwright.plan.lengths import mixes_segments
 from kernwright.plan.ordered import as_ranking, as_scan
 from kernwright.plan.passes import as_passes
@@ -63,6 +64,8 @@ def fits_one_launch(work: Work, kernel: Kernel) -> bool:
 
 def _is_one_launch(work: Work, kernel: Kernel) -> bool:
     """Whether a step with no matrix product can be made in one launch, and would be no faster in several."""
+    if online(*work.values):
+        return fits_attention(work)
     if indexed(*work.values):
         return bool(as_scan(work) or as_ranking(work))
     if has_only_windows(work):

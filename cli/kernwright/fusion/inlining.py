@@ -13,10 +13,12 @@ from kernwright.fusion.phases import Phase, phases
 from kernwright.fusion.rankings import with_rankings_joined
 from kernwright.fusion.renaming import renamed
 from kernwright.fusion.repeats import has_few_terms, is_read_once, why_not_reduced_here
-from kernwright.ir.dtypes import BOOL, U8
+from kernwright.ir.dtypes import BOOL, F32, U8
 from kernwright.ir.expr import (
     MOST_DATA_DEPTH,
+    Argument,
     Axis,
+    Cast,
     Const,
     Expr,
     Named,
@@ -35,11 +37,12 @@ from kernwright.ir.ordered import as_extremes
 from kernwright.ir.poly import ONE, ZERO, Datum, Poly
 from kernwright.ir.products import factors, with_factors
 from kernwright.ir.ranges import Ranges
-from kernwright.ir.reducers import ARGTOPK
+from kernwright.ir.reducers import ARGTOPK, ONLINE_MAX, ONLINE_SUM
 from kernwright.ir.scales import with_scales
 from kernwright.ir.substitution import everywhere, replaced, substituted
-from kernwright.ir.tensor import Tensor, temporary
+from kernwright.ir.tensor import Scalar, Tensor, temporary
 from kernwright.place import Place
+from kernwright.plan.attention import OF_A_BYTE, softmax_of, value_of
 from kernwright.plan.edges import with_edges
 from kernwright.plan.reductions import MARK, can_be_computed, expert_selector, has_gathered_rows, is_matrix_product
 from kernwright.plan.routing import EXPERT, Selector
@@ -170,6 +173,8 @@ class _Fusion:
         def inline(node: Expr) -> Expr:
             if (plain := as_extremes(node, self._kernel.size_bounds)) is not node:
                 return self._inline(plain, axes, place)
+            if isinstance(node, Reduce) and node.reducer in (ONLINE_MAX, ONLINE_SUM):
+                return self._inline_attention(node, axes, place)
             if isinstance(node, Reduce) and node.reducer is ARGTOPK:
                 return self._ranked(node, axes, place)
             if isinstance(node, Reduce) and (selector := expert_selector(node, axes, self._kernel)):
@@ -298,6 +303,29 @@ class _Fusion:
             return None
         reason = "each of its pixels is in several windows of a convolution"
         return read(self._written_out("image", image.value, image.axes, reason, place).tensor, image.subscripts)
+
+    def _inline_attention(self, node: Reduce, axes: tuple[Axis, ...], place: Place) -> Expr:
+        """Queries, keys and values must be in memory. Every block reads the last two, so none computes them."""
+        softmax, reason = softmax_of(node), "attention reads it"
+        axes += (softmax.keys,)
+
+        def operand(factor: Expr) -> Expr:
+            if isinstance(factor, Cast) and factor.value.dtype in OF_A_BYTE and softmax.keys.name in factor.names:
+                factor = factor.value
+            name = factor.tensor.name if isinstance(factor, Read) else ""
+            if name in self._latest and not isinstance(self._latest[name][1].value, Read):
+                self._must_keep(name, reason)
+            own = free_axes(factor, axes + softmax.product.axes)
+            inlined = self._inline(factor, own, place)
+            return inlined if isinstance(inlined, Read) else self._written_out("operand", inlined, own, reason, place)
+
+        stand_in = Argument(F32, Scalar(MARK, F32))  # For the product, while the rest of the score is inlined.
+        score = self._inline(replaced(softmax.top.value, {softmax.product: stand_in}), axes, place)
+        product = with_factors(softmax.product, *map(operand, factors(softmax.product)))
+        own = replace(softmax, top=softmax.top.over((softmax.keys,), replaced(score, {stand_in: product})))
+        if value := value_of(node):
+            return own.weighted(factors(node)[0].dtype, operand(value))
+        return own.top if node is softmax.top else own.total
 
     def _written_out(self, name: str, value: Expr, axes: tuple[Axis, ...], reason: str, place: Place) -> Read:
         if (value, axes) not in self._operands:

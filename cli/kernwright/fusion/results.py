@@ -11,6 +11,7 @@ from kernwright.ir.expr import Axis, reads
 from kernwright.ir.kernel import Kernel
 from kernwright.ir.poly import Poly
 from kernwright.ir.tensor import VECTOR_BYTES
+from kernwright.plan.attention import online
 from kernwright.plan.passes import as_passes, largest_read
 from kernwright.plan.reductions import has_only_windows
 from kernwright.plan.work import Work, by_stride, free_axes, normalise
@@ -28,7 +29,7 @@ def with_results_joined(
     for guest in [work for work in works if marked(*work.values)]:
         others = [work for work in works if work is not guest and not products(*work.values)]
         hosts = [work for work in others if marked(*work.values)]
-        maps = [work for work in others if not work.reductions and joins_maps]
+        maps = [work for work in others if not work.reductions and joins_maps and not online(*guest.values)]
         for host in hosts + maps if any(work is guest for work in works) else ():
             ways = (
                 _beside_map(normalise(host, kernel), guest, kernel) if host in maps else _with_host(host, guest, kernel)
@@ -51,7 +52,7 @@ def _with_host(host: Work, guest: Work, kernel: Kernel) -> list[Work]:
     """Along the results of one of its own reductions. Those that share the most reductions come first."""
 
     def count(work: Work) -> int:
-        passes = as_passes(work, kernel)
+        passes = None if online(*work.values) else as_passes(work, kernel)
         return len((passes.work if passes else work).reductions)
 
     spans = dict.fromkeys(free_axes(node, host.axes) for node in host.reductions)

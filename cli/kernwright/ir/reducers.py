@@ -51,6 +51,8 @@ MIN = Reducer(
     "__hmin2_nan", selects=True,
 )  # fmt: skip
 CUMSUM = replace(SUM, name="cumsum", is_indexed=True)
+# Those of attention, in `plan/attention.py`. To the sum, a score of -inf gives a term of 0 in any row.
+ONLINE_MAX, ONLINE_SUM = replace(MAX), replace(SUM)
 ARGMAX = Reducer("argmax", lambda dtype: -1, MAX.combine, MAX.numpy, MAX.cuda, gives_place=True)
 ARGMIN = Reducer("argmin", lambda dtype: -1, MIN.combine, MIN.numpy, MIN.cuda, gives_place=True)
 ARGTOPK = replace(ARGMAX, name="argtopk", is_indexed=True)

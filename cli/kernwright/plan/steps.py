@@ -213,6 +213,7 @@ class Plan:
     workspace_bytes: Poly
     may_alias: tuple[tuple[Tensor, Tensor], ...]  # (input, output) pairs that may be the very same pointer.
     lean: "Plan | None" = field(default=None, kw_only=True)  # For a null workspace, if the buffers only buy speed.
+    notes: tuple[str, ...] = field(default=(), kw_only=True)  # Of speed that the kernel as a whole has lost.
 
     @property
     def lean_steps(self) -> tuple[Step, ...]:

@@ -27,7 +27,7 @@ def notes(module: Module) -> Iterator[str]:
         if is_optional and any(map(plan.gains_by_workspace, plan.kernel.typical_sizes)):
             found.append((plan.kernel.place, "a workspace can make the typical sizes faster, and may be NULL"))
         found = found[::-1] + [(step.work.place, note) for step, variant in plan.all_launches for note in variant.notes]
-        found += idle_notes(plan)
+        found += [*((plan.kernel.place, note) for note in plan.notes), *idle_notes(plan)]
         yield from (f"{place}: note: in {plan.kernel.name}, {note}" for place, note in dict.fromkeys(found))
 
 

@@ -1,5 +1,6 @@
 """Cuts a kernel into steps, gives each to a family, and sizes the workspace."""
 
+import os
 from contextlib import suppress
 from dataclasses import replace
 
@@ -17,6 +18,7 @@ from kernwright.ir.targets import Target
 from kernwright.ir.tensor import Sizes
 from kernwright.kernels import loops
 from kernwright.kernels.loops.loop_plan import LoopPlan
+from kernwright.plan.attention import may_attend
 from kernwright.plan.steps import Module, Pins, Plan, Step
 from kernwright.plan.work import Work
 from kernwright.plan.workspace import Buffer, largest, lay_out
@@ -72,7 +74,16 @@ def _plan_lean(kernel: Kernel) -> Plan | None:
 
 
 def _plan_for_speed(kernel: Kernel) -> Plan:
-    if (ordered := in_cheapest_order(with_group_scales(kernel))) is not kernel:
+    ordered = in_cheapest_order(with_group_scales(kernel))
+    if not os.environ.get("KERNWRIGHT_ATTENTION") or not may_attend(ordered):
+        return _plan_in_order(kernel, ordered)
+    from kernwright.planner.attention import plan_attention
+
+    return plan_attention(ordered, _plan_statements, lambda: _plan_in_order(kernel, ordered))
+
+
+def _plan_in_order(kernel: Kernel, ordered: Kernel) -> Plan:
+    if ordered is not kernel:
         with suppress(SpecError):  # Its pins may be for the sum as it is written.
             return _plan_statements(ordered)
     return _plan_statements(kernel)

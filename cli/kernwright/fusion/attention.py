@@ -1,0 +1,330 @@
+"""Derives the online softmax from a kernel's statements, however they spell it.
+
+With `top` for the largest score of a row, `exp(score - m)` is `exp(score - top) * exp(top - m)` for any `m` that the
+row shares. So a sum along the keys of such terms is one of `plan/attention.py`'s online sums, times what the term's
+other factors come to at the top. Statements that hold scores are then read by nothing, and go.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from math import inf, log, nan
+from typing import NamedTuple
+
+from kernwright.fusion.scores import Mask, masked
+from kernwright.ir.assuming import assuming
+from kernwright.ir.dtypes import BF16, BOOL, F16, F32, I64, DType
+from kernwright.ir.expr import (
+    Axis,
+    Call,
+    Cast,
+    Const,
+    Expr,
+    Read,
+    Reduce,
+    as_text,
+    position,
+    reads,
+    reductions,
+    rewrite,
+    walk,
+)
+from kernwright.ir.kernel import Kernel, Statement
+from kernwright.ir.poly import ONE, Poly, product
+from kernwright.ir.products import factors, is_product
+from kernwright.ir.reducers import MAX, ONLINE_MAX, SUM
+from kernwright.ir.substitution import replaced, substituted
+from kernwright.plan.attention import OF_A_BYTE, Softmax, online, softmax_of, value_of
+from kernwright.plan.reductions import MARK
+
+_ONE = Const(F32, 1.0)
+_WIDEST_HEAD = 1024
+_RATES = {"exp": 1.0, "exp2": log(2)}
+
+
+class NearMiss(Exception):
+    """The math is attention, but this stands in the way of fusing it."""
+
+
+class _Unlike(Exception):
+    """A reduction is no part of a softmax."""
+
+
+def with_online_softmax(kernel: Kernel) -> Kernel:
+    """The same kernel, if it has no attention."""
+    first = _Derivation(kernel, None)
+    if not first.products:
+        return kernel
+    statements = _needed(_Derivation(kernel, first.products).statements)
+    for statement in statements:
+        if statement.target.name in first.scores:
+            how = "is an output" if statement.target.is_output else "is needed for more than the softmax"
+            raise NearMiss(f"{statement.target.name} {how}")
+    return replace(kernel, statements=statements)
+
+
+def _needed(statements: list[Statement]) -> tuple[Statement, ...]:
+    kept, wanted = list[Statement](), set[str]()
+    for statement in reversed(statements):
+        if statement.target.is_output or statement.target.name in wanted:
+            kept.insert(0, statement)
+            wanted |= {node.tensor.name for node in statement.reads}
+    return tuple(kept)
+
+
+def _tensors(node: Reduce) -> frozenset[str]:
+    """What tells one product of queries and keys from another, whatever their indices are called."""
+    return frozenset(each.tensor.name for each in reads(node))
+
+
+class _Term(NamedTuple):
+    """One term of a sum along the keys, taken apart."""
+
+    power: Call  # The `exp`.
+    factor: Expr = _ONE  # What the whole row shares.
+    dtype: DType = F32  # To which the weight is rounded.
+    guards: tuple[Expr, ...] = ()  # The term is 0 unless all are true.
+    values: tuple[Expr, ...] = ()  # The other factors that change along the keys.
+
+
+class _Derivation:
+    """Rewrites the statements in order. Only softmaxes of the `wanted` products change; with None, it finds those."""
+
+    def __init__(self, kernel: Kernel, wanted: set[frozenset[str]] | None) -> None:
+        self._wanted, self._sizes = wanted, kernel.size_bounds
+        self._marked: dict[tuple[str, Poly], Axis] = {}
+        self._known: dict[str, Statement] = {}  # Those on the way from a product to its weights, written out in full.
+        self.products: set[frozenset[str]] = set()  # Those whose softmax weighs values.
+        self.scores: set[str] = set()  # The tensors that hold their scores or weights.
+        self.statements: list[Statement] = []
+        for statement in kernel.statements:
+            self._add(statement)
+
+    def _add(self, statement: Statement) -> None:
+        name, self._axes = statement.target.name, statement.axes
+        value = rewrite(statement.value, self._online_if_so, into_reductions=False)
+        self.statements.append(replace(statement, value=value))
+        try:
+            whole = self._expanded(value) if statement.is_whole and statement.target.outside is None else None
+        except _Unlike:
+            whole = None
+        self._known[name] = replace(statement, value=whole or value)
+        if not whole or not reductions(whole) or any(map(value_of, online(whole))):
+            del self._known[name]
+        self._known = {k: own for k, own in self._known.items() if all(x.tensor.name != name for x in own.reads)}
+
+    def _online_if_so(self, node: Expr) -> Expr:
+        if not isinstance(node, Reduce) or node.reducer not in (MAX, SUM) or node.dtype is not F32:
+            return node
+        keys, term = self._along("keys", node)
+        try:
+            return self._top(keys, self._expanded(term)).top if node.reducer is MAX else self._sum(keys, term)
+        except _Unlike:
+            return node
+
+    def _along(self, role: str, node: Reduce) -> tuple[Axis, Expr]:
+        """A reduction's term along one index, which all that have this role and extent share."""
+        extent = product(axis.extent for axis in node.axes)
+        if (role, extent) not in self._marked:
+            name = node.axes[0].name.removesuffix("_term")
+            while name + MARK in dict(self._marked.values()):
+                name += MARK
+            self._marked[role, extent] = Axis(name + MARK, extent)
+        own, values, inner = self._marked[role, extent], {}, ONE
+        for axis in reversed(node.axes):
+            place = Poly.of(own.name) // inner
+            values[axis.name], inner = place if axis is node.axes[0] else place % axis.extent, inner * axis.extent
+        return own, substituted(node.value, values)
+
+    def _expanded(self, value: Expr) -> Expr:
+        """With what its temporaries hold, as far back as a product."""
+
+        def change(node: Expr) -> Expr:
+            match node:
+                case Call(dtype, "rounded *", operands):
+                    return Call(dtype, "*", operands)
+                case Read(_, tensor, subscripts) if (known := self._known.get(tensor.name)) and not node.data:
+                    values = dict(zip(dict(known.axes), subscripts, strict=True))
+                    return node if _would_capture(known.value, values) else substituted(known.value, values)
+                case Reduce() if MARK not in node.axes[0].name:
+                    if not is_product(node) or node.dtype is not F32 or reductions(node.value):
+                        raise _Unlike
+                    head, term = self._along("head", node)
+                    return node.over((head,), term)
+            return node
+
+        return rewrite(value, change, into_reductions=False, into_data=False)
+
+    def _top(self, keys: Axis, score: Expr) -> Softmax:
+        found = [node for node in reductions(score) if keys.name in node.names]
+        if not found or online(score) or (self._wanted is not None and _tensors(found[0]) not in self._wanted):
+            raise _Unlike
+        mask, live = masked(score)
+        return Softmax.of(keys, mask.condition, live)
+
+    def _sum(self, keys: Axis, term: Expr) -> Expr:
+        found = self._taken_apart(keys, term, is_expanded=False)
+        if not found:
+            raise _Unlike
+        weighs = any(not value.names <= found.power.names for value in found.values)
+        try:
+            softmax, factor = self._at_the_top(keys, found)
+            if not found.values and found.dtype is F32:
+                return _times(softmax.total, factor)
+            if not weighs:
+                raise NearMiss("the weights are rounded before they are added up; round them only in the product")
+            self._check_operands(softmax, found)
+        except NearMiss:
+            if weighs:
+                raise
+            raise _Unlike from None
+        self.products.add(_tensors(softmax.product))
+        self.scores |= self._with_scores(keys, term)
+        return _times(softmax.weighted(found.dtype, found.values[0]), factor)
+
+    def _with_scores(self, keys: Axis, term: Expr) -> set[str]:
+        """The temporaries that a term reads, at any remove, with a value for each query and key."""
+        own = (node.tensor.name for node in reads(term) if keys.name in node.names and node.tensor.name in self._known)
+        found = {name for name in own if any(online(self._known[name].value))}
+        wanted = {_tensors(softmax_of(node).product) for name in found for node in online(self._known[name].value)}
+        for name, known in self._known.items():
+            inner = (node for node in walk(known.value, into_reductions=False) if isinstance(node, Reduce))
+            found |= {name for node in inner if is_product(node) and _tensors(node) in wanted | self.products}
+        return found
+
+    def _taken_apart(self, keys: Axis, node: Expr, is_expanded: bool) -> _Term | None:
+        """None unless it is proportional to one `exp` of scores. Values stay as they are written."""
+
+        def inner(each: Expr) -> _Term | None:
+            return self._taken_apart(keys, each, is_expanded)
+
+        def shared(each: Expr) -> Expr:
+            return self._expanded(each) if any(x.tensor.name in self._known for x in reads(each)) else each
+
+        match node:
+            case Read() if not is_expanded:
+                return self._taken_apart(keys, self._expanded(node), True)
+            case Call(_, "exp" | "exp2"):
+                power = self._expanded(node)
+                products = (each for each in walk(power, into_reductions=False) if isinstance(each, Reduce))
+                assert isinstance(power, Call)
+                return _Term(power) if any(is_product(x) and keys.name in x.names for x in products) else None
+            case Cast(dtype, value) if found := inner(value):
+                if dtype is not F32 and (found.values or found.dtype not in (F32, dtype)):
+                    return found._replace(dtype=I64)
+                return found if dtype is F32 else found._replace(dtype=dtype)
+            case Call(_, "where", (test, value, Const(_, 0))) if found := inner(value):
+                return found._replace(guards=(*found.guards, self._expanded(test)))
+            case Call(_, "where", (test, Const(_, 0), value)) if found := inner(value):
+                return found._replace(guards=(*found.guards, Call(BOOL, "not", (self._expanded(test),))))
+            case Call(_, "/", (value, divisor)) if not _moves(divisor, keys) and (found := inner(value)):
+                return found._replace(factor=Call(F32, "/", (found.factor, shared(divisor))))
+            case Call(_, "*" | "rounded *", (a, b)):
+                for value, other in (a, b), (b, a):
+                    if found := inner(value):
+                        if not _moves(other, keys):
+                            return found._replace(factor=_times(found.factor, shared(other)))
+                        return found._replace(values=(*found.values, other.value if isinstance(other, Cast) else other))
+        return None
+
+    def _at_the_top(self, keys: Axis, term: _Term) -> tuple[Softmax, Expr]:
+        """The softmax whose weights the term is proportional to, and the ratio."""
+        exponent = term.power.operands[0]
+        if not (tops := [node for node in online(exponent) if node.reducer is ONLINE_MAX and node.axes == (keys,)]):
+            raise NearMiss("its `exp` does not subtract the `max` of the scores; write it with `softmax`")
+        softmax, is_guarded = Softmax(tops[0]), bool(term.guards)
+        wanted, guards = masked(softmax.top.value), Mask()
+        for guard in term.guards:
+            match guard:
+                case Call(_, "not", (Call(_, "is -inf", (score,)),)) if masked(score) == wanted:
+                    continue
+            guards = guards.also(guard)
+
+        def is_score(node: Expr) -> bool:
+            mask, live = masked(node)
+            return (guards.also(*mask), live) == wanted
+
+        try:
+            slopes = list(_slopes(exponent, keys, is_score))
+        except _Unlike:
+            raise NearMiss("its `max` and its `exp` are not of the same scores, under the same mask") from None
+        if (slope := sum(each for _, each in slopes)) <= 0:
+            raise NearMiss("its weights do not rise with the scores")
+        softmax = replace(softmax, rate=slope * _RATES[term.power.function])
+        power = replaced(term.power, {node: softmax.top for node, _ in slopes})
+        is_plain = power.operands[0] is Call(F32, "-", (softmax.top, softmax.top))
+        is_empty = Call(BOOL, "is -inf", (softmax.top,))
+        if is_guarded:
+            factor = assuming(term.factor if is_plain else _times(power, term.factor), {is_empty: False})
+            return softmax, Call(F32, "where", (is_empty, Const(F32, 0.0), _without_ones(factor)))
+        # In the plain math, a row of masked keys has exp(-inf - -inf); but one of no keys has nothing.
+        has_keys = Call(BOOL, "<", (Const(I64, 0), position(keys.extent)))
+        is_lost = is_empty if keys.extent.constant else Call(BOOL, "and", (is_empty, has_keys))
+        if is_plain:
+            return softmax, Call(F32, "where", (is_lost, Const(F32, nan), term.factor))
+        return softmax, Call(F32, "where", (has_keys, _times(power, term.factor), _ONE))
+
+    def _check_operands(self, softmax: Softmax, term: _Term) -> None:
+        if len(products := reductions(softmax.top.value)) > 1:
+            raise NearMiss(f"its scores hold {len(products)} products; join their operands into one query and one key")
+        if sum(softmax.keys.name in each.names for each in factors(softmax.product)) > 1:
+            raise NearMiss("both factors of its scores change from key to key")
+        if len(term.values) > 1 or term.dtype is I64:
+            raise NearMiss("its weights and values are not the only factors that change from key to key")
+        (value,), query, key = term.values, softmax.query, softmax.key
+        columns = [extent for name, extent in self._axes if name in value.names - softmax.top.names]
+        widths = softmax.product.axes[0].extent, product(columns)
+        if any(width.bounds(self._sizes)[1] > _WIDEST_HEAD for width in widths):
+            raise NearMiss(f"a head may be wider than {_WIDEST_HEAD:,}; fix its size, or give that a `max`")
+        narrow = next((x for x in (query.dtype, key.dtype, term.dtype, value.dtype) if x in (F16, BF16)), BF16)
+        pairs = [(as_text(query), query.dtype), ("...", term.dtype)]
+        pairs += [(as_text(each), each.dtype) for each in (key, value) if each.dtype not in OF_A_BYTE]
+        if casts := [f"`{narrow}({text.replace(MARK, '')})`" for text, dtype in pairs if dtype is not narrow]:
+            fix = " and ".join(casts).replace("(...)`", "(...)` round the weights")
+            raise NearMiss(f"its products do not use tensor cores, which would lower their precision; {fix} would")
+
+
+def _would_capture(value: Expr, subscripts: dict[str, Poly]) -> bool:
+    """Whether one of its reductions would take an arriving index for its own."""
+    pairs = ((node, name) for node in reductions(value) for name in node.names & subscripts.keys())
+    return any(node.axes[0].name in subscripts[name].names for node, name in pairs)
+
+
+def _moves(value: Expr, keys: Axis) -> bool:
+    """Whether it changes from key to key. An online reduction has such an index of its own."""
+    outer = (
+        node for node in walk(value, into_reductions=False) if not node.operands or isinstance(node, Read | Reduce)
+    )
+    return any(keys.name in node.names and not (isinstance(node, Reduce) and keys in node.axes) for node in outer)
+
+
+def _slopes(
+    node: Expr, keys: Axis, is_score: Callable[[Expr], bool], slope: float = 1.0
+) -> Iterator[tuple[Expr, float]]:
+    """Each place at which an exponent has the score, with its constant factor. Nothing else in it may move."""
+    if not _moves(node, keys):
+        return
+    match node:
+        case _ if is_score(node):
+            yield node, slope
+        case Call(_, "+" | "-" as sign, (a, b)):
+            yield from _slopes(a, keys, is_score, slope)
+            yield from _slopes(b, keys, is_score, slope if sign == "+" else -slope)
+        case Call(_, "neg", (a,)):
+            yield from _slopes(a, keys, is_score, -slope)
+        case Call(_, "*", (a, Const(_, number)) | (Const(_, number), a)) if abs(number) < inf:
+            yield from _slopes(a, keys, is_score, slope * number)
+        case Call(_, "/", (a, Const(_, number))) if number:
+            yield from _slopes(a, keys, is_score, slope / number)
+        case _:
+            raise _Unlike
+
+
+def _times(a: Expr, b: Expr) -> Expr:
+    return b if a is _ONE else a if b is _ONE else Call(F32, "*", (a, b))
+
+
+def _without_ones(value: Expr) -> Expr:
+    def change(node: Expr) -> Expr:
+        return _times(*node.operands) if isinstance(node, Call) and node.function == "*" else node
+
+    return rewrite(value, change, into_reductions=False)
