@@ -8,8 +8,9 @@ import json
 import os
 import sys
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -17,27 +18,32 @@ from typing import Any
 import click
 import yaml
 
-from bench import random_nests, random_pipelines, random_products, random_transposes
+from bench import random_convolutions, random_nests, random_pipelines, random_products, random_transposes
+from bench.gate import Gate
 from bench.gates import gates
-from kernwright.checking.checker import compile_all, cpu_jobs, run_jobs
-from kernwright.checking.reports import by_kernel, remarks, verdict
+from kernwright.checking.checker import cpu_jobs, run_jobs
+from kernwright.checking.reports import remarks, verdict
 from kernwright.devices.base import CannotRunError
+from kernwright.devices.cpu import CpuDevice
+from kernwright.emit.kernel_code import is_symbol_of
 from kernwright.emit.render import render
 from kernwright.errors import KernwrightError
-from kernwright.measuring.profile import profile_modules
-from kernwright.plan.steps import Module
+from kernwright.measuring.profile import profile
+from kernwright.plan.steps import Module, Plan
 from kernwright.selection import load
+from kernwright.toolchain.compiling import Compiled
 
 Record = dict[str, Any]
 
-_SHARES = {random_transposes: 7, random_products: 7, random_pipelines: 12, random_nests: 4}
+_SHARES = {random_transposes: 6, random_products: 6, random_convolutions: 3, random_pipelines: 12, random_nests: 3}
 _TARGETS = ("sm_80", "sm_90")
 _WORST = 10
+_FAR = 2
 _UNPROFILED = "too long to profile"
 
 
-def specs(count: int, seed: int) -> dict[str, str]:
-    """The text of each by its name, with the kinds taking turns. Within each kind, so do the default targets."""
+def specs(count: int, seed: int) -> dict[str, Record]:
+    """Each kernel by its name, with the kinds taking turns. Within each kind, so do the default targets."""
     placed = []
     for source, share in _SHARES.items():
         own = yaml.safe_load(source.spec_text(-(-count * share // sum(_SHARES.values())), seed))["kernels"]
@@ -46,63 +52,90 @@ def specs(count: int, seed: int) -> dict[str, str]:
             for number, (name, body) in enumerate(own.items())
         ]
     chosen = sorted(placed, key=lambda each: each[0])[:count]
-    return {name: yaml.safe_dump({"kernels": {name: body}}, sort_keys=False) for _, name, body in chosen}
+    return {name: body for _, name, body in chosen}
 
 
 @contextmanager
-def _timed(record: Record, key: str) -> Iterator[None]:
-    """CPU seconds, those of nvcc included."""
+def _timed(records: Collection[Record], key: str) -> Iterator[None]:
+    """CPU seconds, those of nvcc included, in equal shares."""
     started = sum(os.times()[:4])
     yield
-    record["seconds"][key] = round(sum(os.times()[:4]) - started, 2)
+    for record in records:
+        record["seconds"][key] = round((sum(os.times()[:4]) - started) / len(records), 2)
 
 
-def _examine(module: Module, record: Record) -> None:
-    with _timed(record, "compile"):
-        jobs = cpu_jobs([module], (), {})
-        compiled = compile_all(jobs).values()
-    record["unclean"] = [warning for each in compiled for warning in each.warnings]
-    record["unclean"] += [
-        f"spills {own.spill_bytes} bytes" for each in compiled for own in each.resources if own.spill_bytes
-    ]
-    with _timed(record, "check"):
-        results = list(run_jobs(jobs, workers=1))
-    if any(verdict(own) != "passed" for own in by_kernel(results).values()):
-        record["failure"] = "\n".join(remarks(results))
-    record["skipped"] = sum(result.status == "skipped" for result in results)
-    try:
-        profiles = profile_modules([module], (), {}, lambda share: None)
-    except CannotRunError:
-        profiles, record["kind"] = [], _UNPROFILED
-    missed = [
-        (gate.strain, f"{each.target.name} {gate}") for each in profiles for gate in gates(each) if not gate.holds
-    ]
-    record["misses"] = [text for _, text in sorted(missed, reverse=True)]
-    record["strain"] = min(max(missed, default=(0,))[0], 1e9)
+def _examine(module: Module, records: Mapping[str, Record], checks: bool) -> None:
+    """The module has one target, and a record for each kernel."""
+    (chip,) = module.targets
+    with _timed(records.values(), "compile"):
+        compiled = CpuDevice(chip).compile(module)
+    with _timed(records.values(), "check"):
+        results = list(run_jobs(cpu_jobs([module], (), {}), workers=1)) if checks else []
+    for plan in module.plans:
+        record = records[plan.kernel.name]
+        own = [each for each in results if each.kernel == plan.kernel.name]
+        record["failure"] = "\n".join(remarks(own)) if own and verdict(own) != "passed" else ""
+        record["skipped"] = sum(result.status == "skipped" for result in own)
+        spills = [gate for gate in _spills(plan, compiled) if not gate.holds]
+        record["unclean"] = [*compiled.warnings, *map(str, spills)]
+        try:
+            with _timed([record], "profile"):
+                profiles = list(profile(plan, plan.kernel.typical_sizes[-1], chip, compiled))
+        except CannotRunError:
+            profiles, record["kind"] = [], _UNPROFILED
+        found = [
+            (f"{each.variant.label} {each.variant.tile_label}: ", gate) for each in profiles for gate in gates(each)
+        ]
+        found += [("", gate) for gate in spills]
+        missed = sorted(((gate.strain, f"{where}{gate}") for where, gate in found if not gate.holds), reverse=True)
+        record["misses"], record["strain"] = [text for _, text in missed], min(max(missed, default=(0,))[0], 1e9)
 
 
-def _survey(path: Path) -> Record:
-    record: Record = {"name": path.stem, "seconds": {}, "failure": "", "unclean": [], "misses": [], "strain": 0}
-    saved = path.with_suffix(".json")
-    try:
-        with _timed(record, "generate"):
-            (module,) = load([path])
-            source = render(module).cuda
-        record["kind"], record["hash"] = module.plans[0].steps[-1].kind, hashlib.sha256(source.encode()).hexdigest()
-        if saved.exists() and (earlier := json.loads(saved.read_text())).get("hash") == record["hash"]:
-            return earlier
-        _examine(module, record)
-    except KernwrightError as error:
-        record["failure"] = str(error)
-    saved.write_text(json.dumps(record, indent=1))
-    return record
+def _spills(plan: Plan, compiled: Compiled) -> Iterator[Gate]:
+    """For every device function, whatever sizes it serves."""
+    for _, variant in plan.all_launches:
+        for own in (each for each in compiled.resources if is_symbol_of(each.symbol, plan, variant)):
+            yield Gate(f"{variant.namespace} {variant.tile_label}: spilt bytes", own.spill_bytes, 0)
+
+
+def _survey(paths: list[Path], checks: bool) -> list[Record]:
+    """Specs with one target, which share a run of nvcc."""
+    records, modules = dict[str, Record](), dict[str, Module]()
+    for path in paths:
+        record: Record = {"name": path.stem, "seconds": {}, "failure": "", "unclean": [], "misses": [], "strain": 0}
+        records[path.stem], saved = record, path.with_suffix(".json")
+        try:
+            with _timed([record], "generate"):
+                (module,) = load([path])
+                digest = hashlib.sha256(render(module).cuda.encode()).hexdigest()
+        except KernwrightError as error:
+            record["failure"] = str(error)
+            continue
+        record |= {"kind": module.plans[0].steps[-1].kind, "hash": digest, "is_checked": checks}
+        earlier = json.loads(saved.read_text()) if saved.exists() else {}
+        if earlier.get("hash") == digest and earlier.get("is_checked", False) >= checks:
+            records[path.stem] = earlier
+        else:
+            modules[path.stem] = module
+    if modules:
+        plans = tuple(plan for module in modules.values() for plan in module.plans)
+        try:
+            _examine(replace(next(iter(modules.values())), plans=plans), {x: records[x] for x in modules}, checks)
+        except KernwrightError as error:
+            if len(paths) > 1:  # Finds out whose fault it is.
+                return [record for path in paths for record in _survey([path], checks)]
+            records[paths[0].stem]["failure"] = str(error)
+    for path in paths:
+        path.with_suffix(".json").write_text(json.dumps(records[path.stem], indent=1))
+    return list(records.values())
 
 
 def _summary(records: list[Record]) -> Iterator[str]:
-    for key in ("generate", "compile", "check"):
+    for key in ("generate", "compile", "check", "profile"):
         times = sorted(((each["seconds"].get(key, 0), each["name"]) for each in records), reverse=True)
         slowest = ", ".join(f"{name} {seconds}" for seconds, name in times[:5])
-        yield f"CPU s to {key}: median {median(seconds for seconds, _ in times):.2f}; slowest {slowest}"
+        every = [seconds for seconds, _ in times]
+        yield f"CPU s to {key}: {sum(every):.0f}, median {median(every):.2f}; slowest {slowest}"
     yield "Furthest from the gates:"
     for each in sorted(records, key=lambda each: -each["strain"])[:_WORST]:
         yield from [f"  {each['name']}: {'; '.join(each['misses'][:3])}"] * bool(each["misses"])
@@ -110,7 +143,11 @@ def _summary(records: list[Record]) -> Iterator[str]:
         held = sum(each.get("kind") == kind and not each["misses"] for each in records)
         yield f"{kind}: {count}" + f", of which {held} meet every gate" * (kind != _UNPROFILED)
     yield f"{sum(not each['unclean'] for each in records)} of {len(records)} compile with no warning or spill"
-    yield f"{sum(not each['failure'] for each in records)} of {len(records)} pass their check"
+    checked = [each for each in records if each.get("is_checked", True)]
+    yield f"{sum(not each['failure'] for each in checked)} of {len(checked)} pass their check"
+    held = sum(not (each["misses"] or each["failure"] or each.get("kind") == _UNPROFILED) for each in records)
+    far = sum(each["strain"] > _FAR for each in records)
+    yield f"{held} of {len(records)} meet every gate, and {far} are over {_FAR} times past one"
 
 
 @click.command(help=__doc__)
@@ -121,15 +158,23 @@ def _summary(records: list[Record]) -> Iterator[str]:
     "--part", type=(int, int), default=(0, 1), help="I N: only every Nth spec, from the Ith, for one of N processes."
 )
 @click.option("--output", type=Path, default=Path("build/survey"), help="Where each spec and its result are kept.")
-def main(names: tuple[str, ...], count: int, seed: int, part: tuple[int, int], output: Path) -> None:
-    folder, records = output / str(seed), []
+@click.option("--together", default=10, help="Specs that share a run of nvcc. With 1, each has its own times.")
+@click.option("--check/--no-check", "checks", default=True, help="Without it, only the gates are judged.")
+def main(
+    names: tuple[str, ...], count: int, seed: int, part: tuple[int, int], output: Path, together: int, checks: bool
+) -> None:
+    folder, records, by_target = output / str(seed), list[Record](), dict[str, list[Path]]()
     folder.mkdir(parents=True, exist_ok=True)
-    for name, text in list(specs(count, seed).items())[part[0] :: part[1]]:
+    for name, body in list(specs(count, seed).items())[part[0] :: part[1]]:
         if not names or name.startswith(names):
-            (folder / f"{name}.yaml").write_text(text)
-            records.append(record := _survey(folder / f"{name}.yaml"))
-            faults = [record["failure"]] * bool(record["failure"]) + record["unclean"] + record["misses"]
-            print(f"{name}: {'; '.join(faults) or 'holds'}", flush=True)
+            (path := folder / f"{name}.yaml").write_text(yaml.safe_dump({"kernels": {name: body}}, sort_keys=False))
+            by_target.setdefault(body["arch"], []).append(path)
+    for target, paths in by_target.items():
+        for first in range(0, len(paths), together):
+            for record in _survey(paths[first : first + together], checks):
+                records.append(record)
+                faults = dict.fromkeys(filter(None, [record["failure"], *record["unclean"], *record["misses"]]))
+                print(f"{record['name']} on {target}: {'; '.join(faults) or 'holds'}", flush=True)
     print(*_summary(records), sep="\n")
     sys.exit(any(record["failure"] or record["unclean"] for record in records))
 

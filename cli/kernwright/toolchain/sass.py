@@ -5,7 +5,7 @@ import re
 import subprocess
 from collections import Counter
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 from itertools import takewhile
 from pathlib import Path
 
@@ -67,7 +67,11 @@ def read_sass(compiled: Compiled) -> dict[str, Sass]:
             )
         (folder / "kernels.sass").write_bytes(done.stdout)
 
-    listings = cached(("sass", compiled.folder.name, dump[0], disassembler[0]), disassemble) / "kernels.sass"
+    return _read(cached(("sass", compiled.folder.name, dump[0], disassembler[0]), disassemble) / "kernels.sass")
+
+
+@lru_cache(maxsize=1)  # Each kernel of a module asks in turn.
+def _read(listings: Path) -> dict[str, Sass]:
     _, *parts = re.split(r"Function : (\S+)", listings.read_text(encoding="utf-8"))
     return {name: _parse(listing) for name, listing in zip(parts[::2], parts[1::2], strict=True)}
 
