@@ -56,3 +56,27 @@ __device__ __forceinline__ void acquire_from_cluster(Mbarrier barrier, uint32_t 
   asm volatile("{ .reg .pred p; AGAIN: mbarrier.try_wait.parity.acquire.cluster.shared::cta.b64 p, [%0], %1;"
                " @!p bra AGAIN; }" :: "r"(barrier.address), "r"(parity) : "memory");
 }
+
+//--- cluster_sync
+// Waits for every thread of the cluster, whose earlier accesses to shared memory are then done.
+__device__ __forceinline__ void cluster_sync() {
+  asm volatile("barrier.cluster.arrive.aligned; barrier.cluster.wait.aligned;" ::: "memory");
+}
+
+//--- ld_shared_cluster: Bits
+// Loads from any block of the cluster, at an address from map_shared_rank.
+template <int kBytes>
+__device__ __forceinline__ Bits<kBytes> ld_shared_cluster(uint32_t from) {
+  Bits<kBytes> bits;
+  uint32_t *const w = bits.word;
+  if constexpr (kBytes == 16) {
+    asm volatile("ld.shared::cluster.v4.b32 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(w[0]), "=r"(w[1]), "=r"(w[2]), "=r"(w[3]) : "r"(from) : "memory");
+  } else if constexpr (kBytes == 8) {
+    asm volatile("ld.shared::cluster.v2.b32 {%0, %1}, [%2];" : "=r"(w[0]), "=r"(w[1]) : "r"(from) : "memory");
+  } else {
+    static_assert(kBytes == 4);
+    asm volatile("ld.shared::cluster.b32 %0, [%1];" : "=r"(w[0]) : "r"(from) : "memory");
+  }
+  return bits;
+}

@@ -9,6 +9,7 @@ from typing import Any
 from kernwright.ir.kernel import Kernel
 from kernwright.ir.ordered import indexed
 from kernwright.ir.products import is_product
+from kernwright.ir.reducers import ONLINE_SUM
 from kernwright.kernels import loops
 from kernwright.plan.guards import Guard
 from kernwright.plan.records import stored_records
@@ -54,6 +55,11 @@ _GEMM = Family(
     frozenset(["tile", "warps", "split_k", "cluster"]), _lazy("gemm.candidates"), tile_sides=3, plans_each_target=True,
     fallbacks=_lazy("gemm.fallbacks.fallbacks"), sketcher=_lazy("gemm.sketches.sketcher"),
 )  # fmt: skip
+_ATTENTION = Family(
+    "attention", "attention", _lazy("attention.plan"), "tile: [rows, keys], warps, split_k, cluster, stages and unroll",
+    frozenset(["tile", "warps", "split_k", "cluster"]), _lazy("attention.candidates"), tile_sides=2,
+    plans_each_target=True, most_plans=2,
+)  # fmt: skip
 _TRANSPOSE = Family(
     "transpose", "a transpose", partial(_lazy("transpose.plan"), plan_map=_lazy("elementwise.maps.plan")),
     "tile: [rows, columns], threads, stages and unroll",
@@ -80,6 +86,8 @@ def choose(work: Work, kernel: Kernel) -> Family:
         return _PIPELINE
     if isinstance(work, SortWork):
         return _SORT
+    if any(node.reducer is ONLINE_SUM for node in work.reductions):
+        return _ATTENTION
     if indexed(*work.values):
         return _ORDERED
     if loops.wants(work, kernel):
@@ -108,6 +116,10 @@ def why_not(kind: str, work: Work) -> str:
         return "only a rectangular nest of parallel loops around at most one sum can leave the kind loops"
     if kind == "loops":
         return "a loop nest cannot " + ("take a `cumsum` or an `argtopk`" if indexed(*work.values) else "scatter")
+    if any(node.reducer is ONLINE_SUM for node in work.reductions):
+        return "its scores and their softmax are fused with both products"
+    if kind == "attention":
+        return "it has no softmax of one product that weighs the terms of another"
     if kind == "gemm":
         return "it has no sum of products"
     if work.reductions:

@@ -113,7 +113,7 @@ class KernelModel(Model):
     layout: str | None = Field(None, description="A move of the only input, as `NCHW -> NHWC` or an einops pattern.")
     perm: list[Integer] | None = Field(None, description="A move of the only input, as by numpy.transpose.")
     ranges: dict[str, Extent] = Field({}, description="The extent of each index that no shape gives.")
-    kind: Literal["transpose", "gemm", "pipeline", "loops"] | None = Field(
+    kind: Literal["transpose", "gemm", "attention", "pipeline", "loops"] | None = Field(
         None, description="The family that must take this kernel. It is inferred when absent."
     )
     precision: Literal["f32", "tf32x3", "tf32"] = Field("f32", description="For products of f32 matrices.")

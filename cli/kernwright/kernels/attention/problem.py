@@ -1,0 +1,149 @@
+"""Sees attention as a batch of matrices: rows of queries that share their keys, and columns of values."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from kernwright.ir.dtypes import F32, DType
+from kernwright.ir.expr import Axis, Call, Const, Expr, Named, Read, Reduce, reductions
+from kernwright.ir.lengths import Span
+from kernwright.ir.poly import ONE, ZERO, Poly, apply
+from kernwright.plan.attention import MASKED, Attention, as_attention
+from kernwright.plan.request import Request
+from kernwright.plan.tiling import Group
+from kernwright.plan.work import Work, by_stride
+
+MMA_K = 16
+
+
+@dataclass(frozen=True)
+class Problem:
+    attention: Attention
+    batch: Group
+    rows: Group  # Those that bound the keys are the slowest, so that a tile's rows have nearly the same bounds.
+    columns: Group
+    keys: Group
+    head: Group
+    live: Span
+    score: Expr  # Of a key within those bounds, in terms of `product`;
+    scale: Expr | None  # times this, which a block's rows and keys share.
+    head_width: int  # The most elements of a query,
+    value_width: int  # and of a value, each rounded up to the K of an MMA.
+
+    @property
+    def work(self) -> Work:
+        return self.attention.work
+
+    @property
+    def query(self) -> Read:
+        return self.attention.query
+
+    @property
+    def key(self) -> Read:
+        return self.attention.key
+
+    @property
+    def value(self) -> Read:
+        return self.attention.value
+
+    @property
+    def product(self) -> Reduce:
+        return self.attention.softmax.product
+
+    @property
+    def weight_dtype(self) -> DType:
+        return self.attention.dtype
+
+    @property
+    def groups(self) -> tuple[Group, ...]:
+        return self.batch, self.rows, self.columns, self.keys, self.head
+
+    @property
+    def has_start(self) -> bool:
+        return self.live.start != ZERO
+
+    @cached_property
+    def bounded_rows(self) -> tuple[Axis, ...]:
+        """The rows' axes along which the live keys change."""
+        return self._moving(self.live.names)
+
+    @property
+    def ends_with_longest(self) -> bool:
+        """Whether later rows are likely to have more keys, as under a causal mask."""
+        return bool(self._moving(self.live.stop.names))
+
+    @cached_property
+    def may_have_gaps(self) -> bool:
+        """Whether a key that is dead for all of a tile's rows may lie between two live ones."""
+        if not (self._moving(self.live.start.names) and self._moving(self.live.stop.names)):
+            return False
+        (axis, *others), bounds = self.bounded_rows, [each.bound for each in self.live.limits]
+        is_steady = not others and not any(each.rest and axis.name in each.rest.names for each in bounds)
+        return not (is_steady and all(each.poly.stride(axis.name) in (ZERO, ONE) for each in bounds))
+
+    @cached_property
+    def mean_keys(self) -> Poly:
+        """The live keys of a middle row, taking bounds that data gives as full."""
+        middle = {name: extent // 2 for name, extent in self.work.axes}
+        start = self.live.start.map_data(lambda datum: datum.low).substitute(middle)
+        stop = self.live.stop.map_data(lambda datum: datum.high).substitute(middle)
+        return apply("max", stop - start, ZERO) if self.live.limits else self.keys.extent
+
+    def unpacked(self) -> "Problem":
+        """The same with only the longest axis as rows, and the heads of a group in the batch."""
+        longest = max(self.rows.axes, key=lambda axis: axis.extent.constant or 2**31, default=None)
+        others = tuple(axis for axis in self.rows.axes if axis != longest)
+        rows = tuple(axis for axis in self.rows.axes if axis == longest)
+        return replace(self, batch=Group("batch", self.batch.axes + others), rows=Group("row", rows))
+
+    def description(self) -> list[str]:
+        scale = ", and their scale joins the exponent" * bool(self.scale)
+        bounds = "tiles of keys outside the mask's bounds are skipped, and only those at its edges are masked"
+        return [
+            f"rows {self.rows}, columns {self.columns}, keys {self.keys}, batch {self.batch}",
+            f"scores stay in registers{scale}; the weights are rounded to {self.weight_dtype}",
+            *[bounds] * bool(self.live.limits),
+        ]
+
+    def _moving(self, names: frozenset[str]) -> tuple[Axis, ...]:
+        return tuple(axis for axis in self.rows.axes if axis.name in names)
+
+
+def recognise(request: Request) -> Problem:
+    attention, kernel = as_attention(request.work), request.kernel
+    assert attention
+    softmax = attention.softmax
+    live, rest = softmax.bounds(request.work.axes, kernel)
+    rows = by_stride(attention.rows, attention.query, request.assumptions.typical)
+    rows = tuple(sorted(rows, key=lambda axis: axis.name not in live.names))
+    groups = (
+        Group("batch", attention.batch),
+        Group("row", rows),
+        Group("column", attention.columns),
+        Group("key", (softmax.keys,)),
+        Group("k", (attention.head,)),
+    )
+    if rest:
+        score, scale = Call(F32, "where", (rest, softmax.live_score, MASKED)), None
+    else:
+        score, scale = _without_scale(softmax.live_score, {axis.name for axis in (*rows, softmax.keys)})
+    widths = (-(-group.extent.bounds(kernel.size_bounds)[1] // MMA_K) * MMA_K for group in (groups[4], groups[2]))
+    return Problem(attention, *groups, live, score, scale, *widths)
+
+
+def _without_scale(score: Expr, moving: set[str]) -> tuple[Expr, Expr | None]:
+    """A score as one factor that changes along these indices, and another that does not."""
+
+    def is_steady(node: Expr) -> bool:
+        return moving.isdisjoint(node.names) and not reductions(node)
+
+    match score:
+        case Named(_, inner):
+            return _without_scale(inner, moving)
+        case Call(_, "*" | "rounded *", (a, b)) if is_steady(a) or is_steady(b):
+            factor, inner = (a, b) if is_steady(a) else (b, a)
+            inner, scale = _without_scale(inner, moving)
+            return inner, Call(F32, "*", (scale, factor)) if scale else factor
+        case Call(_, "/", (inner, divisor)) if is_steady(divisor):
+            inner, scale = _without_scale(inner, moving)
+            return inner, Call(F32, "/", (scale or Const(F32, 1.0), divisor))
+    return score, None

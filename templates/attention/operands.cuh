@@ -1,0 +1,100 @@
+//--- HeadTile: Swizzled, ceil_div, SharedTile
+// A tile of kPositions queries, keys or values, of up to kWidth elements each. So that the width need be no power of
+// two, it is cut into swizzled panels of kPanelWidth. With kAlongHead, each position is a row of them; or else a column.
+template <typename T, int kPositions, int kWidth, int kPanelWidth_, bool kAlongHead_>
+struct HeadTile : Swizzled<> {
+  static constexpr int kPanelWidth = kPanelWidth_, kPanels = ceil_div(kWidth, kPanelWidth);
+  static constexpr bool kAlongHead = kAlongHead_;
+  using Element = T;
+  using Panel = SharedTile<T, kAlongHead ? kPositions : kPanelWidth, kAlongHead ? kPanelWidth : kPositions>;
+  static constexpr int kBytes = kPanels * Panel::kBytes;
+
+  __device__ static constexpr uint32_t offset(uint32_t row, uint32_t column) {
+    return kAlongHead ? column / kPanelWidth * Panel::kBytes + Panel::offset(row, column % kPanelWidth)
+                      : row / kPanelWidth * Panel::kBytes + Panel::offset(row % kPanelWidth, column);
+  }
+};
+
+//--- copy_panels: start_copies, copy_through_registers
+// The whole block starts copying a HeadTile. Elements that do not exist become zero.
+template <typename Tile, typename A, int kThreads, bool kUnroll, typename At, typename Inside>
+__device__ __forceinline__ void copy_panels(uint32_t tile, At at, Inside inside) {
+  using Panel = typename Tile::Panel;
+  #pragma unroll(kUnroll ? Tile::kPanels : 1)
+  for (int panel = 0; panel < Tile::kPanels; ++panel) {
+    const uint32_t to = tile + panel * Panel::kBytes;
+    const int top = Tile::kAlongHead ? 0 : panel * Tile::kPanelWidth, left = panel * Tile::kPanelWidth - top;
+    if constexpr (A::kBytes >= 4) start_copies<Panel, A, kThreads, kUnroll>(to, at, inside, top, left);
+    else copy_through_registers<Panel, A, kThreads, kUnroll>(to, at, inside, top, left);
+  }
+}
+
+//--- in_steps: Share, kept
+// For a tensor that moves evenly both ways: `at`, as steps from a thread's first access, which become immediates.
+template <typename Tile, typename A, int kThreads, typename At>
+__device__ __forceinline__ auto in_steps(At at, int64_t across_stride, int64_t along_stride) {
+  const Share<typename Tile::Panel, A, kThreads> own(0);
+  return [=, start = kept(at(own.row, own.column))](int across, int along) {
+    return start + ((across - own.row) * across_stride + (along - own.column) * along_stride);
+  };
+}
+
+//--- FetchedAhead: ceil_div, shared_array
+// A subscript that data gives for each key, such as its page. Copies run up to kAhead tiles in front of the products,
+// and would wait for it; so the first threads load it a tile sooner still, and then post it in shared memory.
+template <typename T, int kTileKeys, int kAhead, int kThreads>
+struct FetchedAhead {
+  static constexpr int kSlots = kAhead + 2, kRounds = ceil_div(kTileKeys, kThreads);
+  static constexpr int kBytes = kSlots * kTileKeys * sizeof(T);
+  uint32_t room;
+  T held[kRounds];
+
+  // load(tile, key) gives one. A barrier must follow.
+  template <typename Load>
+  __device__ __forceinline__ void prologue(Load load) {
+    T first[kAhead + 1][kRounds];
+    #pragma unroll
+    for (int tile = 0; tile <= kAhead; ++tile) fetch(first[tile], load, tile);
+    fetch(held, load, kAhead + 1);
+    #pragma unroll
+    for (int tile = 0; tile <= kAhead; ++tile) post(first[tile], tile);
+  }
+
+  // As the products of a tile start. A barrier has passed since the last copies that read the slot it takes.
+  template <typename Load>
+  __device__ __forceinline__ void advance(Load load, int tile) {
+    post(held, tile + kAhead + 1);
+    fetch(held, load, tile + kAhead + 2);
+  }
+
+  __device__ __forceinline__ T &operator()(unsigned tile, int key) const {
+    return shared_array<T>(room)[tile % kSlots * kTileKeys + key];
+  }
+
+ private:
+  template <typename Load>
+  __device__ static __forceinline__ void fetch(T (&to)[kRounds], Load load, int tile) {
+    if (threadIdx.x >= kTileKeys) return;
+    #pragma unroll
+    for (int round = 0; round < kRounds; ++round) to[round] = load(tile, round * kThreads + threadIdx.x);
+  }
+
+  __device__ __forceinline__ void post(const T (&from)[kRounds], int tile) const {
+    if (threadIdx.x >= kTileKeys) return;
+    #pragma unroll
+    for (int round = 0; round < kRounds; ++round) (*this)(tile, round * kThreads + threadIdx.x) = from[round];
+  }
+};
+
+//--- Weights: round_to_fragment
+// Sixteen keys' weights for a warp's rows, as the A of an mma.sync.
+template <bool kBf16, int kRows>
+struct Weights {
+  uint32_t block[kRows / 2][4];
+
+  template <int kColumns>
+  __device__ __forceinline__ Weights(const float (&weights)[kRows][kColumns], int key) {
+    #pragma unroll
+    for (int i = 0; i < kRows; i += 2) round_to_fragment<kBf16>(block[i / 2], &weights[i][key / 4], &weights[i + 1][key / 4]);
+  }
+};
