@@ -1,7 +1,7 @@
 //--- KeyRange: lesser, greater
 // The keys from `start` on and before `stop`. There may be none.
 template <typename Key>
-struct KeyRange {
+struct alignas(2 * sizeof(Key)) KeyRange {
   Key start, stop;
 
   __device__ __forceinline__ bool has(Key key) const { return (key >= start) & (key < stop); }
@@ -124,9 +124,9 @@ struct KeySet {
   }
 
   __device__ __forceinline__ bool has(unsigned key) const {
-    uint32_t word = words[0];
+    uint32_t bits = 0;  // With no choice among the words, which would put them in local memory.
     #pragma unroll
-    for (int w = 1; w < kWords; ++w) word = key / 32 == w ? words[w] : word;
-    return word >> key % 32 & 1;
+    for (int w = 0; w < kWords; ++w) bits |= words[w] & uint32_t(key / 32 == w) << key % 32;
+    return bits;
   }
 };

@@ -38,6 +38,14 @@ struct OnlineSoftmax {
     }
   }
 
+  // Whether any row of the warp needs `rescale`. In a long row, most tiles leave the top as it was.
+  __device__ __forceinline__ bool has_risen() const {
+    bool own = false;
+    #pragma unroll
+    for (int i = 0; i < kRows; ++i) own |= decay[i] != 1;
+    return __any_sync(0xffffffff, own);
+  }
+
   // Brings sums from the `top` before the last update to the one after it.
   template <int kColumns>
   __device__ __forceinline__ void rescale(float (&sums)[kRows][kColumns]) const {

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+
 from support import Built, diagnostics, kernels, plan_one, watchful_cpu
 
 SPEC = kernels("""

@@ -5,13 +5,14 @@ from collections.abc import Iterable
 from kernwright.emit.expressions import InVector
 from kernwright.emit.helpers import use
 from kernwright.emit.integers import Integers, fits_int
-from kernwright.emit.text import Text
+from kernwright.emit.text import PRODUCT, Text
 from kernwright.emit.variant_code import Site, VariantCode, code_for
 from kernwright.ir.dtypes import F32
 from kernwright.ir.expr import Call, Expr, Read, position, reductions, walk
+from kernwright.ir.poly import ZERO, Poly
 from kernwright.kernels.attention.variant import AttentionTiling, AttentionVariant
 from kernwright.plan.reductions import MARK
-from kernwright.plan.tiling import Side
+from kernwright.plan.tiling import Group, Side
 from kernwright.plan.transfer import Access, Epilogue
 
 
@@ -43,6 +44,15 @@ class AttentionCode(VariantCode):
         scope = self.positions(row="first_row + row", key=f"first_key + {key}", column=column)
         scope.define(self._problem.head.symbol, Text("k"), (0, 2 * self._problem.head_width))
         return scope
+
+    def in_steps(self, access: Access, along: Group, own: str) -> str:
+        """Its address as a step from that of a row's position `own`, so that steps become immediates, if it can be."""
+        stride = access.offset.stride(along.symbol)
+        if stride is None or stride == ZERO or access.mask or access.offset.data or access.element.tensor.is_packed:
+            return ""
+        steps = self.positions(row="first_row + row", **{along.role: f"{along.role} - {own}"})
+        step = steps.integer(stride * Poly.of(along.symbol)).text.within(PRODUCT)
+        return f"{use('kept')}({self.in_tile(**{along.role: own}).address(access)}) + {step}"
 
     def spelt(self, *values: Expr) -> tuple[list[str], *tuple[str, ...]]:
         """The statements that must come first, and then each value, in a tile."""

@@ -104,7 +104,7 @@ class PortablePlanner:
         # A tile need not be twice what there is, and only one of few rows is short of warps.
         short = [x for x in found if x.rows < 2 * max(self._rows, 16) and x.keys < 2 * max(self._keys, 16)]
         useful = [x for x in short if x.warps >= 4 or x.rows >= self._rows]
-        return [x for x in useful if x.slices == 1 or x.rows <= 32 and x.warps == 4] or found
+        return [x for x in useful if x.slices == 1 or (x.rows <= 32 and x.warps == 4)] or found
 
     def _pinned(self, key: str, shapes: list[Shape], value: Callable[[Shape], Any], reason: str) -> list[Shape]:
         if (wanted := self._request.pinned(key)) is None or (kept := [x for x in shapes if value(x) == wanted]):

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from itertools import product
 from typing import NamedTuple
 
-from kernwright.ir.dtypes import F32
+from kernwright.ir.dtypes import F32, I64
 from kernwright.ir.expr import Call, reads, walk
 from kernwright.ir.products import mma_for
 from kernwright.ir.targets import WARP, Target
@@ -18,7 +18,7 @@ from kernwright.tiles.mmas import MMA_ROWS
 from kernwright.tiles.registers import blocks_per_sm
 
 MOST_REGISTERS = 255
-_OWN_REGISTERS = 56  # For addresses, fragments and the softmax.
+_OWN_REGISTERS = {16: 48, 32: 58}  # For addresses, fragments and the softmax, by a warp's rows.
 _MOST_HELD_REGISTERS = 32  # Of queries.
 _MOST_WARPS = 8
 _SCHEDULERS = 4
@@ -79,19 +79,20 @@ class Model:
             shape.warp_rows * n // WARP for n in (shape.warp_keys, self._problem.value_width // shape.across)
         )
         is_plain = all(x.width * x.element.dtype.bytes >= 16 and not x.is_converted for x in self._layouts[1:])
-        extra = 8 * (self._fetched + self._problem.may_have_gaps) + 24 * (not is_plain)
-        return sums + scores * (1 + self._score_loads) + _OWN_REGISTERS + extra
+        extra = 8 * self._fetched + 4 * self._problem.may_have_gaps + 24 * (not is_plain)
+        return sums + scores * (1 + self._score_loads) + _OWN_REGISTERS[shape.warp_rows] + extra
 
     def blocks_by_registers(self, shape: Shape) -> int:
         held = shape.warp_rows * self._problem.head_width // 64 * self.holds_queries(shape)
-        return blocks_per_sm(shape.threads, self._working_registers(shape) + held + 8)
+        return blocks_per_sm(shape.threads, self._working_registers(shape) + held)
 
     def stage_bytes(self, shape: Shape) -> int:
         return shape.keys * max(each.position_bytes for each in self._layouts[1:])
 
     def shared_bytes(self, shape: Shape, stages: int, merges: bool) -> int:
-        """The ring, the queries and any subscripts; or the partial rows that then take their place."""
-        tables = self._fetched * ((stages + 1) // 2 + 2) * shape.keys * 8
+        """The ring, the queries, their ranges of keys and any subscripts; or the partial rows that then take their place."""
+        tables = self._fetched * ((stages + 1) // 2 + 2) * shape.keys * I64.bytes
+        tables += bool(self._problem.bounded_rows) * shape.rows * 2 * I64.bytes
         walking = stages * self.stage_bytes(shape) + shape.rows * self._layouts[0].position_bytes + tables
         return max(walking, merges * shape.slices * shape.rows * (self._problem.value_width + 8) * F32.bytes)
 
