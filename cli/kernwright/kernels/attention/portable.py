@@ -21,7 +21,9 @@ from kernwright.plan.steps import Pins
 from kernwright.plan.transfer import Transfers
 from kernwright.tiles.costs import copy_microseconds
 
-_STAGES = (2, 3, 4, 6)
+_FEW_ROWS, _FEW_KEYS = 32, 256
+_STREAMING_BYTES = 32 * 1024
+_STAGES = (2, 3, 4, 6, 9)
 _MOST_STAGES = 16
 _CLUSTERS = (2, 4, 8)
 _MERGED_VEC_SIZE = 4
@@ -64,14 +66,19 @@ class PortablePlanner:
         self._model = Model(problem, self._layouts)
         self._has_clusters = request.target.has_wgmma and not request.is_portable
         self._room = PORTABLE_SHARED_BYTES if request.is_portable else request.target.block_shared_bytes
-        self._batch, self._rows, self._keys = (
-            request.typical(x.extent) for x in (problem.batch, problem.rows, problem.keys)
-        )
+        self._batch, self._rows = request.typical(problem.batch.extent), request.typical(problem.rows.extent)
+        self._keys = min(2 * request.typical(problem.mean_keys), request.typical(problem.keys.extent))  # The most.
 
     @cached_property
     def _ranked(self) -> list[tuple[float, Choice]]:
-        timed = [(self._microseconds(each), each) for each in self._choices()]
+        choices = list(self._choices())
+        timed = [(self._microseconds(each), each) for each in [*filter(self._hides_latency, choices)] or choices]
         return sorted(timed, key=lambda pair: pair[0])
+
+    def _hides_latency(self, choice: Choice) -> bool:
+        """A block that streams many keys from device memory may be alone on its SM, if the others' rows are short."""
+        in_flight = (choice.stages - 1) * self._model.stage_bytes(choice.shape)
+        return self._rows > _FEW_ROWS or self._keys <= _FEW_KEYS or in_flight >= _STREAMING_BYTES
 
     @property
     def microseconds(self) -> float:
@@ -96,15 +103,15 @@ class PortablePlanner:
         found = [shape for shape in self._model.shapes() if self._fits(shape, 2)]
         if not found:
             message = f"attention has no room for heads of {problem.head_width} and values of {problem.value_width}"
-            raise spec_error(problem.work.place, message, "give each a fixed size, or a `max`, of at most 512")
+            raise spec_error(problem.work.place, message, "give each a fixed size, or a `max`, of at most 1024")
         found = self._pinned("tile", found, lambda x: [x.rows, x.keys], "this kernel has no such [rows, keys]")
         found = self._pinned("warps", found, lambda x: x.warps, "they cannot share the tile out")
         if "tile" in request.pins or "warps" in request.pins:
             return found
-        # A tile need not be twice what there is, and only one of few rows is short of warps.
+        # A tile need not be twice what there is, and only a small problem may leave it short of warps.
         short = [x for x in found if x.rows < 2 * max(self._rows, 16) and x.keys < 2 * max(self._keys, 16)]
-        useful = [x for x in short if x.warps >= 4 or x.rows >= self._rows]
-        return [x for x in useful if x.slices == 1 or (x.rows <= 32 and x.warps == 4)] or found
+        useful = [x for x in short if x.warps >= 4 or max(self._rows, self._keys) <= _FEW_KEYS]
+        return [x for x in useful if x.slices == 1 or (x.rows <= _FEW_ROWS and x.warps == 4)] or found
 
     def _pinned(self, key: str, shapes: list[Shape], value: Callable[[Shape], Any], reason: str) -> list[Shape]:
         if (wanted := self._request.pinned(key)) is None or (kept := [x for x in shapes if value(x) == wanted]):
@@ -171,7 +178,8 @@ class PortablePlanner:
     @cached_property
     def _memory_bytes(self) -> int:
         queries, keys, values = (each.head_width * each.element.dtype.bytes for each in self._layouts)
-        return self._batch * (self._rows * (queries + 2 * self._problem.value_width) + self._keys * (keys + values))
+        streamed = min(self._keys + self._rows, self._request.typical(self._problem.keys.extent))
+        return self._batch * (self._rows * (queries + 2 * self._problem.value_width) + streamed * (keys + values))
 
     def plan(self) -> PortableVariant:
         request, problem, model, choice = self._request, self._problem, self._model, self._ranked[0][1]
@@ -186,7 +194,7 @@ class PortablePlanner:
         transfers = Transfers(problem.work, request.kernel, problem.groups, request.assumptions, names)
         query, key, value = (each.operand(transfers) for each in self._layouts)
         vec_size = _MERGED_VEC_SIZE * (shape.slices * cluster > 1)
-        copies = shape.keys * max(each.head_width // each.width for each in self._layouts[1:]) // shape.threads
+        copies = shape.keys * max(x.panel_width // x.width for x in self._layouts[1:]) // shape.threads  # Of a panel.
         unroll, stage_bytes = request.unroll(copies), model.stage_bytes(shape)
         with_room = max(x.resident_blocks(shape.threads, self._shared_bytes(choice)) for x in request.kernel.targets)
         return PortableVariant(

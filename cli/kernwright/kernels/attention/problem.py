@@ -8,11 +8,12 @@ from kernwright.ir.expr import Axis, Call, Const, Expr, Named, Read, Reduce, red
 from kernwright.ir.lengths import Span
 from kernwright.ir.poly import ONE, ZERO, Poly, apply
 from kernwright.plan.attention import MASKED, Attention, as_attention
-from kernwright.plan.request import Request
+from kernwright.plan.request import Request, power_of_two_above
 from kernwright.plan.tiling import Group
 from kernwright.plan.work import Work, by_stride
 
 MMA_K = 16
+_MOST_WARP_COLUMNS = 256  # Wider values are shared out evenly among warps.
 
 
 @dataclass(frozen=True)
@@ -126,8 +127,9 @@ def recognise(request: Request) -> Problem:
         score, scale = Call(F32, "where", (rest, softmax.live_score, MASKED)), None
     else:
         score, scale = _without_scale(softmax.live_score, {axis.name for axis in (*rows, softmax.keys)})
-    widths = (-(-group.extent.bounds(kernel.size_bounds)[1] // MMA_K) * MMA_K for group in (groups[4], groups[2]))
-    return Problem(attention, *groups, live, score, scale, *widths)
+    head, values = (-(-max(x.extent.bounds(kernel.size_bounds)[1], 1) // MMA_K) * MMA_K for x in (groups[4], groups[2]))
+    values = power_of_two_above(values) if values > _MOST_WARP_COLUMNS else values
+    return Problem(attention, *groups, live, score, scale, head, values)
 
 
 def _without_scale(score: Expr, moving: set[str]) -> tuple[Expr, Expr | None]:

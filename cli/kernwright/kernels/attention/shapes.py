@@ -1,6 +1,5 @@
 """The portable kernel's shapes: what each takes of registers, of shared memory and of time."""
 
-from collections.abc import Iterator
 from itertools import product
 from typing import NamedTuple
 
@@ -20,6 +19,7 @@ from kernwright.tiles.registers import blocks_per_sm
 MOST_REGISTERS = 255
 _OWN_REGISTERS = {16: 48, 32: 58}  # For addresses, fragments and the softmax, by a warp's rows.
 _MOST_HELD_REGISTERS = 32  # Of queries.
+_SIDES = (16, 32, 64, 128)
 _MOST_WARPS = 8
 _SCHEDULERS = 4
 _POWERS_PER_CYCLE = 16
@@ -57,18 +57,17 @@ class Model:
         key = problem.keys.axes[0].name
         self._score_loads = sum(key in node.names for node in reads(problem.score, into_reductions=False))
 
-    def shapes(self) -> Iterator[Shape]:
-        """All whose accumulators leave room for the rest."""
+    def shapes(self) -> list[Shape]:
+        """All whose accumulators leave room for the rest, on as few warps across as allow any; or else the least."""
         values = self._layouts[2]
-        splits = (n for n in (1, 2, 4, 8) if n == 1 or values.head_width % (n * values.panel_width) == 0)
+        splits = [n for n in (1, 2, 4, 8) if n == 1 or values.head_width % (n * values.panel_width) == 0]
         for across in splits:
-            sizes = (16, 32, 64, 128)
-            every = (Shape(*sides, across) for sides in product(sizes, sizes, (16, 32), sizes))
-            whole = (each for each in every if each.warp_rows <= each.rows and each.warp_keys <= each.keys)
-            found = [x for x in whole if x.warps <= _MOST_WARPS and self._working_registers(x) <= MOST_REGISTERS]
-            yield from (each for each in found if each.slices == 1 or each.warp_rows == MMA_ROWS)
-            if found:
-                return
+            every = (Shape(*sides, across) for sides in product(_SIDES, _SIDES, _OWN_REGISTERS, _SIDES))
+            whole = (x for x in every if x.warp_rows <= x.rows and x.warp_keys <= x.keys and x.warps <= _MOST_WARPS)
+            kept = (each for each in whole if each.slices == 1 or each.warp_rows == MMA_ROWS)
+            if found := [each for each in kept if self._working_registers(each) <= MOST_REGISTERS]:
+                return found
+        return [Shape(MMA_ROWS, MMA_K, MMA_ROWS, MMA_K, splits[-1])]
 
     def holds_queries(self, shape: Shape) -> bool:
         held = shape.warp_rows * self._problem.head_width // 64
@@ -136,7 +135,7 @@ class Model:
 
         epilogue = (shape.rows * problem.value_width / 4 + self._copies(queries, shape.rows)) / _SCHEDULERS
         merging = _MERGE_CYCLES * (shape.slices > 1) + card.sum_cycles * (cluster > 1)
-        ends = card.start_cycles + rates.MEMORY_CYCLES * (self._fetched + bool(problem.live.stop.data)) + merging
+        ends = max(card.start_cycles, latency) + rates.MEMORY_CYCLES * (self._fetched + bool(problem.live.stop.data)) + merging
         slots = target.resident_clusters(cluster)
         limits = (
             Limit(slots, epilogue + ends / resident, iteration(resident)),

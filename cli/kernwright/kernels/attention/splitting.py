@@ -30,8 +30,8 @@ class Split(NamedTuple):
 def filling(problem: Problem, rows: int, keys: int, slots: int) -> Poly:
     """The shares with which a launch has up to `slots` blocks, of at least two tiles each if the keys are all live."""
     blocks = problem.batch.extent * ceil_div(problem.rows.extent, rows)
-    count = apply("min", Poly.of(slots) // apply("max", blocks, ONE), problem.keys.extent // (2 * keys))
-    return apply("max", apply("min", count, Poly.of(MOST_SHARES)), ONE)
+    count = apply("min", Poly.of(slots) // apply("max", blocks, ONE), problem.mean_keys // (2 * keys))
+    return apply("min", apply("max", count, ONE), Poly.of(MOST_SHARES))
 
 
 def split(request: Request, problem: Problem, tiling: Tiling, count: Poly, most_rows: int | None) -> Split:
