@@ -39,7 +39,7 @@ __device__ __forceinline__ auto in_steps(At at, int64_t across_stride, int64_t a
   };
 }
 
-//--- FetchedAhead: ceil_div, shared_array
+//--- FetchedAhead: ceil_div, Share, Vector, shared_array
 // A subscript that data gives for each key, such as its page. Copies run up to kAhead tiles in front of the products,
 // and would wait for it; so the first threads load it a tile sooner still, and then post it in shared memory.
 template <typename T, int kTileKeys, int kAhead, int kThreads>
@@ -67,11 +67,24 @@ struct FetchedAhead {
     fetch(held, load, tile + kAhead + 2);
   }
 
-  __device__ __forceinline__ T &operator()(unsigned tile, int key) const {
-    return shared_array<T>(room)[tile % kSlots * kTileKeys + key];
+  // A function from a tile's keys to their subscripts.
+  __device__ __forceinline__ auto of_tile(int tile) const {
+    return [entries = slot(tile)](int key) { return entries[key]; };
+  }
+
+  // Likewise for the keys in a thread's unrolled copies. All are read first, as no read can pass a cp.async.
+  template <typename Tile, typename A>
+  __device__ __forceinline__ auto of_own_keys(int tile) const {
+    using Own = Share<typename Tile::Panel, A, kThreads>;
+    Vector<T, Own::kRounds> own;
+    #pragma unroll
+    for (int round = 0; round < Own::kRounds; ++round) own.at[round] = slot(tile)[Own(round).row % kTileKeys];
+    return [=](int key) { return own.at[(key - Own(0).row) / (kThreads / Own::kRowAccesses)]; };
   }
 
  private:
+  __device__ __forceinline__ T *slot(unsigned tile) const { return shared_array<T>(room) + tile % kSlots * kTileKeys; }
+
   template <typename Load>
   __device__ static __forceinline__ void fetch(T (&to)[kRounds], Load load, int tile) {
     if (threadIdx.x >= kTileKeys) return;
@@ -82,7 +95,7 @@ struct FetchedAhead {
   __device__ __forceinline__ void post(const T (&from)[kRounds], int tile) const {
     if (threadIdx.x >= kTileKeys) return;
     #pragma unroll
-    for (int round = 0; round < kRounds; ++round) (*this)(tile, round * kThreads + threadIdx.x) = from[round];
+    for (int round = 0; round < kRounds; ++round) slot(tile)[round * kThreads + threadIdx.x] = from[round];
   }
 };
 

@@ -127,6 +127,11 @@ class Variant:
         return None
 
     @property
+    def live_bytes(self) -> Poly | None:
+        """Likewise what its launch moves through device memory, counted `as_read`."""
+        return None
+
+    @property
     def outputs_per_thread(self) -> float:
         """Those of a tile, in a kernel whose epilogue follows a main loop; or else 0."""
         return 0

@@ -39,14 +39,15 @@ def estimate(work: Work, variant: Variant, target: Target, typical: Sizes, handi
     costs = variant.costs(target) if variant.costs else _streaming_costs(work, variant, target)
     for side in variant.further_terms:
         iterations += ceil_div(side.group.extent, side.tile * tiling.splits)
-    return Estimate(costs.rounded(handicap), tiles, iterations, memory_bytes(work, typical))
+    return Estimate(costs.rounded(handicap), tiles, iterations, variant.live_bytes or memory_bytes(work, typical))
 
 
 def launch_us(step: Step, variant: Variant, kernel: Kernel, sizes: Sizes, target: Target) -> float:
     moved = as_read(*launch_demand(step, variant, kernel, sizes)[:2])
     if isinstance(variant, LoopVariant):
         return _loop_costs(variant, sizes, target).microseconds(variant.tiling.blocks.evaluate(sizes), 0, moved)
-    costs, tiles, iterations, _ = estimate(step.work, variant, target, sizes)
+    costs, tiles, iterations, live_bytes = estimate(step.work, variant, target, sizes)
+    moved = live_bytes.evaluate(sizes) if variant.live_bytes else moved
     return costs.microseconds(tiles.evaluate(sizes), iterations.evaluate(sizes), moved)
 
 

@@ -68,8 +68,8 @@ def layouts(request: Request, problem: Problem) -> tuple[Layout, Layout, Layout]
     )
 
 
-def fetched_ahead(problem: Problem, key: Read | Access, value: Read | Access) -> list[Datum]:
+def fetched_ahead(problem: Problem, *operands: Read | Access) -> list[Datum]:
     """The data in the subscripts of the keys and the values that all the elements of a key share."""
     within = {problem.head.symbol, problem.columns.symbol, *dict(problem.head.axes + problem.columns.axes)}
-    polys = [poly for each in (key, value) for poly in (each.offset, *getattr(each, "mask", ()))]
+    polys = [poly for each in operands for poly in (each.offset, *getattr(each, "mask", ()))]
     return list(dict.fromkeys(datum for poly in polys for datum in poly.data if within.isdisjoint(datum.value.names)))

@@ -28,7 +28,8 @@ _MOST_STAGES = 16
 _CLUSTERS = (2, 4, 8)
 _MERGED_VEC_SIZE = 4
 _MOST_CANDIDATES = 8
-_SPLIT_MARGIN = 1.05  # What a split must gain to be worth a workspace.
+_SPLIT_MARGIN = 1.05  # What a split must gain to be worth a workspace,
+_MARGIN_OVER_CLUSTERS = 1.25  # and where a cluster could do without one.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,6 +69,7 @@ class PortablePlanner:
         self._room = PORTABLE_SHARED_BYTES if request.is_portable else request.target.block_shared_bytes
         self._batch, self._rows = request.typical(problem.batch.extent), request.typical(problem.rows.extent)
         self._keys = min(2 * request.typical(problem.mean_keys), request.typical(problem.keys.extent))  # The most.
+        self._memory_bytes = request.typical(problem.live_bytes(problem.work))
 
     @cached_property
     def _ranked(self) -> list[tuple[float, Choice]]:
@@ -111,7 +113,7 @@ class PortablePlanner:
         # A tile need not be twice what there is, and only a small problem may leave it short of warps.
         short = [x for x in found if x.rows < 2 * max(self._rows, 16) and x.keys < 2 * max(self._keys, 16)]
         useful = [x for x in short if x.warps >= 4 or max(self._rows, self._keys) <= _FEW_KEYS]
-        return [x for x in useful if x.slices == 1 or (x.rows <= _FEW_ROWS and x.warps == 4)] or found
+        return [x for x in useful if x.slices == 1 or (x.rows <= _FEW_ROWS and x.warps >= 4)] or found
 
     def _pinned(self, key: str, shapes: list[Shape], value: Callable[[Shape], Any], reason: str) -> list[Shape]:
         if (wanted := self._request.pinned(key)) is None or (kept := [x for x in shapes if value(x) == wanted]):
@@ -173,13 +175,8 @@ class PortablePlanner:
         partials = results * problem.value_width * F32.bytes * splits * (splits > 1)
         blocks = self._batch * -(-self._rows // shape.rows) * splits
         time = self._costs(choice)(request.target).microseconds(blocks, iterations, self._memory_bytes + partials)
-        return _SPLIT_MARGIN * (time + copy_microseconds(partials, request.target)) if choice.slots else time
-
-    @cached_property
-    def _memory_bytes(self) -> int:
-        queries, keys, values = (each.head_width * each.element.dtype.bytes for each in self._layouts)
-        streamed = min(self._keys + self._rows, self._request.typical(self._problem.keys.extent))
-        return self._batch * (self._rows * (queries + 2 * self._problem.value_width) + streamed * (keys + values))
+        margin = _MARGIN_OVER_CLUSTERS if self._has_clusters else _SPLIT_MARGIN
+        return margin * (time + copy_microseconds(partials, request.target)) if choice.slots else time
 
     def plan(self) -> PortableVariant:
         request, problem, model, choice = self._request, self._problem, self._model, self._ranked[0][1]

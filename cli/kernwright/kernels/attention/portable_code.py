@@ -3,11 +3,12 @@
 from dataclasses import replace
 
 from kernwright.emit.helpers import use
-from kernwright.emit.indirect import spelt_index
+from kernwright.emit.indirect import Index, spelt_index
 from kernwright.emit.integers import Integers
 from kernwright.emit.text import Text
 from kernwright.emit.variant_code import Site, code_for
 from kernwright.ir.dtypes import BF16
+from kernwright.ir.poly import Bounds, Datum
 from kernwright.kernels.attention.code import AttentionCode
 from kernwright.kernels.attention.operands import Operand, fetched_ahead
 from kernwright.kernels.attention.portable import PortableVariant
@@ -24,11 +25,17 @@ class PortableCode(AttentionCode):
         self._fetched = {x: spelt_index(x, name, self.in_tile()) for x, name in zip(data, names, strict=True)}
         self.fetched = [index for index, _ in self._fetched.values()]
 
+    def fetched_for(self, operand: Operand) -> list[Index]:
+        return [index for index, _ in self._fetched_for(operand).values()]
+
     def for_copies(self, operand: Operand) -> Integers:
-        """A scope in which what is fetched ahead is at hand, for the keys and the values."""
-        data = {x: (Text(f"{index.name}_ahead(visit, key)"), bounds) for x, (index, bounds) in self._fetched.items()}
-        is_paged = operand is not self.variant.query and operand.access.element.data
-        return self.in_tile().with_data(data) if is_paged else self.in_tile()
+        """A scope in which what is fetched ahead is at hand."""
+        own = self._fetched_for(operand).items()
+        return self.in_tile().with_data({x: (Text(f"{index.name}_of(key)"), bounds) for x, (index, bounds) in own})
+
+    def _fetched_for(self, operand: Operand) -> dict[Datum, tuple[Index, Bounds]]:
+        own = [] if operand is self.variant.query else fetched_ahead(self.variant.problem, operand.access)
+        return {datum: self._fetched[datum] for datum in own}
 
     def strides(self, operand: Operand) -> list[str]:
         """Across its vectors and along them, if it moves evenly both ways."""

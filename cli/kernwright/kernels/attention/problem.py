@@ -1,13 +1,15 @@
 """Sees attention as a batch of matrices: rows of queries that share their keys, and columns of values."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from kernwright.ir.dtypes import F32, DType
-from kernwright.ir.expr import Axis, Call, Const, Expr, Named, Read, Reduce, reductions
+from kernwright.ir.expr import Axis, Call, Const, Expr, Named, Read, Reduce, reads, reductions
 from kernwright.ir.lengths import Span
-from kernwright.ir.poly import ONE, ZERO, Poly, apply
+from kernwright.ir.poly import ONE, ZERO, Atom, Factor, Poly, apply, product, total
+from kernwright.ir.ranges import Ranges
 from kernwright.plan.attention import MASKED, Attention, as_attention
+from kernwright.plan.costs import as_read
 from kernwright.plan.request import Request, power_of_two_above
 from kernwright.plan.tiling import Group
 from kernwright.plan.work import Work, by_stride
@@ -29,6 +31,7 @@ class Problem:
     scale: Expr | None  # times this, which a block's rows and keys share.
     head_width: int  # The most elements of a query,
     value_width: int  # and of a value, each rounded up to the K of an MMA.
+    sizes: Ranges = field(compare=False)
 
     @property
     def work(self) -> Work:
@@ -87,7 +90,29 @@ class Problem:
         middle = {name: extent // 2 for name, extent in self.work.axes}
         start = self.live.start.map_data(lambda datum: datum.low).substitute(middle)
         stop = self.live.stop.map_data(lambda datum: datum.high).substitute(middle)
-        return apply("max", stop - start, ZERO) if self.live.limits else self.keys.extent
+        return self._simpler(apply("max", stop - start, ZERO))
+
+    def live_bytes(self, work: Work) -> Poly:
+        """What a launch that does this work moves, with each element once and counted `as_read`."""
+        reach = self.mean_keys + product(axis.extent for axis in self.bounded_rows) - 1  # Of the rows that share keys.
+        extents = {**dict(work.all_axes), self.keys.axes[0].name: self._simpler(apply("min", reach, self.keys.extent))}
+
+        def size(element: Read) -> Poly:
+            return product(extent for name, extent in extents.items() if name in element.names) * element.dtype.bytes
+
+        others = {node.tensor for node in reads(self.score, into_reductions=False) if not node.data}
+        read = total([*map(size, (self.query, self.key, self.value)), *(x.span * x.dtype.bytes for x in others)])
+        return as_read(read, total(size(element) for element, _ in work.stores))
+
+    def _simpler(self, value: Poly) -> Poly:
+        """Without each `min` and `max` that the sizes' bounds settle."""
+
+        def settled(factor: Factor) -> Poly:
+            if not (isinstance(factor, Atom) and factor.operator in ("min", "max")):
+                return Poly.of(factor)
+            return self.sizes.extreme(factor.operator, self._simpler(factor.left), self._simpler(factor.right))
+
+        return value.map_factors(settled)
 
     def unpacked(self) -> "Problem":
         """The same with only the longest axis as rows, and the heads of a group in the batch."""
@@ -129,7 +154,7 @@ def recognise(request: Request) -> Problem:
         score, scale = _without_scale(softmax.live_score, {axis.name for axis in (*rows, softmax.keys)})
     head, values = (-(-max(x.extent.bounds(kernel.size_bounds)[1], 1) // MMA_K) * MMA_K for x in (groups[4], groups[2]))
     values = power_of_two_above(values) if values > _MOST_WARP_COLUMNS else values
-    return Problem(attention, *groups, live, score, scale, head, values)
+    return Problem(attention, *groups, live, score, scale, head, values, Ranges({}, kernel.size_bounds))
 
 
 def _without_scale(score: Expr, moving: set[str]) -> tuple[Expr, Expr | None]:

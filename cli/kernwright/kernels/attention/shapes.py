@@ -135,7 +135,11 @@ class Model:
 
         epilogue = (shape.rows * problem.value_width / 4 + self._copies(queries, shape.rows)) / _SCHEDULERS
         merging = _MERGE_CYCLES * (shape.slices > 1) + card.sum_cycles * (cluster > 1)
-        ends = max(card.start_cycles, latency) + rates.MEMORY_CYCLES * (self._fetched + bool(problem.live.stop.data)) + merging
+        ends = (
+            max(card.start_cycles, latency)
+            + rates.MEMORY_CYCLES * (self._fetched + bool(problem.live.stop.data))
+            + merging
+        )
         slots = target.resident_clusters(cluster)
         limits = (
             Limit(slots, epilogue + ends / resident, iteration(resident)),

@@ -89,6 +89,10 @@ class AttentionVariant(Variant):
     def mean_iterations(self) -> Poly:
         return mean_tiles(self.problem, self.keys.tile * self.cluster, self.tiling)
 
+    @property
+    def live_bytes(self) -> Poly:
+        return self.problem.live_bytes(self.work or self.problem.work)
+
     def telling_blocks(self, sizes: Sizes) -> list[int]:
         """One with rows from the middle, where a window has both its edges."""
         count, along = self.tiling.blocks.evaluate(sizes), self.rows.blocks.evaluate(sizes)
