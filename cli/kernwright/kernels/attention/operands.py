@@ -1,10 +1,11 @@
 """How the queries, the keys and the values lie in memory, and in the portable kernel's tiles."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 from kernwright.ir.dtypes import DType
-from kernwright.ir.expr import Read
-from kernwright.ir.poly import Datum
+from kernwright.ir.expr import Axis, Read
+from kernwright.ir.poly import Datum, Poly
 from kernwright.kernels.attention.problem import MMA_K, Problem
 from kernwright.plan.request import Request, power_of_two_above
 from kernwright.plan.tiling import Group
@@ -35,9 +36,15 @@ class Layout(NamedTuple):
     def position_bytes(self) -> int:
         return -(-self.head_width // self.panel_width) * self.panel_width * self.element.dtype.bytes
 
-    def operand(self, transfers: Transfers) -> "Operand":
+    def operand(self, request: Request, problem: Problem, names: set[str]) -> "Operand":
+        """This assumes the alignment that it needs, and adds to the accesses' `names`."""
         along = self.head if self.is_along_head else self.positions
-        return Operand(self, transfers.access(self.element, along, MMA_K, prefer_uncut=self.is_along_head))
+        view = _View.of(request, problem, self.element, along)
+        own = view.transfers.access(view.element, view.along, MMA_K, prefer_uncut=self.is_along_head)
+        transfers = Transfers(problem.work, request.kernel, problem.groups, request.assumptions, names)
+        return Operand(
+            self, transfers.unaligned(self.element, own.width, not request.assumptions.proves(along.extent, own.width))
+        )
 
 
 class Operand(NamedTuple):
@@ -51,12 +58,39 @@ class Operand(NamedTuple):
         return own if self.layout.is_along_head else own[::-1]
 
 
+class _View(NamedTuple):
+    """An operand along one group. If that lies in blocks, as `u // 16` and `u % 16` say, it has an axis for each."""
+
+    transfers: Transfers
+    element: Read
+    along: Group
+
+    @classmethod
+    def of(cls, request: Request, problem: Problem, element: Read, along: Group) -> "_View":
+        work, kernel, last = problem.work, request.kernel, along.axes[-1:]
+        remainders = (x for x in element.offset.atoms() if x.operator == "%" and x.left.name in dict(last))
+        if not (block := next((atom.right for atom in remainders), None)):
+            return cls(Transfers(work, kernel, problem.groups, request.assumptions), element, along)
+        ((name, extent),) = last
+        outer, inner = Axis("@outer", extent), Axis("@inner", block)
+        work, values = (
+            replace(work, axes=(*work.axes, outer, inner)),
+            {name: Poly.of("@outer") * block + Poly.of("@inner")},
+        )
+        element = element.with_polys(lambda subscript: work.ranges(kernel).simplify(subscript.substitute(values)))
+        along = replace(along, axes=(*along.axes[:-1], outer, inner))
+        return cls(Transfers(work, kernel, [along], request.assumptions), element, along)
+
+    @property
+    def width(self) -> int:
+        return self.transfers.width(self.element, self.along)
+
+
 def layouts(request: Request, problem: Problem) -> tuple[Layout, Layout, Layout]:
     """Those of the queries, the keys and the values. This assumes nothing yet."""
-    transfers = Transfers(problem.work, request.kernel, problem.groups, request.assumptions)
 
     def layout(element: Read, positions: Group, head: Group, head_width: int, wanted: DType) -> Layout:
-        along_head, across = transfers.width(element, head), transfers.width(element, positions)
+        along_head, across = (_View.of(request, problem, element, each).width for each in (head, positions))
         fastest = by_stride(positions.axes + head.axes, element, request.assumptions.typical)[-1]
         is_along_head = along_head > across or (along_head == across and fastest in head.axes)
         return Layout(element, positions, head, head_width, wanted, is_along_head, max(along_head, across))

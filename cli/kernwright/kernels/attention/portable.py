@@ -18,7 +18,6 @@ from kernwright.kernels.attention.variant import AttentionVariant, mean_tiles, s
 from kernwright.plan.costs import Costs
 from kernwright.plan.request import Request
 from kernwright.plan.steps import Pins
-from kernwright.plan.transfer import Transfers
 from kernwright.tiles.costs import copy_microseconds
 
 _FEW_ROWS, _FEW_KEYS = 32, 256
@@ -188,8 +187,7 @@ class PortablePlanner:
                 request.assumptions.cap(problem.batch.extent * problem.rows.extent, most_rows)
             split = splitting.split(request, problem, split.tiling, splits, most_rows)
         names = set[str]()
-        transfers = Transfers(problem.work, request.kernel, problem.groups, request.assumptions, names)
-        query, key, value = (each.operand(transfers) for each in self._layouts)
+        query, key, value = (each.operand(request, problem, names) for each in self._layouts)
         vec_size = _MERGED_VEC_SIZE * (shape.slices * cluster > 1)
         copies = shape.keys * max(x.panel_width // x.width for x in self._layouts[1:]) // shape.threads  # Of a panel.
         unroll, stage_bytes = request.unroll(copies), model.stage_bytes(shape)

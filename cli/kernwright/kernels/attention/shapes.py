@@ -89,7 +89,7 @@ class Model:
         return shape.keys * max(each.position_bytes for each in self._layouts[1:])
 
     def shared_bytes(self, shape: Shape, stages: int, merges: bool) -> int:
-        """The ring, the queries, their ranges of keys and any subscripts; or the partial rows that then take their place."""
+        """The ring, the queries, their ranges and any pages; or the partial rows that then take their place."""
         tables = self._fetched * ((stages + 1) // 2 + 2) * shape.keys * I64.bytes
         tables += bool(self._problem.bounded_rows) * shape.rows * 2 * I64.bytes
         walking = stages * self.stage_bytes(shape) + shape.rows * self._layouts[0].position_bytes + tables
