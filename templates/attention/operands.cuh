@@ -99,6 +99,64 @@ struct FetchedAhead {
   }
 };
 
+//--- ByteFragments: GatheredFragments, ld_shared
+// B's fragments for 16 of K, from bytes. `convert` makes a register of the two in a word's low half.
+template <typename Tile, int kColumns>
+struct ByteFragments : GatheredFragments<Tile, false, kColumns, 16, uint32_t> {
+  template <typename Convert>
+  __device__ __forceinline__ void load(uint32_t tile, uint32_t own, int k, Convert convert) {
+    #pragma unroll
+    for (int i = 0; i < kColumns / 4; ++i) {
+      const auto at = [&](int e) { return tile + Tile::moved(own, Tile::place(i / 2 * 8, k + i % 2 * 8 + e)); };
+      uint32_t pair = ld_shared<Tile::kKMajor ? 2 : 1>(at(0)).word[0];
+      if constexpr (!Tile::kKMajor) pair = __byte_perm(pair, ld_shared<1>(at(1)).word[0], 0x40);
+      this->block[i / 4][i % 4] = convert(pair);
+    }
+  }
+};
+
+//--- InterleavedFragments: ldmatrix_x4
+// The same in fewer loads, from 16 rows of bytes. ldmatrix transposes them in pairs, so of each 16 columns one MMA takes
+// the even ones and the next the odd.
+template <typename Tile, int kColumns>
+struct InterleavedFragments {
+  uint32_t block[kColumns / 16][4];
+
+  __device__ static __forceinline__ uint32_t own_offset(int column, int k, int lane) {
+    return Tile::place(column + lane / 16 * 16, k + lane % 16);
+  }
+
+  template <typename Convert>
+  __device__ __forceinline__ void load(uint32_t tile, uint32_t own, int k, Convert convert) {
+    #pragma unroll
+    for (int i = 0; i < kColumns / 16; i += 2) {
+      uint32_t words[4];
+      ldmatrix_x4<true>(words, tile + Tile::moved(own, Tile::place(16 * i, k)));
+      #pragma unroll
+      for (int w = 0; w < 4; ++w) {
+        const uint32_t sorted = __byte_perm(words[w], 0, 0x3120);
+        block[i + w / 2][w % 2] = convert(sorted), block[i + w / 2][2 + w % 2] = convert(sorted >> 16);
+      }
+    }
+  }
+
+  // That leaves a lane with columns 0, 2, 1 and 3 of its own four. This gives it the usual two in every eight.
+  template <int kRows>
+  __device__ static __forceinline__ void restore_order(float (&acc)[kRows][kColumns / 4], int lane) {
+    #pragma unroll
+    for (int number = 0; number < kRows * kColumns / 16; ++number) {
+      float *const four = &acc[number % kRows][number / kRows * 4];
+      const float own[] = {four[0], four[2], four[1], four[3]};
+      #pragma unroll
+      for (int e = 0; e < 4; ++e) {
+        const int from = e / 2 * 2 + lane % 4 / 2;
+        const float low = __shfl_sync(0xffffffff, own[e % 2], from, 4), high = __shfl_sync(0xffffffff, own[2 + e % 2], from, 4);
+        four[e] = lane % 2 ? high : low;
+      }
+    }
+  }
+};
+
 //--- Weights: round_to_fragment
 // Sixteen keys' weights for a warp's rows, as the A of an mma.sync.
 template <bool kBf16, int kRows>

@@ -46,6 +46,12 @@ class PortableVariant(AttentionVariant):
         return "decode" if self.merges else "flash"
 
     @property
+    def interleaves(self) -> bool:
+        """Whether ldmatrix can transpose values of one byte, 32 columns at a time."""
+        layout = self.value.layout
+        return layout.is_converted and layout.is_along_head and layout.head_width % (32 * self.shape.across) == 0
+
+    @property
     def merges(self) -> bool:
         """Whether several warps have parts of one row."""
         return self.shape.slices * self.cluster > 1

@@ -57,9 +57,9 @@ class PortableCode(AttentionCode):
         """The last argument of its fragments' `load`, if they take one."""
         if not operand.layout.is_converted:
             return ""
-        halves = f"{use('as_halves')}<Byte::{operand.access.dtype.name}>({use('bits_of')}(pair))"
+        halves = f"{use('as_halves')}<Byte::{operand.access.dtype.name}>(pair)"
         word = f"{use('as_bfloats')}({halves})" if operand.layout.wanted is BF16 else halves
-        return f", [](auto pair) {{ return {word}; }}"
+        return f", [](uint32_t pair) {{ return {word}; }}"
 
 
 code_for.register(PortableVariant, PortableCode)

@@ -113,7 +113,7 @@ class Model:
         instructions += scores / WARP * (4.5 + self._score_instructions + 2 * self._score_loads)
         instructions += shape.slices * shape.rows * problem.value_width / WARP
         instructions += sum(
-            count / 64 * (6 if target.number >= 89 else 13) for each, count in fragments if each.is_converted
+            count / 64 * (5 if target.number >= 89 else 12) for each, count in fragments if each.is_converted
         )
         instructions += sum(self._copies(each, shape.keys) for each in streamed)
         units = (
