@@ -57,6 +57,11 @@ PAGED = """
 BUILT = Built(SPEC)
 
 
+@pytest.fixture(autouse=True)
+def switched_on(monkeypatch):
+    monkeypatch.setenv("KERNWRIGHT_ATTENTION", "1")
+
+
 def eighths(*shape, seed=0):
     """Numbers that every dtype here holds."""
     return np.random.default_rng([seed, *shape]).integers(-8, 9, shape) / 8
@@ -133,6 +138,7 @@ def test_blocks_share_a_paged_cache_by_its_live_length_and_count_a_sink_once(arc
 
 
 CAUSAL = """
+    kind: attention
     arch: sm_80
     sizes: {{T: {tokens}}}
     inputs: {{q: "bf16[T, 32, {head}]", k: "bf16[8192, 8, {head}]", v: "bf16[8192, 8, {head}]"}}

@@ -22,7 +22,9 @@ def requirements(kernel: Kernel) -> list[Requirement]:
         for root in statement.computed:
             found += _reads_inside(kernel, statement, statement.axes, root)
         for reduction in reductions(*statement.computed):
-            found += _reads_inside(kernel, statement, statement.axes + reduction.axes, _as_written(reduction))
+            around = (each for each in reductions(*statement.computed) if reduction in reductions(each.value))
+            axes = dict.fromkeys((*statement.axes, *(x for each in around for x in each.axes), *reduction.axes))
+            found += _reads_inside(kernel, statement, tuple(axes), _as_written(reduction))
             if reduction.reducer is ARGTOPK:
                 breach, fix = "argtopk has too many terms", "rank them in rows of up to 2^31"
                 found.append(Requirement(reduction.axes[0].extent, Poly.of(MOST_PLACES), breach, fix, statement.place))

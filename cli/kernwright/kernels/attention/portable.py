@@ -97,7 +97,7 @@ class PortablePlanner:
         found = (self._pins(each) for _, each in self._ranked if each in best)
         return list({repr(pins): pins for pins in found}.values())[:_MOST_CANDIDATES]
 
-    def _pins(self, choice: Choice) -> dict[str, Any]:
+    def _pins(self, choice: Choice) -> Pins:
         shape, splits = choice.shape, self._request.typical(choice.splits)
         pins = {"tile": [shape.rows, shape.keys], "warps": shape.warps, "stages": choice.stages, "split_k": splits}
         return pins | ({"cluster": choice.cluster} if self._has_clusters else {})

@@ -148,6 +148,7 @@ def recognise(request: Request) -> Problem:
         Group("key", (softmax.keys,)),
         Group("k", (attention.head,)),
     )
+    score: Expr
     if rest:
         score, scale = Call(F32, "where", (rest, softmax.live_score, MASKED)), None
     else:
