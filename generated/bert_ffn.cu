@@ -814,9 +814,9 @@ struct TmaPipeline {
 
   __device__ __forceinline__ Mbarrier end() const { return empty[kStages]; }
 
-  __device__ __forceinline__ void init(int reading_warps) const {
+  __device__ __forceinline__ void init(int reading_warps, int producers = 1) const {
     for (int stage = 0; stage < kStages; ++stage) {
-      full[stage].init(1);
+      full[stage].init(producers);
       empty[stage].init(reading_warps * kSharers);
     }
   }
@@ -845,12 +845,13 @@ struct TmaPipeline {
 
 // Two or three warpgroups of consumers, and then the producer's. Consumers either ping-pong, each with tiles of its
 // own, or cooperate on every tile.
-template <bool kPingPong, int kConsumers = 2>
+template <bool kPingPong, int kConsumers = 2, int kLent = 0>
 struct WarpRoles {
   static constexpr int kGroupWarps = 4, kGroupThreads = 32 * kGroupWarps, kConsumerWarps = kConsumers * kGroupWarps;
   static constexpr int kTurns = kPingPong ? kConsumers : 1, kTileWarps = kConsumerWarps / kTurns;
-  // Every thread starts with 168 registers, or with three consumers 128.
-  static constexpr int kProducerRegisters = kConsumers == 2 ? 40 : 32, kConsumerRegisters = kConsumers == 2 ? 232 : 160;
+  // Every thread starts with 168 registers, or with three consumers 128. Each consumer may lend the producer some.
+  static constexpr int kProducerRegisters = (kConsumers == 2 ? 40 : 32) + kConsumers * kLent;
+  static constexpr int kConsumerRegisters = (kConsumers == 2 ? 232 : 160) - kLent;
 
   __device__ static __forceinline__ void become_producer() {
     asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" :: "n"(kProducerRegisters));
@@ -2101,11 +2102,11 @@ linear_gelu_sm90_wgmma(const Args args, const int tiles, const __grid_constant__
   constexpr int kGroupRows = kPingPong ? kTileRows : kTileRows / 2;  // A consumer's.
   using Place = ClusterPlace<kClusterRows, kClusterColumns, 1>;
   using Mma = Wgmma<kGroupRows, kTileColumns>;
-  using Pipeline = TmaPipeline<kStages, kStageBytes, Place::kSharers>;
   using Layout = typename Mma::Layout;
   using Chunk = EpilogueChunk<Layout, kChunkRows, kChunkColumns>;
   using x_tile = TmaTile<true, kTileRows, kClusterColumns>;
   using w_tile = TmaTile<true, kTileColumns, kClusterRows>;
+  using Pipeline = TmaPipeline<kStages, kStageBytes, Place::kSharers>;
   static_assert(kStageBytes == x_tile::kBytes + w_tile::kBytes);
 
   const PersistentScheduler<kCluster> scheduler;
@@ -2394,11 +2395,11 @@ linear_gelu_sm90_plan5_wgmma(const Args args, const Divisor by_column_blocks, co
   constexpr int kGroupRows = kPingPong ? kTileRows : kTileRows / 2;  // A consumer's.
   using Place = ClusterPlace<kClusterRows, kClusterColumns, 1>;
   using Mma = Wgmma<kGroupRows, kTileColumns>;
-  using Pipeline = TmaPipeline<kStages, kStageBytes, Place::kSharers>;
   using Layout = typename Mma::Layout;
   using Chunk = EpilogueChunk<Layout, kChunkRows, kChunkColumns>;
   using w_tile = TmaTile<true, kTileRows, kClusterColumns>;
   using x_tile = TmaTile<true, kTileColumns, kClusterRows>;
+  using Pipeline = TmaPipeline<kStages, kStageBytes, Place::kSharers>;
   static_assert(kStageBytes == w_tile::kBytes + x_tile::kBytes);
 
   const PersistentScheduler<kCluster> scheduler;
@@ -3379,11 +3380,11 @@ linear_residual_sm90_wgmma(const Args args, const int tiles, const __grid_consta
   constexpr int kGroupRows = kPingPong ? kTileRows : kTileRows / 2;  // A consumer's.
   using Place = ClusterPlace<kClusterRows, kClusterColumns, 1>;
   using Mma = Wgmma<kGroupRows, kTileColumns>;
-  using Pipeline = TmaPipeline<kStages, kStageBytes, Place::kSharers>;
   using Layout = typename Mma::Layout;
   using Chunk = EpilogueChunk<Layout, kChunkRows, kChunkColumns>;
   using x_tile = TmaTile<true, kTileRows, kClusterColumns>;
   using w_tile = TmaTile<true, kTileColumns, kClusterRows>;
+  using Pipeline = TmaPipeline<kStages, kStageBytes, Place::kSharers>;
   static_assert(kStageBytes == x_tile::kBytes + w_tile::kBytes);
 
   const PersistentScheduler<kCluster> scheduler;
@@ -3627,11 +3628,11 @@ linear_residual_sm90_plan2_wgmma(const Args args, const Divisor by_column_blocks
   constexpr int kGroupRows = kPingPong ? kTileRows : kTileRows / 2;  // A consumer's.
   using Place = ClusterPlace<kClusterRows, kClusterColumns, kSplits>;
   using Mma = Wgmma<kGroupRows, kTileColumns>;
-  using Pipeline = TmaPipeline<kStages, kStageBytes, Place::kSharers>;
   using Sums = ClusterSums<Mma, float, 1, true, Roles::kTileWarps, Place>;
   static_assert(kVecSize == Sums::kVecSize && kEpilogueBytes == Sums::kBytes);
   using w_tile = TmaTile<true, kTileRows, kClusterColumns>;
   using x_tile = TmaTile<true, kTileColumns, kClusterRows>;
+  using Pipeline = TmaPipeline<kStages, kStageBytes, Place::kSharers>;
   static_assert(kStageBytes == w_tile::kBytes + x_tile::kBytes);
 
   const int block = blockIdx.x / Config::kCluster;
@@ -3862,11 +3863,11 @@ linear_residual_sm90_plan3_wgmma(const Args args, const Divisor by_column_blocks
   constexpr int kGroupRows = kPingPong ? kTileRows : kTileRows / 2;  // A consumer's.
   using Place = ClusterPlace<kClusterRows, kClusterColumns, kSplits>;
   using Mma = Wgmma<kGroupRows, kTileColumns>;
-  using Pipeline = TmaPipeline<kStages, kStageBytes, Place::kSharers>;
   using Sums = ClusterSums<Mma, float, 1, true, Roles::kTileWarps, Place>;
   static_assert(kVecSize == Sums::kVecSize && kEpilogueBytes == Sums::kBytes);
   using w_tile = TmaTile<true, kTileRows, kClusterColumns>;
   using x_tile = TmaTile<true, kTileColumns, kClusterRows>;
+  using Pipeline = TmaPipeline<kStages, kStageBytes, Place::kSharers>;
   static_assert(kStageBytes == w_tile::kBytes + x_tile::kBytes);
 
   const int block = blockIdx.x / Config::kCluster;
@@ -4077,11 +4078,11 @@ linear_residual_sm90_plan5_wgmma(const Args args, const __grid_constant__ Tensor
   constexpr int kGroupRows = kPingPong ? kTileRows : kTileRows / 2;  // A consumer's.
   using Place = ClusterPlace<kClusterRows, kClusterColumns, kSplits>;
   using Mma = Wgmma<kGroupRows, kTileColumns>;
-  using Pipeline = TmaPipeline<kStages, kStageBytes, Place::kSharers>;
   using Sums = ClusterSums<Mma, float, 1, false, Roles::kTileWarps, Place>;
   static_assert(kVecSize == Sums::kVecSize && kEpilogueBytes == Sums::kBytes);
   using x_tile = TmaTile<true, kTileRows, kClusterColumns>;
   using w_tile = TmaTile<true, kTileColumns, kClusterRows>;
+  using Pipeline = TmaPipeline<kStages, kStageBytes, Place::kSharers>;
   static_assert(kStageBytes == x_tile::kBytes + w_tile::kBytes);
 
   const int block = blockIdx.x / Config::kCluster;
@@ -4293,11 +4294,11 @@ linear_residual_sm90_plan8_wgmma(const Args args, const Divisor by_column_blocks
   constexpr int kGroupRows = kPingPong ? kTileRows : kTileRows / 2;  // A consumer's.
   using Place = ClusterPlace<kClusterRows, kClusterColumns, 1>;
   using Mma = Wgmma<kGroupRows, kTileColumns>;
-  using Pipeline = TmaPipeline<kStages, kStageBytes, Place::kSharers>;
   using Layout = typename Mma::Layout;
   using Chunk = EpilogueChunk<Layout, kChunkRows, kChunkColumns>;
   using w_tile = TmaTile<true, kTileRows, kClusterColumns>;
   using x_tile = TmaTile<true, kTileColumns, kClusterRows>;
+  using Pipeline = TmaPipeline<kStages, kStageBytes, Place::kSharers>;
   static_assert(kStageBytes == w_tile::kBytes + x_tile::kBytes);
 
   const PersistentScheduler<kCluster> scheduler;

@@ -41,10 +41,10 @@ class KeptRows {
 
   // `at` and `inside` are those of a row's start, and margins(row) is its word of `Tests`.
   template <typename At, typename Inside, typename OfRow>
-  __device__ __forceinline__ KeptRows(At at, Inside inside, OfRow margins) {
+  __device__ __forceinline__ KeptRows(At at, Inside inside, OfRow margins, int top = 0) {
     #pragma unroll
     for (int round = 0; round < Own::kRounds; ++round) {
-      const int row = Own::is_empty() ? 0 : Own(round).row;
+      const int row = Own::is_empty() ? top : top + Own(round).row;
       starts_[round] = kept(at(row, 0));
       margins_[round] = inside(row, 0) ? margins(row) : 0;  // No step makes zeros pass.
     }

@@ -97,9 +97,9 @@ struct TmaPipeline {
 
   __device__ __forceinline__ Mbarrier end() const { return empty[kStages]; }
 
-  __device__ __forceinline__ void init(int reading_warps) const {
+  __device__ __forceinline__ void init(int reading_warps, int producers = 1) const {
     for (int stage = 0; stage < kStages; ++stage) {
-      full[stage].init(1);
+      full[stage].init(producers);
       empty[stage].init(reading_warps * kSharers);
     }
   }
@@ -129,12 +129,13 @@ struct TmaPipeline {
 //--- WarpRoles
 // Two or three warpgroups of consumers, and then the producer's. Consumers either ping-pong, each with tiles of its
 // own, or cooperate on every tile.
-template <bool kPingPong, int kConsumers = 2>
+template <bool kPingPong, int kConsumers = 2, int kLent = 0>
 struct WarpRoles {
   static constexpr int kGroupWarps = 4, kGroupThreads = 32 * kGroupWarps, kConsumerWarps = kConsumers * kGroupWarps;
   static constexpr int kTurns = kPingPong ? kConsumers : 1, kTileWarps = kConsumerWarps / kTurns;
-  // Every thread starts with 168 registers, or with three consumers 128.
-  static constexpr int kProducerRegisters = kConsumers == 2 ? 40 : 32, kConsumerRegisters = kConsumers == 2 ? 232 : 160;
+  // Every thread starts with 168 registers, or with three consumers 128. Each consumer may lend the producer some.
+  static constexpr int kProducerRegisters = (kConsumers == 2 ? 40 : 32) + kConsumers * kLent;
+  static constexpr int kConsumerRegisters = (kConsumers == 2 ? 232 : 160) - kLent;
 
   __device__ static __forceinline__ void become_producer() {
     asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" :: "n"(kProducerRegisters));

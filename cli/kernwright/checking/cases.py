@@ -155,8 +155,9 @@ class _Edges:
         sizes = self._kernel.typical_sizes[-1] | {size.name: max(size.min, 3) for size in self._moving}
         sizes |= self._variant.guard.values
         for side in self._sides:
+            least = side.span * (3 if side.group.is_sorted else 1) + 1  # Three experts, of about a tile each.
             for name in sorted(side.group.extent.names)[-1:]:
-                sizes[name] = max(sizes[name] * (side.span > 1), _least(side.group.extent, name, sizes, side.span + 1))
+                sizes[name] = max(sizes[name] * (side.span > 1), _least(side.group.extent, name, sizes, least))
         return sizes
 
     def cases(self) -> Iterator[Case]:
@@ -176,6 +177,8 @@ class _Edges:
             if side == self._variant.tiling.reduced and self._variant.after:
                 shares = self._variant.tiling.sides[0].blocks.evaluate(self._kernel.typical_sizes[-1])
                 targets |= {shares * side.tile + 1: "a tile for each share + 1"} if shares <= _MOST_SHARES else {}
+            if side.group.is_sorted:  # It is the data that fill its tiles.
+                targets = {}
             if side.halo:
                 targets[side.span + side.halo - 2] = "within the halo"
             is_swizzled = self._variant.tiling.swizzle > 1 and not self._variant.standing.is_spare  # All swizzle alike.

@@ -11,7 +11,7 @@ from kernwright.ir.dtypes import DType
 from kernwright.ir.tensor import Sizes, Tensor
 from kernwright.ptx.memory import Array
 
-Style = Literal["even", "varied", "skewed", "wild", "empty"]
+Style = Literal["even", "varied", "skewed", "wild", "empty", "same", "tiles"]
 
 STYLES: dict[Style, str] = {
     "even": "evenly spread indices and full lengths",
@@ -19,6 +19,8 @@ STYLES: dict[Style, str] = {
     "skewed": "one index or row far commoner than the rest",
     "wild": "indices that are out of range",
     "empty": "lengths of zero",
+    "same": "one index throughout",
+    "tiles": "indices that each fill a tile, give or take a row, but for the first and the last",
 }
 
 _MOST_ENTRIES = 2**24  # Of a table that must not repeat sooner.
@@ -34,9 +36,9 @@ class IndexData:
     """`seeded` gives a generator for some words, and the same one for the same words."""
 
     def __init__(
-        self, name: str, dtype: DType, use: Use, style: Style, seeded: Callable[..., np.random.Generator]
+        self, name: str, dtype: DType, use: Use, style: Style, seeded: Callable[..., np.random.Generator], tile: int = 0
     ) -> None:
-        self._dtype, self._use, self._style, self._seeded = dtype, use, style, seeded
+        self._dtype, self._use, self._style, self._seeded, self._tile = dtype, use, style, seeded, tile
         self._generator = seeded(name)
         largest = min(dtype.highest, 2**20 if dtype.is_float and use.high == np.inf else _LARGEST)
         low, high = (min(max(end, -largest, dtype.lowest), largest) for end in (use.low, use.high))
@@ -57,6 +59,8 @@ class IndexData:
             return np.array([low if (role == "start") == (self._style == "even") else high])
         if self._style in ("even", "empty"):
             return self._random(count) if self._dtype.is_float else self._distinct(count)
+        if self._style in ("same", "tiles") and role == "subscript" and not self._dtype.is_float:
+            return self._in_tiles(count) if self._style == "tiles" else self._random(1)
         values = (
             self._random(count)
             if role != "subscript" or self._dtype.is_float
@@ -84,6 +88,15 @@ class IndexData:
         choices = min(int(self._high - self._low) + 1, 2**38)
         step = next(each for each in range(int(choices * _GOLDEN), choices + 1) if gcd(each, choices) == 1)
         return (np.arange(min(count, choices)) * step + self._generator.integers(choices)) % choices + int(self._low)
+
+    def _in_tiles(self, count: int) -> Array:
+        """In no order. The last value to be used takes any that are left over."""
+        is_roomy = self._high - self._low >= 2
+        ends = np.cumsum(self._tile + np.resize([1, -1, 0], count))
+        values = np.minimum(
+            np.searchsorted(ends, np.arange(count), "right") + self._low + is_roomy, self._high - is_roomy
+        )
+        return self._generator.permutation(values)
 
     def _wild(self) -> list[float]:
         """Some are valid once they are cut to 32 bits. A store to the dtype saturates the rest."""

@@ -12,12 +12,13 @@ import numpy as np
 
 from kernwright.checking.temporaries import expanded
 from kernwright.checking.thresholds import stores_of
-from kernwright.ir.expr import Argument, Axis, Call, Cast, Const, Expr, Position, Read, reductions, walk
+from kernwright.ir.expr import Argument, Axis, Call, Cast, Const, Expr, Position, Read, reads, reductions, walk
 from kernwright.ir.functions import OPERATIONS
 from kernwright.ir.kernel import Kernel
 from kernwright.ir.lengths import Length, Limit, index_bounds, length_of, limits
 from kernwright.ir.poly import ZERO, Bounds, Poly
 from kernwright.ir.tensor import Sizes
+from kernwright.plan.reductions import expert_selector
 
 Range = tuple[float, float]  # Both ends included.
 # `offsets` holds both the starts and the stops. A `count` is added to a start, to give its stop.
@@ -26,6 +27,7 @@ Role = Literal["offsets", "start", "stop", "count", "subscript", "compared"]
 _ROLES = ("offsets", "start", "stop", "count", "subscript", "compared")  # An input with several keeps the first.
 _PASSING = ("min", "max", "clamp", "relu", "abs", "where", "round", "ceil")
 _MOST_DEPTH = 12
+_LARGE_EXPERT = 2**17  # Elements.
 
 
 class Use(NamedTuple):
@@ -47,6 +49,20 @@ def index_uses(kernel: Kernel, sizes: Sizes) -> dict[str, Use]:
         if known.role == use.role == "subscript" and low <= high:
             found[name] = known._replace(low=low, high=high)
     return found
+
+
+def has_large_experts_in_a_chain(kernel: Kernel, sizes: Sizes) -> bool:
+    """Whether a statement reads a grouped product of large operands, and so needs all of several experts' for a row."""
+    read = {node.tensor for statement in kernel.statements for node in reads(statement.value)}
+    return any(
+        each.tensor.span_at(sizes) > _LARGE_EXPERT * selector.extent.evaluate(sizes)
+        for statement in kernel.statements
+        if statement.target in read
+        for node in reductions(statement.value)
+        if (selector := expert_selector(node, statement.axes, kernel))
+        for each in reads(node)
+        if selector.subscript in each.subscripts
+    )
 
 
 def _all_uses(kernel: Kernel, sizes: Sizes) -> Iterator[tuple[str, Use]]:

@@ -12,7 +12,7 @@ import numpy as np
 
 from kernwright.checking.edge_values import EdgeValues, count_rows, rows_and_terms, summed_axes
 from kernwright.checking.index_data import STYLES, IndexData, Style
-from kernwright.checking.index_uses import index_uses
+from kernwright.checking.index_uses import has_large_experts_in_a_chain, index_uses
 from kernwright.checking.intervals import Interval
 from kernwright.checking.numbers import as_bytes, from_bits, numpy_dtype, stored, to_bits
 from kernwright.checking.order_data import ordered_rows
@@ -33,6 +33,7 @@ _ODD = 0x9E3779B97F4A7C15
 _MOST_EXACT_TERMS = 2**23
 _SPECIALS = np.array([np.nan, -np.inf, np.inf])
 _RESULTS_A_SPECIAL = 16  # One NaN spoils a whole sum, and results that are all NaN would hide a leak.
+_LAST_ROWS = 64  # Of a chain of large experts. They share two, so that a sample's last block is affordable.
 _KINDS = {
     "positions": "position codes",
     "exact": "small integers",
@@ -59,6 +60,7 @@ class Recipe:
     has_zero_scalars: bool = False
     turn: int = 0  # Each gives other edges and constants.
     indices: Style = "even"  # For the inputs that feed subscripts and bounds. This one stands for real use.
+    tile: int = 0  # For the style `tiles`.
 
     def __str__(self) -> str:
         data = _KINDS[self.kind]
@@ -128,7 +130,7 @@ class Inputs:
     def _index_data(self, name: str, dtype: DType) -> IndexData:
         recipe = self.recipe
         generator = partial(seeded, recipe.kind, recipe.indices, recipe.turn, *self._sizes.values())
-        return IndexData(name, dtype, self._uses[name], recipe.indices, generator)
+        return IndexData(name, dtype, self._uses[name], recipe.indices, generator, recipe.tile)
 
     def _take(self, arrays: Mapping[str, Array]) -> None:
         for each in (each for each in self._kernel.arguments if each.name in arrays):
@@ -215,10 +217,14 @@ class Inputs:
     def _index_table(self, tensor: Tensor, count: int) -> Array:
         """The input may serve as a number too, so half of it keeps its edges and constants."""
         bits = to_bits(tensor.dtype, self._index_data(tensor.name, tensor.dtype).table(tensor, self._sizes, count))
-        if self.recipe.kind not in ("edges", "constants") or self._cuts_rows(tensor.name):
-            return bits
-        is_index = seeded(tensor.name, self.recipe.turn).random(count) < 0.5
-        return np.where(is_index, np.resize(bits, count), to_bits(tensor.dtype, self._edges(tensor, count)))
+        if self.recipe.kind in ("edges", "constants") and not self._cuts_rows(tensor.name):
+            is_index = seeded(tensor.name, self.recipe.turn).random(count) < 0.5
+            bits = np.where(is_index, np.resize(bits, count), to_bits(tensor.dtype, self._edges(tensor, count)))
+        is_free = self._uses[tensor.name].role == "subscript" and self.recipe.indices != "even"
+        if is_free and has_large_experts_in_a_chain(self._kernel, self._sizes):
+            last = np.arange(max((span := tensor.span_at(self._sizes)) - _LAST_ROWS, 0), span) % len(bits)
+            bits[last] = np.resize(bits[last[:2]], len(last))
+        return bits
 
     def _edges(self, tensor: Tensor, count: int) -> Array:
         recipe, sizes = self.recipe, self._sizes

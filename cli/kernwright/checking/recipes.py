@@ -6,8 +6,9 @@ from functools import partial
 
 import numpy as np
 
+from kernwright.checking.dependencies import Launches
 from kernwright.checking.edge_values import ROW_KINDS, count_rows, rows_and_terms, summed_axes
-from kernwright.checking.index_uses import index_uses
+from kernwright.checking.index_uses import has_large_experts_in_a_chain, index_uses
 from kernwright.checking.inputs import PERIOD, Inputs, Recipe, float_inputs, seeded
 from kernwright.checking.order_data import ORDER_KINDS, has_softmax, sought_signs
 from kernwright.checking.reference import is_plain_move
@@ -17,6 +18,7 @@ from kernwright.ir.kernel import Kernel
 from kernwright.ir.poly import product
 from kernwright.ir.reducers import MAX, MIN
 from kernwright.ir.tensor import Scalar, Sizes
+from kernwright.plan.routed_tiling import RoutedTiling
 
 _PROBES, _LEAST_PROBES = 64, 8
 _MOST_PROBED_TERMS = 2**21
@@ -48,6 +50,13 @@ def choose_recipes(
         yield most_telling([replace(random, is_positive=p, scale=s) for s in scales for p in (False, True)])
     if thorough and index_uses(kernel, sizes):
         yield replace(exact, indices="wild"), False
+
+
+def routing_recipes(launches: Launches) -> Iterator[tuple[Recipe, bool]]:
+    """For grouped products: every row on one expert, and for each length of tile, experts with about so many."""
+    spans = {each.tiling.sorted_side.span for _, each in launches if isinstance(each.tiling, RoutedTiling)}
+    yield from [(Recipe("exact", indices="same"), False)] * bool(spans)
+    yield from ((Recipe("exact", indices="tiles", tile=span), False) for span in sorted(spans))
 
 
 def edge_recipes(kernel: Kernel, sizes: Sizes) -> list[Recipe]:
@@ -118,6 +127,8 @@ def _most_telling(kernel: Kernel, sizes: Sizes, supplied: Supplied, recipes: lis
         shares = []
         for tensor in (each for each in kernel.outputs if each.span_at(sizes)):
             at = tuple(generator.integers(0, extent, probes) for extent in tensor.shape_at(sizes))
+            if has_large_experts_in_a_chain(kernel, sizes):  # Only the last row is cheap.
+                at = *(np.array([extent - 1]) for extent in tensor.shape_at(sizes)[:-1]), *at[-1:]
             value = reference.at(tensor.name, at)
             low, is_lost = np.broadcast_arrays(value.low, (value.low != value.low) | value.is_unknown)
             commonest = np.unique(low[~is_lost], return_counts=True)[1].max(initial=0) / low.size

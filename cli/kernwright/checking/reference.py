@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from kernwright.checking import intervals
+from kernwright.checking.experts import by_expert
 from kernwright.checking.group_scales import ROUNDING, GroupScales
 from kernwright.checking.intervals import Extreme, Interval, SumOfProducts
 from kernwright.checking.live_terms import live_reduction, with_lengths
@@ -29,6 +30,7 @@ from kernwright.ir.expr import (
     Read,
     Reduce,
     free_names,
+    position,
     reductions,
     walk,
 )
@@ -40,7 +42,7 @@ from kernwright.ir.regions import is_final
 from kernwright.ir.scales import scale_of, scales, unscaled
 from kernwright.ir.tensor import Sizes
 from kernwright.place import Place
-from kernwright.plan.reductions import is_matrix_product
+from kernwright.plan.reductions import expert_selector, is_matrix_product
 from kernwright.ptx.memory import Array
 
 __all__ = ["Coordinates", "Reference", "Source", "grid", "is_plain_move"]
@@ -86,6 +88,7 @@ class Reference:
         self._temporaries = {each.target.name: each.value for each in kernel.statements if each.target.is_temporary}
         found = [(node, statement.axes) for statement in kernel.statements for node in reductions(statement.value)]
         self._products = {node for node, axes in found if is_matrix_product(node, axes, kernel)}
+        self._selectors = {node: own for node, axes in found if (own := expert_selector(node, axes, kernel))}
         self._is_hastened = kernel.has_narrow_outputs and any(node not in self._products for node, _ in found)
         for statement in kernel.statements:
             source: Source = partial(self._statement, statement, dict(self._sources))
@@ -145,7 +148,8 @@ class Reference:
                     value = self._ordered(node, sources, indices)
                 case _:
                     assert isinstance(node, Reduce)
-                    value = self._live(node, sources, indices) or self._reduction(node, sources, indices)
+                    special = self._live(node, sources, indices) or self._grouped(node, sources, indices)
+                    value = special or self._reduction(node, sources, indices)
             values[node] = value
         return values[root]
 
@@ -209,6 +213,14 @@ class Reference:
         if not (length := self._lengths.get(node)):
             return None
         return live_reduction(node, length, self._sizes, indices, lambda value, at: self.evaluate(value, sources, at))
+
+    def _grouped(self, node: Reduce, sources: Mapping[str, Source], indices: dict[str, Array]) -> Interval | None:
+        if not (selector := self._selectors.get(node)):
+            return None
+        self._products.add(each := node.over(node.axes, selector.as_index(node.value)))
+        experts = self.evaluate(position(selector.subscript), sources, indices)
+        own = {name: values for name, values in indices.items() if name in free_names(node)}
+        return by_expert(experts, own, partial(self._reduction, each, sources))
 
     def _ordered(self, node: Reduce, sources: Mapping[str, Source], indices: dict[str, Array]) -> Interval:
         if live := self._live(node, sources, indices):

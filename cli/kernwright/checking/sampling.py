@@ -9,6 +9,7 @@ import numpy as np
 from kernwright.checking.dependencies import Launches
 from kernwright.checking.effort import block_effort
 from kernwright.checking.reference import Coordinates, grid
+from kernwright.checking.sorted_tiling import SortedTiling
 from kernwright.devices.base import Blocks, Sample
 from kernwright.ir.expr import Read, reads
 from kernwright.ir.poly import ZERO
@@ -28,7 +29,7 @@ _MOST_READ = 2**27  # Split sums whose operands have no more elements than this 
 def affordable(step: Step, variant: Variant, sizes: Sizes) -> int:
     """How many blocks a sample has."""
     within_effort = min(int(_SAMPLE_EFFORT / block_effort(step, variant, sizes)), _MOST_SAMPLED)
-    return min(variant.tiling.blocks.evaluate(sizes), max(2, within_effort))
+    return min(variant.tiling.tiles.evaluate(sizes), max(2, within_effort))
 
 
 def choose_sample(launches: Launches, sizes: Sizes) -> Sample:
@@ -53,7 +54,7 @@ def terms_of(variant: Variant, sizes: Sizes) -> int:
 
 def _blocks(variant: Variant, sizes: Sizes, wanted: int) -> Blocks:
     """The last and the first, those next to a change of tile row or column, and seeded random ones."""
-    count = variant.tiling.blocks.evaluate(sizes)
+    count = variant.tiling.tiles.evaluate(sizes)
     across = variant.tiling.sides[-1].blocks.evaluate(sizes) * variant.tiling.swizzle
     edges = [count - 1, 0, across - 1, count - across, across, count - 2]
     generator = random.Random(count)
@@ -64,7 +65,7 @@ def _blocks(variant: Variant, sizes: Sizes, wanted: int) -> Blocks:
     chosen |= dict.fromkeys(variant.telling_blocks(sizes))
     while len(chosen) < wanted:
         chosen[generator.randrange(count)] = None
-    return Blocks(count, sorted(chosen))
+    return Blocks(variant.tiling.blocks.evaluate(sizes), sorted(chosen))
 
 
 def regions(
@@ -107,6 +108,8 @@ def _written_by(block: int, variant: Variant, element: Read, sizes: Sizes, addre
         min(span.stop + side.halo, side.group.extent.evaluate(sizes)) for side, span in zip(sides, region, strict=True)
     ]
     lines = [np.arange(span.start, end) for span, end in zip(region, ends, strict=True)]
+    if isinstance(tiling := variant.tiling, SortedTiling):
+        lines[tiling.along] = tiling.order[lines[tiling.along]]
     if has_terms := terms and free_axes(element, terms.group.axes):  # An output with an element for each term.
         own = [np.arange(each.start, each.stop) for each in (range(0), *variant.written_terms(block, sizes))]
         sides, lines = (*sides, *filter(None, [terms])), [*lines, np.concatenate(own)]

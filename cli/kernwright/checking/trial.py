@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import chain
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -26,10 +27,11 @@ from kernwright.checking.inputs import Inputs, Recipe, poison
 from kernwright.checking.judging import Expected, compare, refuse_strays, values_in
 from kernwright.checking.loop_inputs import LoopInputs, choose_inputs
 from kernwright.checking.overwrites import Sampled, all_written, is_mostly_unwritten
-from kernwright.checking.recipes import choose_recipes, edge_recipes, search_recipes, special_recipes
+from kernwright.checking.recipes import choose_recipes, edge_recipes, routing_recipes, search_recipes, special_recipes
 from kernwright.checking.reference import Coordinates, Reference, grid
 from kernwright.checking.scatters import Outcome
 from kernwright.checking.shrinking import shrunk
+from kernwright.checking.sorts import SortedRun, is_grouped
 from kernwright.checking.supplied import NOTHING, Supplied
 from kernwright.devices.base import Buffer, CannotRunError, Device, LaunchError, Library, Sample
 from kernwright.ir.kernel import Spec
@@ -109,6 +111,7 @@ class Trial:
         self._is_whole = is_whole(plan, case, device)
         self._is_too_long = runs_whole_only(plan) and not self._is_whole
         self._launches = [] if self._is_too_long else plan.launches(case.sizes, case.pointers_aligned)
+        self._sorts = device.samples and is_grouped(self._launches)  # Then each pass has a sample of its own.
         self._elements = 0
         self._branches: dict[str, bool] = {}
 
@@ -149,6 +152,7 @@ class Trial:
             ]
         else:
             recipes = choose_recipes(kernel, sizes, case.thorough, case.supplied)
+            recipes = chain(recipes, routing_recipes(self._launches) if case.thorough else ())
             passes = [(self._inputs(recipe), is_telling) for recipe, is_telling in recipes]
         first, *_ = (self._pass(inputs, sample) for inputs, _ in passes)
         specials = [
@@ -187,7 +191,7 @@ class Trial:
         if any(block_effort(*launch, sizes) > MOST_BLOCK_EFFORT for launch in self._launches):
             raise CannotRunError("even one block is too much work at these sizes")
         sample = sampling.choose_sample(self._launches, sizes)
-        return with_sources(self._launches, sample, sizes) if self._device.samples else sample
+        return with_sources(self._launches, sample, sizes) if self._device.samples and not self._sorts else sample
 
     def _regions(self, tensor: Tensor, address: int, inputs: Inputs, sample: Sample) -> Iterator[Coordinates]:
         sizes = self._case.sizes
@@ -203,7 +207,12 @@ class Trial:
         """Raises unless all is well. Gives what was compared."""
         kernel, sizes, found = self._plan.kernel, self._case.sizes, []
         with placed(self._plan, self._case, inputs, self._device, self._library) as (buffers, arguments, workspace):
-            self._library.run(kernel, arguments, workspace, sample)
+            run = partial(self._library.run, kernel, arguments, workspace)
+            if sample and self._sorts:
+                sorted_run = SortedRun(self._plan, self._launches, sizes, inputs, buffers, arguments, run)
+                self._launches, sample = sorted_run.launches, sorted_run.finish()
+            else:
+                run(sample)
             sampled = (
                 Sampled(kernel, self._launches, sample, sizes, self._device.samples)
                 if sample and kernel.partly_written

@@ -48,6 +48,10 @@ class Buffer(ABC):
     def changed(self, element_bytes: int) -> Array | None:
         """The numbers of the elements that differ from the initial pattern, or None if too costly to tell."""
 
+    def write(self, offset: int, values: Array) -> None:
+        """From that byte on. Only a device that `samples` is asked to."""
+        raise NotImplementedError
+
     def allow_collisions(self, offsets: range) -> None:  # noqa: B027
         """On a device that looks for races, two writes to one of these bytes are none: a scatter may make them."""
 

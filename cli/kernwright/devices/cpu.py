@@ -3,6 +3,8 @@
 import re
 from collections.abc import Callable
 
+import numpy as np
+
 from kernwright.devices.base import Arguments, Buffer, CannotRunError, Device, LaunchError, Library, Sample
 from kernwright.devices.recording import Recording, link_recorder
 from kernwright.emit.render import render
@@ -62,6 +64,10 @@ class _CpuBuffer(Buffer):
     def gather(self, elements: Array, element_bytes: int) -> Array:
         places = self._allocation.locate(elements * element_bytes)
         return items(self._allocation.data, element_bytes)[places // element_bytes]
+
+    def write(self, offset: int, values: Array) -> None:
+        places = self._allocation.locate(offset + np.arange(len(values)) * values.itemsize)
+        self._allocation.data.view(values.dtype)[places // values.itemsize] = values
 
     def changed(self, element_bytes: int) -> Array | None:
         # A write to what is not writable has already faulted.

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from statistics import median_low
 from typing import Any
 
@@ -10,6 +10,7 @@ from kernwright.checking.cases import Case
 from kernwright.checking.effort import MOST_BLOCK_EFFORT, block_effort
 from kernwright.checking.inputs import Inputs, Recipe
 from kernwright.checking.real_lengths import real_share
+from kernwright.checking.sorts import SortedRun, is_grouped
 from kernwright.checking.supplied import NOTHING, Supplied
 from kernwright.checking.trial import placed
 from kernwright.devices.base import Blocks, CannotRunError
@@ -159,11 +160,15 @@ def profile(
         repeats.setdefault(variant.namespace, []).append(number)
     shown = set(map(median_low, repeats.values()))  # Of the launches that a loop repeats, the middle one.
     chip = affordable_chip(launches, sizes, target)
-    device.sampled_sms = chip.sms
-    samples = [_sample(plan, step, variant, sizes, chip, n in shown) for n, (step, variant) in enumerate(launches)]
     library, inputs = device.load(compiled), Inputs(plan.kernel, sizes, Recipe("random", is_positive=True), supplied)
-    with placed(plan, Case(sizes, "profile"), inputs, device, library) as (_, arguments, workspace):
-        library.run(plan.kernel, arguments, workspace, [each.blocks for each in samples])
+    with placed(plan, Case(sizes, "profile"), inputs, device, library) as (buffers, arguments, workspace):
+        run = partial(library.run, plan.kernel, arguments, workspace)
+        if is_grouped(launches):
+            launches = SortedRun(plan, launches, sizes, inputs, buffers, arguments, run).launches
+            counted.clear()
+        device.sampled_sms = chip.sms
+        samples = [_sample(plan, *launch, sizes, chip, number in shown) for number, launch in enumerate(launches)]
+        run([each.blocks for each in samples])
     try:
         listings = read_sass(compiled)
     except MissingToolError:

@@ -43,7 +43,7 @@ def launched(variant: Variant, sizes: Sizes, chip: Target) -> int:
 
 def _rounds(variant: Variant, sizes: Sizes, chip: Target) -> int:
     """The most tiles that a block takes."""
-    return -(-int(variant.tiling.blocks.evaluate(sizes)) // launched(variant, sizes, chip))
+    return -(-int(variant.tiling.tiles.evaluate(sizes)) // launched(variant, sizes, chip))
 
 
 def representative(step: Step, variant: Variant, sizes: Sizes, chip: Target) -> Weighed:
@@ -55,7 +55,7 @@ def representative(step: Step, variant: Variant, sizes: Sizes, chip: Target) -> 
     most_weighed = _MOST_NESTS_WEIGHED if isinstance(variant, LoopVariant) else _MOST_WEIGHED
     blocks = np.random.default_rng(total).choice(total, min(total, most_weighed), replace=False)
     tiles = (blocks + total * np.arange(rounds)[:, None]).ravel()
-    exists = tiles < variant.tiling.blocks.evaluate(sizes)
+    exists = tiles < variant.tiling.tiles.evaluate(sizes)
     work = (_work(variant, tiles * exists, sizes) * exists).reshape(rounds, -1).sum(axis=0)
     order, mean = np.lexsort((_borders(variant, blocks, sizes), work)), work.mean()
 
@@ -86,6 +86,6 @@ def _work(variant: Variant, blocks: Array, sizes: Sizes) -> Array:
         ]
         return 1 + np.mean(counts, axis=1)
     elements = np.ones(len(blocks))
-    for side, start in zip(variant.tiling.sides, variant.tiling.starts(blocks, sizes), strict=True):
-        elements *= np.minimum(side.group.extent.evaluate(sizes) - start, side.span_at(sizes))
+    for start, stop in zip(variant.tiling.starts(blocks, sizes), variant.tiling.stops(blocks, sizes), strict=True):
+        elements *= stop - start
     return elements

@@ -40,10 +40,13 @@ class RoutedTiling(Tiling):
     def tiles(self) -> Poly:
         return self.routing.even_tiles(self.sorted_side.span) * self.across.blocks
 
+    def has(self, block: Any, sizes: Sizes) -> Any:
+        return block < self.tiles.evaluate(sizes)
+
     def located(self, block: Any, sizes: Sizes) -> tuple[Any, Any, Any]:
         """Where its rows start and stop, and its number in `across`."""
         rows, tiles = self.routing.rows.evaluate(sizes), self.routing.even_tiles(self.sorted_side.span).evaluate(sizes)
-        tile, across = divmod(block, self.across.blocks.evaluate(sizes))
+        tile, across = divmod(block * self.has(block, sizes), self.across.blocks.evaluate(sizes))
         return tile * rows // tiles, (tile + 1) * rows // tiles, across
 
     def starts(self, block: Any, sizes: Sizes) -> list[Any]:

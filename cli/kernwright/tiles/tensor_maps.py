@@ -9,6 +9,7 @@ from kernwright.ir.tensor import MOST_TENSOR_BYTES, VECTOR_BYTES
 from kernwright.plan.computed import is_computed
 from kernwright.plan.edges import mask
 from kernwright.plan.request import Request
+from kernwright.plan.routing import EXPERT, is_of_expert
 from kernwright.plan.tiling import Group
 from kernwright.plan.work import Work
 
@@ -112,10 +113,18 @@ def find_map(
                 extent = _within(extent, Poly.of(run[0].name), margins, indices)
             dimensions.append(Dimension(extent, stride, side, coordinates[run[-1].name], ending, inner))
             length //= side
+    caps = []
+    if EXPERT in offset.names:  # Rows that are outside have the expert past the last, where TMA gives zeros.
+        expert, stride = Poly.of(EXPERT), offset.stride(EXPERT) or ZERO
+        ends = [each + expert + 1 for each in margins if is_of_expert(each)]
+        margins = {each for each in margins if not is_of_expert(each)}
+        extent = ends[0] if ends else dict(work.all_axes)[EXPERT]
+        dimensions.append(Dimension(extent, stride, 1, expert, "", 1))
+        caps = [(ONE - extent, 0), (-stride, 0)]
     if is_stored:  # A store is clipped only at a multiple of 16 bytes.
         multiples.append((dimensions[0].extent, VECTOR_BYTES // element.dtype.bytes))
     origin = offset.substitute(dict.fromkeys(indices, ZERO))
-    found = TensorMap(element, origin, tuple(dimensions), tuple(multiples))
+    found = TensorMap(element, origin, tuple(dimensions), tuple(multiples), caps=tuple(caps))
     is_valid = not margins and len(dimensions) <= MOST_RANK and dimensions[0].stride == ONE
     return found if is_valid and found.can_assume(request) else None
 

@@ -11,6 +11,7 @@ from kernwright.kernels.gemm import images, operands, scales
 from kernwright.kernels.gemm.contraction import Contraction
 from kernwright.kernels.gemm.epilogues import prefetched, rows_at_once, staged_vec_size
 from kernwright.kernels.gemm.hopper_costs import PING_PONG_WARPS
+from kernwright.kernels.gemm.hopper_gathering import is_copied
 from kernwright.kernels.gemm.hopper_search import CONSUMER_WARPS, HopperSearch, bytes_after_stages, k_tile, operand_map
 from kernwright.kernels.gemm.hopper_shapes import swaps
 from kernwright.kernels.gemm.variant import GemmVariant, Planner
@@ -32,7 +33,7 @@ class HopperVariant(GemmVariant):
     template = "gemm/wgmma.cu.j2"
     is_persistent = True
 
-    maps: tuple[TensorMap, ...]  # One for each operand.
+    maps: tuple[TensorMap | None, ...]  # One for each operand, unless cp.async copies it.
     joins_products: bool
     epilogue_bytes: int  # Of shared memory, between the stages and the barriers.
 
@@ -43,12 +44,14 @@ class HopperVariant(GemmVariant):
     @property
     def bulk(self) -> list[tuple[Access, TensorMap]]:
         """All that TMA moves."""
-        return [*zip(self.staged, self.maps, strict=True), *self.bulk_loads, *self.bulk_stores]
+        operands = ((access, own) for access, own in zip(self.staged, self.maps, strict=True) if own)
+        return [*operands, *self.bulk_loads, *self.bulk_stores]
 
     @property
     def own_transfers(self) -> list[str]:
         boxes = dict(self.bulk)
         lines = [f"{access.element.tensor.name}: {found}" for access, found in boxes.items()]
+        lines += [f"{each.element.tensor.name}: gathered by cp.async" for each in self.staged if each not in boxes]
         return lines + [str(access) for access in self.epilogue.accesses if access not in boxes]
 
 
@@ -85,7 +88,8 @@ class HopperPlanner(Planner):
         in_parts = contraction.mma.name == "tf32x3"
 
         def slowdown(own: Contraction, layout: Layout) -> float:
-            return inf if in_parts or not operand_map(request, own, layout, WGMMA_ROWS, 1) else 0
+            can_load = is_copied(request, own, layout) or operand_map(request, own, layout, WGMMA_ROWS, 1)
+            return inf if in_parts or not can_load else 0
 
         packing = images.packed(request, unpacked, slowdown, in_parts, k_tile(contraction))
         contraction, lows = packing.contraction, dict(packing.lows)
@@ -122,15 +126,20 @@ class HopperPlanner(Planner):
         request, search = self._request, self._search
         _, shape, stages, _, route, _ = self.choices[0]
         assert route
-        maps = tuple(filter(None, search.maps(shape)))
+        maps = tuple(search.maps(shape))
         second_maps = tuple(filter(None, self._second_maps(shape)))
-        for each in maps + second_maps + route.stores + route.loads:
+        for each in filter(None, maps + second_maps + route.stores + route.loads):
             each.assume(request)
         dtype, split, tiling = self._commit()
         rows, columns = tiling.sides[-2:]
 
         transfers = self._transfers(split.work, tiling)
-        staged = {each: _access(transfers, each) for each in self._mma.layouts}
+        staged = {
+            each: transfers.access(each.element, self._contraction.k, each.width, prefer_uncut=True)
+            if each in search.copied
+            else _access(transfers, each)
+            for each in self._mma.layouts
+        }
         vec_size = staged_vec_size(transfers, split.work, columns.group, route) if route.staged else 2
         along = rows if route.summed and route.is_transposed else columns
         epilogue = transfers.epilogue(along.group, SUMMED_VEC_SIZE if route.summed else vec_size)

@@ -9,7 +9,9 @@ from kernwright.ir.expr import Expr
 from kernwright.ir.poly import ZERO
 from kernwright.kernels.gemm.code import GemmCode
 from kernwright.kernels.gemm.hopper import HopperVariant
+from kernwright.kernels.gemm.hopper_gathering import LENT_REGISTERS
 from kernwright.kernels.gemm.variant import Accumulators, Operand
+from kernwright.plan.routed_tiling import RoutedTiling
 from kernwright.plan.tiling import Group
 from kernwright.plan.transfer import Access
 from kernwright.tiles.mmas import MMA_ROWS
@@ -28,11 +30,13 @@ class Term(NamedTuple):
 
 class HopperCode(GemmCode):
     variant: HopperVariant
+    lent_registers = LENT_REGISTERS
 
     def __init__(self, variant: HopperVariant, site: Site, whole: Self | None = None) -> None:
         super().__init__(variant, site, whole)
         self.arrays = ["acc"] if variant.joins_products else [each.name for each in variant.accumulators]
         self.multiply = "_".join(["wgmma_mma_async", *dict.fromkeys(each.name for each in variant.mma.operands)])
+        self.copied = [operand for operand, own in zip(variant.operands, variant.maps, strict=True) if not own]
         self.wgmma_dtype = I32 if variant.mma.name == "int8" else F32
         self.joined = len(variant.accumulators) // len(self.arrays)  # The products of one wgmma.
         self.may_be_empty = variant.ring_side.blocks.bounds(self.positions().bounds)[0] <= 0
@@ -41,7 +45,10 @@ class HopperCode(GemmCode):
     def is_read_once(self, operand: Operand) -> str:
         """Whether one cluster's tile covers the other side, and no other tap needs the same pixels."""
         other = self.columns if operand.is_a else self.rows
-        has_taps = any(each.reach for each in self.variant.maps[self.variant.operands.index(operand)].pixel_axes)
+        if isinstance(tiling := self.variant.tiling, RoutedTiling):  # So most experts' rows are one tile.
+            return f"2 * {self.extent_of(other)} <= ({self.text(tiling.routing.experts)}) * {self.span_name(other)}"
+        own = self.variant.maps[self.variant.operands.index(operand)]
+        has_taps = own and any(each.reach for each in own.pixel_axes)
         return (
             "false" if has_taps or self.is_shared_out(other) else f"{self.extent_of(other)} <= {self.span_name(other)}"
         )
@@ -50,7 +57,8 @@ class HopperCode(GemmCode):
         """All that the launch needs, each with the code of the part or the product that uses it."""
         for code in filter(None, (self, self.second)):
             for number, operand in enumerate(code.variant.operands):
-                yield from ((x, own.access, x.variant.maps[number]) for x, own in code.in_each_part(operand))
+                parts = code.in_each_part(operand)
+                yield from ((x, own.access, found) for x, own in parts if (found := x.variant.maps[number]))
         for code in self.parts or [self]:
             yield from ((code, *each) for each in code.variant.bulk_loads + code.variant.bulk_stores)
 
@@ -71,7 +79,7 @@ class HopperCode(GemmCode):
 
     def tile_variables(self) -> list[str]:
         """Those in which the tile scheduler leaves a tile's place."""
-        names = ["block", *["part"] * bool(self.parts)]
+        names = ["block", *["part"] * bool(self.parts), *["expert"] * self.is_grouped]
         for side in self.variant.tiling.sides:
             role = side.group.role
             if side.span == 1:

@@ -7,6 +7,7 @@ from kernwright.ir.targets import Target
 from kernwright.kernels.gemm.contraction import Contraction
 from kernwright.kernels.gemm.epilogues import hopper_routes
 from kernwright.kernels.gemm.hopper_costs import HopperCosts
+from kernwright.kernels.gemm.hopper_gathering import LENT_REGISTERS, MOST_COPIED_ROWS, is_copied
 from kernwright.kernels.gemm.hopper_shapes import (
     LEAST_COLUMNS,
     MOST_CLUSTER_BLOCKS,
@@ -49,6 +50,8 @@ class HopperSearch(Search):
         self._scalar_registers = SCALAR_ACCESS_REGISTERS // (2 if len(whole) == 1 else 1)
         self._remembered_fits = cache(self._fits)
         self._map = cache(partial(operand_map, request, contraction))
+        self.copied = [each for each in mma.layouts if is_copied(request, contraction, each)]
+        self._free_registers = _FREE_REGISTERS - LENT_REGISTERS * bool(self.copied)
         self._costs = HopperCosts(contraction, mma, request.target, is_swapped)
 
     def pins(self, choice: Choice) -> Pins:
@@ -70,7 +73,7 @@ class HopperSearch(Search):
 
     def spare_registers(self, shape: Shape) -> int:
         """For operands of the epilogue."""
-        return max(_FREE_REGISTERS - self._mma.accumulator_registers(shape), 0)
+        return max(self._free_registers - self._mma.accumulator_registers(shape), 0)
 
     def _multiplying_cycles(self, shape: Shape) -> float:
         return self._mma.cycles(shape, self._request.target)
@@ -103,15 +106,22 @@ class HopperSearch(Search):
 
     def _fits(self, shape: Shape) -> bool:
         # A kernel that promotes has its second set of accumulators free for the epilogue.
-        contraction = self._contraction
+        contraction, free = self._contraction, self._free_registers
         is_heavy = not self._mma.promotes and (contraction.epilogue_instructions > 8 or contraction.vector_bytes > 0)
         return (
             shape.rows % (MMA_ROWS * shape.warps) == shape.columns % (LEAST_COLUMNS * shape.cluster_rows) == 0
             and max(shape.rows, shape.columns) <= MOST_WGMMA_COLUMNS
-            and self._mma.accumulator_registers(shape) <= _FREE_REGISTERS - _HEAVY_EPILOGUE_REGISTERS * is_heavy
-            and self._mma.accumulator_registers(shape) + self._mma.scale_registers(shape) <= _FREE_REGISTERS + _SLACK
-            and all(self._has_map(layout, shape) for layout in self._mma.layouts)
+            and self._mma.accumulator_registers(shape) <= free - _HEAVY_EPILOGUE_REGISTERS * is_heavy
+            and self._mma.accumulator_registers(shape) + self._mma.scale_registers(shape) <= free + _SLACK
+            and all(self._has_map(layout, shape) for layout in self._mma.layouts if layout not in self.copied)
+            and self._can_copy(shape)
         )
+
+    def _can_copy(self, shape: Shape) -> bool:
+        """No other block can share what cp.async loads."""
+        rows = sum(each.own(shape.rows, shape.columns) for each in self.copied)
+        is_own = all(each.sharers(shape) == 1 for each in self.copied)
+        return is_own and rows <= MOST_COPIED_ROWS and len(self.copied) < len(self._mma.layouts)
 
     def _has_map(self, layout: Layout, shape: Shape) -> bool:
         """Along one axis of a K-major operand, a box of any side will do if one does. Finding a map is slow."""
@@ -159,7 +169,12 @@ def operand_map(
 ) -> TensorMap | None:
     """For a k-tile with `side` rows or columns. Each of the `sharers` loads a part of each box."""
     line = k_tile(contraction)
-    if not layout.is_as_wanted or (not layout.is_k_major and side % line):
+    if (
+        layout.outer.is_sorted
+        or layout.element.data
+        or not layout.is_as_wanted
+        or (not layout.is_k_major and side % line)
+    ):
         return None
     along, across = (contraction.k, layout.outer) if layout.is_k_major else (layout.outer, contraction.k)
     box = {along: line, across: (side if layout.is_k_major else line) // sharers}
