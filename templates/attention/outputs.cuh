@@ -1,3 +1,12 @@
+//--- block_index_again
+// blockIdx.x, but so that the compiler does not keep what it has already made of that.
+__device__ __forceinline__ int block_index_again() {
+  int block;
+  asm volatile("mov.u32 %0, %%ctaid.x;" : "=r"(block));
+  __builtin_assume(block >= 0);
+  return block;
+}
+
 //--- WidenedLayout: swap_with_lane
 // Tensor cores leave a lane with two columns in every eight, and a row's four lanes with half a sector of a 16-bit
 // output. With kVecSize 4, neighbouring lanes trade pairs, so that each has four columns in every sixteen.
