@@ -32,18 +32,28 @@ struct E2M1 {
 
   E2M1() = default;
 
-  // The nearest, with ties to an even code, or 0 for NaN.
-  template <typename From>
-  __device__ __forceinline__ explicit E2M1(From x) {
-    const From size = fabs(x);
-    const int magnitude = (size > From(0.25)) + (size >= From(0.75)) + (size > From(1.25)) + (size >= From(1.75)) +
-                          (size > From(2.5)) + (size >= From(3.5)) + (size > From(5));
-    code = magnitude | (x == x && signbit(x)) << 3;
+  // `word`, with the code that is nearest to x shifted in from below. A tie gives the even code, and NaN gives 0.
+  __device__ __forceinline__ static uint32_t shift_in(uint32_t word, float x) {
+    float eighth;
+    asm("mul.rn.sat.f32 %0, %1, 0f3E000000;" : "=f"(eighth) : "f"(fabsf(x)));  // By 1 / 8. NaN becomes 0.
+    // A magnitude's code is the least of 2x, x + 2, x / 2 + 4 and 7. Beside 2^23, each is rounded into the lowest bits.
+    const auto line = [&](float slope, float start) { return __fmaf_rn(eighth, 8 * slope, 0x1p23f + start); };
+    const float least = fminf(fminf(line(2, 0), line(1, 2)), fminf(line(0.5f, 4), 0x1p23f + 7));
+    const uint32_t with_sign = __funnelshift_l(__float_as_uint(x), word, 1);
+    return with_sign * 8 + (__float_as_uint(least) - __float_as_uint(0x1p23f));
+  }
+
+  __device__ __forceinline__ explicit E2M1(float x) { code = shift_in(0, x); }
+
+  // A float whose last bit says whether any were cut off rounds as the double would.
+  __device__ __forceinline__ explicit E2M1(double x) {
+    const float cut = __double2float_rz(x);
+    *this = E2M1(__uint_as_float(__float_as_uint(cut) | (cut != x)));
   }
 
   // Its exponent and fraction become a float's lowest and highest, subnormals included, and a product corrects the bias.
   __device__ __forceinline__ explicit operator float() const {
-    return __fmul_rn(__uint_as_float((code & 8u) << 28 | (code & 7u) << 22), 0x1p126f);
+    return __fmul_rn(__uint_as_float(int(uint32_t(code) << 28) >> 6 & 0x81c00000), 0x1p126f);
   }
 };
 

@@ -48,23 +48,40 @@ __device__ __forceinline__ T gather(Packed<T> from, bool inside) {
   return element;
 }
 
-//--- store_nibbles: Bits, st_global
+//--- nibble_word: saturated_word, <type_traits>
+// Up to eight elements, the first lowest. They may still be the floats or ints that they are to be the nearest to.
+template <typename T, int kCount, typename From>
+__device__ __forceinline__ uint32_t nibble_word(const From *values) {
+  uint32_t word = 0;
+  if constexpr (std::is_same_v<From, T>) {
+    #pragma unroll
+    for (int e = 0; e < kCount; ++e) word += uint32_t(values[e].code) << e * 4;
+  } else if constexpr (std::is_convertible_v<T, int>) {
+    word = saturated_word<4, T::kLowest != 0, kCount>(values);
+  } else {
+    #pragma unroll
+    for (int e = kCount - 1; e >= 0; --e) word = T::shift_in(word, values[e]);
+  }
+  return word;
+}
+
+//--- store_nibbles: Bits, nibble_word, lesser, st_global
 // Stores whole bytes, which no other thread touches: a vector starts at an even offset, and only the tensor's end can
 // cut a pair. The high bits of that last byte become zero.
-template <typename A, int kCount, typename At, typename Inside, typename T = typename A::Element>
-__device__ __forceinline__ void store_nibbles(const T *vector, At at, Inside inside, int across, int along) {
+template <typename A, int kCount, typename From, typename At, typename Inside, typename T = typename A::Element>
+__device__ __forceinline__ void store_nibbles(const From *vector, At at, Inside inside, int across, int along) {
   #pragma unroll
   for (int e = 0; e < kCount; e += A::kWidth) {
+    Bits<(A::kWidth + 1) / 2> pairs;
+    #pragma unroll
+    for (int n = 0; n < A::kWidth; n += 8) pairs.word[n / 8] = nibble_word<T, lesser(A::kWidth, 8)>(&vector[e + n]);
     if (inside(across, along + e + (A::kCut ? A::kWidth - 1 : 0))) {
-      Bits<(A::kWidth + 1) / 2> pairs = {};
-      #pragma unroll
-      for (int n = 0; n < A::kWidth; ++n) pairs.word[n / 8] += uint32_t(vector[e + n].code) << n % 8 * 4;
       st_global(at(across, along + e).byte(), pairs);
     } else if constexpr (A::kCut) {
       #pragma unroll
-      for (int n = e; n < e + A::kWidth; n += 2) {
-        const uint32_t high = inside(across, along + n + 1) ? vector[n + 1].code : 0;
-        if (inside(across, along + n)) st_global(at(across, along + n).byte(), Bits<1>{vector[n].code | high << 4});
+      for (int n = 0; n < A::kWidth; n += 2) {
+        const Bits<1> pair = {pairs.word[n / 8] >> n % 8 * 4 & (inside(across, along + e + n + 1) ? 0xff : 0xf)};
+        if (inside(across, along + e + n)) st_global(at(across, along + e + n).byte(), pair);
       }
     }
   }

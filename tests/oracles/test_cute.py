@@ -95,10 +95,10 @@ __global__ void by_matrices(void *from, void *, void *to) {
   for (int n = threadIdx.x; n < 64 * 64; n += 128) square<half_t>(to)(n) = staged(n);
 }
 
-template <typename To, typename From>
+template <typename To, typename From, int kCount = 4>
 __global__ void convert(void *from, void *, void *to) {
-  const auto given = ((cutlass::Array<From, 4> *)from)[threadIdx.x];
-  ((cutlass::Array<To, 4> *)to)[threadIdx.x] = cutlass::NumericArrayConverter<To, From, 4>()(given);
+  const auto given = ((cutlass::Array<From, kCount> *)from)[threadIdx.x];
+  ((cutlass::Array<To, kCount> *)to)[threadIdx.x] = cutlass::NumericArrayConverter<To, From, kCount>()(given);
 }
 """
 LAUNCHES = {op: f"by_warp<{op}><<<1, 32>>>" for op, _, _ in WARP_PRODUCTS}
@@ -110,6 +110,7 @@ LAUNCHES |= {
     op: f"by_matrices<SM90_{op}, Layout{'Left' if op[-1] == 'T' else 'Right'}><<<1, 128>>>" for op in MATRIX_STORES
 }
 LAUNCHES |= {to: f"convert<{to}_t, int><<<1, 32>>>" for to in ("int8", "uint8")}
+LAUNCHES |= {to: f"convert<{to}_t, int, 8><<<1, 32>>>" for to in ("int4b", "uint4b")}
 LAUNCHES |= {"tf32": "convert<tfloat32_t, float><<<1, 32>>>"}
 BARE = Bare(
     KERNELS
@@ -154,6 +155,15 @@ def test_packing_bytes(dtype):
     run(dtype.__name__, x, 0, y)
     np.testing.assert_array_equal(y, x.clip(np.iinfo(dtype).min, np.iinfo(dtype).max))
     assert "cvt.pack.sat" in BARE.compiled.ptx
+
+
+@pytest.mark.parametrize(("name", "lowest"), [("int4b", -8), ("uint4b", 0)])
+def test_packing_nibbles(name, lowest):
+    x, y = np.arange(256, dtype=np.int32) * 7 % 47 - 20, np.zeros(128, np.uint8)
+    run(name, x, 0, y)
+    nibbles = x.clip(lowest, lowest + 15) & 15
+    np.testing.assert_array_equal(y, nibbles[::2] | nibbles[1::2] << 4)
+    assert "cvt.pack.sat.s4" in BARE.compiled.ptx
 
 
 def test_rounding_to_tf32():

@@ -272,4 +272,4 @@ class Inputs:
 
 def float_inputs(kernel: Kernel) -> list[Tensor]:
     """Those that can hold NaN."""
-    return [each for each in kernel.tensors if each.is_input and each.dtype.is_float and each.dtype is not E2M1]
+    return [each for each in kernel.tensors if each.is_input and each.dtype.has_nan]

@@ -9,9 +9,9 @@ from typing import NamedTuple
 from kernwright.emit.helpers import use
 from kernwright.emit.integers import Integers, fits_int
 from kernwright.emit.text import ATOM, PRODUCT, Text
-from kernwright.ir.bounds import limits, magnitude, overflows, reach
+from kernwright.ir.bounds import bounds_of, limits, magnitude, overflows, reach
 from kernwright.ir.c_names import unused
-from kernwright.ir.dtypes import BF16, BOOL, E8M0, F16, F32, F64, I4, I64, U4, U64, DType
+from kernwright.ir.dtypes import BF16, BOOL, E8M0, F16, F32, F64, I4, I8, I16, I64, U4, U8, U16, U64, DType
 from kernwright.ir.expr import (
     Argument,
     Call,
@@ -46,6 +46,7 @@ _HASTENED = {"/": "quick_divide", "exp": "quick_exp"}  # For chosen calls, in pa
 _KINDS = {I64: "integer", F32: "real"}  # Names to which a number can be added.
 _UNFUSED = {"*": "mul", "+": "add", "-": "sub"}
 _EXACT_IN_FLOAT = 2**24
+_MOST_ADDEND = 2**22  # Beside 2^23, it is still exact in a float.
 
 
 class InVector(NamedTuple):
@@ -56,6 +57,13 @@ class InVector(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.vector}.at[{self.at}]"
+
+
+class _InWord(NamedTuple):
+    dtype: DType
+    leaf: InVector
+    sign: str
+    addend: Expr | None
 
 
 Leaves = Mapping[Expr, str | InVector]
@@ -94,7 +102,7 @@ class Arithmetic:
     def values(self, roots: Sequence[Expr]) -> tuple[list[str], list[str]]:
         """The statements that must come first, and then the text of each value."""
         nodes = self._measured(roots)
-        uses = Counter(roots) + Counter(each for node in nodes if node not in self._leaves for each in node.inputs)
+        uses = Counter(roots) + Counter(each for node in nodes for each in self._inputs(node))
         is_narrow = all(fits_int(self._bounds[node]) for node in nodes if node.dtype is I64)
         self._integer = "int" if is_narrow else "int64_t"
 
@@ -158,13 +166,45 @@ class Arithmetic:
         stack = list(reversed(roots))
         while stack:
             node = stack[-1]
-            if waiting := [each for each in node.inputs if each not in nodes and node not in self._leaves]:
+            if waiting := [each for each in self._inputs(node) if each not in nodes]:
                 stack += reversed(waiting)
                 continue
             nodes[stack.pop()] = None
             if not node.dtype.is_float:
                 self._bounds[node] = self._reach(node)
         return list(nodes)
+
+    def _inputs(self, node: Expr) -> Sequence[Expr]:
+        """What its text is made of."""
+        if node in self._leaves:
+            return ()
+        return [*filter(None, [own.addend])] if (own := self._in_word(node)) else node.inputs
+
+    def _in_word(self, node: Expr) -> _InWord | None:
+        """For a conversion to f32: whether its integer is a small element of a vector, plus what all those share."""
+        if not (isinstance(node, Cast) and node.dtype is F32 and not node.value.dtype.is_float):
+            return None
+        element, addend, sign = self._bare(node.value), None, "+"
+        if isinstance(element, Call) and element.function in ("+", "-") and element not in self._leaves:
+            element, addend, sign = self._bare(element.arguments[0]), element.arguments[1], element.function
+        leaf = self._leaves.get(element)
+        if not isinstance(leaf, InVector) or leaf.at == "0" or element.dtype not in (U4, I4, U8, I8, U16, I16):
+            return None
+        is_shared = not addend or (magnitude(bounds_of(addend)) <= _MOST_ADDEND and self._is_shared(addend))
+        return _InWord(element.dtype, leaf, sign, addend) if is_shared else None
+
+    def _bare(self, node: Expr) -> Expr:
+        """Without the names and the widening that leave an integer as it is."""
+        while node not in self._leaves and (isinstance(node, Named) or (isinstance(node, Cast) and node.dtype is I64)):
+            if node.value.dtype.is_float:
+                break
+            node = node.value
+        return node
+
+    def _is_shared(self, value: Expr) -> bool:
+        """Whether it is the same for each element of a vector."""
+        leaves = [self._leaves.get(node) for node in walk(value) if isinstance(node, Indexed) or node in self._leaves]
+        return all(isinstance(leaf, InVector) and leaf.at == "0" for leaf in leaves)
 
     def _type(self, dtype: DType) -> str:
         return self._integer if dtype is I64 else "bool" if dtype is BOOL else dtype.cuda
@@ -202,6 +242,10 @@ class Arithmetic:
                 return Text(self._gathered(node))
             case Named(_, value):
                 return self._texts[value]
+            case Cast() if own := self._in_word(node):
+                lowest = f"</*kLowest=*/{own.dtype.lowest}>" * (own.dtype.lowest < 0)
+                addend = f", {'-' * (own.sign == '-')}{self._texts[own.addend].within(ATOM)}" if own.addend else ""
+                return Text(f"{use('plus_as_float')}{lowest}({own.leaf.vector}, {own.leaf.at}{addend})")
             case Cast(dtype, value):
                 return Text(self._cast(dtype, value))
         assert isinstance(node, Call)

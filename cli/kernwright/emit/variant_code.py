@@ -11,7 +11,8 @@ from kernwright.emit.routing_code import RoutedSchedulerCode
 from kernwright.emit.scheduler_code import SchedulerCode, span_name
 from kernwright.emit.skeletons import Configuration
 from kernwright.emit.text import SUM, Text
-from kernwright.ir.dtypes import E4M3, E5M2, F32
+from kernwright.ir.bounds import bounds_of
+from kernwright.ir.dtypes import E4M3, E5M2, F32, I8, I64, U8
 from kernwright.ir.expr import Cast, Expr
 from kernwright.ir.kernel import Kernel
 from kernwright.ir.poly import Bounds, Poly
@@ -133,15 +134,20 @@ class VariantCode:
 
     def results(self, stores: Iterable[tuple[Access, Expr]]) -> list[tuple[str, Expr]]:
         """Element e of each output's vector, and its value."""
-        return [
-            (f"{access.name}_out[e]", value.operands[0] if self.rounds_in_pairs(value) else value)
-            for access, value in stores
-        ]
+        return [(f"{access.name}_out[e]", self.unrounded(access, value)) for access, value in stores]
 
-    @staticmethod
-    def rounds_in_pairs(value: Expr) -> bool:
-        """Whether a stored value is left in f32, for the store to round its whole vector."""
-        return isinstance(value, Cast) and value.dtype in (E4M3, E5M2) and value.value.dtype is F32
+    def unrounded(self, access: Access, value: Expr) -> Expr:
+        return value.operands[0] if self.held_as(access, value) != access.dtype.cuda else value
+
+    def held_as(self, access: Access, value: Expr) -> str:
+        """The type of a stored value's vector. If that is not its own, the store rounds the whole vector, in pairs."""
+        dtype, source = access.dtype, value.value if isinstance(value, Cast) else value
+        is_small = self._step.kind == "pipeline" and (dtype in (I8, U8) or access.element.tensor.is_packed)
+        if source.dtype is F32 and (is_small or dtype in (E4M3, E5M2)):
+            return "float"
+        if source.dtype is I64 and is_small and not dtype.is_float and fits_int(bounds_of(source)):
+            return "int"
+        return dtype.cuda
 
     def blocks(self) -> str:
         return self.scheduler.blocks

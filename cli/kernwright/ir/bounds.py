@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from itertools import product
 
 from kernwright.ir.dtypes import I64, DType
-from kernwright.ir.expr import Call, Cast, Const, Expr, Named
+from kernwright.ir.expr import Call, Cast, Const, Expr, Named, walk
 from kernwright.ir.poly import Bounds
 
 _BITS = 64
@@ -47,6 +47,15 @@ def reach(node: Expr, operands: Sequence[Bounds]) -> Bounds:
         case Call(_, function) if node.dtype.highest > 1:
             return of_call(function, *operands) or whole
     return whole
+
+
+def bounds_of(value: Expr) -> Bounds:
+    """Those of an integer, knowing nothing of sizes and indices."""
+    found: dict[Expr, Bounds] = {}
+    for node in (each for each in walk(value, into_data=False) if not each.dtype.is_float):
+        is_known = all(each in found for each in node.operands)
+        found[node] = reach(node, [found[each] for each in node.operands]) if is_known else limits(node.dtype)
+    return found[value]
 
 
 def of_call(function: str, *operands: Bounds) -> Bounds | None:

@@ -28,6 +28,10 @@ class DType:
         return self.precision > 0
 
     @property
+    def has_nan(self) -> bool:
+        return self.is_float and self.bits >= 8
+
+    @property
     def saturates(self) -> bool:
         """Whether a store of a value out of range gives the nearest one in range, and not infinity."""
         return not self.is_float or self.bytes == 1

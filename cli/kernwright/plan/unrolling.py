@@ -1,7 +1,7 @@
-"""Writes reductions of fixed extents out term by term."""
+"""Writes reductions and axes of fixed extents out, place by place."""
 
 import itertools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial, reduce
 
 from kernwright.ir.expr import (
@@ -15,9 +15,9 @@ from kernwright.ir.expr import (
     walk,
 )
 from kernwright.ir.poly import Poly
-from kernwright.ir.substitution import substituted
+from kernwright.ir.substitution import substituted, substituted_element
 from kernwright.ir.tensor import Sizes
-from kernwright.plan.work import Work, by_stride, free_axes
+from kernwright.plan.work import Store, Work, by_stride, free_axes
 
 # A record of up to so many fields, such as a pixel's channels, is read by a stencil in wide accesses. So a reduction
 # over no more neighbours is written out. More are a whole access for one thread of the reduce kernel.
@@ -42,9 +42,21 @@ def without_reductions(
 
 def written_out(node: Reduce, value: Expr, axes: tuple[Axis, ...]) -> Expr:
     """`value` at every place along these fixed axes, combined as `node` combines its terms."""
-    places = ([(name, Poly.of(n)) for n in range(extent.constant or 0)] for name, extent in axes)
-    terms = (substituted(value, dict(at)) for at in itertools.product(*places))
-    return reduce(partial(accumulated, node.reducer.combine), terms)
+    return reduce(partial(accumulated, node.reducer.combine), (substituted(value, at) for at in _places(axes)))
+
+
+def with_axes_written_out(work: Work, axes: tuple[Axis, ...]) -> Work:
+    """With a store for each place along these fixed axes. For a step with no reduction."""
+    stores = [
+        Store(substituted_element(element, at), substituted(value, at))
+        for element, value in work.stores
+        for at in _places(axes)
+    ]
+    return Work(tuple(axis for axis in work.axes if axis not in axes), tuple(stores), work.place)
+
+
+def _places(axes: tuple[Axis, ...]) -> Iterator[dict[str, Poly]]:
+    return map(dict, itertools.product(*([(name, Poly.of(n)) for n in range(end.constant or 0)] for name, end in axes)))
 
 
 def _in_turn(node: Reduce, work: Work, sizes: Sizes) -> list[tuple[Axis, ...]]:

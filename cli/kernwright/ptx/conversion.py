@@ -122,14 +122,16 @@ def _convert(d: Decoder) -> Operation:
 
 
 def _pack(d: Decoder) -> Operation:
-    """Clamps two integers to bytes, and shifts them into a word from below."""
-    limits = np.iinfo(d.type("s8", "u8").dtype)
+    """Clamps two integers to bytes or to nibbles, and shifts them into a word from below."""
+    form = d.need("s8", "u8", "s4", "u4")
+    bits = int(form[1])
+    lowest = -(2 ** (bits - 1)) if form[0] == "s" else 0
     for modifier in ("sat", "s32", "b32"):
         d.need(modifier)
 
     def pack(a: Array, b: Array, rest: Array) -> Array:
-        high, low = (each.clip(limits.min, limits.max).view(np.uint32) & 255 for each in (a, b))
-        return rest << 16 | high << 8 | low
+        high, low = (each.clip(lowest, lowest + 2**bits - 1).view(np.uint32) & 2**bits - 1 for each in (a, b))
+        return rest << 2 * bits | high << bits | low
 
     return d.map(pack, U32, S32, S32, U32)
 

@@ -109,7 +109,7 @@ def _read_outside(value: Any, dtype: DType, place: Place) -> Outside:
             return float(value)
         if value == int(value):
             return int(value)
-    elif dtype.is_float and (math.isnan(value) or (math.isinf(value) and not dtype.saturates)):
+    elif dtype.has_nan and (math.isnan(value) or (math.isinf(value) and not dtype.saturates)):
         return float(value)
     fix = f"use {'a number' if dtype.is_float else 'an integer'} from {dtype.lowest} to {dtype.highest}"
     raise spec_error(place, f"{value} does not fit {dtype}", fix)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from kernwright.ir.expr import Read
-from kernwright.kernels.elementwise.maps import MOST_LOAD_REGISTERS, with_loads
+from kernwright.kernels.elementwise.maps import MOST_LOAD_REGISTERS, vec_size_along, with_loads
 from kernwright.plan.gathers import is_row, tables
 from kernwright.plan.request import Request, power_of_two_above
 from kernwright.plan.steps import Variant
@@ -54,11 +54,11 @@ class _Cut:
         self._request, self._lines, self._elements, self._moves_down = request, lines, elements, moves_down
         work = request.work
         self._transfers = Transfers(work, request.kernel, [lines, elements], request.assumptions)
-        self._vec_size = vec_size = self._transfers.natural_vec_size(elements)
+        self._vec_size = vec_size = vec_size_along(self._transfers, work, elements)
         output, width_of = work.stores[0].element, self._transfers.width
 
         def size(node: Read) -> int:
-            return node.dtype.bytes * (vec_size if free_axes(node, elements.axes[-1:]) else 1)
+            return node.tensor.bytes_of(vec_size if free_axes(node, elements.axes[-1:]) else 1)
 
         nodes = [node for node in work.elementwise_reads if not node.data or is_row(node, elements.axes)]
         moving = [node for node in nodes if free_axes(node, (lines if moves_down else elements).axes)]
@@ -124,7 +124,7 @@ class _Cut:
             vectors=self._vectors,
             pins={},
             reasons=(
-                f"lines {self._lines}, elements {self._elements}, in vectors of {self._vec_size}: one store each",
+                f"lines {self._lines}, elements {self._elements}, in vectors of {self._vec_size}: one access each",
                 f"a thread takes up to {self._iterations * self._vectors} vectors along {moved}: they share operands",
                 "1 stage: plain loads keep enough bytes in flight, and no thread needs another's",
             ),

@@ -1,27 +1,34 @@
-"""Maps that set every field of a short last axis. A thread moves a vector of whole records in wide accesses."""
+"""Maps over short last axes, such as a pixel's channels. A thread moves a vector of whole records in wide accesses."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from math import gcd
 from typing import NamedTuple
 
 from kernwright.emit.expressions import InVector
 from kernwright.emit.integers import Integers
 from kernwright.emit.text import SUM, Text
 from kernwright.emit.variant_code import VariantCode, code_for
-from kernwright.ir.expr import Expr, Read
-from kernwright.ir.tensor import VECTOR_BYTES
+from kernwright.ir.expr import Axis, Expr, Read
+from kernwright.ir.poly import product
 from kernwright.kernels.elementwise.maps import block_shape, is_streamed
-from kernwright.plan.records import Record, records, stored_records
+from kernwright.plan.records import FIELD, Record, records, stored_records
 from kernwright.plan.request import Request
 from kernwright.plan.steps import Variant
-from kernwright.plan.tiling import Group, Side, Tiling
+from kernwright.plan.tiling import Group, Side, Tiling, flatten
 from kernwright.plan.transfer import Access, Transfers
+from kernwright.plan.unrolling import with_axes_written_out
+from kernwright.plan.work import Work, free_axes
+
+_MOST_WRITTEN_OUT = 8  # Places along the last axes.
+_MOST_STORED_BYTES = 96  # For one vector.
 
 
 class Interleaved(NamedTuple):
     """One tensor's records."""
 
-    access: Access  # Along `group`, which is the step's axes and then the fields.
-    group: Group
+    access: Access
+    group: Group | None  # The step's axes and then the fields; or None where a vector's records lie end to end.
     length: int
     fields: dict[Read, int]
 
@@ -36,74 +43,116 @@ class InterleavingVariant(Variant):
 
 
 def plan(request: Request) -> InterleavingVariant | None:
-    """None unless that widens some stores, and no operand would be better off in a halo tile."""
-    work, group = request.work, Group("element", request.work.axes)
+    """None unless that widens some accesses, and no operand would be better off in a halo tile."""
+    work = request.work
     if work.reductions or not work.axes or request.pinned("stages", 1) > 1 or not request.pinned("unroll", True):
         return None
+    given = _View(request, work)
+    if given.narrow and "tile" not in request.pins and not work.scatters:  # A tile names the last index.
+        for inner in (work.axes[-count:] for count in range(1, len(work.axes))):
+            if not 0 < (product(axis.extent for axis in inner).constant or 0) <= _MOST_WRITTEN_OUT:
+                break
+            if (view := _View(request, with_axes_written_out(work, inner))).stored and not view.narrow:
+                return view.plan(inner)
+    is_stencil = sum(is_streamed(node, given.group) for node in given.narrow) > 1
+    return given.plan(()) if given.stored and not is_stencil else None
 
-    def along(record: Record) -> tuple[Transfers, Group]:
-        own = Group("field", (*work.axes, record.axis))
-        return Transfers(replace(work, axes=own.axes), request.kernel, [own], request.assumptions), own
 
-    def is_wide(record: Record) -> bool:
-        transfers, own = along(record)
-        return transfers.width(record.element, own) * record.element.dtype.bytes == VECTOR_BYTES
+class _View:
+    """A step's tensors, as records along its last axis where they can be."""
 
-    if not (stored := [*filter(is_wide, stored_records(work))]):
-        return None
-    loaded = [*filter(is_wide, records(work.plain_reads))]
-    vec_size = VECTOR_BYTES // min(each.element.dtype.bytes for each in stored)
-    transfers = Transfers(work, request.kernel, [group], request.assumptions)
-    fields = {field for each in (*loaded, *stored) for field in each.fields}
-    others = [node for node in work.plain_reads if node not in fields and is_streamed(node, group)]
-    if sum(transfers.width(node, group) == 1 for node in others) > 1:
-        return None
-    epilogue = transfers.epilogue(group, vec_size)
+    def __init__(self, request: Request, work: Work) -> None:
+        self._request, self._work, self.group = request, work, Group("element", work.axes)
+        self._transfers = Transfers(work, request.kernel, [self.group], request.assumptions)
+        self.stored = [*filter(self._is_wide, stored_records(work))]
+        found = records(work.plain_reads, work.axes[-1])
+        self._loaded = [each for each in found if each.is_inside(request.kernel.size_multiples) and self._is_wide(each)]
+        fields = {field for each in (*self._loaded, *self.stored) for field in each.fields}
+        elements = (*work.plain_reads, *(element for element, _ in work.stores))
+        self._plain = [node for node in elements if node not in fields and not self._is_uniform(node)]
+        self.narrow = [node for node in self._plain if self._transfers.width(node, self.group) == 1]
 
-    def interleaved(record: Record, accesses: list[Access]) -> Interleaved:
+    def _is_uniform(self, node: Read) -> bool:
+        """Whether most vectors need only one element of it."""
+        axes, widest = self._work.axes, min(element.tensor.widest for element, _ in self._work.stores)
+        length = self._request.typical(axes[-1].extent)
+        return not free_axes(node, axes[-1:] if length > _MOST_WRITTEN_OUT or length % widest == 0 else axes)
+
+    def _along(self, record: Record) -> tuple[Transfers, Group]:
+        own, request = Group("field", (*self._work.axes, record.axis)), self._request
+        return Transfers(replace(self._work, axes=own.axes), request.kernel, [own], request.assumptions), own
+
+    def _is_wide(self, record: Record) -> bool:
+        transfers, own = self._along(record)
+        return transfers.width(record.element, own) == record.element.tensor.widest
+
+    def _vec_size(self, is_written_out: bool) -> int:
+        """The least at which every access is of 16 bytes, if the stores are then few enough."""
+
+        def needed(element: Read, length: int = 1) -> int:
+            return element.tensor.widest // gcd(element.tensor.widest, length)
+
+        least = max(needed(each.element, each.length if is_written_out else 1) for each in self.stored)
+        size = max([least, *(needed(each.element, each.length) for each in self._loaded), *map(needed, self._plain)])
+        record_bytes = sum(element.dtype.bytes for element, _ in self._work.stores)
+        while size > least and (size * record_bytes > _MOST_STORED_BYTES or "tile" in self._request.pins):
+            size //= 2
+        return size
+
+    def _interleaved(self, record: Record, accesses: Iterable[Access], vec_size: int) -> Interleaved:
         """It takes the name of its first field."""
-        transfers, own = along(record)
+        (transfers, own), assumptions = self._along(record), self._request.assumptions
         name = next(each.name for each in accesses if each.element in record.fields)
-        access = replace(transfers.access(record.element, own, vec_size), name=name)
-        return Interleaved(access, own, record.axis.extent.constant or 0, record.fields)
+        most = gcd(vec_size * record.length, record.element.tensor.widest)
+        access = replace(transfers.access(record.element, own, most), name=name)
+        run = own.runs(record.element.offset, frozenset(dict(own.axes)))[-1][:-1]
+        extent = product(axis.extent for axis in run)
+        is_adjacent = bool(run) and not access.mask and (run == own.axes[:-1] or assumptions.proves(extent, vec_size))
+        if is_adjacent:
+            access = replace(access, offset=flatten(record.element.offset, [self.group]))
+        return Interleaved(access, None if is_adjacent else own, record.length, record.fields)
 
-    loaded = [each for each in loaded if each.fields.keys() <= {access.element for access in epilogue.loads}]
-    loads = tuple(interleaved(each, [*epilogue.loads]) for each in loaded)
-    stores = tuple(interleaved(each, [access for access, _ in epilogue.stores]) for each in stored)
+    def plan(self, written_out: tuple[Axis, ...]) -> InterleavingVariant:
+        request, group, vec_size = self._request, self.group, self._vec_size(bool(written_out))
+        epilogue = self._transfers.epilogue(group, vec_size)
+        loaded = [each for each in self._loaded if each.fields.keys() <= {access.element for access in epilogue.loads}]
+        loads = tuple(self._interleaved(each, epilogue.loads, vec_size) for each in loaded)
+        stores = tuple(self._interleaved(each, dict(epilogue.stores), vec_size) for each in self.stored)
 
-    def widened(access: Access, among: tuple[Interleaved, ...]) -> Access:
-        return next(
-            (replace(access, width=each.access.width) for each in among if access.element in each.fields), access
+        def widened(access: Access, among: tuple[Interleaved, ...]) -> Access:
+            return next((replace(access, width=e.access.width) for e in among if access.element in e.fields), access)
+
+        epilogue = replace(
+            epilogue,
+            loads=tuple(widened(access, loads) for access in epilogue.loads),
+            stores=tuple((widened(access, stores), value) for access, value in epilogue.stores),
         )
-
-    epilogue = replace(
-        epilogue,
-        loads=tuple(widened(access, loads) for access in epilogue.loads),
-        stores=tuple((widened(access, stores), value) for access, value in epilogue.stores),
-    )
-    streamed = [access for access in epilogue.loads if is_streamed(access.element, group)]
-    threads, vectors = block_shape(request, group, epilogue, streamed, 0)
-    tile = threads * vectors * vec_size
-    epilogue = epilogue.with_tables(tile)
-    names = " and ".join(each.access.element.tensor.name for each in stores)
-    return InterleavingVariant(
-        tiling=Tiling((Side(group, tile),)),
-        threads=threads,
-        stages=1,
-        stage_bytes=0,
-        result_bytes=epilogue.table_bytes,
-        unroll=True,
-        staged=(),
-        epilogue=epilogue,
-        vectors=vectors,
-        loaded=loads,
-        stored=stores,
-        pins={"threads": threads, "tile": {group.axes[-1].name: tile}},
-        reasons=(
-            f"axes {group} are walked as one, in vectors of {vec_size}",
-            f"a thread interleaves the fields of {names} in registers, so that it stores whole vectors",
-        ),
-    )
+        streamed = [access for access in epilogue.loads if free_axes(access.element, group.axes[-1:])]
+        threads, vectors = block_shape(request, group, epilogue, streamed, 0)
+        tile = threads * vectors * vec_size
+        epilogue = epilogue.with_tables(tile)
+        names = " and ".join(dict.fromkeys(each.access.element.tensor.name for each in stores))
+        return InterleavingVariant(
+            tiling=Tiling((Side(group, tile),)),
+            threads=threads,
+            stages=1,
+            stage_bytes=0,
+            result_bytes=epilogue.table_bytes,
+            unroll=True,
+            staged=(),
+            epilogue=epilogue,
+            work=self._work if written_out else None,
+            vectors=vectors,
+            loaded=loads,
+            stored=stores,
+            pins={"threads": threads} | ({} if written_out else {"tile": {group.axes[-1].name: tile}}),
+            reasons=(
+                f"axes {group} are walked as one, in vectors of {vec_size}",
+                *[f"axes {Group('', written_out)} are written out as fields, which widens the loads"]
+                * bool(written_out),
+                f"a thread interleaves the fields of {names} in registers, so that it stores whole vectors",
+            ),
+        )
 
 
 class InterleavingCode(VariantCode):
@@ -113,8 +162,20 @@ class InterleavingCode(VariantCode):
         """Those that are no record's fields."""
         return [access for access in accesses if not any(access.element in each.fields for each in among)]
 
+    def held_as(self, access: Access, value: Expr | None) -> str:
+        """A record's fields share one array, and so are all rounded together or all one by one."""
+        own = (each.fields for each in self.variant.stored if access is each.access or access.element in each.fields)
+        fields = next(own, [access.element])
+        stores = [each for each in self.variant.epilogue.stores if each[0].element in fields]
+        kinds = {VariantCode.held_as(self, *each) for each in stores}
+        return kinds.pop() if len(kinds) == 1 else access.dtype.cuda
+
     def among_fields(self, records: Interleaved, first: str) -> Integers:
         """A scope for field `e` of the records from position `first` on."""
+        if not records.group:
+            scope = self.positions(element=first)
+            scope.define(FIELD, Text("e"), (0, records.length * self.variant.epilogue.vec_size - 1))
+            return scope
         scope, (side,) = self.positions(), self.variant.tiling.sides
         bounds = 0, (self.reach(side)[1] + 1) * records.length
         start = f"({first})" if self.is_wide(side) or bounds[1] < 2**31 else f"int64_t({first})"
@@ -140,7 +201,8 @@ class InterleavingCode(VariantCode):
             for each in variant.stored
             for field, number in each.fields.items()
         }
-        results = [(places.get(each.element, f"{each.name}_out[e]"), value) for each, value in variant.epilogue.stores]
+        stores = variant.epilogue.stores
+        results = [(places.get(own.element, f"{own.name}_out[e]"), self.unrounded(own, value)) for own, value in stores]
         return self.speller(scope, leaves | self.field_leaves()).statements(results)
 
 

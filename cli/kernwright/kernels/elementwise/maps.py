@@ -12,12 +12,14 @@ from kernwright.plan.request import Request, nearest_power_of_two, power_of_two_
 from kernwright.plan.steps import Pins, Variant
 from kernwright.plan.tiling import Group, Side, Tiling
 from kernwright.plan.transfer import LEAST_COPY_BYTES, Access, Epilogue, Transfers, stage_bytes
+from kernwright.plan.work import Work
 from kernwright.tiles.rates import bytes_in_flight
 from kernwright.tiles.registers import blocks_if_heavy, gather_registers, load_registers
 
 MOST_LOAD_REGISTERS = 32  # For the vectors that a thread has in flight.
 _THREADS = 256
 _MOST_VECTORS = 8
+_MOST_STORES = 4  # For one vector.
 _LEAST_ITERATIONS = 8
 _MOST_DOUBLED_REGISTERS = 24
 
@@ -44,7 +46,7 @@ def plan(request: Request) -> MapVariant:
     group = Group("element", work.axes)
     transfers = Transfers(work, request.kernel, [group], request.assumptions)
     most = VECTOR_BYTES if request.pinned("stages", 1) > 1 else 2 * VECTOR_BYTES  # In a stage, a nibble takes a byte.
-    epilogue = transfers.epilogue(group, min(transfers.natural_vec_size(group), most))
+    epilogue = transfers.epilogue(group, min(vec_size_along(transfers, work, group), most))
     streamed = [access for access in epilogue.loads if is_streamed(access.element, group)]
 
     staged: list[Access] = []
@@ -82,7 +84,7 @@ def plan(request: Request) -> MapVariant:
         pins={"threads": threads, "stages": stages, "unroll": unroll}
         | ({"tile": {group.axes[-1].name: tile}} if group.axes else {}),
         reasons=(
-            f"axes {group} are walked as one, in vectors of {epilogue.vec_size}: as many as one store takes",
+            f"axes {group} are walked as one, in vectors of {epilogue.vec_size}: as many as one access takes",
             f"{tile} elements a tile: {request.why('tile', 'enough loads in flight to cover memory latency')}",
             request.explain_stages(stages, plain),
             *(f"{access}, double buffered in registers" for access in doubled),
@@ -99,6 +101,14 @@ def candidates(request: Request) -> Iterator[Pins]:
         )
     if any(not access.is_uniform for access in best.epilogue.loads):
         yield from ({"stages": stages} for stages in (2, 3, 4))
+
+
+def vec_size_along(transfers: Transfers, work: Work, group: Group) -> int:
+    """That of one store; or of a few, where a load of four-bit elements would be of only a word or so."""
+    most = _MOST_STORES * (natural := transfers.natural_vec_size(group))
+    is_full = any(natural == element.tensor.widest for element, _ in work.stores)
+    packed = (node for node in work.plain_reads if node.tensor.is_packed and is_full)
+    return max([natural, *(transfers.width(node, group, most) for node in packed)])
 
 
 def with_loads(registers: int) -> int:
@@ -136,7 +146,7 @@ def block_shape(
     if threads * staged_vector_bytes > PORTABLE_SHARED_BYTES:
         key = "threads" if threads > 32 else "stages"
         raise request.refuse(key, "one stage would not fit in shared memory", 32 if threads > 32 else 1)
-    loaded = epilogue.vec_size * sum(access.dtype.bytes for access in streamed) * max(stages - 1, 1)
+    loaded = sum(access.element.tensor.bytes_of(epilogue.vec_size) for access in streamed) * max(stages - 1, 1)
     vectors = min(power_of_two_above(-(-bytes_in_flight(request) // max(loaded, 16 // _MOST_VECTORS))), _MOST_VECTORS)
     # Small inputs get small tiles, so that every SM has a share.
     fair_share = request.typical(group.extent) // (2 * request.target.sms * epilogue.vec_size)

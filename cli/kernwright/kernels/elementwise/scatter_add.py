@@ -8,10 +8,10 @@ from typing import NamedTuple
 from kernwright.emit.expressions import InVector, Leaves
 from kernwright.emit.text import Text
 from kernwright.emit.variant_code import VariantCode, code_for
-from kernwright.ir.bounds import limits, magnitude, reach
-from kernwright.ir.expr import Axis, Expr, Read, bare, position, read, walk
+from kernwright.ir.bounds import bounds_of, magnitude
+from kernwright.ir.expr import Axis, Read, bare, position, read
 from kernwright.ir.kernel import is_offset
-from kernwright.ir.poly import ONE, Bounds, Poly
+from kernwright.ir.poly import ONE, Poly
 from kernwright.ir.targets import WARP
 from kernwright.ir.tensor import VECTOR_BYTES, Scattered, Sizes, dense_strides
 from kernwright.kernels.elementwise.maps import MOST_LOAD_REGISTERS
@@ -148,7 +148,7 @@ def _bins(request: Request, batch: Group, typical_terms: int, most_terms: int) -
     others = dict(request.work.axes).keys() - dict(batch.axes)
     moving = [n for n, each in enumerate(subscripts) if not is_offset(each, dict(batch.axes)) or each.names & others]
     group = Group("bin", tuple(Axis(f"@axis{n}", tensor.shape[n]) for n in moving))
-    size = 4 if magnitude(_bounds(term)) * most_terms < 2**31 else tensor.dtype.bytes
+    size = 4 if magnitude(bounds_of(term)) * most_terms < 2**31 else tensor.dtype.bytes
     count = (
         request.typical(group.extent) if assumptions.is_hopeful else group.extent.bounds(request.kernel.size_bounds)[1]
     )
@@ -164,14 +164,6 @@ def _bins(request: Request, batch: Group, typical_terms: int, most_terms: int) -
     at = dict(enumerate(subscripts)) | dict(zip(moving, bare(group.axes), strict=True))
     offset = sum((at[n] * tensor.strides[n] for n in at), Poly.of(0))
     return Bins(group, capacity, copies, size, number, flatten(offset, [batch, group]))
-
-
-def _bounds(value: Expr) -> Bounds:
-    found: dict[Expr, Bounds] = {}
-    for node in (each for each in walk(value, into_data=False) if not each.dtype.is_float):
-        is_known = all(each in found for each in node.operands)
-        found[node] = reach(node, [found[each] for each in node.operands]) if is_known else limits(node.dtype)
-    return found[value]
 
 
 class Term(NamedTuple):

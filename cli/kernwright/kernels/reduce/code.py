@@ -70,12 +70,12 @@ class ReductionCode(PositionsCode):
     def _needed(self, current: Pass) -> list[Expr]:
         """The values that a pass needs from earlier ones, and that are the same for every term."""
         found: dict[Expr, None] = {}
-        pending = self._roots(current)
+        pending, stores = self._roots(current), current.stores + current.group_stores
         for node in reversed(list(walk(*pending, into_reductions=False))):
             if node in pending and not isinstance(node, Reduce) and (reductions(node) or self._gathers(node)):
                 if self._reduction.varies_by_term(node):
                     pending += node.inputs
-                elif not self.rounds_in_pairs(node):
+                elif not any(self.unrounded(*each) is not node for each in stores if each[1] is node):
                     found[node] = None
         return list(reversed(found))
 

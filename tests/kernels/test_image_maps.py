@@ -1,0 +1,47 @@
+"""Maps over pixels: short last axes as fields, small integers converted in words, and resampling."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+import yaml
+
+from support import Built, plan_one
+
+TEXT = Path(__file__).with_name("image_maps.yaml").read_text()
+BUILT = Built(TEXT)
+
+
+@pytest.mark.parametrize("name", yaml.safe_load(TEXT)["kernels"])
+def test_check_passes(name):
+    BUILT.assert_passes(name)
+
+
+@pytest.mark.parametrize("name", ["nv12", "yuyv", "bayer", "blend_in_place", "matte"])
+def test_every_access_is_wide(name):
+    variant = BUILT.plan(name).steps[0].variants[0]
+    assert {access.width * access.dtype.bytes for access in variant.streamed} == {16}
+
+
+def test_chroma_is_shared_by_four_pixels():
+    generator = np.random.default_rng(0)
+    luma, chroma = generator.integers(0, 256, (6, 48)), generator.integers(0, 256, (3, 24, 2))
+    u, v = (chroma.repeat(2, 0).repeat(2, 1) - 128).transpose(2, 0, 1)
+    wanted = np.dstack([1.164 * (luma - 16) + 1.596 * v, luma, 1.164 * (luma - 16) + 2.017 * u]).clip(0, 255)
+    assert np.abs(BUILT.run("nv12", luma=luma, chroma=chroma) - wanted).max() <= 0.501
+
+
+def test_no_record_is_loaded_past_a_tensors_end():
+    plan = plan_one("""
+        inputs: {x: "u8[127]"}
+        outputs: {y: "u8[64, 2]"}
+        compute: |
+          y[n, 0] = x[2 * n]
+          y[n, 1] = 0
+    """)
+    assert [access.width for access in plan.steps[0].variants[0].epilogue.loads] == [1]
+
+
+def test_a_pinned_tile_keeps_its_index():
+    spec = yaml.safe_load(TEXT)["kernels"]["matte"] | {"schedule": {"tile": {"c": 2048}}}
+    assert plan_one(yaml.dump(spec)).steps[0].variants[0].pins["tile"] == {"c": 2048}
