@@ -51,7 +51,7 @@ struct E2M1 {
     *this = E2M1(__uint_as_float(__float_as_uint(cut) | (cut != x)));
   }
 
-  // Its exponent and fraction become a float's lowest and highest, subnormals included, and a product corrects the bias.
+  // Its bits go either side of a float's binary point, subnormals too, and a product corrects the exponent's bias.
   __device__ __forceinline__ explicit operator float() const {
     return __fmul_rn(__uint_as_float(int(uint32_t(code) << 28) >> 6 & 0x81c00000), 0x1p126f);
   }

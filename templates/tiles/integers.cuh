@@ -27,21 +27,23 @@ __device__ __forceinline__ uint32_t saturated_word(const From *values) {
   uint32_t word = 0;
   #pragma unroll
   for (int e = (kCount - 1) / 2 * 2; e >= 0; e -= 2) {  // Each pair is shifted in from below.
-    const int high = whole(e + 1), low = whole(e);
-    if constexpr (kSigned) asm("cvt.pack.sat.s%3.s32.b32 %0, %1, %2, %0;" : "+r"(word) : "r"(high), "r"(low), "n"(kBits));
-    else asm("cvt.pack.sat.u%3.s32.b32 %0, %1, %2, %0;" : "+r"(word) : "r"(high), "r"(low), "n"(kBits));
+    const int a = whole(e + 1), b = whole(e);
+    if constexpr (kSigned) asm("cvt.pack.sat.s%3.s32.b32 %0, %1, %2, %0;" : "+r"(word) : "r"(a), "r"(b), "n"(kBits));
+    else asm("cvt.pack.sat.u%3.s32.b32 %0, %1, %2, %0;" : "+r"(word) : "r"(a), "r"(b), "n"(kBits));
   }
   return word;
 }
 
-//--- to_bytes: Vector, saturated_word, lesser, <cstring>, <type_traits>
+//--- saturated_bytes: Vector, saturated_word, lesser, <cstring>, <type_traits>
 // Rounds and saturates a vector to integers of a byte, two at a time.
 template <typename T, typename From, int kCount>
-__device__ __forceinline__ Vector<T, kCount> to_bytes(const From (&values)[kCount]) {
+__device__ __forceinline__ Vector<T, kCount> saturated_bytes(const From (&values)[kCount]) {
   static_assert(kCount < 4 || kCount % 4 == 0);
   uint32_t words[(kCount + 3) / 4];
   #pragma unroll
-  for (int e = 0; e < kCount; e += 4) words[e / 4] = saturated_word<8, std::is_signed_v<T>, lesser(kCount, 4)>(&values[e]);
+  for (int e = 0; e < kCount; e += 4) {
+    words[e / 4] = saturated_word<8, std::is_signed_v<T>, lesser(kCount, 4)>(&values[e]);
+  }
   Vector<T, kCount> vector;
   memcpy(&vector, words, kCount);
   return vector;

@@ -24,7 +24,7 @@ struct Packed {
       const uint32_t word = pairs.word[e / 8], even = word & 0x0f0f0f0f, odd = word >> 4 & 0x0f0f0f0f;
       bytes.word[e / 4] = __byte_perm(even, odd, e % 8 ? 0x7362 : 0x5140);
     }
-    if constexpr (kCount == 1) bytes.word[0] = pairs.word[0] >> (offset & 1) * 4 & 15;  // Only this may be at an odd offset.
+    if constexpr (kCount == 1) bytes.word[0] = pairs.word[0] >> (offset & 1) * 4 & 15;  // Its offset may be odd.
     return bytes;
   }
 };

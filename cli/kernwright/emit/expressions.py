@@ -186,7 +186,8 @@ class Arithmetic:
             return None
         element, addend, sign = self._bare(node.value), None, "+"
         if isinstance(element, Call) and element.function in ("+", "-") and element not in self._leaves:
-            element, addend, sign = self._bare(element.arguments[0]), element.arguments[1], element.function
+            (first, addend), sign = element.arguments, element.function
+            element = self._bare(first)
         leaf = self._leaves.get(element)
         if not isinstance(leaf, InVector) or leaf.at == "0" or element.dtype not in (U4, I4, U8, I8, U16, I16):
             return None
