@@ -28,6 +28,7 @@ _MOST_CHECKED_ENTRIES = 2**20
 _MOST_ADDED_TERMS = 2**18  # That rows which are longer than the rest may add to a check.
 _SAMPLED_TERMS, _LEAST_LONG = 2**14, 512  # The long row's, where half of all would be more than that.
 _LARGEST = 2**53
+_TILE = 128
 _GOLDEN = 0.6180339887
 _GRID = 16  # Floats are multiples of a power of two, with so many between neighbouring integers of the range.
 
@@ -68,6 +69,10 @@ class IndexData:
         )
         if role == "start":
             values = values - (values - low) // 2  # So that most come before their stops.
+        if role in ("start", "stop") and not self._dtype.is_float:  # Half are at the end of a tile, or next to it.
+            beside = values // _TILE * _TILE + self._generator.integers(-1, 2, len(values))
+            values = np.where((self._generator.random(len(values)) < 0.5) & (beside > low + 1), beside, values)
+            values = np.minimum(values, int(high))
         values = self._mixed(
             values, [low, high, min(low + 1, high), max(high - 1, low)], 1 / 8 if role == "subscript" else 1 / 4
         )

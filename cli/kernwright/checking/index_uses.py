@@ -12,12 +12,13 @@ import numpy as np
 
 from kernwright.checking.temporaries import expanded
 from kernwright.checking.thresholds import stores_of
-from kernwright.ir.expr import Argument, Axis, Call, Cast, Const, Expr, Position, Read, reads, reductions, walk
+from kernwright.ir.expr import Argument, Axis, Call, Cast, Const, Expr, Position, Read, Reduce, reads, reductions, walk
 from kernwright.ir.functions import OPERATIONS
 from kernwright.ir.kernel import Kernel
 from kernwright.ir.lengths import Length, Limit, index_bounds, length_of, limits
 from kernwright.ir.poly import ZERO, Bounds, Poly
 from kernwright.ir.tensor import Sizes
+from kernwright.plan.attention import softmax_of, value_of
 from kernwright.plan.reductions import expert_selector
 
 Range = tuple[float, float]  # Both ends included.
@@ -73,11 +74,16 @@ def _all_uses(kernel: Kernel, sizes: Sizes) -> Iterator[tuple[str, Use]]:
         finder, value = _Finder(bounds := index_bounds(statement.all_axes, exact)), statement.value
         yield from finder.subscripts(statement.element, value)
         for node in reductions(value):
-            if length := length_of(node, bounds, in_any_order=True):
+            if length := length_of(node, bounds, in_any_order=True) or _live_keys(node, statement.axes, kernel):
                 yield from finder.bounds(length, [axis for axis in statement.axes if axis.name in node.names])
         for axis in statement.all_axes:
             for limit in limits([value], (axis,), bounds):
                 yield from ((_name(node), Use("compared", *valid)) for node, valid in finder.feeding(limit))
+
+
+def _live_keys(node: Reduce, axes: tuple[Axis, ...], kernel: Kernel) -> Length | None:
+    span = softmax_of(node).bounds(axes, kernel)[0] if value_of(node) else None
+    return Length(span.axes, span.limits, node.value, node.identity) if span else None
 
 
 def _name(node: Read | Argument) -> str:

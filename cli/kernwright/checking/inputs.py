@@ -1,7 +1,7 @@
 """Test data. An input is a table, which mostly repeats with a prime period, so any element is known from its offset."""
 
 import zlib
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import cached_property, partial
@@ -10,6 +10,7 @@ from typing import Any, Literal, Protocol
 
 import numpy as np
 
+from kernwright.checking.attention_data import SCORES, Attending, Scores, attending, shaped, slots
 from kernwright.checking.edge_values import EdgeValues, count_rows, rows_and_terms, summed_axes
 from kernwright.checking.index_data import STYLES, IndexData, Style
 from kernwright.checking.index_uses import has_large_experts_in_a_chain, index_uses
@@ -29,6 +30,7 @@ from kernwright.ir.tensor import Scalar, Sizes, Tensor
 from kernwright.ptx.memory import Array
 
 PERIOD = 262_139
+_LONG_PERIOD = 4_194_301
 _ODD = 0x9E3779B97F4A7C15
 _MOST_EXACT_TERMS = 2**23
 _SPECIALS = np.array([np.nan, -np.inf, np.inf])
@@ -61,9 +63,13 @@ class Recipe:
     turn: int = 0  # Each gives other edges and constants.
     indices: Style = "even"  # For the inputs that feed subscripts and bounds. This one stands for real use.
     tile: int = 0  # For the style `tiles`.
+    scores: Scores | None = None  # For attention.
+    has_dead_slots: bool = False  # Whether the keys and values that no query wants are NaN.
 
     def __str__(self) -> str:
-        data = _KINDS[self.kind]
+        data = (
+            SCORES[self.scores] if self.scores else _KINDS[self.kind]
+        ) + ", and NaN in dead slots" * self.has_dead_slots
         return data + " with NaN and infinities" * self.has_specials + ", and zero scalars" * self.has_zero_scalars
 
 
@@ -107,7 +113,7 @@ class Inputs:
             node.tensor.name: max(product(axis.extent for axis in each.axes).evaluate(sizes), 1)
             for statement in kernel.statements
             for each in reductions(statement.value)
-            for node in reads(each)
+            for node in reads(each.value, into_reductions=False)
         }
         self._uses = index_uses(kernel, sizes)
         self.bits = {tensor.name: self._table(tensor) for tensor in kernel.tensors if tensor.is_input}
@@ -118,7 +124,9 @@ class Inputs:
         )
         for tensor in (each for each in floats if recipe.has_specials and each.span_at(sizes)):
             self._scatter_specials(tensor, is_largest=tensor is floats[-1])
-        self._take(supplied.arrays(kernel))
+        self._take(given := supplied.arrays(kernel))
+        for each in attending(kernel) if recipe.has_dead_slots else ():
+            self._spoil_dead_slots(each, given.keys())
 
     def __str__(self) -> str:
         return str(self.recipe) + f", with {STYLES[self.recipe.indices]}" * bool(self._uses)
@@ -173,6 +181,17 @@ class Inputs:
         # Not by `to_bits`, since a store to e5m2 saturates. The first is written last, so that there is a NaN.
         bits[places[::-1]] = np.resize(_SPECIALS, count)[::-1].astype(numpy_dtype(tensor.dtype)).view(bits.dtype)
 
+    def _spoil_dead_slots(self, own: Attending, given: Collection[str]) -> None:
+        """The table takes a longer period, so that few dead elements share their entry with a live one."""
+        reference = Reference(self._kernel, self._sizes, self.sources(), self.scalars, whole=False)
+        for tensor, at, is_dead in slots(own, self._sizes, reference.value_at):
+            if tensor.name not in given and tensor in float_inputs(self._kernel):
+                bits = np.resize(self.bits[tensor.name], min(tensor.span_at(self._sizes), _LONG_PERIOD))
+                places = offsets(tensor, self._sizes, at) % len(bits)
+                spoilt = np.setdiff1d(places[is_dead], places[~is_dead])
+                bits[spoilt] = np.array(np.nan).astype(numpy_dtype(tensor.dtype)).view(bits.dtype)
+                self.bits[tensor.name] = bits
+
     def pattern(self, tensor: Tensor) -> Array:
         """The bytes that, over and over, make an input. Nibbles take two periods to come back to a byte's start."""
         return as_bytes(tensor, np.tile(self.bits[tensor.name], 1 + tensor.is_packed))
@@ -207,6 +226,8 @@ class Inputs:
             return to_bits(dtype, self._orders(tensor, count))
         if self.recipe.kind != "positions":
             values = self._values(tensor.name, dtype, count)
+            if self.recipe.scores:
+                values = shaped(self.recipe.scores, tensor, values, attending(self._kernel), self._sizes)
             if self.recipe.last and tensor.name in self._depths:
                 values[(tensor.span_at(self._sizes) - 1) % count] = self.recipe.last
             return to_bits(dtype, values)

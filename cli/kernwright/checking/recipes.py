@@ -6,6 +6,7 @@ from functools import partial
 
 import numpy as np
 
+from kernwright.checking.attention_data import attending
 from kernwright.checking.dependencies import Launches
 from kernwright.checking.edge_values import ROW_KINDS, count_rows, rows_and_terms, summed_axes
 from kernwright.checking.index_uses import has_large_experts_in_a_chain, index_uses
@@ -45,6 +46,7 @@ def choose_recipes(
     )
     yield most_telling([exact, replace(exact, is_positive=True), replace(exact, kind="constants")])
     yield from (most_telling([each]) for each in _for_extremes(kernel, sizes, thorough))
+    yield from (most_telling([each]) for each in _for_attention(kernel, thorough))
     if thorough:
         scales = (1, 1 / 16, 16)
         yield most_telling([replace(random, is_positive=p, scale=s) for s in scales for p in (False, True)])
@@ -76,7 +78,7 @@ def _for_orders(kernel: Kernel, sizes: Sizes) -> Iterator[Recipe]:
     """Enough turns for each kind of row to be in the table of the largest operand. Every case has a place's first."""
     signs, summed = sought_signs(kernel), summed_axes(kernel)
     inputs = [each for each in kernel.tensors if each.is_input and each.name in summed and each.span_at(sizes)]
-    if inputs and (signs or has_softmax(kernel)):
+    if inputs and (signs or (has_softmax(kernel) and not attending(kernel))):
         tensor = max(inputs, key=lambda each: each.span_at(sizes))
         rows = rows_and_terms(tensor, summed[tensor.name], sizes, min(tensor.span_at(sizes), PERIOD))[0].max() + 1
         turns = range(bool(signs), -(-ORDER_KINDS // rows))
@@ -114,6 +116,13 @@ def _for_extremes(kernel: Kernel, sizes: Sizes, thorough: bool) -> Iterator[Reci
             yield Recipe("exact", sign=-sign, indices="varied")
         if any(product(axis.extent for axis in each.axes).evaluate(sizes) < _PROBES for each in own):
             yield Recipe("exact", last=7 * sign)
+
+
+def _for_attention(kernel: Kernel, thorough: bool) -> Iterator[Recipe]:
+    """Level scores show one key too many or too few. Kernels take their tiles in either order."""
+    if own := attending(kernel):
+        yield Recipe("exact", scores="level", indices="varied", has_dead_slots=any(each.span.limits for each in own))
+        yield from (Recipe("exact", scores=each, indices="varied") for each in ("rising", "falling") if thorough)
 
 
 def _most_telling(kernel: Kernel, sizes: Sizes, supplied: Supplied, recipes: list[Recipe]) -> tuple[Recipe, bool]:

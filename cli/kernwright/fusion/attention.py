@@ -33,7 +33,7 @@ from kernwright.ir.poly import ONE, Poly, product
 from kernwright.ir.products import factors, is_product
 from kernwright.ir.reducers import MAX, ONLINE_MAX, SUM
 from kernwright.ir.substitution import replaced, substituted
-from kernwright.plan.attention import OF_A_BYTE, Softmax, online, softmax_of, value_of
+from kernwright.plan.attention import MASKED, OF_A_BYTE, Softmax, online, softmax_of, value_of
 from kernwright.plan.reductions import MARK
 
 _ONE = Const(F32, 1.0)
@@ -108,7 +108,8 @@ class _Derivation:
         except _Unlike:
             whole = None
         self._known[name] = replace(statement, value=whole or value)
-        if not whole or not reductions(whole) or any(map(value_of, online(whole))):
+        is_mask = whole and MASKED in walk(whole, into_reductions=False)
+        if not whole or not (reductions(whole) or is_mask) or any(map(value_of, online(whole))):
             del self._known[name]
         self._known = {k: own for k, own in self._known.items() if all(x.tensor.name != name for x in own.reads)}
 
