@@ -67,9 +67,8 @@ class Recipe:
     has_dead_slots: bool = False  # Whether the keys and values that no query wants are NaN.
 
     def __str__(self) -> str:
-        data = (
-            SCORES[self.scores] if self.scores else _KINDS[self.kind]
-        ) + ", and NaN in dead slots" * self.has_dead_slots
+        data = SCORES[self.scores] if self.scores else _KINDS[self.kind]
+        data += ", and NaN in dead slots" * self.has_dead_slots
         return data + " with NaN and infinities" * self.has_specials + ", and zero scalars" * self.has_zero_scalars
 
 

@@ -55,7 +55,7 @@ def with_online_softmax(kernel: Kernel) -> Kernel:
     if not first.products:
         return kernel
     statements = _needed(_Derivation(kernel, first.products).statements)
-    for statement in statements:
+    for statement in reversed(statements):
         if statement.target.name in first.scores:
             how = "is an output" if statement.target.is_output else "is needed for more than the softmax"
             raise NearMiss(f"{statement.target.name} {how}")

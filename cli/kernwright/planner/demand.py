@@ -12,11 +12,12 @@ from kernwright.ir.products import Mma, mma_of
 from kernwright.ir.tensor import Sizes, Tensor
 from kernwright.kernels.loops.loop_plan import LoopPlan
 from kernwright.kernels.loops.statements import calls
+from kernwright.plan.attention import as_attention
 from kernwright.plan.lengths import live_share
 from kernwright.plan.reductions import is_matrix_product
 from kernwright.plan.steps import Plan, Step, Variant
 from kernwright.plan.work import Work, free_axes
-from kernwright.planner.needs import Share, within_lengths
+from kernwright.planner.needs import Share, live_keys, within_lengths
 
 
 class Demand(NamedTuple):
@@ -42,13 +43,13 @@ def kernel_demand(plan: Plan, sizes: Sizes, live: Share = live_share) -> Demand:
     read, written = (
         {t: n for t, n in each.items() if not t.is_temporary} for each in _elements(runs, plan.kernel, live)
     )
-    return Demand(_bytes(read), _bytes(written), _products(runs, plan.kernel))
+    return Demand(_bytes(read), _bytes(written), _products(runs, plan.kernel, live))
 
 
 def work_demand(work: Work, kernel: Kernel, sizes: Sizes, live: Share = live_share) -> Demand:
     """Of one step or launch, with what it takes from the workspace and leaves there."""
     read, written = _elements([(work, sizes)], kernel, live)
-    return Demand(_bytes(read), _bytes(written), _products([(work, sizes)], kernel))
+    return Demand(_bytes(read), _bytes(written), _products([(work, sizes)], kernel, live))
 
 
 def launch_demand(step: Step, variant: Variant, kernel: Kernel, sizes: Sizes, live: Share = live_share) -> Demand:
@@ -74,17 +75,26 @@ def _elements(
     return read, written
 
 
-def _products(runs: Iterable[tuple[Work, Sizes]], kernel: Kernel) -> Counter[Mma]:
+def _products(runs: Iterable[tuple[Work, Sizes]], kernel: Kernel, live: Share) -> Counter[Mma]:
     flops = Counter[Mma]()
     for work, sizes in runs:
+        share = 1.0
+        if attention := as_attention(work):
+            span, keys = live_keys(attention, kernel, sizes, live)
+            share = keys / max(span.extent.evaluate(sizes), 1)
         for mma, terms in product_terms(work, kernel):
-            flops[mma] += 2 * terms.evaluate(sizes)
+            flops[mma] += 2 * terms.evaluate(sizes) if share == 1 else round(2 * terms.evaluate(sizes) * share)
     return +flops
 
 
 def product_terms(work: Work, kernel: Kernel) -> Iterator[tuple[Mma, Poly]]:
-    """The multiply-adds of each matrix product."""
-    for node in (each for each in work.reductions if is_matrix_product(each, work.axes, kernel)):
+    """The multiply-adds of each matrix product, as if no key were masked."""
+    nodes = [each for each in work.reductions if is_matrix_product(each, work.axes, kernel)]
+    if attention := as_attention(work):
+        scores = product(axis.extent for axis in (*attention.batch, *attention.rows, attention.softmax.keys))
+        yield mma_of(attention.softmax.product, kernel.precision), scores * attention.head.extent
+        nodes = [attention.weighted]
+    for node in nodes:
         yield mma_of(node, kernel.precision), product(a.extent for a in (*free_axes(node, work.axes), *node.axes))
 
 
