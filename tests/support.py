@@ -80,6 +80,21 @@ def watchful_cpu(arch="sm_80"):
     return CpuDevice(TARGETS[arch], lambda launch: [Hazards()])
 
 
+class Saboteur(CpuDevice):
+    """Makes each (old, new) change to every source, and watches for hazards."""
+
+    def __init__(self, arch, *changes):
+        super().__init__(TARGETS[arch], lambda launch: [Hazards()])
+        self._changes = changes
+
+    def source(self, module):
+        source = super().source(module)
+        for old, new in self._changes:
+            assert old in source, old
+            source = source.replace(old, new)
+        return source
+
+
 class Built:
     """A spec that is compiled once, when it is first needed."""
 

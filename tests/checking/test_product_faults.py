@@ -3,10 +3,7 @@
 import pytest
 
 from kernwright.checking.reports import verdict
-from kernwright.devices.cpu import CpuDevice
-from kernwright.ir.targets import TARGETS
-from kernwright.ptx.hazards import Hazards
-from support import Built, kernels
+from support import Built, Saboteur, kernels
 
 # So large that only a few blocks are run.
 PARTS = """
@@ -69,22 +66,11 @@ FAULTS = {
 }  # fmt: skip
 
 
-class Saboteur(CpuDevice):
-    def __init__(self, arch, old, new):
-        super().__init__(TARGETS[arch], lambda launch: [Hazards()])
-        self._change = old, new
-
-    def source(self, module):
-        source = super().source(module)
-        assert self._change[0] in source
-        return source.replace(*self._change)
-
-
 @pytest.mark.long
 @pytest.mark.parametrize("name", FAULTS)
 def test_the_fault_is_caught(name):
     spec, arch, old, new, sizes = FAULTS[name]
-    built = Built(kernels(f"    k:\n      arch: {arch}{spec}"), Saboteur(arch, old, new))
+    built = Built(kernels(f"    k:\n      arch: {arch}{spec}"), Saboteur(arch, (old, new)))
     results = built.check("k", **sizes)
     assert verdict(results) == "failed"
     assert any(result.status == "failed" and "reduced" not in result.case for result in results)
@@ -92,5 +78,5 @@ def test_the_fault_is_caught(name):
 
 @pytest.mark.long
 def test_parts_whose_epilogues_take_different_routes_pass_as_generated():
-    built = Built(kernels(f"    k:\n      arch: sm_90{TWO_ROUTES}"), Saboteur("sm_90", "", ""))
+    built = Built(kernels(f"    k:\n      arch: sm_90{TWO_ROUTES}"), Saboteur("sm_90"))
     built.assert_passes("k")

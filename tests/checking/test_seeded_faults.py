@@ -3,10 +3,7 @@
 import pytest
 
 from kernwright.checking.reports import verdict
-from kernwright.devices.cpu import CpuDevice
-from kernwright.ir.targets import TARGETS
-from kernwright.ptx.hazards import Hazards
-from support import Built, kernels
+from support import Built, Saboteur, kernels
 
 GEMM = """
     k:
@@ -167,35 +164,24 @@ FAULTS = {
 }
 
 
-class Saboteur(CpuDevice):
-    def __init__(self, old="", new=""):
-        super().__init__(TARGETS["sm_80"], lambda launch: [Hazards()])
-        self._change = old, new
-
-    def source(self, module):
-        source = super().source(module)
-        assert self._change[0] in source
-        return source.replace(*self._change)
-
-
 @pytest.mark.parametrize(
     "spec",
     [GEMM, RING, GAPS, ODD, HUGE, PEAK, SOFTMAX, BLUR, SCALED],
     ids=["gemm", "ring", "gaps", "odd", "huge", "peak", "softmax", "blur", "scaled"],
 )
 def test_the_kernel_passes_as_generated(spec):
-    Built(kernels(spec), Saboteur()).assert_passes("k")
+    Built(kernels(spec), Saboteur("sm_80")).assert_passes("k")
 
 
 @pytest.mark.parametrize("name", FAULTS)
 def test_the_fault_is_caught(name):
     spec, old, new, reason = FAULTS[name]
-    results = Built(kernels(spec), Saboteur(old, new)).check("k", **({"M": 80} if spec is GEMM else {}))
+    results = Built(kernels(spec), Saboteur("sm_80", (old, new))).check("k", **({"M": 80} if spec is GEMM else {}))
     assert verdict(results) == "failed"
     assert any(reason in result.detail for result in results), {result.detail for result in results}
 
 
 def test_a_hazard_report_quotes_the_generated_lines():
-    (result,) = Built(kernels(GEMM), Saboteur(BARRIER, "//")).check("k", M=80)
+    (result,) = Built(kernels(GEMM), Saboteur("sm_80", (BARRIER, "//"))).check("k", M=80)
     assert "| load_ahead(ring.stage(), 0);" in result.detail
     assert "of shared memory, written by thread" in result.detail

@@ -6,10 +6,8 @@ import pytest
 from bench.report.peer_source import PeerSource
 from bench.report.workloads import read_workloads
 from kernwright.checking.reports import verdict
-from kernwright.devices.cpu import CpuDevice
 from kernwright.ir.targets import TARGETS
-from kernwright.ptx.hazards import Hazards
-from support import Built, kernels, plan_one, small_integers
+from support import Built, Saboteur, kernels, plan_one, small_integers
 
 SPEC = kernels("""
     gradient:
@@ -139,16 +137,7 @@ FAULTS = {
 }
 
 
-class Saboteur(CpuDevice):
-    def source(self, module):
-        source = super().source(module)
-        for old, new, _ in FAULTS.values():
-            assert old in source
-            source = source.replace(old, new)
-        return source
-
-
-SABOTAGED = Built(SPEC, Saboteur(TARGETS["sm_80"], lambda launch: [Hazards()]))
+SABOTAGED = Built(SPEC, Saboteur("sm_80", *(each[:2] for each in FAULTS.values())))
 
 
 @pytest.mark.parametrize("name", FAULTS)
