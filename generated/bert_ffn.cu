@@ -1881,8 +1881,7 @@ struct Sm90Plan2_16x16 {
 // Sums of x[m, k] * w[n, k], on tensor cores: rows m, columns n, K over k. cp.async fills a ring of k-tiles,
 // from which warps load their fragments.
 template <typename Config>
-static __global__ __launch_bounds__(Config::kThreads, Config::kBlocksPerSm) void
-linear_gelu_plan2_mma(const Args args) {
+static __global__ __launch_bounds__(Config::kThreads, Config::kBlocksPerSm) void linear_gelu_mma2(const Args args) {
   require<Config::kIsInImage>();
   wait_for_previous_kernel(0);  // The next may start only after the main loop, which it would compete with.
   [[maybe_unused]] constexpr int kThreads = Config::kThreads, kBlockRows = Config::kBlockRows,
@@ -2002,8 +2001,8 @@ linear_gelu_plan2_mma(const Args args) {
 }
 
 template <typename Config>
-static cudaError_t launch_linear_gelu_plan2_mma(const Args &args, cudaStream_t stream) {
-  const auto kernel = linear_gelu_plan2_mma<Config>;
+static cudaError_t launch_linear_gelu_mma2(const Args &args, cudaStream_t stream) {
+  const auto kernel = linear_gelu_mma2<Config>;
   if (const cudaError_t error = allow_shared(kernel, Config::kSharedBytes)) return error;
   return launch_grid(kernel, ceil_div(args.M, Config::kBlockRows) * Config::kColumnBlocks, Config::kThreads,
       Config::kSharedBytes, stream, args);
@@ -2380,7 +2379,7 @@ struct Sm90Plan8_128x112 {
 // has TMA fill a pipeline of k-tiles, and two warpgroups run wgmma on it.
 template <typename Config>
 static __global__ __launch_bounds__(Config::kThreads, Config::kBlocksPerSm) void
-linear_gelu_sm90_plan5_wgmma(const Args args, const Divisor by_column_blocks, const int tiles,
+linear_gelu_sm90_wgmma2(const Args args, const Divisor by_column_blocks, const int tiles,
     const __grid_constant__ TensorMap w_tma, const __grid_constant__ TensorMap x_tma,
     const __grid_constant__ TensorMap y_tma) {
   require<Config::kIsInImage>();
@@ -2543,8 +2542,8 @@ linear_gelu_sm90_plan5_wgmma(const Args args, const Divisor by_column_blocks, co
 }
 
 template <typename Config>
-static cudaError_t launch_linear_gelu_sm90_plan5_wgmma(const Args &args, cudaStream_t stream) {
-  const auto kernel = linear_gelu_sm90_plan5_wgmma<Config>;
+static cudaError_t launch_linear_gelu_sm90_wgmma2(const Args &args, cudaStream_t stream) {
+  const auto kernel = linear_gelu_sm90_wgmma2<Config>;
   if (const cudaError_t error = allow_shared(kernel, Config::kSharedBytes)) return error;
   const int64_t tiles = ceil_div(args.M, Config::kBlockColumns) * Config::kRowBlocks;
   if (tiles == 0) return cudaSuccess;
@@ -2593,49 +2592,51 @@ static cudaError_t launch(const Args &args, cudaStream_t stream) {
   int image;
   if (const cudaError_t error = find_image(image)) return error;
   if (planned_for(image) == 90) {
+    const int64_t bytes = args.M * 9216 + 4724736;
     Quickest<Args> plans;
     plans.offer(launch_linear_gelu_sm90_wgmma<Sm90Tuned_128x128>,
-        estimate((args.M + 127) / 128 * 12, 12, args.M * 9216 + 4724736, 2.28, 2.04, 3.32e-07,
-            {{66, 0.0546, 0.335}, {1, 0, 0.00509}}));
-    plans.offer(launch_linear_gelu_plan2_mma<Sm90Plan2_16x16>,
-        estimate((args.M + 15) / 16 * 192, 3, args.M * 9216 + 4724736, 2.28, 0, 3.43e-07,
-            {{132, 0.116, 0.233}, {1, 0, 0.00175}, {396, 0.349, 0.272}}));
+        estimate(/*tiles=*/(args.M + 127) / 128 * 12, /*iterations=*/12, bytes, /*launch=*/2.28, /*startup=*/2.04,
+            /*byte=*/3.32e-07, /*resources=*/{{66, 0.0546, 0.335}, {1, 0, 0.00509}}));
+    plans.offer(launch_linear_gelu_mma2<Sm90Plan2_16x16>,
+        estimate(/*tiles=*/(args.M + 15) / 16 * 192, /*iterations=*/3, bytes, /*launch=*/2.28, /*startup=*/0,
+            /*byte=*/3.43e-07, /*resources=*/{{132, 0.116, 0.233}, {1, 0, 0.00175}, {396, 0.349, 0.272}}));
     plans.offer(launch_linear_gelu_sm90_wgmma<Sm90Plan3_64x64>,
-        estimate((args.M + 63) / 64 * 48, 12, args.M * 9216 + 4724736, 2.28, 1.02, 3.46e-07,
-            {{132, 0.0563, 0.149}, {1, 0, 0.00175}}));
+        estimate(/*tiles=*/(args.M + 63) / 64 * 48, /*iterations=*/12, bytes, /*launch=*/2.28, /*startup=*/1.02,
+            /*byte=*/3.46e-07, /*resources=*/{{132, 0.0563, 0.149}, {1, 0, 0.00175}}));
     plans.offer(launch_linear_gelu_sm90_wgmma<Sm90Plan4_64x96>,
-        estimate((args.M + 127) / 128 * 32, 12, args.M * 9216 + 4724736, 2.28, 1.37, 3.58e-07,
-            {{66, 0.0563, 0.187}, {1, 0, 0.00306}}));
-    plans.offer(launch_linear_gelu_sm90_plan5_wgmma<Sm90Plan5_128x144>,
-        estimate((args.M + 143) / 144 * 12, 12, args.M * 9216 + 4724736, 2.28, 2.52, 3.37e-07,
-            {{66, 0.0563, 0.384}, {1, 0, 0.00546}}));
-    plans.offer(launch_linear_gelu_sm90_plan5_wgmma<Sm90Plan6_256x80>,
-        estimate((args.M + 159) / 160 * 12, 12, args.M * 9216 + 4724736, 2.28, 0.601, 3.37e-07,
-            {{66, 1.5, 0.426}, {1, 0, 0.00568}}));
-    plans.offer(launch_linear_gelu_sm90_plan5_wgmma<Sm90Plan7_128x96>,
-        estimate((args.M + 95) / 96 * 12, 12, args.M * 9216 + 4724736, 2.28, 0.601, 3.32e-07,
-            {{66, 0.943, 0.267}, {1, 0, 0.0048}}));
-    plans.offer(launch_linear_gelu_sm90_plan5_wgmma<Sm90Plan8_128x112>,
-        estimate((args.M + 111) / 112 * 24, 12, args.M * 9216 + 4724736, 2.28, 0.437, 3.32e-07,
-            {{132, 1.13, 0.318}, {1, 0, 0.00327}}));
+        estimate(/*tiles=*/(args.M + 127) / 128 * 32, /*iterations=*/12, bytes, /*launch=*/2.28, /*startup=*/1.37,
+            /*byte=*/3.58e-07, /*resources=*/{{66, 0.0563, 0.187}, {1, 0, 0.00306}}));
+    plans.offer(launch_linear_gelu_sm90_wgmma2<Sm90Plan5_128x144>,
+        estimate(/*tiles=*/(args.M + 143) / 144 * 12, /*iterations=*/12, bytes, /*launch=*/2.28, /*startup=*/2.52,
+            /*byte=*/3.37e-07, /*resources=*/{{66, 0.0563, 0.384}, {1, 0, 0.00546}}));
+    plans.offer(launch_linear_gelu_sm90_wgmma2<Sm90Plan6_256x80>,
+        estimate(/*tiles=*/(args.M + 159) / 160 * 12, /*iterations=*/12, bytes, /*launch=*/2.28, /*startup=*/0.601,
+            /*byte=*/3.37e-07, /*resources=*/{{66, 1.5, 0.426}, {1, 0, 0.00568}}));
+    plans.offer(launch_linear_gelu_sm90_wgmma2<Sm90Plan7_128x96>,
+        estimate(/*tiles=*/(args.M + 95) / 96 * 12, /*iterations=*/12, bytes, /*launch=*/2.28, /*startup=*/0.601,
+            /*byte=*/3.32e-07, /*resources=*/{{66, 0.943, 0.267}, {1, 0, 0.0048}}));
+    plans.offer(launch_linear_gelu_sm90_wgmma2<Sm90Plan8_128x112>,
+        estimate(/*tiles=*/(args.M + 111) / 112 * 24, /*iterations=*/12, bytes, /*launch=*/2.28, /*startup=*/0.437,
+            /*byte=*/3.32e-07, /*resources=*/{{132, 1.13, 0.318}, {1, 0, 0.00327}}));
     return plans.launch(args, stream);
   }
+  const int64_t bytes = args.M * 9216 + 4724736;
   Quickest<Args> plans;
   plans.offer(launch_linear_gelu_mma<Tuned_128x128>,
-      estimate((args.M + 127) / 128 * 24, 24, args.M * 9216 + 4724736, 2.4, 0, 7.27e-07,
-          {{108, 1.67, 0.417}, {1, 0, 0.00336}, {216, 3.34, 0.423}}));
-  plans.offer(launch_linear_gelu_plan2_mma<Plan2_16x32>,
-      estimate((args.M + 15) / 16 * 96, 12, args.M * 9216 + 4724736, 2.4, 0, 6.54e-07,
-          {{108, 0.519, 0.121}, {1, 0, 0.0013}, {324, 1.56, 0.129}}));
+      estimate(/*tiles=*/(args.M + 127) / 128 * 24, /*iterations=*/24, bytes, /*launch=*/2.4, /*startup=*/0,
+          /*byte=*/7.27e-07, /*resources=*/{{108, 1.67, 0.417}, {1, 0, 0.00336}, {216, 3.34, 0.423}}));
+  plans.offer(launch_linear_gelu_mma2<Plan2_16x32>,
+      estimate(/*tiles=*/(args.M + 15) / 16 * 96, /*iterations=*/12, bytes, /*launch=*/2.4, /*startup=*/0,
+          /*byte=*/6.54e-07, /*resources=*/{{108, 0.519, 0.121}, {1, 0, 0.0013}, {324, 1.56, 0.129}}));
   plans.offer(launch_linear_gelu_mma<Plan3_64x64>,
-      estimate((args.M + 63) / 64 * 48, 12, args.M * 9216 + 4724736, 2.4, 0, 6.54e-07,
-          {{108, 0.947, 0.333}, {1, 0, 0.00346}, {216, 1.89, 0.341}}));
+      estimate(/*tiles=*/(args.M + 63) / 64 * 48, /*iterations=*/12, bytes, /*launch=*/2.4, /*startup=*/0,
+          /*byte=*/6.54e-07, /*resources=*/{{108, 0.947, 0.333}, {1, 0, 0.00346}, {216, 1.89, 0.341}}));
   plans.offer(launch_linear_gelu_mma<Plan4_64x128>,
-      estimate((args.M + 63) / 64 * 24, 12, args.M * 9216 + 4724736, 2.4, 0, 6.54e-07,
-          {{108, 2.41, 0.51}, {1, 0, 0.00519}}));
+      estimate(/*tiles=*/(args.M + 63) / 64 * 24, /*iterations=*/12, bytes, /*launch=*/2.4, /*startup=*/0,
+          /*byte=*/6.54e-07, /*resources=*/{{108, 2.41, 0.51}, {1, 0, 0.00519}}));
   plans.offer(launch_linear_gelu_mma<Plan5_64x128>,
-      estimate((args.M + 63) / 64 * 24, 24, args.M * 9216 + 4724736, 2.4, 0, 7.27e-07,
-          {{108, 0.803, 0.247}, {1, 0, 0.0026}, {324, 2.41, 0.422}}));
+      estimate(/*tiles=*/(args.M + 63) / 64 * 24, /*iterations=*/24, bytes, /*launch=*/2.4, /*startup=*/0,
+          /*byte=*/7.27e-07, /*resources=*/{{108, 0.803, 0.247}, {1, 0, 0.0026}, {324, 2.41, 0.422}}));
   return plans.launch(args, stream);
 }
 
@@ -2720,7 +2721,7 @@ struct Plan4_64x128 {
 // k-tiles, from which warps load their fragments.
 template <typename Config>
 static __global__ __launch_bounds__(Config::kThreads, Config::kBlocksPerSm) void
-linear_residual_plan3_mma(const Args args, const Divisor by_row_blocks) {
+linear_residual_mma(const Args args, const Divisor by_row_blocks) {
   require<Config::kIsInImage>();
   wait_for_previous_kernel(0);  // The next may start only after the main loop, which it would compete with.
   [[maybe_unused]] constexpr int kThreads = Config::kThreads, kBlockRows = Config::kBlockRows,
@@ -2832,8 +2833,8 @@ linear_residual_plan3_mma(const Args args, const Divisor by_row_blocks) {
 }
 
 template <typename Config>
-static cudaError_t launch_linear_residual_plan3_mma(const Args &args, cudaStream_t stream) {
-  const auto kernel = linear_residual_plan3_mma<Config>;
+static cudaError_t launch_linear_residual_mma(const Args &args, cudaStream_t stream) {
+  const auto kernel = linear_residual_mma<Config>;
   if (const cudaError_t error = allow_shared(kernel, Config::kSharedBytes)) return error;
   return launch_grid(kernel, ceil_div(args.M, Config::kBlockRows) * Config::kSplitBlocks * Config::kColumnBlocks,
       Config::kThreads, Config::kSharedBytes, stream, args,
@@ -2852,7 +2853,7 @@ struct Plan3Finish_2048 {
 // An elementwise map over m*n, in vectors. Each thread loads its vectors straight into registers.
 template <typename Config>
 static __global__ __launch_bounds__(Config::kThreads, Config::kBlocksPerSm) void
-linear_residual_plan3_finish_map(const Args args) {
+linear_residual_finish_map(const Args args) {
   require<Config::kIsInImage>();
   wait_for_previous_kernel();
   [[maybe_unused]] constexpr int kThreads = Config::kThreads, kVecSize = Config::kVecSize,
@@ -2910,8 +2911,8 @@ linear_residual_plan3_finish_map(const Args args) {
 }
 
 template <typename Config>
-static cudaError_t launch_linear_residual_plan3_finish_map(const Args &args, cudaStream_t stream) {
-  const auto kernel = linear_residual_plan3_finish_map<Config>;
+static cudaError_t launch_linear_residual_finish_map(const Args &args, cudaStream_t stream) {
+  const auto kernel = linear_residual_finish_map<Config>;
   return launch_grid(kernel, ceil_div(args.M * 768, Config::kBlockElements), Config::kThreads, 0, stream, args);
 }
 
@@ -2927,7 +2928,7 @@ struct Plan4Finish_2048 {
 // An elementwise map over m*n, in vectors. Each thread loads its vectors straight into registers.
 template <typename Config>
 static __global__ __launch_bounds__(Config::kThreads, Config::kBlocksPerSm) void
-linear_residual_plan4_finish_map(const Args args) {
+linear_residual_finish_map2(const Args args) {
   require<Config::kIsInImage>();
   wait_for_previous_kernel();
   [[maybe_unused]] constexpr int kThreads = Config::kThreads, kVecSize = Config::kVecSize,
@@ -2993,8 +2994,8 @@ linear_residual_plan4_finish_map(const Args args) {
 }
 
 template <typename Config>
-static cudaError_t launch_linear_residual_plan4_finish_map(const Args &args, cudaStream_t stream) {
-  const auto kernel = linear_residual_plan4_finish_map<Config>;
+static cudaError_t launch_linear_residual_finish_map2(const Args &args, cudaStream_t stream) {
+  const auto kernel = linear_residual_finish_map2<Config>;
   return launch_grid(kernel, ceil_div(args.M * 768, Config::kBlockElements), Config::kThreads, 0, stream, args);
 }
 
@@ -3045,7 +3046,7 @@ struct Plan5_64x128 {
 // Sums of x[m, k] * w[n, k], on tensor cores: rows m, columns n, K over k. cp.async fills a ring of k-tiles,
 // from which warps load their fragments.
 template <typename Config>
-static __global__ __launch_bounds__(Config::kThreads, Config::kBlocksPerSm) void linear_residual_mma(const Args args) {
+static __global__ __launch_bounds__(Config::kThreads, Config::kBlocksPerSm) void linear_residual_mma2(const Args args) {
   require<Config::kIsInImage>();
   wait_for_previous_kernel(0);  // The next may start only after the main loop, which it would compete with.
   [[maybe_unused]] constexpr int kThreads = Config::kThreads, kBlockRows = Config::kBlockRows,
@@ -3167,8 +3168,8 @@ static __global__ __launch_bounds__(Config::kThreads, Config::kBlocksPerSm) void
 }
 
 template <typename Config>
-static cudaError_t launch_linear_residual_mma(const Args &args, cudaStream_t stream) {
-  const auto kernel = linear_residual_mma<Config>;
+static cudaError_t launch_linear_residual_mma2(const Args &args, cudaStream_t stream) {
+  const auto kernel = linear_residual_mma2<Config>;
   if (const cudaError_t error = allow_shared(kernel, Config::kSharedBytes)) return error;
   return launch_grid(kernel, ceil_div(args.M, Config::kBlockRows) * Config::kColumnBlocks, Config::kThreads,
       Config::kSharedBytes, stream, args);
@@ -3199,8 +3200,7 @@ struct Plan2_16x16 {
 // Sums of x[m, k] * w[n, k], on tensor cores: rows m, columns n, K over k. cp.async fills a ring of k-tiles,
 // from which warps load their fragments.
 template <typename Config>
-static __global__ __launch_bounds__(Config::kThreads, Config::kBlocksPerSm) void
-linear_residual_plan2_mma(const Args args) {
+static __global__ __launch_bounds__(Config::kThreads, Config::kBlocksPerSm) void linear_residual_mma3(const Args args) {
   require<Config::kIsInImage>();
   wait_for_previous_kernel(0);  // The next may start only after the main loop, which it would compete with.
   [[maybe_unused]] constexpr int kThreads = Config::kThreads, kBlockRows = Config::kBlockRows,
@@ -3329,8 +3329,8 @@ linear_residual_plan2_mma(const Args args) {
 }
 
 template <typename Config>
-static cudaError_t launch_linear_residual_plan2_mma(const Args &args, cudaStream_t stream) {
-  const auto kernel = linear_residual_plan2_mma<Config>;
+static cudaError_t launch_linear_residual_mma3(const Args &args, cudaStream_t stream) {
+  const auto kernel = linear_residual_mma3<Config>;
   if (const cudaError_t error = allow_shared(kernel, Config::kSharedBytes)) return error;
   return launch_grid(kernel, ceil_div(args.M, Config::kBlockRows) * Config::kColumnBlocks, Config::kThreads,
       Config::kSharedBytes, stream, args);
@@ -3614,8 +3614,8 @@ struct Sm90Plan2_64x32 {
 // One thread has TMA fill a pipeline of k-tiles, and two warpgroups run wgmma on it.
 template <typename Config>
 static __global__ __launch_bounds__(Config::kThreads, Config::kBlocksPerSm) void
-linear_residual_sm90_plan2_wgmma(const Args args, const Divisor by_column_blocks,
-    const __grid_constant__ TensorMap w_tma, const __grid_constant__ TensorMap x_tma) {
+linear_residual_sm90_wgmma2(const Args args, const Divisor by_column_blocks, const __grid_constant__ TensorMap w_tma,
+    const __grid_constant__ TensorMap x_tma) {
   require<Config::kIsInImage>();
   [[maybe_unused]] constexpr int kThreads = Config::kThreads, kCluster = Config::kCluster,
       kClusterRows = Config::kClusterRows, kClusterColumns = Config::kClusterColumns, kSplits = Config::kSplits,
@@ -3757,8 +3757,8 @@ linear_residual_sm90_plan2_wgmma(const Args args, const Divisor by_column_blocks
 }
 
 template <typename Config>
-static cudaError_t launch_linear_residual_sm90_plan2_wgmma(const Args &args, cudaStream_t stream) {
-  const auto kernel = linear_residual_sm90_plan2_wgmma<Config>;
+static cudaError_t launch_linear_residual_sm90_wgmma2(const Args &args, cudaStream_t stream) {
+  const auto kernel = linear_residual_sm90_wgmma2<Config>;
   if (const cudaError_t error = allow_shared(kernel, Config::kSharedBytes)) return error;
   const int64_t tiles = ceil_div(args.M, Config::kBlockColumns) * Config::kRowBlocks;
   if (tiles == 0) return cudaSuccess;
@@ -3849,8 +3849,8 @@ struct Sm90Plan6_256x80 {
 // One thread has TMA fill a pipeline of k-tiles, and two warpgroups run wgmma on it.
 template <typename Config>
 static __global__ __launch_bounds__(Config::kThreads, Config::kBlocksPerSm) void
-linear_residual_sm90_plan3_wgmma(const Args args, const Divisor by_column_blocks,
-    const __grid_constant__ TensorMap w_tma, const __grid_constant__ TensorMap x_tma) {
+linear_residual_sm90_wgmma3(const Args args, const Divisor by_column_blocks, const __grid_constant__ TensorMap w_tma,
+    const __grid_constant__ TensorMap x_tma) {
   require<Config::kIsInImage>();
   [[maybe_unused]] constexpr int kThreads = Config::kThreads, kCluster = Config::kCluster,
       kClusterRows = Config::kClusterRows, kClusterColumns = Config::kClusterColumns, kSplits = Config::kSplits,
@@ -3993,8 +3993,8 @@ linear_residual_sm90_plan3_wgmma(const Args args, const Divisor by_column_blocks
 }
 
 template <typename Config>
-static cudaError_t launch_linear_residual_sm90_plan3_wgmma(const Args &args, cudaStream_t stream) {
-  const auto kernel = linear_residual_sm90_plan3_wgmma<Config>;
+static cudaError_t launch_linear_residual_sm90_wgmma3(const Args &args, cudaStream_t stream) {
+  const auto kernel = linear_residual_sm90_wgmma3<Config>;
   if (const cudaError_t error = allow_shared(kernel, Config::kSharedBytes)) return error;
   const int64_t tiles = ceil_div(args.M, Config::kBlockColumns) * Config::kRowBlocks;
   if (tiles == 0) return cudaSuccess;
@@ -4064,7 +4064,7 @@ struct Sm90Plan7_128x128 {
 // One thread has TMA fill a pipeline of k-tiles, and two warpgroups run wgmma on it.
 template <typename Config>
 static __global__ __launch_bounds__(Config::kThreads, Config::kBlocksPerSm) void
-linear_residual_sm90_plan5_wgmma(const Args args, const __grid_constant__ TensorMap x_tma,
+linear_residual_sm90_wgmma4(const Args args, const __grid_constant__ TensorMap x_tma,
     const __grid_constant__ TensorMap w_tma) {
   require<Config::kIsInImage>();
   [[maybe_unused]] constexpr int kThreads = Config::kThreads, kCluster = Config::kCluster,
@@ -4208,8 +4208,8 @@ linear_residual_sm90_plan5_wgmma(const Args args, const __grid_constant__ Tensor
 }
 
 template <typename Config>
-static cudaError_t launch_linear_residual_sm90_plan5_wgmma(const Args &args, cudaStream_t stream) {
-  const auto kernel = linear_residual_sm90_plan5_wgmma<Config>;
+static cudaError_t launch_linear_residual_sm90_wgmma4(const Args &args, cudaStream_t stream) {
+  const auto kernel = linear_residual_sm90_wgmma4<Config>;
   if (const cudaError_t error = allow_shared(kernel, Config::kSharedBytes)) return error;
   const int64_t tiles = ceil_div(args.M, Config::kBlockRows) * Config::kColumnBlocks;
   if (tiles == 0) return cudaSuccess;
@@ -4279,7 +4279,7 @@ struct Sm90Plan9_128x144 {
 // has TMA fill a pipeline of k-tiles, and two warpgroups run wgmma on it.
 template <typename Config>
 static __global__ __launch_bounds__(Config::kThreads, Config::kBlocksPerSm) void
-linear_residual_sm90_plan8_wgmma(const Args args, const Divisor by_column_blocks, const int tiles,
+linear_residual_sm90_wgmma5(const Args args, const Divisor by_column_blocks, const int tiles,
     const __grid_constant__ TensorMap w_tma, const __grid_constant__ TensorMap x_tma,
     const __grid_constant__ TensorMap residual_tma, const __grid_constant__ TensorMap y_tma) {
   require<Config::kIsInImage>();
@@ -4465,8 +4465,8 @@ linear_residual_sm90_plan8_wgmma(const Args args, const Divisor by_column_blocks
 }
 
 template <typename Config>
-static cudaError_t launch_linear_residual_sm90_plan8_wgmma(const Args &args, cudaStream_t stream) {
-  const auto kernel = linear_residual_sm90_plan8_wgmma<Config>;
+static cudaError_t launch_linear_residual_sm90_wgmma5(const Args &args, cudaStream_t stream) {
+  const auto kernel = linear_residual_sm90_wgmma5<Config>;
   if (const cudaError_t error = allow_shared(kernel, Config::kSharedBytes)) return error;
   const int64_t tiles = ceil_div(args.M, Config::kBlockColumns) * Config::kRowBlocks;
   if (tiles == 0) return cudaSuccess;
@@ -4536,15 +4536,15 @@ static const char *refusal(const Args &args) {
 static cudaError_t run_plan3(const Args &given, cudaStream_t stream) {
   Args args = given;
   args.partial_f32 = reinterpret_cast<float *>(args.workspace);
-  if (const cudaError_t error = launch_linear_residual_plan3_mma<Plan3_64x64>(args, stream)) return error;
-  return launch_linear_residual_plan3_finish_map<Plan3Finish_2048>(args, stream);
+  if (const cudaError_t error = launch_linear_residual_mma<Plan3_64x64>(args, stream)) return error;
+  return launch_linear_residual_finish_map<Plan3Finish_2048>(args, stream);
 }
 
 static cudaError_t run_plan4(const Args &given, cudaStream_t stream) {
   Args args = given;
   args.partial_f32 = reinterpret_cast<float *>(args.workspace);
-  if (const cudaError_t error = launch_linear_residual_plan3_mma<Plan4_64x128>(args, stream)) return error;
-  return launch_linear_residual_plan4_finish_map<Plan4Finish_2048>(args, stream);
+  if (const cudaError_t error = launch_linear_residual_mma<Plan4_64x128>(args, stream)) return error;
+  return launch_linear_residual_finish_map2<Plan4Finish_2048>(args, stream);
 }
 
 static cudaError_t launch(const Args &args, cudaStream_t stream) {
@@ -4553,56 +4553,58 @@ static cudaError_t launch(const Args &args, cudaStream_t stream) {
   int image;
   if (const cudaError_t error = find_image(image)) return error;
   if (planned_for(image) == 90) {
+    const int64_t bytes = args.M * 9600 + 4720128;
     Quickest<Args> plans;
     plans.offer(launch_linear_residual_sm90_wgmma<Sm90Tuned_128x192>,
-        estimate((args.M + 255) / 256 * 4, 48, args.M * 9600 + 4720128, 2.28, 0.601, 3.34e-07,
-            {{66, 0.908, 0.486}, {1, 0, 0.00593}}));
-    plans.offer(launch_linear_residual_sm90_plan2_wgmma<Sm90Plan2_64x32>,
-        estimate((args.M + 31) / 32 * 12, 12, args.M * 9600 + 4720128, 3.49, -1.21, 3.46e-07,
-            {{30, 2.2, 0.141}, {1, 0, 0.00524}}));
-    plans.offer(launch_linear_residual_sm90_plan3_wgmma<Sm90Plan3_64x80>,
-        estimate((args.M + 79) / 80 * 6, 12, args.M * 9600 + 4720128, 3.49, -1.21, 3.46e-07,
-            {{15, 2.74, 0.168}, {1, 0, 0.0114}}));
-    plans.offer(launch_linear_residual_sm90_plan3_wgmma<Sm90Plan4_128x80>,
-        estimate((args.M + 79) / 80 * 3, 12, args.M * 9600 + 4720128, 3.49, -1.21, 3.37e-07,
-            {{15, 3.56, 0.245}, {1, 0, 0.0183}}));
-    plans.offer(launch_linear_residual_sm90_plan5_wgmma<Sm90Plan5_64x128>,
-        estimate((args.M + 63) / 64 * 6, 24, args.M * 9600 + 4720128, 3.49, -1.21, 3.32e-07,
-            {{66, 2.8, 0.225}, {1, 0, 0.00524}}));
-    plans.offer(launch_linear_residual_sm90_plan3_wgmma<Sm90Plan6_256x80>,
-        estimate((args.M + 159) / 160 * 3, 12, args.M * 9600 + 4720128, 3.49, -1.21, 3.37e-07,
-            {{15, 4.69, 0.426}, {1, 0, 0.0227}}));
-    plans.offer(launch_linear_residual_sm90_plan5_wgmma<Sm90Plan7_128x128>,
-        estimate((args.M + 127) / 128 * 6, 24, args.M * 9600 + 4720128, 3.49, -1.21, 3.32e-07,
-            {{66, 3.68, 0.359}, {1, 0, 0.00699}}));
-    plans.offer(launch_linear_residual_sm90_plan8_wgmma<Sm90Plan8_128x96>,
-        estimate((args.M + 191) / 192 * 6, 48, args.M * 9600 + 4720128, 2.28, 0.601, 3.32e-07,
-            {{66, 0.633, 0.265}, {1, 0, 0.00437}}));
-    plans.offer(launch_linear_residual_sm90_plan8_wgmma<Sm90Plan9_128x144>,
-        estimate((args.M + 143) / 144 * 3, 48, args.M * 9600 + 4720128, 2.28, 0.601, 3.32e-07,
-            {{66, 1.01, 0.384}, {1, 0, 0.00546}}));
+        estimate(/*tiles=*/(args.M + 255) / 256 * 4, /*iterations=*/48, bytes, /*launch=*/2.28, /*startup=*/0.601,
+            /*byte=*/3.34e-07, /*resources=*/{{66, 0.908, 0.486}, {1, 0, 0.00593}}));
+    plans.offer(launch_linear_residual_sm90_wgmma2<Sm90Plan2_64x32>,
+        estimate(/*tiles=*/(args.M + 31) / 32 * 12, /*iterations=*/12, bytes, /*launch=*/3.49, /*startup=*/-1.21,
+            /*byte=*/3.46e-07, /*resources=*/{{30, 2.2, 0.141}, {1, 0, 0.00524}}));
+    plans.offer(launch_linear_residual_sm90_wgmma3<Sm90Plan3_64x80>,
+        estimate(/*tiles=*/(args.M + 79) / 80 * 6, /*iterations=*/12, bytes, /*launch=*/3.49, /*startup=*/-1.21,
+            /*byte=*/3.46e-07, /*resources=*/{{15, 2.74, 0.168}, {1, 0, 0.0114}}));
+    plans.offer(launch_linear_residual_sm90_wgmma3<Sm90Plan4_128x80>,
+        estimate(/*tiles=*/(args.M + 79) / 80 * 3, /*iterations=*/12, bytes, /*launch=*/3.49, /*startup=*/-1.21,
+            /*byte=*/3.37e-07, /*resources=*/{{15, 3.56, 0.245}, {1, 0, 0.0183}}));
+    plans.offer(launch_linear_residual_sm90_wgmma4<Sm90Plan5_64x128>,
+        estimate(/*tiles=*/(args.M + 63) / 64 * 6, /*iterations=*/24, bytes, /*launch=*/3.49, /*startup=*/-1.21,
+            /*byte=*/3.32e-07, /*resources=*/{{66, 2.8, 0.225}, {1, 0, 0.00524}}));
+    plans.offer(launch_linear_residual_sm90_wgmma3<Sm90Plan6_256x80>,
+        estimate(/*tiles=*/(args.M + 159) / 160 * 3, /*iterations=*/12, bytes, /*launch=*/3.49, /*startup=*/-1.21,
+            /*byte=*/3.37e-07, /*resources=*/{{15, 4.69, 0.426}, {1, 0, 0.0227}}));
+    plans.offer(launch_linear_residual_sm90_wgmma4<Sm90Plan7_128x128>,
+        estimate(/*tiles=*/(args.M + 127) / 128 * 6, /*iterations=*/24, bytes, /*launch=*/3.49, /*startup=*/-1.21,
+            /*byte=*/3.32e-07, /*resources=*/{{66, 3.68, 0.359}, {1, 0, 0.00699}}));
+    plans.offer(launch_linear_residual_sm90_wgmma5<Sm90Plan8_128x96>,
+        estimate(/*tiles=*/(args.M + 191) / 192 * 6, /*iterations=*/48, bytes, /*launch=*/2.28, /*startup=*/0.601,
+            /*byte=*/3.32e-07, /*resources=*/{{66, 0.633, 0.265}, {1, 0, 0.00437}}));
+    plans.offer(launch_linear_residual_sm90_wgmma5<Sm90Plan9_128x144>,
+        estimate(/*tiles=*/(args.M + 143) / 144 * 3, /*iterations=*/48, bytes, /*launch=*/2.28, /*startup=*/0.601,
+            /*byte=*/3.32e-07, /*resources=*/{{66, 1.01, 0.384}, {1, 0, 0.00546}}));
     return plans.launch(args, stream);
   }
+  const int64_t bytes = args.M * 9600 + 4720128;
   Quickest<Args> plans;
   if (args.workspace && args.M * 768 <= 396288) plans.offer(run_plan3,
-      estimate((args.M + 63) / 64 * 36, 16, args.M * 17664 + 4718592, 2.4, 0, 6.54e-07,
-          {{108, 0.784, 0.333}, {1, 0, 0.00346}, {216, 1.57, 0.341}}) +
-  estimate((args.M * 768 + 2047) / 2048, 1, args.M * 12672 + 1536, 2.4, 0, 5.82e-07,
-      {{108, 0, 0.353}, {216, 0, 0.864}}));
+      estimate(/*tiles=*/(args.M + 63) / 64 * 36, /*iterations=*/16, /*bytes=*/args.M * 17664 + 4718592, /*launch=*/2.4,
+          /*startup=*/0, /*byte=*/6.54e-07, /*resources=*/{{108, 0.784, 0.333}, {1, 0, 0.00346}, {216, 1.57, 0.341}}) +
+  estimate(/*tiles=*/(args.M * 768 + 2047) / 2048, /*iterations=*/1, /*bytes=*/args.M * 12672 + 1536, /*launch=*/2.4,
+      /*startup=*/0, /*byte=*/5.82e-07, /*resources=*/{{108, 0, 0.353}, {216, 0, 0.864}}));
   if (args.workspace && args.M * 768 <= 592896) plans.offer(run_plan4,
-      estimate((args.M + 63) / 64 * 24, 24, args.M * 21504 + 4718592, 2.4, 0, 7.27e-07,
-          {{108, 0.877, 0.253}, {1, 0, 0.0026}, {216, 1.75, 0.259}}) +
-  estimate((args.M * 768 + 2047) / 2048, 1, args.M * 15744 + 1536, 2.4, 0, 5.82e-07,
-      {{108, 0, 0.353}, {216, 0, 0.886}}));
-  plans.offer(launch_linear_residual_mma<Tuned_128x256>,
-      estimate((args.M + 127) / 128 * 3, 96, args.M * 9600 + 4720128, 2.4, 0, 7.27e-07,
-          {{108, 2.79, 0.82}, {1, 0, 0.00504}}));
-  plans.offer(launch_linear_residual_plan2_mma<Plan2_16x16>,
-      estimate((args.M + 15) / 16 * 48, 12, args.M * 9600 + 4720128, 2.4, 0, 6e-07,
-          {{108, 0.749, 0.314}, {1, 0, 0.00346}, {216, 1.5, 0.322}}));
-  plans.offer(launch_linear_residual_mma<Plan5_64x128>,
-      estimate((args.M + 63) / 64 * 6, 96, args.M * 9600 + 4720128, 2.4, 0, 7.27e-07,
-          {{108, 0.877, 0.253}, {1, 0, 0.0026}, {216, 1.75, 0.259}}));
+      estimate(/*tiles=*/(args.M + 63) / 64 * 24, /*iterations=*/24, /*bytes=*/args.M * 21504 + 4718592, /*launch=*/2.4,
+          /*startup=*/0, /*byte=*/7.27e-07, /*resources=*/{{108, 0.877, 0.253}, {1, 0, 0.0026}, {216, 1.75, 0.259}}) +
+  estimate(/*tiles=*/(args.M * 768 + 2047) / 2048, /*iterations=*/1, /*bytes=*/args.M * 15744 + 1536, /*launch=*/2.4,
+      /*startup=*/0, /*byte=*/5.82e-07, /*resources=*/{{108, 0, 0.353}, {216, 0, 0.886}}));
+  plans.offer(launch_linear_residual_mma2<Tuned_128x256>,
+      estimate(/*tiles=*/(args.M + 127) / 128 * 3, /*iterations=*/96, bytes, /*launch=*/2.4, /*startup=*/0,
+          /*byte=*/7.27e-07, /*resources=*/{{108, 2.79, 0.82}, {1, 0, 0.00504}}));
+  plans.offer(launch_linear_residual_mma3<Plan2_16x16>,
+      estimate(/*tiles=*/(args.M + 15) / 16 * 48, /*iterations=*/12, bytes, /*launch=*/2.4, /*startup=*/0,
+          /*byte=*/6e-07, /*resources=*/{{108, 0.749, 0.314}, {1, 0, 0.00346}, {216, 1.5, 0.322}}));
+  plans.offer(launch_linear_residual_mma2<Plan5_64x128>,
+      estimate(/*tiles=*/(args.M + 63) / 64 * 6, /*iterations=*/96, bytes, /*launch=*/2.4, /*startup=*/0,
+          /*byte=*/7.27e-07, /*resources=*/{{108, 0.877, 0.253}, {1, 0, 0.0026}, {216, 1.75, 0.259}}));
   return plans.launch(args, stream);
 }
 

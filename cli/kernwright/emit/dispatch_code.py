@@ -1,5 +1,6 @@
 """The pieces of C++ with which a launcher chooses among its variants, and launches them."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
@@ -28,6 +29,7 @@ class Offer(NamedTuple):
 class Tier(NamedTuple):
     guard: str
     offers: list[Offer]
+    memory_bytes: str  # Those that several of them move, if any do. Their estimates call it `bytes`.
 
 
 class DispatchCode:
@@ -82,27 +84,34 @@ class DispatchCode:
         for rivals in tiers(variants):
             tests = [self._tests(step, each) for each in rivals]
             common = [test for test in tests[0] if all(test in own for own in tests)]
+            moved = Counter(own.memory_bytes for each in rivals for own in each.standing.estimates)
+            usual = next((value for value, count in moved.most_common(1) if count > 1), None)
             offers = [
-                Offer(" && ".join(t for t in own if t not in common), self._function(each), *self._standing(each))
+                Offer(
+                    " && ".join(t for t in own if t not in common), self._function(each), *self._standing(each, usual)
+                )
                 for each, own in zip(rivals, tests, strict=True)
             ]
-            yield Tier(" && ".join(common), offers)
+            yield Tier(" && ".join(common), offers, self._integers.text(usual) if usual else "")
 
     def _tests(self, step: Step, variant: Variant) -> list[str]:
         has_test = self._plan.can_go_without_workspace and not self._plan.lean_steps and bool(step.scratch(variant))
         return ["args.workspace"] * has_test + self._conditions(variant.guard)
 
-    def _standing(self, variant: Variant) -> tuple[list[str], list[str]]:
+    def _standing(self, variant: Variant, usual_bytes: Poly | None) -> tuple[list[str], list[str]]:
         member, text = self._integers.member, self._integers.text
         homes = [
             " && ".join(f"{low} <= {member(name)} && {member(name)} <= {high}" for name, (low, high) in home.items())
             for home in variant.standing.homes
         ]
         estimates = []
-        for (*times, limits), *counts in variant.standing.estimates:
+        for (launch, startup, byte, limits), tiles, iterations, moved in variant.standing.estimates:
             own = ", ".join(f"{{{slots}, {tile:g}, {iteration:g}}}" for slots, tile, iteration in limits)
-            numbers = ", ".join([*map(text, counts), *(f"{each:g}" for each in times)])
-            estimates.append(f"{use('estimate')}({numbers}, {{{own}}})")
+            size = "bytes" if moved == usual_bytes else f"/*bytes=*/{text(moved)}"
+            estimates.append(
+                f"{use('estimate')}(/*tiles=*/{text(tiles)}, /*iterations=*/{text(iterations)}, {size},"
+                f" /*launch=*/{launch:g}, /*startup=*/{startup:g}, /*byte=*/{byte:g}, /*resources=*/{{{own}}})"
+            )
         return homes, estimates
 
     def guard(self, guard: Guard) -> str:

@@ -74,7 +74,7 @@ def shared(expanded: Iterable[tuple[Configuration, Parts]], kernel_name: str) ->
     for configuration, parts in expanded:
         if parts not in found:
             variant, taken = configuration.variant, {each.name for each in found.values()}
-            words = (word for word in variant.namespace.split("_") if not re.fullmatch(r"tuned\d*", word))
+            words = (word for word in variant.namespace.split("_") if not re.fullmatch(r"(tuned|plan)\d*", word))
             found[parts] = Skeleton(
                 unused("_".join([kernel_name, *words, variant.label]), taken | library().keys()), parts
             )

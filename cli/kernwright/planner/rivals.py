@@ -28,14 +28,14 @@ _MOST_WGMMA_PLANS = 10  # With one block to an SM, a part-filled wave costs most
 def rivals(planner: VariantPlanner, has_workspace: bool) -> list[Variant]:
     """`has_workspace` says that the kernel needs one, whatever this step does."""
     typicals = planner.kernel.typical_sizes
-    own = [_timed(planner, planner.for_typical(each), each) for each in typicals]
+    own = [_estimated(planner, planner.for_typical(each), each) for each in typicals]
     *lesser, last = numbered([each for number, each in enumerate(own) if not is_among(each, own[number + 1 :])])
     found = [*map(_as_spare, lesser), last]
     is_split = last.after or any(step.variants[0].after for step in last.before)
     if is_split and planner.has_scratch(last) and not has_workspace:
         unsplit = planner.fallback("unsplit", typicals[-1], has_workspace=False)
-        found += [_timed(planner, unsplit, typicals[-1])] * (not planner.has_scratch(unsplit))
-    found += [_timed(planner, each, typicals[-1]) for each in planner.past_caps(found[-1], has_workspace)]
+        found += [_estimated(planner, unsplit, typicals[-1])] * (not planner.has_scratch(unsplit))
+    found += [_estimated(planner, each, typicals[-1]) for each in planner.past_caps(found[-1], has_workspace)]
     found += _further(planner, found, [each.guard for each in own])
     for typical, variant in zip(typicals, own, strict=True):
         number = next(number for number, each in enumerate(found) if is_among(each, [variant]))
@@ -70,7 +70,7 @@ def _further(planner: VariantPlanner, given: list[Variant], guards: list[Guard])
         except SpecError:  # A pin need not suit these sizes.
             return None
         reason = f"planned for {describe_sizes(at)}: the cost model finds the other plans slow there"
-        variant = _as_spare(_timed(planner, replace(variant, reasons=(*variant.reasons, reason)), at, _HANDICAP))
+        variant = _as_spare(_estimated(planner, replace(variant, reasons=(*variant.reasons, reason)), at, _HANDICAP))
         return variant if variant.guard.values == guard.values else None
 
     @cache
@@ -90,7 +90,7 @@ def _further(planner: VariantPlanner, given: list[Variant], guards: list[Guard])
     return [replace(each, name=f"plan{number}") for number, each in enumerate(found, len(given) + 1)]
 
 
-def _timed(planner: VariantPlanner, variant: Variant, typical: Sizes, handicap: float = 1) -> Variant:
+def _estimated(planner: VariantPlanner, variant: Variant, typical: Sizes, handicap: float = 1) -> Variant:
     launches = planner.as_step(variant).launches(variant)
     estimates = tuple(estimate(step.work, each, planner.target, typical, handicap) for step, each in launches)
     return replace(variant, standing=Standing(estimates=estimates))
