@@ -48,6 +48,7 @@ from kernwright.ir.tensor import Sizes
 from kernwright.place import Place
 from kernwright.plan.attention import online, softmax_of
 from kernwright.plan.reductions import expert_selector, is_matrix_product
+from kernwright.plan.routing import EXPERT
 from kernwright.ptx.memory import Array
 
 __all__ = ["Coordinates", "Reference", "Source", "grid", "is_plain_move"]
@@ -210,7 +211,7 @@ class Reference:
     def _read(self, node: Read, source: Source, indices: Indices) -> Interval:
         at = tuple(self._integers(subscript, indices) for subscript in node.subscripts)
         outside, shape = node.tensor.outside, node.tensor.shape_at(self._sizes)
-        if outside is None and not node.data:
+        if outside is None and not (node.data or EXPERT in node.names):
             return source(at)
         if outside == "wrap":
             return source(tuple(map(np.mod, at, shape)))

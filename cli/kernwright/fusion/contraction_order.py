@@ -10,11 +10,12 @@ from math import prod
 
 from kernwright.ir.c_names import unused
 from kernwright.ir.dtypes import I64, DType
-from kernwright.ir.expr import Axis, Call, Cast, Expr, Read, Reduce, bare, cast, read, reductions, rewrite
+from kernwright.ir.expr import Axis, Call, Cast, Expr, Read, Reduce, bare, cast, position, read, reductions, rewrite
 from kernwright.ir.kernel import Kernel, Statement
 from kernwright.ir.products import all_factors, factors, is_product, mma_of
 from kernwright.ir.tensor import temporary
-from kernwright.plan.reductions import is_window, shares_operands
+from kernwright.plan.reductions import expert_selector, is_window, shares_operands
+from kernwright.plan.routing import selectors
 from kernwright.plan.work import by_stride, free_axes
 
 # Costs are in terms on tensor cores.
@@ -52,7 +53,7 @@ class _Pairs:
     """One sum. `statements` make the temporaries that its `value` reads."""
 
     def __init__(self, node: Reduce, statement: Statement, kernel: Kernel, taken: set[str]) -> None:
-        self._node, self._statement, self._taken = node, statement, taken
+        self._node, self._statement, self._taken, self._kernel = node, statement, taken, kernel
         self._sizes, self._precision = kernel.typical_sizes[-1], kernel.precision
         self._axes = statement.axes + node.axes
         self.statements: list[Statement] = []
@@ -60,6 +61,8 @@ class _Pairs:
     def value(self) -> Expr:
         """The sum itself, unless pairs cost less. Factors with no summed index leave the sum, to scale its result."""
         node, every = self._node, list(_factors(self._node.value))
+        if apart := self._with_choices_apart(every):
+            return apart
         inner = [each for each in every if free_axes(each, node.axes)]
         whole = free_axes(node, self._axes)
         if len(every) < 3 or len(inner) < 2 or any(free_axes(each, self._axes) == whole for each in inner):
@@ -73,6 +76,19 @@ class _Pairs:
         if cost - wins_a_tie >= self._cost(node, self._statement.axes):
             return node
         return reduce(lambda a, b: _times(node.dtype, a, b), scales, cast(node.dtype, total))
+
+    def _with_choices_apart(self, every: list[Expr]) -> Reduce | None:
+        """Where it sums over a token's experts too: a grouped product for each choice, and then the sum of those."""
+        node = self._node
+        for selector in selectors(node.value):
+            choices = free_axes(position(selector.subscript), node.axes)
+            summed = tuple(axis for axis in node.axes if axis not in choices)
+            if choices and len(pair := [each for each in every if free_axes(each, summed)]) == 2:
+                total = self._sum(self._product(pair), summed)
+                if expert_selector(total, self._statement.axes + choices, self._kernel):
+                    rest = [each for each in every if each not in pair]
+                    return self._sum(cast(node.dtype, self._product([*rest, self._stored(total, pair)])), choices)
+        return None
 
     def _contracted(self, operands: list[Expr]) -> Reduce:
         summed, pending = self._node.axes, list(operands)
