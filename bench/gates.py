@@ -7,13 +7,14 @@ from pathlib import Path
 
 import click
 
-from bench import gemm_gates, pipeline_gates, random_products, random_transposes
+from bench import gemm_gates, grouped_gates, pipeline_gates, random_products, random_transposes
 from bench.gate import Gate, in_flight, loaded_for_a_tile
 from bench.report.workloads import csv_spec, spec_file
 from kernwright.commands import display
 from kernwright.ir.targets import TARGETS
 from kernwright.measuring.profile import Profile, profile_modules
 from kernwright.measuring.profile_tables import bytes_per_access, name_columns
+from kernwright.plan.routing import SortWork
 from kernwright.selection import load
 
 WORKLOADS = sorted(Path(__file__).with_name("workloads").glob("*.yaml"))
@@ -30,6 +31,7 @@ def gates(profile: Profile, is_awkward: bool = False) -> list[Gate]:
         "gemm": gemm_gates.gates,
         "loops": _loops,
     }[profile.step.kind]
+    own = grouped_gates.of_sort if isinstance(profile.step.work, SortWork) else own
     return [Gate("local bytes", profile.resources.local_bytes, 0), Gate("warnings", profile.warnings, 0), *own(profile)]
 
 

@@ -3,12 +3,13 @@
 from collections.abc import Iterator
 from math import prod
 
-from bench import convolution_gates
+from bench import convolution_gates, grouped_gates
 from bench.gate import Gate, in_flight
 from kernwright.kernels.gemm.hopper import HopperVariant
 from kernwright.kernels.gemm.portable import MmaVariant
 from kernwright.kernels.gemm.variant import GemmVariant
 from kernwright.measuring.profile import Profile
+from kernwright.plan.routed_tiling import RoutedTiling
 from kernwright.tiles.mmas import parts
 from kernwright.toolchain.compiling import Resources
 from kernwright.toolchain.sass import Sass
@@ -32,7 +33,9 @@ def gates(profile: Profile) -> Iterator[Gate]:
             own["loop/MMA"] = convolution_gates.main_loop(variant, sass, profile.sizes)
         yield from convolution_gates.memory(profile)
     yield from own.values()
-    tiles, slots = tiling.blocks.evaluate(profile.sizes), profile.target.resident_clusters(variant.cluster)
+    if isinstance(tiling, RoutedTiling):
+        yield from grouped_gates.of_product(profile)
+    tiles, slots = tiling.tiles.evaluate(profile.sizes), profile.target.resident_clusters(variant.cluster)
     if is_large and (is_hopper or is_convolution):
         yield Gate("waves' fullness", tiles / (tiles + -tiles % slots), 0.85, is_floor=True)
     yield Gate("wavefronts", profile.counters.wavefront_ratio, 1)

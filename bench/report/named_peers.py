@@ -2,10 +2,10 @@
 
 from textwrap import indent
 
-from bench.report import convolution_peers, loop_peers
+from bench.report import convolution_peers, expert_peers, loop_peers
 from bench.report.workloads import NotApplicableError, Workload
 
-_EAGER = convolution_peers.EAGER | loop_peers.EAGER
+_EAGER = convolution_peers.EAGER | loop_peers.EAGER | expert_peers.EAGER
 
 
 def has_named_peer(workload: Workload) -> bool:

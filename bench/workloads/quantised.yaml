@@ -33,3 +33,35 @@ kernels:
     inputs: {q: "e2m1[14336, 4096]", s: "e8m0[14336, 128]"}
     outputs: {w: "bf16[14336, 4096]"}
     compute: w[n, k] = q[n, k] * s[n, k // 32]
+
+  experts:  # Qwen3-30B-A3B's layer.
+    sizes: &experts {T: {typical: [1, 16, 4096]}, D: 2048, F: 768, E: 128, C: 8}
+    inputs:
+      x: bf16[T, D]
+      expert: i32[T, C]
+      weight: f32[T, C]
+      gate: {type: "bf16[E, F, D]", outside: 0}
+      up: {type: "bf16[E, F, D]", outside: 0}
+      down: {type: "bf16[E, D, F]", outside: 0}
+    outputs: {y: "bf16[T, D]"}
+    compute: |
+      h[t, c, f] = bf16(silu(sum(x[t, d] * gate[expert[t, c], f, d])) * sum(x[t, d] * up[expert[t, c], f, d]))
+      each_one[t, c, d] = bf16(sum(h[t, c, f] * down[expert[t, c], d, f]))
+      y[t, d] = sum(weight[t, c] * each_one[t, c, d])
+
+  equal_groups:  # The same products at 4,096 tokens, with nothing to sort or gather. PyTorch's `bmm` here is the ceiling.
+    inputs: {x: "bf16[128, 256, 2048]", gate: "bf16[128, 768, 2048]", up: "bf16[128, 768, 2048]", down: "bf16[128, 2048, 768]"}
+    outputs: {y: "bf16[128, 256, 2048]"}
+    compute: |
+      h[e, t, f] = bf16(silu(sum(x[e, t, d] * gate[e, f, d])) * sum(x[e, t, d] * up[e, f, d]))
+      y[e, t, d] = sum(h[e, t, f] * down[e, d, f])
+
+  int4_experts:
+    sizes: *experts
+    inputs:
+      x: bf16[T, D]
+      expert: i32[T, C]
+      q: {type: "i4[E, F, D]", outside: 0}
+      s: {type: "bf16[E, F, D // 128]", outside: 0}
+    outputs: {y: "bf16[T, C, F]"}
+    compute: y[t, c, f] = sum(x[t, d] * bf16(q[expert[t, c], f, d] * s[expert[t, c], f, d // 128]))
