@@ -83,7 +83,8 @@ class RoutedScheduler {
     const int holder = __popc(__ballot_sync(kAllLanes, tiles_through_ <= down));
     const int start = __shfl_sync(kAllLanes, start_, holder), rows = __shfl_sync(kAllLanes, rows_, holder);
     const int height = ceil_div(rows, kTileRows), top = __shfl_sync(kAllLanes, tiles_through_, holder) - height;
-    const TileIndex own = swizzled_order<kSwizzleRows>(number - top * across_, height, lesser(height, kSwizzleRows) * across_);
+    const int group_tiles = lesser(height, kSwizzleRows) * across_;
+    const TileIndex own = swizzled_order<kSwizzleRows>(number - top * across_, height, group_tiles);
     return {window_ + holder, start + own.row * kTileRows, lesser(rows - own.row * kTileRows, kTileRows), own.column};
   }
 
@@ -116,6 +117,7 @@ class RoutedScheduler {
 
   const SortedRows sorted_;
   const int across_;
-  int window_ = -32;                              // The expert of lane 0.
-  int start_ = 0, rows_ = 0, tiles_through_ = 0;  // This lane's expert's. The last counts down the rows, from the first expert.
+  int window_ = -32;          // The expert of lane 0.
+  int start_ = 0, rows_ = 0;  // Those of this lane's expert,
+  int tiles_through_ = 0;     // and the tiles down the rows that it and all before it have.
 };
