@@ -13,6 +13,20 @@ struct alignas(2 * sizeof(Key)) KeyRange {
   }
 };
 
+//--- bits_between: KeyRange, shift_left, greater
+// One word of a set with a bit for each position.
+__device__ __forceinline__ uint32_t bits_between(KeyRange<int> range, int word) {
+  const auto below = [&](int end) { return shift_left(1u, unsigned(greater(end - 32 * word, 0))) - 1; };
+  return below(range.stop) & ~below(range.start);
+}
+
+//--- mask_by_bit
+// Gives a score -inf unless a bit is set. Spelt so, the tests of seven neighbouring bits become one instruction.
+__device__ __forceinline__ void mask_by_bit(float &score, uint32_t bits, int bit) {
+  asm("{ .reg .pred p; .reg .b32 own; and.b32 own, %1, %2; setp.ne.b32 p, own, 0; selp.f32 %0, %0, 0fFF800000, p; }"
+      : "+f"(score) : "r"(bits), "r"(1u << bit));
+}
+
 //--- warp_greatest: greater
 template <typename T>
 __device__ __forceinline__ T warp_greatest(T own) {
@@ -25,7 +39,7 @@ __device__ __forceinline__ T warp_greatest(T own) {
   }
 }
 
-//--- KeyTiles: KeyRange, lesser, greater, warp_greatest, where
+//--- KeyTiles: KeyRange, lesser, greater, warp_greatest, mask_by_bit, bits_between
 // The tiles of keys that a block visits, numbered from 0: those in which any of its rows has a live key. In a whole
 // tile every key is live for every row, and the others are edge tiles. With kHasStart off, each row's keys start at 0.
 template <typename Key, int kTileKeys, bool kHasStart>
@@ -79,25 +93,27 @@ struct KeyTiles {
     return {tile == 0 ? start_in_first : 0, tile < count - 1 ? kTileKeys : tile < count ? stop_in_last : 0};
   }
 
-  // Gives -inf to a lane's scores of keys that are not live.
+  // Gives -inf to a lane's scores of keys that are not live. keys_of(layout, i) gives the range of its row i.
   template <typename Layout, typename KeysOf>
   __device__ __forceinline__ void mask(float (&scores)[Layout::kRows][Layout::kColumns], Layout layout, KeysOf keys_of,
                                        int tile) const {
     asm volatile("" : "+r"(layout.own_row));  // Or the rows' ranges would take registers all through the main loop.
     #pragma unroll
     for (int i = 0; i < Layout::kRows; ++i) {
-      const KeyRange<int> live = keys_of(layout.row(i)).template in_tile<kTileKeys>(first_key(tile));
-      const int start = live.start - layout.own_column, stop = live.stop - layout.own_column;
+      const KeyRange<int> live = keys_of(layout, i).template in_tile<kTileKeys>(first_key(tile));
+      const auto before = [&](int key) {  // How many of the lane's scores are of earlier keys.
+        const unsigned step = greater(key - layout.own_column, 0);
+        const int vectors = step / Layout::kVectorStep, rest = step % Layout::kVectorStep;
+        return vectors * Layout::kVecSize + lesser(rest, Layout::kVecSize);
+      };
+      const KeyRange<int> own = {kHasStart ? before(live.start) : 0, before(live.stop)};
       #pragma unroll
-      for (int e = 0; e < Layout::kColumns; ++e) {
-        const int step = e / Layout::kVecSize * Layout::kVectorStep + e % Layout::kVecSize;
-        scores[i][e] = where((!kHasStart || step >= start) & (step < stop), scores[i][e], -INFINITY);
-      }
+      for (int e = 0; e < Layout::kColumns; ++e) mask_by_bit(scores[i][e], bits_between(own, e / 32), e % 32);
     }
   }
 };
 
-//--- KeySet: ceil_div, shift_left, greater, lesser
+//--- KeySet: ceil_div, lesser, bits_between
 // What to load of a tile where rows may leave gaps between their keys: a bit for each key that is live for some row.
 template <int kTileKeys>
 struct KeySet {
@@ -111,13 +127,12 @@ struct KeySet {
     #pragma unroll
     for (int w = 0; w < kWords; ++w) set.words[w] = (tile < tiles.count) & tiles.is_whole(tile) ? ~0u : 0;
     if (tile >= tiles.count || tiles.is_whole(tile)) return set;
-    const auto below = [](int key) { return shift_left(1u, unsigned(greater(key, 0))) - 1; };
     #pragma unroll 1
     for (int top = 0; top < kBlockRows; top += 32) {
       const auto own = keys_of(lesser(top + lane, rows - 1)).template in_tile<kTileKeys>(tiles.first_key(tile));
       #pragma unroll
       for (int w = 0; w < kWords; ++w) {
-        set.words[w] |= __reduce_or_sync(0xffffffff, below(own.stop - 32 * w) & ~below(own.start - 32 * w));
+        set.words[w] |= __reduce_or_sync(0xffffffff, bits_between(own, w));
       }
     }
     return set;

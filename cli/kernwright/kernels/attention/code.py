@@ -8,11 +8,14 @@ from kernwright.emit.integers import Integers, fits_int
 from kernwright.emit.text import PRODUCT, Text
 from kernwright.emit.variant_code import Site, VariantCode, code_for
 from kernwright.ir.dtypes import F32
-from kernwright.ir.expr import Call, Expr, Read, position, reductions, walk
+from kernwright.ir.expr import Call, Const, Expr, Read, position, reductions, walk
+from kernwright.ir.lengths import index_bounds
 from kernwright.ir.poly import ZERO, Poly
+from kernwright.kernels.attention.problem import without_scale
+from kernwright.kernels.attention.quick_scores import capped, ramps, simplified
 from kernwright.kernels.attention.variant import AttentionTiling, AttentionVariant
 from kernwright.plan.reductions import MARK
-from kernwright.plan.tiling import Group, Side
+from kernwright.plan.tiling import Group, Side, flatten
 from kernwright.plan.transfer import Access, Epilogue
 
 
@@ -65,10 +68,18 @@ class AttentionCode(VariantCode):
 
     def score_arithmetic(self, scores: str) -> list[str]:
         """For element e of a lane's pair j in its row i."""
-        own, score = f"{scores}[i][2 * j + e]", self._problem.score
-        leaves = _held(self.variant.score_loads) | {self._problem.product: own}
-        quotients = _quotients([score], {self._problem.keys.axes[0].name})
-        return self.speller(self.in_tile(key="key + e"), leaves, quotients).statements([(own, score)])
+        problem, own, key = self._problem, f"{scores}[i][2 * j + e]", self._problem.keys.axes[0].name
+        inner = capped(problem.score, problem.scale)
+        score, factor = without_scale(inner, {key}) if inner else (problem.score, None)
+        score, leaves = simplified(score), _held(self.variant.score_loads) | {problem.product: own}
+        first = self.in_tile(key="score_layout.own_column")  # Only the first of a lane's row needs converting.
+        for node, ramp, slope in ramps(score, key, index_bounds(problem.work.all_axes, self._kernel.size_bounds)):
+            step = f"{slope} * (j * ScoreLayout::kVectorStep + e)"
+            leaves[node] = f"{use('add')}(float({first.text(flatten(ramp, problem.groups))}), float({step}))"
+        speller = self.speller(self.in_tile(key="key + e"), leaves, _quotients([score], {key}))
+        statements, texts = speller.values([score, factor or Const(F32, 1.0)] if inner else [score])
+        value = f"{use('quick_tanh')}({', '.join(texts)})" if inner else texts[0]
+        return [*statements, f"{own} = {value};"]
 
     def epilogue_arithmetic(self) -> list[str]:
         """For element e of a lane's vector j in its row i."""

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from kernwright.ir.dtypes import F32, DType
-from kernwright.ir.expr import Axis, Call, Const, Expr, Named, Read, Reduce, reads, reductions
+from kernwright.ir.expr import Axis, Call, Const, Expr, Named, Read, Reduce, reads, reductions, walk
 from kernwright.ir.lengths import Span
 from kernwright.ir.poly import ONE, ZERO, Atom, Factor, Poly, apply, product, total
 from kernwright.ir.ranges import Ranges
@@ -114,6 +114,17 @@ class Problem:
 
         return value.map_factors(settled)
 
+    @cached_property
+    def score_instructions(self) -> int:
+        """Roughly, those of one score's expression."""
+        calls = (node for node in walk(self.score, into_reductions=False) if isinstance(node, Call))
+        return sum(5 if node.function.isalpha() else 1 for node in calls)
+
+    @cached_property
+    def score_loads(self) -> int:
+        """The operands of a score that change from key to key."""
+        return sum(self.keys.axes[0].name in node.names for node in reads(self.score, into_reductions=False))
+
     def unpacked(self) -> "Problem":
         """The same with only the longest axis as rows, and the heads of a group in the batch."""
         longest = max(self.rows.axes, key=lambda axis: axis.extent.constant or 2**31, default=None)
@@ -152,13 +163,13 @@ def recognise(request: Request) -> Problem:
     if rest:
         score, scale = Call(F32, "where", (rest, softmax.live_score, MASKED)), None
     else:
-        score, scale = _without_scale(softmax.live_score, {axis.name for axis in (*rows, softmax.keys)})
+        score, scale = without_scale(softmax.live_score, {axis.name for axis in (*rows, softmax.keys)})
     head, values = (-(-max(x.extent.bounds(kernel.size_bounds)[1], 1) // MMA_K) * MMA_K for x in (groups[4], groups[2]))
     values = power_of_two_above(values) if values > _MOST_WARP_COLUMNS else values
     return Problem(attention, *groups, live, score, scale, head, values, Ranges({}, kernel.size_bounds))
 
 
-def _without_scale(score: Expr, moving: set[str]) -> tuple[Expr, Expr | None]:
+def without_scale(score: Expr, moving: set[str]) -> tuple[Expr, Expr | None]:
     """A score as one factor that changes along these indices, and another that does not."""
 
     def is_steady(node: Expr) -> bool:
@@ -166,12 +177,12 @@ def _without_scale(score: Expr, moving: set[str]) -> tuple[Expr, Expr | None]:
 
     match score:
         case Named(_, inner):
-            return _without_scale(inner, moving)
+            return without_scale(inner, moving)
         case Call(_, "*" | "rounded *", (a, b)) if is_steady(a) or is_steady(b):
             factor, inner = (a, b) if is_steady(a) else (b, a)
-            inner, scale = _without_scale(inner, moving)
+            inner, scale = without_scale(inner, moving)
             return inner, Call(F32, "*", (scale, factor)) if scale else factor
         case Call(_, "/", (inner, divisor)) if is_steady(divisor):
-            inner, scale = _without_scale(inner, moving)
+            inner, scale = without_scale(inner, moving)
             return inner, Call(F32, "/", (scale or Const(F32, 1.0), divisor))
     return score, None

@@ -4,7 +4,6 @@ from itertools import product
 from typing import NamedTuple
 
 from kernwright.ir.dtypes import F32, I64
-from kernwright.ir.expr import Call, reads, walk
 from kernwright.ir.products import mma_for
 from kernwright.ir.targets import WARP, Target
 from kernwright.kernels.attention.operands import Layout, fetched_ahead
@@ -21,8 +20,8 @@ _OWN_REGISTERS = {16: 48, 32: 58}  # For addresses, fragments and the softmax, b
 _MOST_HELD_REGISTERS = 32  # Of queries.
 _SIDES = (16, 32, 64, 128)
 _MOST_WARPS = 8
-_SCHEDULERS = 4
-_POWERS_PER_CYCLE = 16
+SCHEDULERS = 4
+POWERS_PER_CYCLE = 16
 _OVERLAP = 0.7  # It gives FlashAttention-2's published rates, on an A100 and on an H100.
 _MERGE_CYCLES = 600
 
@@ -52,10 +51,6 @@ class Model:
     def __init__(self, problem: Problem, layouts: tuple[Layout, Layout, Layout]) -> None:
         self._problem, self._layouts = problem, layouts
         self._fetched = len(fetched_ahead(problem, problem.key, problem.value))
-        nodes = list(walk(problem.score, into_reductions=False))
-        self._score_instructions = sum(5 if x.function.isalpha() else 1 for x in nodes if isinstance(x, Call))
-        key = problem.keys.axes[0].name
-        self._score_loads = sum(key in node.names for node in reads(problem.score, into_reductions=False))
 
     def shapes(self) -> list[Shape]:
         """All whose accumulators leave room for the rest, on as few warps across as allow any; or else the least."""
@@ -79,7 +74,7 @@ class Model:
         )
         is_plain = all(x.width * x.element.dtype.bytes >= 16 and not x.is_converted for x in self._layouts[1:])
         extra = 8 * self._fetched + 4 * self._problem.may_have_gaps + 24 * (not is_plain)
-        return sums + scores * (1 + self._score_loads) + _OWN_REGISTERS[shape.warp_rows] + extra
+        return sums + scores * (1 + self._problem.score_loads) + _OWN_REGISTERS[shape.warp_rows] + extra
 
     def blocks_by_registers(self, shape: Shape) -> int:
         held = shape.warp_rows * self._problem.head_width // 64 * self.holds_queries(shape)
@@ -110,7 +105,7 @@ class Model:
         read += shape.warps * shape.warp_rows * problem.head_width * 2 * (not self.holds_queries(shape))
 
         instructions = terms / (MMA_ROWS * 8 * MMA_K) + read / 512 + shape.warps * (40 + 2 * shape.warp_rows)
-        instructions += scores / WARP * (4.5 + self._score_instructions + 2 * self._score_loads)
+        instructions += scores / WARP * (4.5 + problem.score_instructions + 2 * self._problem.score_loads)
         instructions += shape.slices * shape.rows * problem.value_width / WARP
         instructions += sum(
             count / 64 * (5 if target.number >= 89 else 12) for each, count in fragments if each.is_converted
@@ -118,8 +113,8 @@ class Model:
         instructions += sum(self._copies(each, shape.keys) for each in streamed)
         units = (
             terms / rates.terms_per_cycle(mma, target, is_sync=True),
-            instructions / _SCHEDULERS,
-            scores / _POWERS_PER_CYCLE,
+            instructions / SCHEDULERS,
+            scores / POWERS_PER_CYCLE,
         )
         moving = (read + loaded) / rates.SHARED_BYTES_PER_CYCLE, loaded / card.sm_bytes / 2
         latency = card.latency if is_shared else rates.MEMORY_CYCLES
@@ -129,11 +124,11 @@ class Model:
 
         def iteration(blocks: int) -> float:
             """A block's share of an SM's time, when so many hide each other's waits."""
-            busy = min(shape.warps * blocks / _SCHEDULERS, 1)
+            busy = min(shape.warps * blocks / SCHEDULERS, 1)
             working = together([*(each / busy for each in units), *moving], _OVERLAP)
             return max(working, waiting / blocks) + 0.1 * waiting / blocks
 
-        epilogue = (shape.rows * problem.value_width / 4 + self._copies(queries, shape.rows)) / _SCHEDULERS
+        epilogue = (shape.rows * problem.value_width / 4 + self._copies(queries, shape.rows)) / SCHEDULERS
         merging = _MERGE_CYCLES * (shape.slices > 1) + card.sum_cycles * (cluster > 1)
         ends = (
             max(card.start_cycles, latency)
