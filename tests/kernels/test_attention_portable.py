@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from attending import attend, eighths
 from support import Built, diagnostics, kernels, plan_one, watchful_cpu
 
 SPEC = kernels("""
@@ -60,19 +61,6 @@ BUILT = Built(SPEC)
 @pytest.fixture(autouse=True)
 def switched_on(monkeypatch):
     monkeypatch.setenv("KERNWRIGHT_ATTENTION", "1")
-
-
-def eighths(*shape, seed=0):
-    """Numbers that every dtype here holds."""
-    return np.random.default_rng([seed, *shape]).integers(-8, 9, shape) / 8
-
-
-def attend(scores, values):
-    """A row with no live key gives zeros, and a value that no row weighs counts for nothing."""
-    top = scores.max(-1, keepdims=True)
-    weights = np.exp(scores - np.where(np.isinf(top), 0, top))
-    values = np.where((scores > -np.inf).reshape(-1, len(values)).any(0)[:, None], values, 0)
-    return weights @ values / np.maximum(weights.sum(-1, keepdims=True), 1)
 
 
 def test_the_kernels_compile_cleanly():
