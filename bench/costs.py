@@ -8,6 +8,7 @@ import tempfile
 import time
 from contextlib import chdir
 from importlib.util import find_spec
+from itertools import product
 from pathlib import Path
 from statistics import median
 
@@ -36,6 +37,17 @@ def _gemm(m: object, n: int, k: int, more: str = "") -> str:
     outputs: {{y: "bf16[M, {n}]"}}
     compute: y[m, n] = gelu(sum(x[m, k] * w[n, k]) + bias[n])
     {more}
+"""
+
+
+_ATTENTION = """kernels:
+  k:
+    sizes: {T: {typical: 8192}}
+    inputs: {q: "bf16[T, 32, 128]", k: "bf16[T, 8, 128]", v: "bf16[T, 8, 128]", scale: f32}
+    outputs: {o: "bf16[T, 32, 128]"}
+    compute: |
+      p[h, t, u] = softmax(where(u <= t, sum(q[t, h, e] * k[u, h // 4, e]) * scale, -inf), u)
+      o[t, h, e] = sum(bf16(p[h, t, u]) * v[u, h // 4, e])
 """
 
 
@@ -95,11 +107,12 @@ def generating() -> None:
 
 def compiling() -> None:
     Path("empty.cu").write_text(_EMPTY)
-    _run(*_KERNWRIGHT, "generate", "gemm.yaml")
-    for image in ("80", "90a"):
+    Path("attention.yaml").write_text(_ATTENTION)
+    _run(*_KERNWRIGHT, "generate", "gemm.yaml", "attention.yaml")
+    for (stem, name), image in product((("attention", "causal attention"), ("gemm", "the GEMM")), ("80", "90a")):
         nvcc = [find_nvcc().path, f"-gencode=arch=compute_{image},code=sm_{image}", "-c"]
-        label = f"compiling the GEMM for sm_{image}"
-        _compare(label, [*nvcc, "generated/gemm.cu"], "an empty kernel", [*nvcc, "empty.cu"])
+        label = f"compiling {name} for sm_{image}"
+        _compare(label, [*nvcc, f"generated/{stem}.cu"], "an empty kernel", [*nvcc, "empty.cu"])
     first, *again = (_run(*_KERNWRIGHT, "build", "gemm.yaml")[1] for _ in range(1 + _REPEATS))
     print(f"building it for both default targets: {first:.2f} CPU s, and {median(again):.2f} from the cache")
 

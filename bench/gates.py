@@ -7,7 +7,7 @@ from pathlib import Path
 
 import click
 
-from bench import gemm_gates, grouped_gates, pipeline_gates, random_products, random_transposes
+from bench import attention_gates, gemm_gates, grouped_gates, pipeline_gates, random_products, random_transposes
 from bench.gate import Gate, in_flight, loaded_for_a_tile
 from bench.report.workloads import csv_spec, spec_file
 from kernwright.commands import display
@@ -29,6 +29,7 @@ def gates(profile: Profile, is_awkward: bool = False) -> list[Gate]:
         "transpose": lambda each: _transpose(each, is_awkward),
         "pipeline": pipeline_gates.gates,
         "gemm": gemm_gates.gates,
+        "attention": attention_gates.gates,
         "loops": _loops,
     }[profile.step.kind]
     own = grouped_gates.of_sort if isinstance(profile.step.work, SortWork) else own

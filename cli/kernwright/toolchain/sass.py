@@ -3,11 +3,14 @@
 import os
 import re
 import subprocess
+from bisect import bisect_left
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cache, lru_cache
+from functools import cache, cached_property, lru_cache
 from itertools import takewhile
 from pathlib import Path
+from typing import NamedTuple
 
 from kernwright.cache import cached
 from kernwright.errors import KernwrightError, MissingToolError
@@ -15,18 +18,29 @@ from kernwright.toolchain.compiling import Compiled
 from kernwright.toolchain.nvcc import find_tools, pip_command
 
 INSTALL = pip_command("nvidia-cuda-cuobjdump", "nvidia-cuda-nvdisasm")
-_INSTRUCTION = re.compile(r"/\*([0-9a-f]{4,})\*/\s+(?:@\S+\s+)?([A-Z0-9_]+)([^;]*);")
+_INSTRUCTION = re.compile(r"/\*([0-9a-f]{4,})\*/\s+(@\S+\s+)?([A-Z0-9_]+)([^;]*);")
 _STORES = {"STG", "UTMASTG"}
+
+
+class Instruction(NamedTuple):
+    opcode: str
+    rest: str  # Its modifiers and operands.
+    is_predicated: bool
+    target: int | None  # The number of the one to which it branches.
 
 
 @dataclass(frozen=True)
 class Sass:
     """One kernel's opcodes, without their modifiers."""
 
-    opcodes: tuple[str, ...]
+    instructions: tuple[Instruction, ...]
     main_loop: tuple[str, ...]  # The smallest loop around the products' instructions, or else just their span.
     epilogue: tuple[str, ...]  # What follows it, up to the last exit; or the rest of a loop over tiles.
     full_waits: int = 0  # The main loop's waits for every wgmma to finish.
+
+    @cached_property
+    def opcodes(self) -> tuple[str, ...]:
+        return tuple(each.opcode for each in self.instructions)
 
     @property
     def loop_counts(self) -> Counter[str]:
@@ -76,20 +90,24 @@ def _read(listings: Path) -> dict[str, Sass]:
     return {name: _parse(listing) for name, listing in zip(parts[::2], parts[1::2], strict=True)}
 
 
+def _instructions(listing: str) -> Iterator[Instruction]:
+    """Without the NOPs."""
+    found = [each for each in _INSTRUCTION.findall(listing) if each[2] != "NOP"]
+    addresses = [int(address, 16) for address, *_ in found]
+    for _, predicate, opcode, rest in found:
+        target = opcode == "BRA" and re.search(r"0x([0-9a-f]+)\s*$", rest)
+        yield Instruction(opcode, rest, bool(predicate), bisect_left(addresses, int(target[1], 16)) if target else None)
+
+
 def _parse(listing: str) -> Sass:
-    found = [each for each in _INSTRUCTION.findall(listing) if each[1] != "NOP"]
-    opcodes = tuple(opcode for _, opcode, _ in found)
-    position = {int(address, 16): number for number, (address, _, _) in enumerate(found)}
-    loops = [
-        range(position[int(target[1], 16)], number + 1)
-        for number, (_, opcode, operands) in enumerate(found)
-        if opcode == "BRA" and (target := re.search(r"0x([0-9a-f]+)\s*$", operands)) and int(target[1], 16) in position
-    ]
+    found = tuple(_instructions(listing))
+    opcodes = tuple(each.opcode for each in found)
+    loops = [range(each.target, number + 1) for number, each in enumerate(found) if each.target is not None]
     multipliers = _multipliers(opcodes)
     loops = [loop for loop in loops if not multipliers.isdisjoint(opcodes[loop.start : loop.stop])]
     products = [number for number, opcode in enumerate(opcodes) if opcode in multipliers]
     if not products:
-        return Sass(opcodes, (), ())
+        return Sass(found, (), ())
     # A kernel that sets its registers may be persistent. Its loop over tiles stores, and is around any over K.
     end, outer = len(opcodes) - opcodes[::-1].index("EXIT"), None
     loop = min(loops, key=len, default=range(products[0], products[-1] + 1))
@@ -101,5 +119,5 @@ def _parse(listing: str) -> Sass:
     epilogue = (
         opcodes[outer.start : loop.start] + opcodes[loop.stop : outer.stop] if outer else opcodes[loop.stop : end]
     )
-    full_waits = sum(bool(re.search(r"DEPBAR.* gsb0, 0x0\b", rest)) for _, _, rest in found[loop.start : loop.stop])
-    return Sass(opcodes, opcodes[loop.start : loop.stop], epilogue, full_waits)
+    full_waits = sum(bool(re.search(r"DEPBAR.* gsb0, 0x0\b", x.rest)) for x in found[loop.start : loop.stop])
+    return Sass(found, opcodes[loop.start : loop.stop], epilogue, full_waits)
