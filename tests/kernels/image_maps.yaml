@@ -36,3 +36,32 @@ kernels:
     compute: |
       y[i, j, c] = (a[i, j, c] - dark[c]) / (m[i, j] + 1)
       z[i, j, c] = a[i, j, c] * 0.5
+  resize_to_planes:
+    sizes: {H: {typical: 13, min: 1}, W: {typical: 17, min: 1}}
+    inputs: {x: {type: "u8[2, H, W, 3]", outside: clamp}, scale: "f32[3]"}
+    outputs: {y: "f16[2, 3, 8, 8]"}
+    ranges: {i: 8, j: 8, s: 2}
+    compute: |
+      column[j] = (j + 0.5) * W / 8 - 0.5
+      y[b, c, i, j] = sum(x[b, i * H // 8, floor(column[j]) + s, c] * (1 - abs(column[j] - floor(column[j]) - s))) * scale[c]
+  resize_pixels:
+    inputs: {x: {type: "u8[13, 17, 3]", outside: 0}, to: "f32[9, 16, 2]"}
+    outputs: {y: "u8[9, 16, 3]"}
+    compute: y[i, j, c] = x[round(to[i, j, 0]), round(to[i, j, 1]), c] * 0.9
+  group_norm:
+    sizes: {B: {typical: 2}, P: {typical: 1100}}
+    inputs: {x: "f16[B, P, 4, 10]", gain: "f16[4, 10]"}
+    outputs: {y: "f16[B, P, 4, 10]"}
+    compute: |
+      centre[b, g] = mean(x[b, p, g, c])
+      scale[b, g] = rsqrt(mean((x[b, p, g, c] - centre[b, g]) ** 2) + 1e-5)
+      y[b, p, g, c] = (x[b, p, g, c] - centre[b, g]) * scale[b, g] * gain[g, c]
+  brightest:
+    inputs: {x: "u8[3, 1031, 16, 3]"}
+    outputs: {y: "u8[3, 16]", total: "i32[3, 16]"}
+    compute: y[b, g] = max(x[b, p, g, c]); total[b, g] = sum(x[b, p, g, c])
+  scaled_images:
+    sizes: {B: {typical: 8}, P: {typical: 16385}}
+    inputs: {x: "f16[B, P, 64]", s: "f32[B, 64]"}
+    outputs: {y: "f16[B, P, 64]"}
+    compute: y[b, p, c] = x[b, p, c] * s[b, c]

@@ -10,9 +10,13 @@ from support import Built, plan_one
 
 TEXT = Path(__file__).with_name("image_maps.yaml").read_text()
 BUILT = Built(TEXT)
+LONG = "group_norm", "scaled_images", "resize_pixels"
 
 
-@pytest.mark.parametrize("name", yaml.safe_load(TEXT)["kernels"])
+@pytest.mark.parametrize(
+    "name",
+    [pytest.param(name, marks=[pytest.mark.long] * (name in LONG)) for name in yaml.safe_load(TEXT)["kernels"]],
+)
 def test_check_passes(name):
     BUILT.assert_passes(name)
 
@@ -21,6 +25,22 @@ def test_check_passes(name):
 def test_every_access_is_wide(name):
     variant = BUILT.plan(name).steps[0].variants[0]
     assert {access.width * access.dtype.bytes for access in variant.streamed} == {16}
+
+
+def test_a_resize_works_out_each_pixels_taps_once():
+    for name in ("resize_to_planes", "resize_pixels"):
+        assert len(BUILT.plan(name).steps[0].variants[0].epilogue.stores) == 3
+
+
+def test_groups_of_channels_are_reduced_in_wide_accesses():
+    launches = BUILT.plan("group_norm").launches({"B": 2, "P": 1100})
+    widths = {access.width for _, each in launches for access in each.streamed if access.element.tensor.name in "xy"}
+    assert len(launches) == 5 and widths == {8}
+
+
+def test_what_an_image_shares_is_loaded_once():
+    ((_, variant),) = BUILT.plan("scaled_images").launches({"B": 8, "P": 16385})
+    assert [access.name for access in variant.epilogue.loads if access.varies_with(variant.ring_side.group)] == ["x"]
 
 
 def test_chroma_is_shared_by_four_pixels():

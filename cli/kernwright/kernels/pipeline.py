@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from kernwright.errors import SpecError
 from kernwright.kernels import reduce, segmented, stencil
-from kernwright.kernels.elementwise import broadcasts, interleaving, maps, scatter_add
+from kernwright.kernels.elementwise import broadcasts, interleaving, maps, resampling, scatter_add
 from kernwright.kernels.reduce.short_terms import without_short_terms
 from kernwright.plan.passes import as_passes
 from kernwright.plan.reductions import has_only_windows, term_count
@@ -36,7 +36,9 @@ def _plan_plainly(request: Request) -> Variant:
     if _is_looped(request):
         return reduce.plan(request)
     request = replace(request, work=unrolled(request.work, request.assumptions.typical))
-    return (None if request.pins else broadcasts.plan(request)) or maps.plan(request)
+    if request.pins:
+        return maps.plan(request)
+    return interleaving.plan(request) or resampling.plan(request) or broadcasts.plan(request) or maps.plan(request)
 
 
 def _is_looped(request: Request) -> bool:

@@ -1,6 +1,8 @@
 """Maps with broadcast operands or pitched rows, as a matrix in which each thread moves the way that those do not."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
+from math import prod
 
 from kernwright.ir.expr import Read
 from kernwright.kernels.elementwise.maps import MOST_LOAD_REGISTERS, vec_size_along, with_loads
@@ -33,7 +35,7 @@ class BroadcastVariant(Variant):
 
     @property
     def ring_side(self) -> Side:
-        return self.tiling.sides[0 if self.moves_down else 1]
+        return self.tiling.sides[-2 if self.moves_down else -1]
 
     @property
     def paired_stores(self) -> list[Access]:
@@ -42,18 +44,34 @@ class BroadcastVariant(Variant):
 
 def plan(request: Request) -> BroadcastVariant | None:
     """None unless that saves loads or widens them, as where rows are pitched, and leaves enough threads at work."""
-    axes = request.work.axes
-    cuts = [(Group("line", axes[:cut]), Group("element", axes[cut:])) for cut in range(1, len(axes))]
-    found = [_Cut(request, lines, elements, down) for lines, elements in cuts for down in (True, False)]
-    best = min((each for each in found if each.suits), key=lambda each: each.loaded_bytes, default=None)
-    return best.plan() if best else None
+    return best.plan() if (best := _best(request)) else None
+
+
+def shares(request: Request, nodes: Iterable[Read]) -> bool:
+    """Whether its plan would load each of these once for many vectors."""
+    return not request.pins and (best := _best(request)) is not None and all(node in best.fixed for node in nodes)
+
+
+def _best(request: Request) -> "_Cut | None":
+    axes, found = request.work.axes, []
+    for cut in range(1, len(axes)):
+        found += [_Cut(request, 0, cut, down) for down in (True, False)]
+        # An operand that changes only along the first axes, as an image's statistics do, is fixed within a batch.
+        spans = (free_axes(node, axes[:cut]) for node in request.work.plain_reads if free_axes(node, axes[cut:]))
+        starts = sorted({axes.index(span[-1]) + 1 for span in spans if span} - {cut})
+        found += [_Cut(request, start, cut, moves_down=True) for start in starts]
+    return min((each for each in found if each.suits), key=lambda each: each.loaded_bytes, default=None)
 
 
 class _Cut:
-    def __init__(self, request: Request, lines: Group, elements: Group, moves_down: bool) -> None:
-        self._request, self._lines, self._elements, self._moves_down = request, lines, elements, moves_down
+    """The axes before `start` are the batch, and those from `cut` on are the elements."""
+
+    def __init__(self, request: Request, start: int, cut: int, moves_down: bool) -> None:
         work = request.work
-        self._transfers = Transfers(work, request.kernel, [lines, elements], request.assumptions)
+        self._batch = [Group("batch", work.axes[:start])] * bool(start)
+        lines, elements = Group("line", work.axes[start:cut]), Group("element", work.axes[cut:])
+        self._request, self._lines, self._elements, self._moves_down = request, lines, elements, moves_down
+        self._transfers = Transfers(work, request.kernel, [*self._batch, lines, elements], request.assumptions)
         self._vec_size = vec_size = vec_size_along(self._transfers, work, elements)
         output, width_of = work.stores[0].element, self._transfers.width
 
@@ -62,7 +80,7 @@ class _Cut:
 
         nodes = [node for node in work.elementwise_reads if not node.data or is_row(node, elements.axes)]
         moving = [node for node in nodes if free_axes(node, (lines if moves_down else elements).axes)]
-        fixed = [node for node in nodes if node not in moving and free_axes(node, work.axes)]
+        self.fixed = fixed = [node for node in nodes if node not in moving and free_axes(node, work.axes)]
         self._fixed_bytes, self._moving_bytes = sum(map(size, fixed)), sum(map(size, moving))
         self._vectors = min(power_of_two_above(-(-bytes_in_flight(request) // max(self._moving_bytes, 8))), 8)
         gathered = [node for node in moving if size(node) > node.dtype.bytes and width_of(node, elements) == 1]
@@ -80,7 +98,8 @@ class _Cut:
         else:
             self._across = max([n for n in choices if n * wanted <= width] + [min(least, _THREADS)])
         length = -(-down // (_THREADS // self._across)) if moves_down else -(-width // self._across)
-        affordable = down * width // (request.target.sms * BUSY_THREADS)
+        batch = prod(request.typical(group.extent) for group in self._batch)
+        affordable = batch * down * width // (request.target.sms * BUSY_THREADS)
         share = min(max(wanted, self._vectors), length, affordable)
         even_share = -(-length // max(length // max(share, 1), 1) // self._vectors)  # No less than `share`.
         self._iterations = max(-(-share // self._vectors) if length > 8 * share else even_share, 1)
@@ -109,8 +128,9 @@ class _Cut:
         loaded += gather_registers(epilogue)
         has_scalars = any(access.width == 1 and not access.is_uniform for access in epilogue.accesses)
         least_blocks = self._request.target.sms * BUSY_THREADS // (2 * _THREADS)
+        tiling = Tiling((*(Side(group, 1) for group in self._batch), *sides))
         return BroadcastVariant(
-            tiling=Tiling(sides).filling(sides[0 if self._moves_down else 1], least_blocks),
+            tiling=tiling.filling(sides[0 if self._moves_down else 1], least_blocks),
             threads=_THREADS,
             stages=1,
             stage_bytes=0,

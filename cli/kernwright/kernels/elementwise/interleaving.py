@@ -11,7 +11,9 @@ from kernwright.emit.text import SUM, Text
 from kernwright.emit.variant_code import VariantCode, code_for
 from kernwright.ir.expr import Axis, Expr, Read
 from kernwright.ir.poly import product
+from kernwright.kernels.elementwise import broadcasts
 from kernwright.kernels.elementwise.maps import block_shape, is_streamed
+from kernwright.plan.gathers import is_row
 from kernwright.plan.records import FIELD, Record, records, stored_records
 from kernwright.plan.request import Request
 from kernwright.plan.steps import Variant
@@ -48,7 +50,8 @@ def plan(request: Request) -> InterleavingVariant | None:
     if work.reductions or not work.axes or request.pinned("stages", 1) > 1 or not request.pinned("unroll", True):
         return None
     given = _View(request, work)
-    if given.narrow and "tile" not in request.pins and not work.scatters:  # A tile names the last index.
+    is_free = "tile" not in request.pins and not work.scatters  # A tile names the last index.
+    if is_free and given.narrow and not broadcasts.shares(request, given.narrow):
         for inner in (work.axes[-count:] for count in range(1, len(work.axes))):
             if not 0 < (product(axis.extent for axis in inner).constant or 0) <= _MOST_WRITTEN_OUT:
                 break
@@ -68,7 +71,8 @@ class _View:
         found = records(work.plain_reads, work.axes[-1])
         self._loaded = [each for each in found if each.is_inside(request.kernel.size_multiples) and self._is_wide(each)]
         fields = {field for each in (*self._loaded, *self.stored) for field in each.fields}
-        elements = (*work.plain_reads, *(element for element, _ in work.stores))
+        rows = [node for node in work.elementwise_reads if not node.data or is_row(node, work.axes)]
+        elements = (*rows, *(element for element, _ in work.stores))
         self._plain = [node for node in elements if node not in fields and not self._is_uniform(node)]
         self.narrow = [node for node in self._plain if self._transfers.width(node, self.group) == 1]
 

@@ -41,11 +41,12 @@ class MapVariant(Variant):
         return [access for access, _ in self.epilogue.stores if access.is_paired]
 
 
-def plan(request: Request) -> MapVariant:
+def plan(request: Request, most: int = 2 * VECTOR_BYTES) -> MapVariant:
+    """With at most so many elements in a vector."""
     work = request.work
     group = Group("element", work.axes)
     transfers = Transfers(work, request.kernel, [group], request.assumptions)
-    most = VECTOR_BYTES if request.pinned("stages", 1) > 1 else 2 * VECTOR_BYTES  # In a stage, a nibble takes a byte.
+    most = VECTOR_BYTES if request.pinned("stages", 1) > 1 else most  # In a stage, a nibble takes a byte.
     epilogue = transfers.epilogue(group, min(vec_size_along(transfers, work, group), most))
     streamed = [access for access in epilogue.loads if is_streamed(access.element, group)]
 

@@ -29,10 +29,10 @@ def is_worth_launches(operands: Operands) -> bool:
     return operands.streamed_passes > 1 and job.block_bytes(job.least_rows) > _LEAST_BYTES
 
 
-def by_passes(request: Request, operands: Operands, plan_pass: Callable[[Request], Variant]) -> Variant:
-    """The last launch, with the others before it."""
+def by_passes(request: Request, operands: Operands, plan_pass: Callable[[Request], Variant], most: int) -> Variant:
+    """The last launch, with the others before it. The workspace has room for `most` results."""
     reduction, work = operands.reduction, operands.reduction.work
-    request.assumptions.cap(operands.results.extent, most_results(operands))
+    request.assumptions.cap(operands.results.extent, most)
     reason = "the rows are too few to fill the chip, so each pass is shared among blocks"
     shape, taken = tuple(axis.extent for axis in reduction.results), set(request.reserved)
     known: dict[Expr, Expr] = {}
@@ -50,7 +50,7 @@ def by_passes(request: Request, operands: Operands, plan_pass: Callable[[Request
             taken.add(name := unused(request.fresh_name(f"row_{node.reducer.name}"), taken))
             element = read(temporary(name, node.dtype, shape), bare(reduction.results))
             stores.append(Store(element, node.over(node.axes, replaced(node.value, known))))
-            buffers.append(Buffer(element.tensor, reason, work.place, most_results(operands)))
+            buffers.append(Buffer(element.tensor, reason, work.place, most))
         add_pass(stores)
         known |= {node: store.element for node, store in zip(nodes, stores, strict=True)}
 

@@ -17,7 +17,7 @@ from kernwright.kernels.reduce.folding import Folded, folded
 from kernwright.kernels.reduce.operands import Operands
 from kernwright.kernels.reduce.pins import obeying_pins, tile_pin
 from kernwright.kernels.reduce.shapes import Shape
-from kernwright.kernels.reduce.splitting import Split, is_worth_splitting, most_split_results, split
+from kernwright.kernels.reduce.splitting import FOLD_ROOM, Split, is_worth_splitting, most_split_results, split
 from kernwright.kernels.reduce.variant import ReductionVariant, term_accesses
 from kernwright.plan.guards import Assumptions
 from kernwright.plan.passes import as_passes
@@ -62,13 +62,22 @@ class _Planner:
 
     def plan(self) -> Variant:
         request, operands = self._request, self._operands
-        if fold := folded(request, operands):
+        fold = folded(request, operands)
+        if fold and operands.streamed_passes == 1:
             variant = _Planner(request, fold.operands, fold)._variant(fold.operands.job.streaming(will_split=True))
             return replace(variant, pins={})  # Any pin rules a fold out, as it does a cluster.
         goes_by_passes = is_worth_launches(operands) and self._has_few_results(most_results(operands))
-        if shape := cluster_shape(request, operands, self._holds, goes_by_passes or self._will_split):
+        shape = cluster_shape(request, operands, self._holds, goes_by_passes or self._will_split)
+        if fold and not self._fills_the_chip_holding(shape or self._job.holding(operands.can_hold_in_shared_memory)):
+            return by_passes(request, operands, plan, FOLD_ROOM * request.typical(operands.results.extent))
+        if shape:
             return replace(self._variant(shape), pins={})
-        return by_passes(request, operands, plan) if goes_by_passes else self.in_blocks()
+        return by_passes(request, operands, plan, most_results(operands)) if goes_by_passes else self.in_blocks()
+
+    def _fills_the_chip_holding(self, shape: Shape | None) -> bool:
+        """If so, one launch that reads the terms once beats several with wider accesses."""
+        job = self._job
+        return shape is not None and self._holds(shape) and job.result_vectors * shape.cluster >= job.sms * shape.rows
 
     def in_blocks(self) -> ReductionVariant:
         job, operands = self._job, self._operands
@@ -161,7 +170,7 @@ class _Planner:
             return Step("pipeline", work, (plan(part),))
 
         own = replace(request, plan_step=plan_finish) if growing or operands.results.extent.names else request
-        return split(own, operands, shape, tiling, (self._fold.phase,) if self._fold else ())
+        return split(own, operands, shape, tiling, self._fold.phases if self._fold else ())
 
     def _holds(self, shape: Shape) -> bool:
         return self._can_cap(self._operands.reach, self._operands.tile_terms(shape))
@@ -214,7 +223,7 @@ class _Planner:
         if side.least_blocks:
             yield f"up to {side.span} results in a block: fewer where that leaves under {side.least_blocks} blocks"
         if self._fold:
-            yield f"{self._fold.phase.extent} rows at a time are taken as one, which is aligned"
+            yield self._fold.reason
         if operands.reduction.stores_beside:
             yield "a map of the same inputs is stored as they are read"
         if operands.reduction.in_group:

@@ -19,6 +19,7 @@ from kernwright.tiles.partials import in_partials
 _LEAST_BLOCKS = 4  # For each SM, with no split,
 _SPLIT_BLOCKS = 16  # and with one.
 LEAST_TERMS = 1024
+FOLD_ROOM = 4  # A fold's workspace serves this many times its typical results.
 _LEAST_SHARE_BYTES = 64 * 1024
 _LEAST_SHARE_TERMS = 128  # So that the partial results are few beside the input.
 _LEAST_FOLDED_SHARE = 12 * 1024, 48  # In bytes and terms. A fold takes a second launch anyway.
@@ -55,7 +56,7 @@ def split(request: Request, operands: Operands, shape: Shape, tiling: Tiling, fo
     """
     job, (side,), bounds = operands.job, tiling.sides, request.kernel.size_bounds
     most_results = most_split_results(job, side.span)
-    most_results = max(most_results, 4 * request.typical(side.group.extent) * bool(folded))
+    most_results = max(most_results, FOLD_ROOM * request.typical(side.group.extent) * bool(folded))
     request.assumptions.cap(side.group.extent, most_results)
     filling = Poly.of(_SPLIT_BLOCKS * job.sms - 1) // apply("max", side.blocks, ONE) + 1
     splits = _most_splits(job, shape, operands.terms.extent.bounds(bounds)[1], bool(folded))
@@ -65,7 +66,7 @@ def split(request: Request, operands: Operands, shape: Shape, tiling: Tiling, fo
     share = Axis(request.fresh_name("share"), count)
     most = min(splits * most_results, _SPLIT_BLOCKS * job.sms * side.span + most_results)
     reason = "the results are too few to fill the chip, so blocks share out their terms"
-    reason = "the rows are misaligned, so several at a time are taken as one" if folded else reason
+    reason = "for wide accesses, each result is reduced in several columns" if folded else reason
     reduction, axes, (only,) = operands.reduction, (share, *side.group.axes), operands.reducing_passes(is_held=False)
     results = tuple(axis for axis in reduction.results if axis not in folded)
     work = replace(reduction.work, axes=results, stores=tuple(reduction.result_stores))
