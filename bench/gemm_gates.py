@@ -23,8 +23,11 @@ _LARGE_OUTPUT = 2048 * 2048
 
 def gates(profile: Profile) -> Iterator[Gate]:
     variant, sass, tiling = profile.variant, profile.sass, profile.variant.tiling
-    assert sass and profile.epilogue_per_output is not None, "the gates need cuobjdump and nvdisasm"
     assert isinstance(variant, GemmVariant)
+    if variant.mma.is_fma and not variant.accumulator_dtype.is_float:  # Its products look like any other integers'.
+        yield Gate("wavefronts", profile.counters.wavefront_ratio, 1)
+        return
+    assert sass and profile.epilogue_per_output is not None, "the gates need cuobjdump and nvdisasm"
     is_hopper = isinstance(variant, HopperVariant)
     is_large = prod(side.group.extent.evaluate(profile.sizes) for side in tiling.sides) >= _LARGE_OUTPUT
     own = {gate.name: gate for gate in of_main_loop(variant, sass, profile.resources)}
