@@ -121,6 +121,11 @@ def test_what_is_beyond_im2col_s_limits_runs_the_portable_kernel(shapes):
     assert not isinstance(variant, HopperVariant)
 
 
+@pytest.mark.long
+def test_a_sample_of_a_large_stem_runs_the_copies_that_it_reads():
+    Built(kernels(f"    k:{layer(*same(224, 3, 64, taps=7, step=2, batch=32), more='arch: sm_80')}")).assert_passes("k")
+
+
 def test_an_image_that_taps_share_is_not_evicted_first():
     source = render(Built(kernels(f"    k:{layer(*same(56, 64, 64), more='arch: sm_90')}")).module).cuda
     assert "x_tma, x_box, place.rank, false)" in source

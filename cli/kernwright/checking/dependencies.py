@@ -10,6 +10,7 @@ from kernwright.checking.effort import MOST_BLOCK_EFFORT, block_effort
 from kernwright.checking.sorted_tiling import Box, SortedTiling
 from kernwright.devices.base import Blocks, CannotRunError, Sample
 from kernwright.ir.expr import Read
+from kernwright.ir.poly import ZERO
 from kernwright.ir.tensor import Scattered, Sizes, Tensor
 from kernwright.plan.steps import Step, Variant
 from kernwright.ptx.memory import Array
@@ -59,8 +60,9 @@ def _completed(launches: Launches, sample: Sample, efforts: list[float], sizes: 
 
 
 def _may_be_one(a: Tensor, b: Tensor) -> bool:
-    """The scratch of two steps may have one name."""
-    return a.name == b.name and not (a.is_temporary and len(a.shape) != len(b.shape))
+    """The scratch of two steps may have one name. A view, `a`, may have further axes of stride 0, which only mask."""
+    has_its_rank = len(a.shape) >= len(b.shape) and all(stride == ZERO for stride in a.strides[len(b.shape) :])
+    return a.name == b.name and (has_its_rank or not a.is_temporary)
 
 
 def _computed(step: Step, variant: Variant, blocks: set[int], sizes: Sizes) -> Iterator[Box]:
@@ -117,6 +119,6 @@ def _read(node: Read, box: Box) -> Spans:
 
 def _overlapping(written: list[list[Any]], read: Spans) -> Array:
     meets: Any = True
-    for (first, last), (low, high) in zip(written, read, strict=True):
+    for (first, last), (low, high) in zip(written, read[: len(written)], strict=True):
         meets = meets & (first <= high) & (last >= low)
     return np.flatnonzero(meets)
