@@ -9,7 +9,8 @@ struct alignas(2 * sizeof(Key)) KeyRange {
   // The part of it that is in a tile, counted from the tile's first key.
   template <int kTileKeys>
   __device__ __forceinline__ KeyRange<int> in_tile(Key first_key) const {
-    return {int(lesser(greater(start - first_key, 0), kTileKeys)), int(lesser(greater(stop - first_key, 0), kTileKeys))};
+    const auto within = [&](Key key) { return int(lesser(greater(key - first_key, 0), kTileKeys)); };
+    return {within(start), within(stop)};
   }
 };
 
@@ -86,7 +87,9 @@ struct KeyTiles {
   }
 
   __device__ __forceinline__ int64_t first_key(int tile) const { return first + int64_t(tile) * kTileKeys; }
-  __device__ __forceinline__ bool is_whole(int tile) const { return (!kHasStart || tile >= first_whole) & (tile < stop_whole); }
+  __device__ __forceinline__ bool is_whole(int tile) const {
+    return (!kHasStart || tile >= first_whole) & (tile < stop_whole);
+  }
 
   // What to load of a tile, which may be past the last.
   __device__ __forceinline__ KeyRange<int> wanted(int tile) const {

@@ -1,6 +1,6 @@
 //--- HeadTile: Swizzled, ceil_div, SharedTile
 // A tile of kPositions queries, keys or values, of up to kWidth elements each. So that the width need be no power of
-// two, it is cut into swizzled panels of kPanelWidth. With kAlongHead, each position is a row of them; or else a column.
+// two, it is cut into swizzled panels of kPanelWidth. With kAlongHead, a position is a row, or else a column.
 template <typename T, int kPositions, int kWidth, int kPanelWidth_, bool kAlongHead_>
 struct HeadTile : Swizzled<> {
   static constexpr int kPanelWidth = kPanelWidth_, kPanels = ceil_div(kWidth, kPanelWidth);
@@ -116,8 +116,8 @@ struct ByteFragments : GatheredFragments<Tile, false, kColumns, 16, uint32_t> {
 };
 
 //--- InterleavedFragments: ldmatrix_x4
-// The same in fewer loads, from 16 rows of bytes. ldmatrix transposes them in pairs, so of each 16 columns one MMA takes
-// the even ones and the next the odd.
+// The same in fewer loads, from 16 rows of bytes. ldmatrix transposes them in pairs, so of each 16 columns one MMA
+// takes the even ones and the next the odd.
 template <typename Tile, int kColumns>
 struct InterleavedFragments {
   uint32_t block[kColumns / 16][4];
@@ -150,7 +150,8 @@ struct InterleavedFragments {
       #pragma unroll
       for (int e = 0; e < 4; ++e) {
         const int from = e / 2 * 2 + lane % 4 / 2;
-        const float low = __shfl_sync(0xffffffff, own[e % 2], from, 4), high = __shfl_sync(0xffffffff, own[2 + e % 2], from, 4);
+        const float low = __shfl_sync(0xffffffff, own[e % 2], from, 4);
+        const float high = __shfl_sync(0xffffffff, own[2 + e % 2], from, 4);
         four[e] = lane % 2 ? high : low;
       }
     }
@@ -166,6 +167,8 @@ struct Weights {
   template <int kColumns>
   __device__ __forceinline__ Weights(const float (&weights)[kRows][kColumns], int key) {
     #pragma unroll
-    for (int i = 0; i < kRows; i += 2) round_to_fragment<kBf16>(block[i / 2], &weights[i][key / 4], &weights[i + 1][key / 4]);
+    for (int i = 0; i < kRows; i += 2) {
+      round_to_fragment<kBf16>(block[i / 2], &weights[i][key / 4], &weights[i + 1][key / 4]);
+    }
   }
 };

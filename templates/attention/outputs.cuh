@@ -50,14 +50,18 @@ struct PartialRows {
       const float both[] = {softmax.top[i], softmax.total[i]};
       if (own.own_column == 0) st_shared(place(slice, own.row(i), kColumns), packed<2>(both));
       #pragma unroll
-      for (int j = 0; j < Own::kVectors; ++j) st_shared(place(slice, own.row(i), own.column(j)), packed<2>(&weighted[i][2 * j]));
+      for (int j = 0; j < Own::kVectors; ++j) {
+        st_shared(place(slice, own.row(i), own.column(j)), packed<2>(&weighted[i][2 * j]));
+      }
     }
   }
 
   // One vector of a row, over all the keys. The order is fixed.
   __device__ __forceinline__ void merge(Layout own, OnlineSoftmax<1> &softmax, float (&weighted)[1][kVecSize]) const {
     #pragma unroll
-    for (int part = 0; part < kParts; ++part) softmax.top[0] = maximum(softmax.top[0], read<1>(part, own.own_row, kColumns).at[0]);
+    for (int part = 0; part < kParts; ++part) {
+      softmax.top[0] = maximum(softmax.top[0], read<1>(part, own.own_row, kColumns).at[0]);
+    }
     #pragma unroll 8
     for (int part = 0; part < kParts; ++part) {
       const auto both = read<2>(part, own.own_row, kColumns);

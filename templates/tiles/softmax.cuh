@@ -90,7 +90,9 @@ __device__ __forceinline__ void round_to_fragment(uint32_t (&fragment)[4], const
 template <int kRows, int kColumns>
 __device__ __forceinline__ void multiply_all(float (&values)[kRows][kColumns], float factor) {
   #pragma unroll
-  for (int e = 0; e < kRows * kColumns; ++e) values[e / kColumns][e % kColumns] = mul(values[e / kColumns][e % kColumns], factor);
+  for (int e = 0; e < kRows * kColumns; ++e) {
+    values[e / kColumns][e % kColumns] = mul(values[e / kColumns][e % kColumns], factor);
+  }
 }
 
 //--- quick_tanh: quick_exp2, quick_reciprocal, mul, add

@@ -10,6 +10,7 @@ from kernwright.ir.poly import ONE, ZERO, Atom, Factor, Poly, apply, product, to
 from kernwright.ir.ranges import Ranges
 from kernwright.plan.attention import MASKED, Attention, as_attention
 from kernwright.plan.costs import as_read
+from kernwright.plan.reductions import MARK
 from kernwright.plan.request import Request, power_of_two_above
 from kernwright.plan.tiling import Group
 from kernwright.plan.work import Work, by_stride
@@ -136,7 +137,7 @@ class Problem:
         scale = ", and their scale joins the exponent" * bool(self.scale)
         bounds = "tiles of keys outside the mask's bounds are skipped, and only those at its edges are masked"
         return [
-            f"rows {self.rows}, columns {self.columns}, keys {self.keys}, batch {self.batch}",
+            f"rows {self.rows}, columns {self.columns}, keys {self.keys}, batch {self.batch}".replace(MARK, ""),
             f"scores stay in registers{scale}; the weights are rounded to {self.weight_dtype}",
             *[bounds] * bool(self.live.limits),
         ]
@@ -164,7 +165,7 @@ def recognise(request: Request) -> Problem:
         score, scale = Call(F32, "where", (rest, softmax.live_score, MASKED)), None
     else:
         score, scale = without_scale(softmax.live_score, {axis.name for axis in (*rows, softmax.keys)})
-    head, values = (-(-max(x.extent.bounds(kernel.size_bounds)[1], 1) // MMA_K) * MMA_K for x in (groups[4], groups[2]))
+    head, values = (_width(request, each.extent) for each in (groups[4], groups[2]))
     values = power_of_two_above(values) if values > _MOST_WARP_COLUMNS else values
     return Problem(attention, *groups, live, score, scale, head, values, Ranges({}, kernel.size_bounds))
 
@@ -186,3 +187,11 @@ def without_scale(score: Expr, moving: set[str]) -> tuple[Expr, Expr | None]:
             inner, scale = without_scale(inner, moving)
             return inner, Call(F32, "/", (scale or Const(F32, 1.0), divisor))
     return score, None
+
+
+def _width(request: Request, extent: Poly) -> int:
+    """What a tile needs for it. One that is given at launch is assumed to be no more than is typical, if it may be."""
+    most, assumptions = max(extent.bounds(request.kernel.size_bounds)[1], 1), request.assumptions
+    width = -(-(min(request.typical(extent), most) if assumptions.is_hopeful else most) // MMA_K) * MMA_K
+    assumptions.cap(extent, width)
+    return width

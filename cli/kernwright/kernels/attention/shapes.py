@@ -69,12 +69,11 @@ class Model:
         return held <= _MOST_HELD_REGISTERS and self._working_registers(shape) + held <= MOST_REGISTERS
 
     def _working_registers(self, shape: Shape) -> int:
-        scores, sums = (
-            shape.warp_rows * n // WARP for n in (shape.warp_keys, self._problem.value_width // shape.across)
-        )
+        problem = self._problem
+        scores, sums = (shape.warp_rows * n // WARP for n in (shape.warp_keys, problem.value_width // shape.across))
         is_plain = all(x.width * x.element.dtype.bytes >= 16 and not x.is_converted for x in self._layouts[1:])
-        extra = 8 * self._fetched + 4 * self._problem.may_have_gaps + 24 * (not is_plain)
-        return sums + scores * (1 + self._problem.score_loads) + _OWN_REGISTERS[shape.warp_rows] + extra
+        extra = scores // 16 + 16 * (problem.score != problem.product) + 8 * self._fetched + 24 * (not is_plain)
+        return sums + scores * (1 + problem.score_loads) + _OWN_REGISTERS[shape.warp_rows] + extra
 
     def blocks_by_registers(self, shape: Shape) -> int:
         held = shape.warp_rows * self._problem.head_width // 64 * self.holds_queries(shape)
@@ -105,7 +104,7 @@ class Model:
         read += shape.warps * shape.warp_rows * problem.head_width * 2 * (not self.holds_queries(shape))
 
         instructions = terms / (MMA_ROWS * 8 * MMA_K) + read / 512 + shape.warps * (40 + 2 * shape.warp_rows)
-        instructions += scores / WARP * (4.5 + problem.score_instructions + 2 * self._problem.score_loads)
+        instructions += scores / WARP * (4.5 + problem.score_instructions + 2 * problem.score_loads)
         instructions += shape.slices * shape.rows * problem.value_width / WARP
         instructions += sum(
             count / 64 * (5 if target.number >= 89 else 12) for each, count in fragments if each.is_converted
