@@ -202,12 +202,14 @@ def _visits(profile: Profile, variant: AttentionVariant) -> Iterator[Gate]:
     for name, counts, limit in zip(("tiles visited", "tiles masked"), own, limits, strict=True):
         yield Gate(name, counts.sum() * prod(sides) / prod(usual) / heads, limit.sum())
 
-    # Those are the plan's counts. The blocks that ran show that the kernel visits no more.
+    # Those are the plan's counts. The blocks that ran show that the kernel visits no more, unless other loads hide it.
+    is_bulk = isinstance(variant, HopperVariant)
+    if not is_bulk and len(problem.work.all_reads) > len(variant.staged):
+        return
     tiles = _tiles_taken(profile)
     visited = own[0][variant.tiling.starts(tiles, sizes)[-1] // sides[0]].sum()
     queries, keys, values = (each.dtype.bytes for each in variant.staged)
     planned = visited * sides[1] * (problem.head_width * keys + problem.value_width * values)
     planned += len(tiles) * sides[0] * problem.head_width * queries
-    yield Gate(
-        "loads/those of the visits", (profile.counters.loads.bytes + profile.counters.bulk_loads.bytes) / planned, 1.01
-    )
+    loaded = profile.counters.bulk_loads if is_bulk else profile.counters.loads
+    yield Gate("loads/those of the visits", loaded.bytes / planned, 1)
