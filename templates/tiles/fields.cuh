@@ -43,34 +43,51 @@ struct LineTile : Swizzled<> {
 template <typename... Tiles>
 struct InTurn { static constexpr int kBytes = (Tiles::kBytes + ... + 0); };
 
-//--- LineCopies: lesser, kept, cp_async
+//--- AlongLines: Share, lesser, greater
+// A view of a tile in whose copying a thread keeps to as few rows as it can, while a warp still takes whole cache lines.
+// A step along a row fits in cp.async's immediate, where a step to another row takes two more instructions.
+template <typename Tile>
+struct AlongLines : Tile {};
+
+template <typename Tile, typename A, int kThreads>
+struct Share<AlongLines<Tile>, A, kThreads> {
+  static constexpr int kRowAccesses = Tile::kColumns / A::kWidth, kAccesses = Tile::kRows * kRowAccesses;
+  static constexpr int kAlong = lesser(kRowAccesses, greater(128 / A::kBytes, kThreads / Tile::kRows));
+  static constexpr int kRounds = (kAccesses + kThreads - 1) / kThreads, kRowRounds = kRowAccesses / kAlong;
+  int row, column;
+  uint32_t offset;
+
+  __device__ static bool is_empty() { return kAccesses < kThreads && threadIdx.x >= kAccesses; }
+
+  __device__ __forceinline__ explicit Share(int round) {
+    const int own_row = threadIdx.x / kAlong, own_column = threadIdx.x % kAlong * A::kWidth;
+    const int down = round / kRowRounds * (kThreads / kAlong), right = round % kRowRounds * kAlong * A::kWidth;
+    row = own_row + down;
+    column = own_column + right;
+    offset = Tile::moved(Tile::offset(own_row, own_column), Tile::offset(down, right));
+  }
+};
+
+//--- LineCopies: Access, Share, AlongLines, kept, start_copies
 // The whole block copies a field's lines, kCopyBytes at a time. Those that do not exist become zero.
 template <typename Tile, int kCopyBytes, int kThreads>
 struct LineCopies {
-  static constexpr int kChunks = Tile::kRowBytes / kCopyBytes, kAlong = lesser(kChunks, kThreads), kAcross = kThreads / kAlong;
-  const uint8_t *own;  // This thread's first chunk of the first k-tile.
-  int64_t pitch;
-  int line, byte;
+  using Chunk = Access<uint8_t, kCopyBytes>;
+  const Share<AlongLines<Tile>, Chunk, kThreads> first;
+  const int64_t pitch;
+  const uint8_t *const own;  // This thread's first chunk of the first k-tile.
 
   __device__ __forceinline__ LineCopies(const void *start, int64_t pitch)
-      : pitch(pitch), line(threadIdx.x / kAlong), byte(threadIdx.x % kAlong * kCopyBytes) {
-    own = kept(static_cast<const uint8_t *>(start) + line * pitch + byte);
-  }
+      : first(0), pitch(pitch), own(kept(static_cast<const uint8_t *>(start) + first.row * pitch + first.column)) {}
 
-  // The k-tile is `ahead` bytes on from the first.
+  // The k-tile is `ahead` bytes on from the first, and has so many `lines` of so many `bytes`.
   __device__ __forceinline__ void start(uint32_t tile, int64_t ahead, bool exists, int lines, int bytes) const {
-    if (Tile::kRows < kAcross && line >= Tile::kRows) return;
     const uint8_t *const from = kept(own + ahead);
-    #pragma unroll
-    for (int down = 0; down < Tile::kRows; down += kAcross) {
-      #pragma unroll
-      for (int right = 0; right < Tile::kRowBytes; right += kAlong * kCopyBytes) {
-        const bool has_line = lines == Tile::kRows || line + down < lines;
-        const bool has_chunk = bytes == Tile::kRowBytes || byte + right < bytes;
-        const uint32_t to = tile + Tile::moved(Tile::offset(line, byte), Tile::offset(down, right));
-        cp_async<kCopyBytes>(to, from + down * pitch + right, !(exists & has_line & has_chunk));
-      }
-    }
+    const auto at = [&](int line, int byte) { return from + (line - first.row) * pitch + (byte - first.column); };
+    const auto inside = [&](int line, int byte) {
+      return exists & (lines == Tile::kRows || line < lines) & (bytes == Tile::kRowBytes || byte < bytes);
+    };
+    start_copies<AlongLines<Tile>, Chunk, kThreads, true>(tile, at, inside);
   }
 };
 
@@ -108,8 +125,15 @@ struct SkewedCopies {
   }
 };
 
-//--- StagedField: greater, lesser, Bits, ld_shared, Codes
-// A lane's codes of a field that passes through the ring. Places::line and Places::bit say where each lies in the tile.
+//--- bit_in_tile
+// Where a field's code lies, before any swizzle. Places has its line of the tile, and its bit in that.
+template <typename Tile, typename Places>
+__device__ constexpr uint32_t bit_in_tile(uint32_t outer, uint32_t k) {
+  return Places::line(outer, k) * 8 * Tile::kRowBytes + Places::bit(outer, k);
+}
+
+//--- StagedField: lesser, ld_shared, Codes, greater, bit_in_tile, Bits
+// A lane's codes of a field that passes through the ring.
 // One load of kLoadBytes brings those of kLoadSlots slots and kLoadTerms terms. With kSkewed, it may start at any bit.
 template <typename Tile, typename Places, typename Order, int kSlots, int kLoadBytes, int kLoadSlots, int kLoadTerms,
           bool kSkewed = false>
@@ -156,12 +180,80 @@ class StagedField {
   static constexpr int kLoadBits = 8 * kLoadBytes, kWords = (kLoadBytes + 3) / 4, kElementBits = 8 * sizeof(typename Tile::Element);
   static constexpr int kLoads = greater(Order::kStepTerms / kLoadTerms, 1);  // For a step, of each slot.
 
-  __device__ static constexpr uint32_t place(uint32_t outer, uint32_t k) {
-    return Places::line(outer, k) * 8 * Tile::kRowBytes + Places::bit(outer, k);
-  }
+  __device__ static constexpr uint32_t place(int outer, int k) { return bit_in_tile<Tile, Places>(outer, k); }
 
   Bits<kLoadBytes> held_[kSlots / kLoadSlots * kLoads];
   uint32_t own_, shift_;  // The second is how far up in a word this lane's codes are.
+};
+
+//--- MatrixField: Quarter, ldmatrix_x4, Codes, bit_in_tile
+// Likewise for 16-bit elements that lie along K, in the order of memory. ldmatrix leaves them in the very registers that
+// an MMA wants, which for A no other load does.
+template <typename Tile, typename Places, typename Order, int kSlots, bool kIsA>
+class MatrixField {
+ public:
+  __device__ __forceinline__ MatrixField(int outer, int k, int lane) {
+    const Quarter<kIsA, 16> quarter(lane / 8);
+    own_ = offset(outer + Order::own_outer(lane % 8 * 4) + Order::outer(quarter.outer / 8), k + quarter.k);
+  }
+
+  __device__ __forceinline__ void load(uint32_t tile, int first) {
+    #pragma unroll
+    for (int i = 0; i < kSlots; ++i) {
+      ldmatrix_x4<false>(held_[i / 2][i % 2], tile + Tile::moved(own_, offset(Order::outer(i / 2 * 2), 4 * first + i % 2 * 16)));
+    }
+  }
+
+  __device__ __forceinline__ Code code(int slot, int term) const {
+    const int pair = term % Order::kStepTerms / 2, quarter = kIsA ? pair % 2 * 2 + slot % 2 : slot % 2 * 2 + pair % 2;
+    return {held_[slot / 2][pair / 2][quarter], pair, term % 2 * 16};
+  }
+
+  __device__ __forceinline__ Codes codes(int slot, int pair) const { return {code(slot, 2 * pair), code(slot, 2 * pair + 1)}; }
+
+ private:
+  static_assert(Order::k(2) == 8, "lanes take a pair each in turn");
+
+  __device__ static constexpr uint32_t offset(int outer, int k) {
+    return Tile::offset(0, bit_in_tile<Tile, Places>(outer, k) / (8 * sizeof(typename Tile::Element)));
+  }
+
+  uint32_t held_[kSlots / 2][2][4];
+  uint32_t own_;
+};
+
+//--- TransposedField: ldmatrix_x4, Codes, bit_in_tile
+// Likewise where each term has a line, in which eight lanes' codes for kLoadSlots slots are 16 bits each, side by side.
+// ldmatrix then gives a lane those of a pair in one word.
+template <typename Tile, typename Places, typename Order, int kSlots, int kLoadSlots>
+class TransposedField {
+ public:
+  __device__ __forceinline__ TransposedField(int outer, int k, int lane)
+      : own_(Tile::offset(0, place(outer, k + Order::own_k(lane / 2) + Order::k(lane / 8 * 2 + lane % 2)) / kElementBits)) {}
+
+  __device__ __forceinline__ void load(uint32_t tile, int first) {
+    #pragma unroll
+    for (int i = 0; i < kSlots / kLoadSlots; ++i) {
+      const uint32_t step = place(Order::outer(i * kLoadSlots), Order::k(first)) / kElementBits;
+      ldmatrix_x4<true>(held_[i], tile + Tile::moved(own_, Tile::offset(0, step)));
+    }
+  }
+
+  __device__ __forceinline__ Code code(int slot, int term) const {
+    const int pair = term % Order::kStepTerms / 2, bit = place(Order::outer(slot % kLoadSlots), 0);
+    return {held_[slot / kLoadSlots][pair], pair, term % 2 * 16 + bit};
+  }
+
+  __device__ __forceinline__ Codes codes(int slot, int pair) const { return {code(slot, 2 * pair), code(slot, 2 * pair + 1)}; }
+
+ private:
+  static_assert(Order::high(0) == 1, "a word has neighbouring terms");
+  static constexpr int kElementBits = 8 * sizeof(typename Tile::Element);
+
+  __device__ static constexpr uint32_t place(int outer, int k) { return bit_in_tile<Tile, Places>(outer, k); }
+
+  uint32_t held_[kSlots / kLoadSlots][4];
+  uint32_t own_;
 };
 
 //--- HeldField: ld_global_if, Codes

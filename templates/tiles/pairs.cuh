@@ -5,7 +5,10 @@ struct Code {
   int number, bit;  // Which word it is, and where in it the code starts.
 };
 
-struct Codes { Code low, high; };
+struct Codes {
+  Code low, high;
+  __device__ __forceinline__ bool are_one() const { return low.number == high.number && low.bit == high.bit; }  // As a group's scale is.
+};
 
 //--- element_of: <cstring>
 // A code of kBits on its own.
@@ -84,10 +87,20 @@ __device__ __forceinline__ InHalves in_halves(Codes codes) {
   return {__byte_perm(lowered(low), lowered(high), low.bit / 8 | (4 + high.bit / 8) << 8), left(low), left(high)};
 }
 
-//--- as_they_are: Codes, in_halves
+//--- half_twice
+// Spelt like this, it costs nothing: an instruction can take either half of an operand for both.
+__device__ __forceinline__ uint32_t half_twice(uint32_t word, bool is_high) {
+  if (is_high) asm("{ .reg .b16 l, h; mov.b32 {l, h}, %0; mov.b32 %0, {h, h}; }" : "+r"(word));
+  else asm("{ .reg .b16 l, h; mov.b32 {l, h}, %0; mov.b32 %0, {l, l}; }" : "+r"(word));
+  return word;
+}
+
+//--- as_they_are: Codes, half_twice, in_halves
 // Two 16-bit floats.
 template <typename P>
-__device__ __forceinline__ P as_they_are(Codes codes) { return {in_halves<0>(codes).word}; }
+__device__ __forceinline__ P as_they_are(Codes codes) {
+  return {codes.are_one() ? half_twice(codes.low.word, codes.low.bit) : in_halves<0>(codes).word};
+}
 
 //--- from_bytes: Byte, Codes, as_halves, as_bfloats
 // Two 8-bit numbers, each of which a pair holds exactly.
@@ -107,6 +120,16 @@ __device__ __forceinline__ uint32_t masked_xor(uint32_t a, uint32_t mask, uint32
   return a;
 }
 
+//--- from_integer_bytes: Bf16Pair, Codes, in_halves, masked_xor
+// Two 8-bit integers as bf16, whose fraction has room for only their low seven bits, beside 128. A signed one's top bit
+// makes another 128 into 256, which is then taken away.
+template <bool kSigned>
+__device__ __forceinline__ Bf16Pair from_integer_bytes(Codes codes) {
+  const uint32_t word = in_halves<0>(codes).word, base = Bf16Pair::of(128, 128).word, tops = 0x00800080;
+  const Bf16Pair low = {masked_xor(word, 0x007f007f, base)}, top = {masked_xor(word, tops, kSigned ? base : base ^ tops)};
+  return kSigned ? low - top : low - top + Bf16Pair{base};
+}
+
 //--- from_e2m1: Codes, in_halves, masked_xor
 // With its exponent and fraction as a pair's lowest and highest, subnormals included, a number lacks only the bias.
 template <typename P>
@@ -123,7 +146,7 @@ __device__ __forceinline__ P from_e2m1(Codes codes) {
   return P{fields} * P{((2 * P::kBias - 1) << P::kFractionBits) * kBoth};
 }
 
-//--- biased: Codes, in_halves, masked_xor
+//--- biased: Codes, masked_xor, half_twice, in_halves
 // Two small integers, each of which is a half of `pair` less a bias that is known while compiling.
 template <typename P>
 struct Biased {
@@ -142,8 +165,12 @@ struct Biased {
 // bit adds half its range to a signed one.
 template <typename P, int kBits, bool kSigned>
 __device__ __forceinline__ Biased<P> biased(Codes codes) {
-  const auto [word, low, high] = in_halves<P::kFractionBits - kBits>(codes);
-  const auto bias = [](int bit) { return (1 << (P::kFractionBits - bit)) + (kSigned << (kBits - 1)); };
   constexpr uint32_t kOnes = (1 << kBits) - 1;
+  const auto bias = [](int bit) { return (1 << (P::kFractionBits - bit)) + (kSigned << (kBits - 1)); };
+  if (codes.are_one()) {
+    const uint32_t word = masked_xor(codes.low.word >> codes.low.bit, kOnes, P::of(bias(0), 0).word);
+    return {{half_twice(word, false)}, bias(0), bias(0)};
+  }
+  const auto [word, low, high] = in_halves<P::kFractionBits - kBits>(codes);
   return {{masked_xor(word, kOnes << low | kOnes << (16 + high), P::of(bias(low), bias(high)).word)}, bias(low), bias(high)};
 }

@@ -15,6 +15,7 @@ from kernwright.tiles.fields import FOREVER, STEP_TERMS, Fetch, Field, Lanes, St
 from kernwright.tiles.pairs import Pairwise, in_pairs
 from kernwright.tiles.shapes import Layout
 
+_MOVES = 2  # For each pair of A that is loaded as it is: an MMA wants two rows' pairs in neighbouring registers.
 _HELD_INSTRUCTIONS = 3  # A load, its zero and its move.
 
 
@@ -108,6 +109,11 @@ class Converter:
             return (Staging(lines, length * self.layout.wanted.bytes, self.layout.access_bytes),)
         return tuple(field.staging(outer, k, self._extent, self._assumptions) for field in self.fields)
 
+    def can_stage(self, outer: int, k: int) -> bool:
+        """Whether a tile with these sides has all the fields that change from each term to the next."""
+        pairs = zip(self.fields, self.stagings(outer, k), strict=True)
+        return all(staging or field.period > 1 for field, staging in pairs)
+
     def stage_bytes(self, outer: int, k: int) -> int:
         return sum(each.bytes for each in self.stagings(outer, k) if each)
 
@@ -120,6 +126,8 @@ class Converter:
             sources.append(Source(field, staging, fetch))
         for_each_pair = self._pair_cost(lanes.run, lanes.terms, lanes.pair_step)
         count = sum(each.instructions(lanes) for each in sources) + lanes.slots * lanes.terms / 2 * for_each_pair
+        is_moved = not self.layout.is_computed and self.layout.own(1, 0) and lanes.pair_step == 1
+        count += lanes.slots * lanes.terms / 2 * _MOVES * (is_moved and sources[0].fetch.way != "matrix")
         return Conversion(lanes, tuple(sources), self.pair, count)
 
     def _count_instructions(self, run: int, terms: int, pair_step: int) -> float:

@@ -7,7 +7,7 @@ decides a copy or a load is a few lists of strides, counted in bits.
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from kernwright.ir.dtypes import BOOL, I64, U4, U8, DType
 from kernwright.ir.expr import Call, Cast, Const, Expr, Named, Position, Read, cast, read, reads, rewrite
@@ -83,6 +83,7 @@ class Fetch(NamedTuple):
     lane_bits: int = 0  # Those in which the addresses of lanes that shared memory serves together differ.
     wavefronts: int = 1  # For each that it would take with no conflict.
     shifts: bool = False  # Whether lanes find their codes at different bits of a word.
+    way: Literal["plain", "matrix", "transposed"] = "plain"  # The others are by ldmatrix.
 
     @property
     def words(self) -> int:
@@ -103,6 +104,10 @@ class Field:
     def period(self) -> int:
         """A power of two of terms along K, over which it stays the same."""
         return min(_period(self.offset), _period(self.shift))
+
+    @property
+    def has_lines_of_outer(self) -> bool:
+        return bool(self.lines and OUTER in self.lines.line.names)
 
     @cached_property
     def _strides(self) -> dict[str, list[tuple[int, int]]]:
@@ -180,8 +185,7 @@ class Field:
         if not any(bits for _, bits in by_outer):
             return 1
         # From this bit up, rows or columns are whole lines; or else they are whole copies, in order along each line.
-        in_lines = self.lines and OUTER in self.lines.line.names
-        granule = outer
+        granule, in_lines = outer, self.has_lines_of_outer
         for lines, bits in reversed(by_outer):
             if not (lines and not bits if in_lines else bits >= 8 * size and bits * 2 * outer == 8 * span * granule):
                 break
@@ -201,16 +205,20 @@ class Field:
         run, vec, in_k, in_outer = (_log(each) for each in (lanes.run, lanes.outer_vec, lanes.k, lanes.outer))
         of_lanes = [*by_k[run : run + 2], by_outer[0], *by_outer[vec : vec + 2]]
         of_threads = [step for step in (*of_lanes, *by_k[in_k:], *by_outer[in_outer:]) if step]
-        most = min([8 * VECTOR_BYTES, *(step for step in of_threads if step >= WORD_BITS and not staging.span)])
+        least = 16 if self.bits == 16 else WORD_BITS  # Lanes shift within less.
+        most = min([8 * VECTOR_BYTES, *(step for step in of_threads if step >= least and not staging.span)])
         terms, extent = _served(by_k[:run] + by_k[run + 2 : in_k], self.bits, most)
         slots, extent = _served(by_outer[1:vec] + by_outer[vec + 2 : in_outer], extent, most)
         size = max(power_of_two_above(extent) // 8, 1)
         if staging.span:
             return Fetch(size, slots, terms, wavefronts=2, shifts=True)
-        lane_bits = sum({step // 8 for step in of_lanes[: _log(LINE_BYTES // max(size, 4))] if step >= WORD_BITS})
-        unserved = (lane_bits // LINE_BYTES).bit_count() - (~lane_bits & (LINE_BYTES - VECTOR_BYTES)).bit_count()
+        has_lines_of_terms = min(by_k) >= 8 * VECTOR_BYTES and lanes.pair_step == 1
+        if has_lines_of_terms and of_lanes[2:] == [16, 32, 64] and extent <= 16:
+            return Fetch(VECTOR_BYTES, slots, STEP_TERMS, *_banks([by_k[0], *of_lanes[:2]]), way="transposed")
+        if lanes.run == 2 and by_k[:3] == [16, 32, 64] and min(by_outer) >= 8 * VECTOR_BYTES and self.bits == 16:
+            return Fetch(VECTOR_BYTES, 1, STEP_TERMS, *_banks(of_lanes[2:]), way="matrix")
         shifts = any(step < min(8 * size, WORD_BITS) for step in of_threads)
-        return Fetch(size, slots, terms, lane_bits, 2 ** max(unserved, 0), shifts)
+        return Fetch(size, slots, terms, *_banks(of_lanes[: _log(LINE_BYTES // max(size, 4))]), shifts)
 
     def held(self, lanes: Lanes) -> Fetch | None:
         """A load of one element from global memory, if a lane needs only a few of those in a k-tile."""
@@ -224,6 +232,13 @@ class Field:
 
 def _log(power_of_two: int) -> int:
     return power_of_two.bit_length() - 1
+
+
+def _banks(steps: Iterable[int]) -> tuple[int, int]:
+    """For lanes whose numbers' bits take these steps: their address bits, and the wavefronts that `LineTile` leaves."""
+    lane_bits = sum({step // 8 for step in steps if step >= WORD_BITS})
+    unserved = (lane_bits // LINE_BYTES).bit_count() - (~lane_bits & (LINE_BYTES - VECTOR_BYTES)).bit_count()
+    return lane_bits, 2 ** max(unserved, 0)
 
 
 def _served(steps: Iterable[int], extent: int, most: int) -> tuple[int, int]:

@@ -36,6 +36,12 @@ def row_registers(layouts: Sequence[Layout], shape: Shape) -> int:
     return sum(_ROW_REGISTERS * min(-(-count // shape.threads), MOST_KEPT_ROWS) for count in accesses)
 
 
+def computed_batches(layouts: Sequence[Layout], shape: Shape) -> int:
+    """How often a thread waits for loads in `compute_tile`, for a k-tile."""
+    vectors = (each.own(shape.rows, shape.columns) * shape.k // each.width for each in layouts if each.is_computed)
+    return sum(-(-count // (2 * shape.threads)) for count in vectors)
+
+
 def by_cp_async(layouts: Sequence[Layout], shape: Shape, most: Extents) -> Loads:
     l2 = instructions = waste = 0.0
     for each in layouts:

@@ -142,7 +142,10 @@ class _Packer:
             return Pairwise("as_they_are<P>({})", (leaf,), 0, "as_they_are")
         if leaf.dtype is E2M1:
             return Pairwise("from_e2m1<P>({})", (leaf,), 5.25 - is_bfloat, "from_e2m1")
-        if leaf.dtype in (E4M3, E5M2, I8, U8):
+        if leaf.dtype in (I8, U8):  # As f16, they are `_biased`.
+            helper = "from_integer_bytes"
+            return Pairwise(f"{helper}<{str(leaf.dtype is I8).lower()}>({{}})", (leaf,), 3.5, helper)
+        if leaf.dtype in (E4M3, E5M2):
             return Pairwise(f"from_bytes<P, Byte::{leaf.dtype}>({{}})", (leaf,), 2.5 + 3 * is_bfloat, "from_bytes")
         return None
 

@@ -10,9 +10,10 @@ from kernwright.kernels.gemm.contraction import Contraction
 from kernwright.kernels.gemm.portable_costs import Feeding, PortableCosts
 from kernwright.kernels.gemm.portable_search import LEAST_SIDE, PortableSearch
 from kernwright.plan.request import Request, power_of_two_above
-from kernwright.tiles import loaders
+from kernwright.plan.transfer import LINE_BYTES
+from kernwright.tiles import loaders, rates
 from kernwright.tiles.conversions import Conversion, Converter
-from kernwright.tiles.fields import STEP_TERMS, Lanes
+from kernwright.tiles.fields import STEP_TERMS, Lanes, Staging
 from kernwright.tiles.mmas import WarpMma
 from kernwright.tiles.shapes import Shape
 
@@ -21,12 +22,12 @@ WIDE_VEC_SIZE = 8  # With so many columns, a lane's nibbles of a row fill half a
 
 _SIDES = (16, 32, 64, 128, 256)
 _DEPTHS = (1024, 512, 256, 128, 64, 32)
+_RUNS = (64, 32, 16, STEP_TERMS)
 _MOST_OUTPUTS = 128 * 256
 _MOST_UNROLLED_PAIRS = 320  # A lane's, in a k-tile. With more, the main loop overflows the instruction cache.
 _MOST_REGISTERS = 248
 _OTHER_REGISTERS = 32  # Addresses, counters and constants.
 _CONFLICT_INSTRUCTIONS = 2  # What one more wavefront is worth.
-_COPY_INSTRUCTIONS = 1.5
 _MMA_TERMS = 16 * 8 * 16
 
 
@@ -63,29 +64,25 @@ class ConvertingSearch(PortableSearch):
         return 0 if narrow == wide or not (narrow and wide) else sizes[wide < narrow]
 
     def _arrangement(self, shape: Shape, vec_size: int) -> Arrangement | None:
-        """The cheapest that has room in registers, or else the smallest."""
-        room = self._most_registers(shape) - self._fixed_registers(shape)
+        """In the order of memory, or with the longest runs that leave room in registers."""
+        k, room = shape.k // shape.slices, self._most_registers(shape) - self._fixed_registers(shape)
+        longest = (self._mma.scaling.period(k) if self._mma.scaling else k) // 4  # A scaled sum keeps its own terms.
+        found = list[Arrangement]()
+        for run in (each for each in _RUNS if each <= longest):
+            found = list(self._arrangements(shape, vec_size, run))
+            if all(sum(own.registers for own in each.conversions) <= room for each in found):
+                break
+        return min([*self._arrangements(shape, vec_size, 2), *found], key=lambda each: each.cost, default=None)
 
-        def rank(each: Arrangement) -> tuple[int, float, int]:
-            registers = sum(own.registers for own in each.conversions)
-            return max(registers - room, 0), each.cost, registers
-
-        return min(self._arrangements(shape, vec_size), key=rank, default=None)
-
-    def _arrangements(self, shape: Shape, vec_size: int) -> Iterator[Arrangement]:
-        """A period's sum, to which group scales apply, must have just its own terms."""
-        k = shape.k // shape.slices
-        longest = (self._mma.scaling.period(k) if self._mma.scaling else k) // 4
-        steps = dict.fromkeys(step for each in self.converters for step in each.pair_steps)
-        for run, pair_step in product((run for run in (32, 16, STEP_TERMS) if run <= longest), steps):
+    def _arrangements(self, shape: Shape, vec_size: int, run: int) -> Iterator[Arrangement]:
+        for pair_step in dict.fromkeys(step for each in self.converters for step in each.pair_steps if step < run):
             found = []
             for each in self.converters:
-                own = each.layout.own
+                own, k = each.layout.own, shape.k // shape.slices
                 outer = own(shape.rows, shape.columns)
                 lanes = Lanes(own(shape.warp_rows, shape.warp_columns), k, own(2, vec_size), run, pair_step)
                 found.append(each.conversion(outer, shape.k, lanes, each.stagings(outer, shape.k)))
-            if all(found):
-                conversions = tuple(filter(None, found))
+            if len(conversions := tuple(filter(None, found))) == len(found):
                 conflicts = (x.loads(c.lanes) * (x.fetch.wavefronts - 1) for c in conversions for x in c.sources)
                 cost = sum(each.instructions for each in conversions) + _CONFLICT_INSTRUCTIONS * sum(conflicts)
                 yield Arrangement(cost, conversions)
@@ -108,33 +105,26 @@ class ConvertingSearch(PortableSearch):
 
     def _shapes(self) -> list[Shape]:
         """None that disobeys a pin: the plain kernel refuses those."""
-        request, pinned = self._request, self._request.pinned("tile")
-        shapes = (shape for tile in self._tiles() for shape in self._warp_layouts(*tile))
-        return [
-            shape
-            for shape in shapes
-            if request.pinned("warps", shape.warps) == shape.warps and self.conversions(shape)
-            if pinned or (self._pairs(shape) <= _MOST_UNROLLED_PAIRS and self._is_likely(shape))
-        ]
+        return [shape for tile in self._tiles() for shape in self._warp_layouts(*tile) if self.conversions(shape)]
 
-    def _pairs(self, shape: Shape) -> int:
-        sides = (each.own(shape.warp_rows, shape.warp_columns) for each in self._layouts if each.is_computed)
-        return sum(sides) * shape.k // shape.slices // (2 * WARP)
-
-    def _is_likely(self, shape: Shape) -> bool:
+    def _is_plausible(self, shape: Shape) -> bool:
         """Warps that share an operand's elements each compute them, so as few do as can."""
-        return "warps" in self._request.pins or all(
-            each.own(shape.warp_columns, shape.warp_rows) >= min(each.own(shape.columns, shape.rows), 32)
-            for each in self._layouts
-            if each.is_computed
-        )
+        if warps := self._request.pinned("warps"):
+            return bool(shape.warps == warps)
+        computed, pairs = [each.own for each in self._layouts if each.is_computed], 0
+        for own in computed:
+            if own(shape.warp_columns, shape.warp_rows) < min(own(shape.columns, shape.rows), 32):
+                return False
+            pairs += own(shape.warp_rows, shape.warp_columns) * shape.k // shape.slices // (2 * WARP)
+        return pairs <= _MOST_UNROLLED_PAIRS or "tile" in self._request.pins
 
     def _tiles(self) -> list[list[int]]:
         request, extent = self._request, self._contraction.k.extent
 
         def fits(stages: int, rows: int, columns: int, k: int) -> bool:
             is_whole = k in _DEPTHS and request.assumptions.can_divide(extent, k)
-            return is_whole and 0 < stages * self._stage_bytes(rows, columns, k) <= PORTABLE_SHARED_BYTES
+            can_stage = is_whole and all(x.can_stage(x.layout.own(rows, columns), k) for x in self.converters)
+            return can_stage and 0 < stages * self._stage_bytes(rows, columns, k) <= PORTABLE_SHARED_BYTES
 
         if not self.converters:
             return []
@@ -169,17 +159,20 @@ class _Costs(PortableCosts):
         self._search = search
 
     def _feeding(self, shape: Shape) -> Feeding:
-        conversions, plain = self._search.conversions(shape), [x for x in self._mma.layouts if not x.is_computed]
-        moved = loaders.by_cp_async(self._mma.layouts, shape, self._contraction.most)
-        stagings = [x.staging for each in conversions for x in each.sources if x.staging]
-        copies = sum(each.lines * each.line_bytes / each.copy_bytes for each in stagings) / WARP
-        uneven = (
-            loaders.by_cp_async(plain, shape, self._contraction.most).instructions
-            if any(not x.is_even for x in plain)
-            else 0
-        )
+        conversions, layouts, most = self._search.conversions(shape), self._mma.layouts, self._contraction.most
+        stagings = [source.staging for each in conversions for source in each.sources if source.staging]
+        copies = sum(each.lines * each.line_bytes / each.copy_bytes * _copy_instructions(each) for each in stagings)
+        uneven = sum(loaders.by_cp_async([each], shape, most).instructions for each in layouts if not each.is_even)
         multiplies = self._mma.products * shape.rows * shape.columns * shape.k / _MMA_TERMS
-        computing = shape.warps * sum(each.instructions for each in conversions)
-        shared_bytes = self._search.stage_bytes(shape) + 128 * shape.warps * sum(x.wavefronts for x in conversions)
-        instructions = copies * _COPY_INSTRUCTIONS + uneven + multiplies + computing
-        return Feeding(moved._replace(instructions=instructions), shared_bytes, waits=False)
+        instructions = copies / WARP + uneven + multiplies + shape.warps * sum(x.instructions for x in conversions)
+        # Short stretches stream badly, unless the blocks beside this one are taking the rest of each.
+        apart = (x.staging for each in conversions for x in each.sources if x.staging and x.field.has_lines_of_outer)
+        waste = 1 + sum(min(x.line_bytes, 16) * x.lines for x in apart) / sum(each.bytes for each in stagings)
+        loads = loaders.Loads(loaders.by_cp_async(layouts, shape, most).l2_bytes, instructions, waste)
+        read_bytes = LINE_BYTES * shape.warps * sum(each.wavefronts for each in conversions)
+        return Feeding(loads, self._search.stage_bytes(shape) + read_bytes, rates.MEMORY_CYCLES)
+
+
+def _copy_instructions(staging: Staging) -> float:
+    """For each of a thread's copies: itself, and its share of the address of its line."""
+    return 1 + 2 / (1 if staging.span else max(staging.line_bytes // LINE_BYTES, 1))

@@ -39,16 +39,17 @@ class FieldCode:
     def constant(self, noun: str, value: int, comment: str = "") -> str:
         return self._code.configuration.member_of(self.name, noun, value, comment)
 
+    def serves(self, terms: bool = True) -> str:
+        """The constants that say for how many slots, and terms, one load serves."""
+        counts = {"LoadSlots": self.fetch.slots, "LoadTerms": self.fetch.terms}
+        return ", ".join(self.constant(*each) for each in list(counts.items())[: 1 + terms])
+
     def within_tile(self, place: Poly) -> str:
         """In terms of `outer` and `k`."""
         scope = Integers({}, {})
         for name in (OUTER, K):
             scope.define(name, Text(name[1:]), (0, _LONGEST_SIDE))
         return scope.text(place)
-
-    @property
-    def has_lines_of_outer(self) -> bool:
-        return bool(self.field.lines and OUTER in self.field.lines.line.names)
 
     @property
     def moves_with_outer(self) -> bool:

@@ -18,7 +18,8 @@ class Feeding(NamedTuple):
 
     loads: loaders.Loads
     shared_bytes: int  # Written and read.
-    waits: bool  # Whether a thread waits on the spot for some of its loads.
+    latency: float  # The cycles of a load that the ring may hide,
+    stall: float = 0  # and those for which a thread waits on the spot.
 
 
 class PortableCosts:
@@ -30,12 +31,14 @@ class PortableCosts:
     def _feeding(self, shape: Shape) -> Feeding:
         layouts, contraction = self._mma.layouts, self._contraction
         shared_bytes = loaders.stage_bytes(layouts, *shape.tile) + self._mma.shared_reads(shape)
-        return Feeding(loaders.by_cp_async(layouts, shape, contraction.most), shared_bytes, bool(contraction.computed))
+        loads = loaders.by_cp_async(layouts, shape, contraction.most)
+        stall = loaders.computed_batches(layouts, shape) * rates.MEMORY_CYCLES
+        return Feeding(loads, shared_bytes, rates.of(self._target).latency, stall)
 
     def of(self, shape: Shape, grid: Grid, stages: int, resident: int, can_hold: bool) -> Costs:
         """An SM holds `resident` blocks. With `can_hold`, a k-tile that cp.async cannot move waits in registers."""
         contraction, target, mma, card = self._contraction, self._target, self._mma, rates.of(self._target)
-        loads, shared_bytes, waits = self._feeding(shape)
+        loads, shared_bytes, latency, stall = self._feeding(shape)
         multiplying = mma.cycles(shape, target)
         issuing = (
             loads.instructions + shared_bytes / 512 + (25 + mma.scaling_instructions(shape)) * shape.warps
@@ -45,9 +48,7 @@ class PortableCosts:
         if held := loaders.held_registers(mma.layouts, shape):
             ahead = 1 if can_hold else 4 / held
         unhidden = max(1 - (stages - 1) / grid.iterations, 0)  # The first k-tiles are all on their way at the start.
-        if waits:
-            ahead, unhidden = min(ahead, 1), 1
-        waiting = max(card.latency / ahead * (1 if held else unhidden), 80 + 40 * shape.k / shape.slices / mma.step)
+        waiting = stall + max(latency / ahead * (1 if held else unhidden), 80 + 40 * shape.k / shape.slices / mma.step)
         epilogue = shape.rows * shape.columns * (contraction.epilogue_instructions if grid.splits == 1 else 4) / 64
         ends = card.start_cycles + epilogue * shape.slices + mma.slice_bytes(shape) / 32
 

@@ -129,6 +129,10 @@ class PortableSearch(Search):
         ]
         return [tile for tile in tiles if fits(*tile)]
 
+    def _is_plausible(self, shape: Shape) -> bool:
+        """Whether it is worth counting its registers."""
+        return True
+
     def _find_warp_layouts(self, rows: int, columns: int, k: int) -> list[Shape]:
         mma, found = self._mma, []
         for height, width, slices in product((64, 32, 16), (64, 32, 16), (1, 2, 4)):
@@ -137,7 +141,8 @@ class PortableSearch(Search):
                 is_small = shape.warps <= (16 if slices == 1 else 8) and mma.slice_bytes(shape) <= _MOST_SLICE_BYTES
                 has_accumulators = mma.accumulator_registers(height, width) <= _ACCUMULATOR_REGISTERS
                 is_least = height == width == LEAST_SIDE and shape.warps <= 8  # If it spills, so would any other.
-                if is_small and (is_least or (has_accumulators and self._free_registers(shape) >= 0)):
+                is_tried = is_small and self._is_plausible(shape)
+                if is_tried and (is_least or (has_accumulators and self._free_registers(shape) >= 0)):
                     found.append(shape)
         return found
 
