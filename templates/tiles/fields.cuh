@@ -1,15 +1,17 @@
 //--- LaneOrder
 // Which of a warp's rows of A or columns of B, and which terms of K, a lane gives the tensor cores.
-// Its slots are one in every eight; or, for B, such that its accumulators are vectors of kOuterVec columns. A sum's order
-// is free, so four lanes take runs of kRun terms in turn, and a register pairs terms that are kPairStep apart. Both
-// operands must agree on that. <2, 2, 1> is the order of memory, which wgmma needs.
-template <int kOuterVec, int kRun, int kPairStep>
+// Its slots are one in every eight; or, for B, such that its accumulators are vectors of kOuterVec columns, in WarpMma
+// or else in SwappedMma. A sum's order is free, so four lanes take runs of kRun terms in turn, and a register pairs terms
+// that are kPairStep apart. Both operands must agree on that. <2, 2, 1> is the order of memory, which wgmma needs.
+template <int kOuterVec, int kRun, int kPairStep, bool kSwapped = false>
 struct LaneOrder {
   static constexpr int kStepTerms = 8;  // A lane's, for one step of a main loop, which is two MMAs deep.
 
-  __device__ static constexpr int own_outer(int lane) { return lane / 8 * kOuterVec + lane / 4 % 2; }
+  __device__ static constexpr int own_outer(int lane) { return kSwapped ? lane / 4 * kOuterVec : lane / 8 * kOuterVec + lane / 4 % 2; }
   __device__ static constexpr int own_k(int lane) { return lane % 4 * kRun; }
-  __device__ static constexpr int outer(int slot) { return 2 * slot / kOuterVec * 4 * kOuterVec + 2 * slot % kOuterVec; }
+  __device__ static constexpr int outer(int slot) {
+    return kSwapped ? slot / kOuterVec * 8 * kOuterVec + slot % kOuterVec : 2 * slot / kOuterVec * 4 * kOuterVec + 2 * slot % kOuterVec;
+  }
   __device__ static constexpr int k(int term) { return term / kRun * 4 * kRun + term % kRun; }
 
   // The terms of a pair.

@@ -170,6 +170,36 @@ struct WarpMma {
   }
 };
 
+//--- SwappedMma: LaneLayout
+// The same, but the instruction takes B's columns as its rows. A's fragments are then pairs of registers, which any load
+// can fill. A lane has two rows in every eight, and eight lanes take vectors of columns in turn.
+template <auto kInstruction, int kWarpRows, int kWarpColumns, int kVecSize>
+struct SwappedMma {
+  struct Layout : LaneLayout<kWarpRows / 4, kWarpColumns / 8, kVecSize, 8, 2, 1, 8> {
+    __device__ static __forceinline__ Layout of(int warp_row, int warp_column, int lane) {
+      return {{warp_row + lane % 4 * 2, warp_column + lane / 4 * kVecSize}};
+    }
+  };
+
+  template <typename... Products>
+  __device__ static __forceinline__ void multiply(Products... each) {
+    #pragma unroll
+    for (int j = 0; j < Layout::kColumns; j += 2) {
+      #pragma unroll
+      for (int i = 0; i < Layout::kRows; i += 2) (multiply_patch(each, i, j), ...);
+    }
+  }
+
+ private:
+  template <typename Each>
+  __device__ static __forceinline__ void multiply_patch(Each each, int i, int j) {
+    float left[] = {each.acc[i][j], each.acc[i + 1][j]}, right[] = {each.acc[i][j + 1], each.acc[i + 1][j + 1]};
+    kInstruction(left, right, each.b.block[j / 2], &each.a.block[i / 4][i % 4]);
+    #pragma unroll
+    for (int e = 0; e < 2; ++e) each.acc[i + e][j] = left[e], each.acc[i + e][j + 1] = right[e];
+  }
+};
+
 //--- WarpFma: LaneLayout, <type_traits>
 // A warp's tile by plain multiply-adds, on eight lanes down and four across.
 template <int kWarpRows, int kWarpColumns, int kStepK, int kRowVecSize, int kVecSize>

@@ -59,12 +59,6 @@ struct Pair {
   }
 };
 
-//--- F16Pair: Pair
-using F16Pair = Pair<false>;
-
-//--- Bf16Pair: Pair
-using Bf16Pair = Pair<true>;
-
 //--- in_halves: Codes
 // Brings a code to each half of a word, at most kHighest bits up in it, among other bits. Codes that are 16 bits apart
 // need no permutation, and the compiler shares each shift and permutation among all the pairs that need it.
@@ -120,14 +114,15 @@ __device__ __forceinline__ uint32_t masked_xor(uint32_t a, uint32_t mask, uint32
   return a;
 }
 
-//--- from_integer_bytes: Bf16Pair, Codes, in_halves, masked_xor
+//--- from_integer_bytes: Pair, Codes, in_halves, masked_xor
 // Two 8-bit integers as bf16, whose fraction has room for only their low seven bits, beside 128. A signed one's top bit
 // makes another 128 into 256, which is then taken away.
 template <bool kSigned>
-__device__ __forceinline__ Bf16Pair from_integer_bytes(Codes codes) {
-  const uint32_t word = in_halves<0>(codes).word, base = Bf16Pair::of(128, 128).word, tops = 0x00800080;
-  const Bf16Pair low = {masked_xor(word, 0x007f007f, base)}, top = {masked_xor(word, tops, kSigned ? base : base ^ tops)};
-  return kSigned ? low - top : low - top + Bf16Pair{base};
+__device__ __forceinline__ Pair<true> from_integer_bytes(Codes codes) {
+  using P = Pair<true>;
+  const uint32_t word = in_halves<0>(codes).word, base = P::of(128, 128).word, tops = 0x00800080;
+  const P low = {masked_xor(word, 0x007f007f, base)}, top = {masked_xor(word, tops, kSigned ? base : base ^ tops)};
+  return kSigned ? low - top : low - top + P{base};
 }
 
 //--- from_e2m1: Codes, in_halves, masked_xor

@@ -126,7 +126,7 @@ class Converter:
             sources.append(Source(field, staging, fetch))
         for_each_pair = self._pair_cost(lanes.run, lanes.terms, lanes.pair_step)
         count = sum(each.instructions(lanes) for each in sources) + lanes.slots * lanes.terms / 2 * for_each_pair
-        is_moved = not self.layout.is_computed and self.layout.own(1, 0) and lanes.pair_step == 1
+        is_moved = not self.layout.is_computed and lanes.is_a and lanes.pair_step == 1
         count += lanes.slots * lanes.terms / 2 * _MOVES * (is_moved and sources[0].fetch.way != "matrix")
         return Conversion(lanes, tuple(sources), self.pair, count)
 

@@ -64,6 +64,8 @@ class Lanes(NamedTuple):
     outer_vec: int = 2
     run: int = 2
     pair_step: int = 1
+    is_a: bool = True  # Whether the MMA instruction takes it as its A.
+    is_swapped: bool = False  # Whether it does so though these are columns, which eight lanes then take in vectors.
 
     @property
     def slots(self) -> int:
@@ -203,12 +205,13 @@ class Field:
         """The widest load from a tile with these sides that brings a lane only what it needs next."""
         by_outer, by_k = ([n * 8 * staging.line_bytes + bits for n, bits in own] for own in self._in_tile(outer, k))
         run, vec, in_k, in_outer = (_log(each) for each in (lanes.run, lanes.outer_vec, lanes.k, lanes.outer))
-        of_lanes = [*by_k[run : run + 2], by_outer[0], *by_outer[vec : vec + 2]]
+        across = (vec, vec + 1, vec + 2) if lanes.is_swapped else (0, vec, vec + 1)
+        of_lanes = [*by_k[run : run + 2], *(by_outer[bit] for bit in across)]
         of_threads = [step for step in (*of_lanes, *by_k[in_k:], *by_outer[in_outer:]) if step]
         least = 16 if self.bits == 16 else WORD_BITS  # Lanes shift within less.
         most = min([8 * VECTOR_BYTES, *(step for step in of_threads if step >= least and not staging.span)])
         terms, extent = _served(by_k[:run] + by_k[run + 2 : in_k], self.bits, most)
-        slots, extent = _served(by_outer[1:vec] + by_outer[vec + 2 : in_outer], extent, most)
+        slots, extent = _served((by_outer[bit] for bit in range(in_outer) if bit not in across), extent, most)
         size = max(power_of_two_above(extent) // 8, 1)
         if staging.span:
             return Fetch(size, slots, terms, wavefronts=2, shifts=True)

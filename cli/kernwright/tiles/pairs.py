@@ -10,7 +10,7 @@ from typing import NamedTuple, TypeAlias
 
 from kernwright.emit.helpers import use
 from kernwright.ir.bounds import limits, magnitude, overflows, reach
-from kernwright.ir.dtypes import BF16, E2M1, E4M3, E5M2, F16, F32, I8, I64, U8, DType
+from kernwright.ir.dtypes import BF16, E2M1, E4M3, E5M2, F32, I8, I64, U8, DType
 from kernwright.ir.expr import Call, Cast, Const, Expr, MultiplyAdd, Position, Read, cast, reads, rewrite, walk
 from kernwright.ir.poly import Bounds
 from kernwright.tiles.fields import Field
@@ -202,6 +202,3 @@ def _holds(wide: DType, narrow: DType) -> bool:
     """Whether one float has every value of another."""
     least = (each.min_exponent - each.precision for each in (wide, narrow))
     return wide.precision >= narrow.precision and wide.highest >= narrow.highest and next(least) <= next(least)
-
-
-PAIR_TYPES = {F16: "F16Pair", BF16: "Bf16Pair"}

@@ -9,7 +9,7 @@ from kernwright.errors import SpecError
 from kernwright.ir.expr import cast
 from kernwright.kernels.gemm import operands
 from kernwright.kernels.gemm.contraction import Contraction
-from kernwright.kernels.gemm.converting_search import STEP, WIDE_VEC_SIZE, ConvertingSearch
+from kernwright.kernels.gemm.converting_search import STEP, Columns, ConvertingSearch
 from kernwright.kernels.gemm.portable import MmaVariant, PortablePlanner, PortableVariant
 from kernwright.kernels.gemm.variant import Planner
 from kernwright.plan.computed import is_computed, stand_in
@@ -17,6 +17,7 @@ from kernwright.plan.request import Request
 from kernwright.plan.transfer import Access, Transfers
 from kernwright.tiles.conversions import Conversion
 from kernwright.tiles.mmas import WarpMma
+from kernwright.tiles.routes import Route
 from kernwright.tiles.shapes import Layout, Shape
 
 
@@ -27,6 +28,10 @@ class ConvertingVariant(MmaVariant):
     template = "gemm/converting.cu.j2"
 
     conversions: tuple[Conversion, ...]  # One for each operand.
+
+    @property
+    def is_swapped(self) -> bool:
+        return any(each.lanes.is_swapped for each in self.conversions)
 
     @property
     def main_loop(self) -> Hashable:
@@ -68,12 +73,17 @@ class ConvertingPlanner(PortablePlanner):
         return tuple(transfers.unaligned(each.element, 1) for each in converter.fields if layout.is_computed)
 
     def _lane_columns(self, transfers: Transfers, shape: Shape) -> tuple[int, bool]:
-        wanted = self._search.vec_size(shape)
-        return WIDE_VEC_SIZE if wanted > 2 else transfers.natural_vec_size(self._contraction.columns), wanted == 2
+        wanted = self._search.columns(shape)
+        return wanted.vec_size, wanted == Columns(2)
 
     def plan(self) -> PortableVariant:
         plain, search = super().plan(), self._search
-        arrangement = search.arrangement(plain.shape, 2 if plain.route.staged else plain.epilogue.vec_size)
+        columns = search.columns(plain.shape)._replace(vec_size=plain.epilogue.vec_size)
+        if plain.route.staged:
+            columns = Columns(2)
+        elif columns.is_swapped:
+            plain = replace(plain, route=Route(8 * columns.vec_size))
+        arrangement = search.arrangement(plain.shape, columns)
         assert arrangement
         self._request.assumptions.divide(self._contraction.k.extent, plain.shape.k)
         for converter, conversion in zip(search.converters, arrangement.conversions, strict=True):

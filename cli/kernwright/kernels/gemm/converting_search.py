@@ -23,12 +23,20 @@ WIDE_VEC_SIZE = 8  # With so many columns, a lane's nibbles of a row fill half a
 _SIDES = (16, 32, 64, 128, 256)
 _DEPTHS = (1024, 512, 256, 128, 64, 32)
 _RUNS = (64, 32, 16, STEP_TERMS)
+_LONGEST_GROUP = 128
 _MOST_OUTPUTS = 128 * 256
 _MOST_UNROLLED_PAIRS = 320  # A lane's, in a k-tile. With more, the main loop overflows the instruction cache.
 _MOST_REGISTERS = 248
 _OTHER_REGISTERS = 32  # Addresses, counters and constants.
 _CONFLICT_INSTRUCTIONS = 2  # What one more wavefront is worth.
 _MMA_TERMS = 16 * 8 * 16
+
+
+class Columns(NamedTuple):
+    """How lanes take a warp's columns."""
+
+    vec_size: int
+    is_swapped: bool = False
 
 
 class Arrangement(NamedTuple):
@@ -39,12 +47,16 @@ class Arrangement(NamedTuple):
 
 
 class ConvertingSearch(PortableSearch):
+    _most_slice_bytes = 64 * 1024  # Warps that share K need not compute the same elements, as warps side by side do.
+
     def __init__(self, request: Request, contraction: Contraction, mma: WarpMma) -> None:
         super().__init__(request, contraction, mma)
         found = [Converter.of(request, contraction.work, contraction.groups, each) for each in mma.layouts]
         can_copy = all(each.is_as_wanted and each.access_bytes >= 4 for each in mma.layouts)
         self.converters = list(filter(None, found)) if all(found) and can_copy else []
-        self.arrangement, self.vec_size = cache(self._arrangement), cache(self._vec_size)
+        self.arrangement, self.columns = cache(self._arrangement), cache(self._columns)
+        own = (x for each in self.converters if each.layout.outer is contraction.columns for x in each.fields)
+        self._has_lines_of_terms = any(field.period == 1 and not field.has_lines_of_outer for field in own)
         self._costs = _Costs(contraction, mma, request.target, self)
 
     def stage_bytes(self, shape: Shape) -> int:
@@ -54,33 +66,38 @@ class ConvertingSearch(PortableSearch):
         return sum(each.stage_bytes(each.layout.own(rows, columns), k) for each in self.converters)
 
     def conversions(self, shape: Shape) -> tuple[Conversion, ...]:
-        found = self.arrangement(shape, self.vec_size(shape) or 2)
+        found = self.arrangement(shape, self.columns(shape))
         return found.conversions if found else ()
 
-    def _vec_size(self, shape: Shape) -> int:
-        """The neighbouring columns that a lane is best off with, or 0 if it is all the same."""
-        sizes = (2, min(WIDE_VEC_SIZE, shape.warp_columns // 4))
-        narrow, wide = (each and each.cost for each in (self.arrangement(shape, size) for size in sizes))
-        return 0 if narrow == wide or not (narrow and wide) else sizes[wide < narrow]
+    def _columns(self, shape: Shape) -> Columns:
+        """The cheapest way for lanes to take them."""
+        can_swap = shape.warp_columns >= 32 and not self._mma.scaling
+        ways = [Columns(min(WIDE_VEC_SIZE, shape.warp_columns // 4))] * (self._has_lines_of_terms or not can_swap)
+        ways += [Columns(min(WIDE_VEC_SIZE, shape.warp_columns // 8), is_swapped=True)] * can_swap
+        ways += [Columns(2)] * self._has_lines_of_terms
+        costs = {way: found.cost for way in ways if (found := self.arrangement(shape, way))}
+        return min(costs, key=costs.__getitem__, default=ways[0])
 
-    def _arrangement(self, shape: Shape, vec_size: int) -> Arrangement | None:
+    def _arrangement(self, shape: Shape, columns: Columns) -> Arrangement | None:
         """In the order of memory, or with the longest runs that leave room in registers."""
         k, room = shape.k // shape.slices, self._most_registers(shape) - self._fixed_registers(shape)
         longest = (self._mma.scaling.period(k) if self._mma.scaling else k) // 4  # A scaled sum keeps its own terms.
         found = list[Arrangement]()
         for run in (each for each in _RUNS if each <= longest):
-            found = list(self._arrangements(shape, vec_size, run))
+            found = list(self._arrangements(shape, columns, run))
             if all(sum(own.registers for own in each.conversions) <= room for each in found):
                 break
-        return min([*self._arrangements(shape, vec_size, 2), *found], key=lambda each: each.cost, default=None)
+        return min([*self._arrangements(shape, columns, 2), *found], key=lambda each: each.cost, default=None)
 
-    def _arrangements(self, shape: Shape, vec_size: int, run: int) -> Iterator[Arrangement]:
+    def _arrangements(self, shape: Shape, columns: Columns, run: int) -> Iterator[Arrangement]:
         for pair_step in dict.fromkeys(step for each in self.converters for step in each.pair_steps if step < run):
             found = []
             for each in self.converters:
                 own, k = each.layout.own, shape.k // shape.slices
                 outer = own(shape.rows, shape.columns)
-                lanes = Lanes(own(shape.warp_rows, shape.warp_columns), k, own(2, vec_size), run, pair_step)
+                is_swapped, is_a = bool(own(False, columns.is_swapped)), own(True, False) != columns.is_swapped
+                side, vec_size = own(shape.warp_rows, shape.warp_columns), own(2, columns.vec_size)
+                lanes = Lanes(side, k, vec_size, run, pair_step, is_a, is_swapped)
                 found.append(each.conversion(outer, shape.k, lanes, each.stagings(outer, shape.k)))
             if len(conversions := tuple(filter(None, found))) == len(found):
                 conflicts = (x.loads(c.lanes) * (x.fetch.wavefronts - 1) for c in conversions for x in c.sources)
@@ -131,12 +148,15 @@ class ConvertingSearch(PortableSearch):
         if pinned := request.pinned("tile"):
             return [pinned] * (set(pinned[:2]) <= set(_SIDES) and fits(request.pinned("stages", 1), *pinned))
         tallest, widest = (max(power_of_two_above(n), LEAST_SIDE) for n in self._sizes[1:3])
-        found = []
+        periods = (field.period for each in self.converters for field in each.fields)
+        found, group = [], max((period for period in periods if period <= _LONGEST_GROUP), default=1)
         for rows, columns in product(_SIDES, _SIDES):
             is_near = min(tallest, 64) // 2 <= rows <= tallest and min(widest, 64) // 2 <= columns <= widest
             if is_near and rows * columns <= _MOST_OUTPUTS:
-                depths = [k for k in _DEPTHS if fits(request.pinned("stages", 3), rows, columns, k)]
-                found += [[rows, columns, k] for k in depths[:2]]
+                stages = request.pinned("stages", 2 if min(rows, columns) >= 64 else 3)  # A long k-tile hides the next.
+                depths = [k for k in _DEPTHS if fits(stages, rows, columns, k)]
+                whole_groups = [k for k in depths if k >= group]  # A shorter k-tile loads its scales again.
+                found += [[rows, columns, k] for k in (whole_groups or depths)[:2]]
         return found
 
     def _splits(self, shape: Shape, tiles: int, iterations: int) -> list[int]:
@@ -152,7 +172,7 @@ class ConvertingSearch(PortableSearch):
 
 
 class _Costs(PortableCosts):
-    busy_warps = 6  # A warp waits for its own loads and conversions, unless another shares its scheduler.
+    issuing_warps = 6  # A warp waits for its own loads and conversions, unless another shares its scheduler.
 
     def __init__(self, contraction: Contraction, mma: WarpMma, target: Target, search: ConvertingSearch) -> None:
         super().__init__(contraction, mma, target)

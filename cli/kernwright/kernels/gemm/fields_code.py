@@ -6,6 +6,7 @@ from typing import NamedTuple
 from kernwright.emit.helpers import use
 from kernwright.emit.integers import Integers
 from kernwright.emit.text import Text
+from kernwright.ir.dtypes import BF16
 from kernwright.ir.expr import Expr, Read
 from kernwright.ir.poly import ZERO, Poly
 from kernwright.kernels.gemm.code import GemmCode
@@ -13,7 +14,6 @@ from kernwright.kernels.gemm.variant import Operand
 from kernwright.plan.transfer import Access
 from kernwright.tiles.conversions import Conversion, Source
 from kernwright.tiles.fields import FOREVER, OUTER, STEP_TERMS, K
-from kernwright.tiles.pairs import PAIR_TYPES
 
 _LONGEST_SIDE = 1024
 
@@ -116,7 +116,7 @@ class ConversionCode:
         self.staged = [each for each in self.fields if each.staging]
         self.held = [each for each in self.fields if not each.staging]
         self._by_leaf = {each.field.leaf: each for each in self.fields}
-        self.pair_type = use(PAIR_TYPES[operand.wanted])
+        self.pair_type = f"{use('Pair')}<{str(operand.wanted is BF16).lower()}>"
 
     def tile_of(self, field: FieldCode) -> str:
         """Where it lies in `stage`."""

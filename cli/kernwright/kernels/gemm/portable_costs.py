@@ -23,7 +23,7 @@ class Feeding(NamedTuple):
 
 
 class PortableCosts:
-    busy_warps = _SCHEDULERS  # Those that keep an SM at work.
+    issuing_warps = _SCHEDULERS  # Those with which an SM issues all that it can.
 
     def __init__(self, contraction: Contraction, mma: WarpMma, target: Target) -> None:
         self._contraction, self._mma, self._target = contraction, mma, target
@@ -54,9 +54,9 @@ class PortableCosts:
 
         def iteration(blocks: int) -> float:
             """A block's share of an SM's time, when so many hide each other's waits."""
-            busy = min(shape.warps * blocks / self.busy_warps, 1)
+            busy, eager = (min(shape.warps * blocks / count, 1) for count in (_SCHEDULERS, self.issuing_warps))
             working = together(
-                (multiplying / busy, issuing / busy, *moving), rates.sync_overlap(mma.instruction, target)
+                (multiplying / busy, issuing / eager, *moving), rates.sync_overlap(mma.instruction, target)
             )
             return max(working, waiting / blocks) + 0.1 * waiting / blocks
 

@@ -20,7 +20,6 @@ from kernwright.tiles.shapes import Shape
 
 LEAST_SIDE = 16  # The rows of one mma.sync, and the columns of the two that one ldmatrix feeds.
 _MOST_SIDE = 256
-_MOST_SLICE_BYTES = 32 * 1024
 _MOST_HELD = 48
 _ACCUMULATOR_REGISTERS = 128
 _MARGIN_REGISTERS = 40
@@ -39,6 +38,7 @@ _IMAGE_TILES = [(256, 64, (64,)), (64, 256, (64,))]  # A convolution often has a
 
 class PortableSearch(Search):
     _waves_that_matter = 2
+    _most_slice_bytes = 32 * 1024
 
     def __init__(self, request: Request, contraction: Contraction, mma: WarpMma) -> None:
         super().__init__(request, contraction.typical, contraction.partial_bytes, contraction.memory_bytes)
@@ -138,7 +138,8 @@ class PortableSearch(Search):
         for height, width, slices in product((64, 32, 16), (64, 32, 16), (1, 2, 4)):
             if height <= rows and width <= columns and slices * mma.step <= k:
                 shape = Shape(rows, columns, k, rows // height, columns // width, slices)
-                is_small = shape.warps <= (16 if slices == 1 else 8) and mma.slice_bytes(shape) <= _MOST_SLICE_BYTES
+                is_small = shape.warps <= (16 if slices == 1 else 8)
+                is_small = is_small and mma.slice_bytes(shape) <= self._most_slice_bytes
                 has_accumulators = mma.accumulator_registers(height, width) <= _ACCUMULATOR_REGISTERS
                 is_least = height == width == LEAST_SIDE and shape.warps <= 8  # If it spills, so would any other.
                 is_tried = is_small and self._is_plausible(shape)
