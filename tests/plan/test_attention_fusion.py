@@ -167,7 +167,7 @@ def test_a_whole_block_keeps_only_what_is_linear_in_the_tokens():
 
 def test_a_softmax_that_weighs_no_product_is_left_alone():
     plan = planned(
-        SCORES + f"p[h, t, u] = softmax(s[h, t, u], u); o[t, h, c] = p[h, t, 0] * sum(q[t, h, e] * wide[0, 0, e])"
+        SCORES + "p[h, t, u] = softmax(s[h, t, u], u); o[t, h, c] = p[h, t, 0] * sum(q[t, h, e] * wide[0, 0, e])"
     )
     assert plan.notes == () and "attention" not in [step.kind for step in plan.steps]
 

@@ -22,8 +22,8 @@ from kernwright.checking.scatters import Outcome
 from kernwright.checking.supplied import NOTHING, Supplied
 from kernwright.checking.thresholds import thresholds
 from kernwright.errors import UsageError
-from kernwright.ir.dtypes import BOOL, E2M1, DType
-from kernwright.ir.expr import reads, reductions
+from kernwright.ir.dtypes import BOOL, E2M1, E8M0, DType
+from kernwright.ir.expr import Call, reads, reductions, walk
 from kernwright.ir.kernel import Kernel
 from kernwright.ir.poly import product
 from kernwright.ir.tensor import Scalar, Sizes, Tensor
@@ -114,6 +114,7 @@ class Inputs:
             for each in reductions(statement.value)
             for node in reads(each.value, into_reductions=False)
         }
+        self._codes = codes(kernel)
         self._uses = index_uses(kernel, sizes)
         self.bits = {tensor.name: self._table(tensor) for tensor in kernel.tensors if tensor.is_input}
         self.scalars: dict[str, Any] = {e.name: self._scalar(e) for e in kernel.arguments if isinstance(e, Scalar)}
@@ -274,9 +275,11 @@ class Inputs:
         generator = seeded(name, recipe.kind, *[recipe.turn] * bool(recipe.turn))
         if dtype is BOOL:
             return generator.integers(0, 2, count)
+        if name in self._codes:  # Were they mostly alike, one could pass for its neighbour.
+            return generator.integers(int(dtype.lowest), int(dtype.highest), count, endpoint=True)
         if recipe.kind in ("exact", "orders"):
             # Long sums take only 1 and -1, to stay where even bf16 holds every integer.
-            sizes: Array = generator.integers(1, 4 if depth <= 256 else 2, count)
+            sizes: Array = generator.integers(1, 4 if depth <= 256 or dtype is E8M0 else 2, count)
             if depth > _MOST_EXACT_TERMS:  # Even f32 would round, so most terms are zero.
                 sizes = sizes * (generator.random(count) * depth < _MOST_EXACT_TERMS)
         elif dtype is E2M1:  # Any less would leave little but zeros.
@@ -288,6 +291,14 @@ class Inputs:
         if recipe.is_positive or dtype.lowest >= 0:
             return sizes
         return sizes * (recipe.sign or generator.choice([-1, 1], count))
+
+
+def codes(kernel: Kernel) -> set[str]:
+    """The integers that hold quantised values: those of four bits, and those of up to 32 whose bits are taken apart."""
+    nodes = walk(*(statement.value for statement in kernel.statements))
+    shifted = reads(*(node.arguments[0] for node in nodes if isinstance(node, Call) and node.function == ">>"))
+    tensors = [*(each for each in kernel.tensors if each.is_packed), *(node.tensor for node in shifted)]
+    return {each.name for each in tensors if not each.dtype.is_float and each.dtype.bits <= 32}
 
 
 def float_inputs(kernel: Kernel) -> list[Tensor]:

@@ -23,7 +23,7 @@ WIDE_VEC_SIZE = 8  # With so many columns, a lane's nibbles of a row fill half a
 _SIDES = (16, 32, 64, 128, 256)
 _DEPTHS = (1024, 512, 256, 128, 64, 32)
 _RUNS = (64, 32, 16, STEP_TERMS)
-_LONGEST_GROUP = 128
+_LONGEST_GROUP = 128  # Of those in common use. A K that is given at launch is likely to be a multiple of no more.
 _MOST_OUTPUTS = 128 * 256
 _MOST_UNROLLED_PAIRS = 320  # A lane's, in a k-tile. With more, the main loop overflows the instruction cache.
 _MOST_REGISTERS = 248
@@ -139,7 +139,8 @@ class ConvertingSearch(PortableSearch):
         request, extent = self._request, self._contraction.k.extent
 
         def fits(stages: int, rows: int, columns: int, k: int) -> bool:
-            is_whole = k in _DEPTHS and request.assumptions.can_divide(extent, k)
+            is_likely = k <= _LONGEST_GROUP or "tile" in request.pins or request.assumptions.proves(extent, k)
+            is_whole = k in _DEPTHS and is_likely and request.assumptions.can_divide(extent, k)
             can_stage = is_whole and all(x.can_stage(x.layout.own(rows, columns), k) for x in self.converters)
             return can_stage and 0 < stages * self._stage_bytes(rows, columns, k) <= PORTABLE_SHARED_BYTES
 
