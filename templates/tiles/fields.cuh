@@ -1,27 +1,37 @@
-//--- LaneOrder
+//--- LaneOrder: Codes
 // Which of a warp's rows of A or columns of B, and which terms of K, a lane gives the tensor cores.
 // Its slots are one in every eight; or, for B, such that its accumulators are vectors of kOuterVec columns, in WarpMma
-// or else in SwappedMma. A sum's order is free, so four lanes take runs of kRun terms in turn, and a register pairs terms
-// that are kPairStep apart. Both operands must agree on that. <2, 2, 1> is the order of memory, which wgmma needs.
+// or else in SwappedMma. A sum's order is free, so four lanes take runs of kRun terms in turn, and a register pairs
+// terms that are kPairStep apart. Both operands must agree on that. <2, 2, 1> is memory's order, which wgmma needs.
 template <int kOuterVec, int kRun, int kPairStep, bool kSwapped = false>
 struct LaneOrder {
   static constexpr int kStepTerms = 8;  // A lane's, for one step of a main loop, which is two MMAs deep.
 
-  __device__ static constexpr int own_outer(int lane) { return kSwapped ? lane / 4 * kOuterVec : lane / 8 * kOuterVec + lane / 4 % 2; }
-  __device__ static constexpr int own_k(int lane) { return lane % 4 * kRun; }
-  __device__ static constexpr int outer(int slot) {
-    return kSwapped ? slot / kOuterVec * 8 * kOuterVec + slot % kOuterVec : 2 * slot / kOuterVec * 4 * kOuterVec + 2 * slot % kOuterVec;
+  __device__ static constexpr int own_outer(int lane) {
+    return kSwapped ? lane / 4 * kOuterVec : lane / 8 * kOuterVec + lane / 4 % 2;
   }
+
+  __device__ static constexpr int outer(int slot) {
+    return kSwapped ? slot / kOuterVec * 8 * kOuterVec + slot % kOuterVec
+                    : 2 * slot / kOuterVec * 4 * kOuterVec + 2 * slot % kOuterVec;
+  }
+
+  __device__ static constexpr int own_k(int lane) { return lane % 4 * kRun; }
   __device__ static constexpr int k(int term) { return term / kRun * 4 * kRun + term % kRun; }
 
   // The terms of a pair.
   __device__ static constexpr int low(int pair) { return pair / kPairStep * 2 * kPairStep + pair % kPairStep; }
   __device__ static constexpr int high(int pair) { return low(pair) + kPairStep; }
+
+  template <typename Field>
+  __device__ static __forceinline__ Codes codes(const Field &field, int slot, int pair) {
+    return {field.code(slot, low(pair)), field.code(slot, high(pair))};
+  }
 };
 
 //--- LineTile: Swizzled
-// Lines of elements in shared memory. kLaneBits are those in which the addresses of lanes that are served together differ.
-// Each that is beyond the banks flips one that chooses a 16-byte chunk and is not among them, so the lanes never meet.
+// Lines of elements in shared memory. kLaneBits are those in which the addresses of lanes that are served together
+// differ. Each that is beyond the banks flips one that chooses a 16-byte chunk and is not among them, so no lanes meet.
 template <typename T, int kRows_, int kColumns_, uint32_t kLaneBits>
 struct LineTile : Swizzled<> {
   using Element = T;
@@ -46,7 +56,7 @@ template <typename... Tiles>
 struct InTurn { static constexpr int kBytes = (Tiles::kBytes + ... + 0); };
 
 //--- AlongLines: Share, lesser, greater
-// A view of a tile in whose copying a thread keeps to as few rows as it can, while a warp still takes whole cache lines.
+// A view of a tile in whose copying a thread keeps to as few rows as it can, while a warp still takes whole lines.
 // A step along a row fits in cp.async's immediate, where a step to another row takes two more instructions.
 template <typename Tile>
 struct AlongLines : Tile {};
@@ -104,12 +114,14 @@ struct SkewedCopies {
   int line, byte, skew;
 
   __device__ __forceinline__ SkewedCopies(const void *start, int64_t pitch)
-      : pitch(pitch), line(threadIdx.x / kChunks), byte(threadIdx.x % kChunks * kCopyBytes), skew(uintptr_t(start) % kCopyBytes) {
+      : pitch(pitch), line(threadIdx.x / kChunks), byte(threadIdx.x % kChunks * kCopyBytes),
+        skew(uintptr_t(start) % kCopyBytes) {
     own = kept(static_cast<const uint8_t *>(start) + line * pitch + byte - skew);
   }
 
   // Only for the first k-tile need `tensor`, where the tensor starts, be given.
-  __device__ __forceinline__ void start(uint32_t tile, int64_t ahead, bool exists, int lines, const uint8_t *tensor) const {
+  __device__ __forceinline__ void start(uint32_t tile, int64_t ahead, bool exists, int lines,
+                                        const uint8_t *tensor) const {
     if (line >= kAcross) return;
     const uint8_t *const from = kept(own + ahead);
     const int bytes = exists ? clamp(skew + kSpan - byte, 0, kCopyBytes) : 0;
@@ -134,7 +146,7 @@ __device__ constexpr uint32_t bit_in_tile(uint32_t outer, uint32_t k) {
   return Places::line(outer, k) * 8 * Tile::kRowBytes + Places::bit(outer, k);
 }
 
-//--- StagedField: lesser, ld_shared, Codes, greater, bit_in_tile, Bits
+//--- StagedField: lesser, ld_shared, greater, bit_in_tile, Bits
 // A lane's codes of a field that passes through the ring.
 // One load of kLoadBytes brings those of kLoadSlots slots and kLoadTerms terms. With kSkewed, it may start at any bit.
 template <typename Tile, typename Places, typename Order, int kSlots, int kLoadBytes, int kLoadSlots, int kLoadTerms,
@@ -162,7 +174,8 @@ class StagedField {
         #pragma unroll
         for (int w = 0; w < kWords; ++w) held_[i].word[w] = __funnelshift_r(words[w], words[w + 1], bit);
       } else {
-        held_[i] = ld_shared<kLoadBytes>(tile + Tile::moved(own_, Tile::offset(0, (step - step % kLoadBits) / kElementBits)));
+        const uint32_t aligned = Tile::offset(0, (step - step % kLoadBits) / kElementBits);
+        held_[i] = ld_shared<kLoadBytes>(tile + Tile::moved(own_, aligned));
         #pragma unroll
         for (int w = 0; w < kWords; ++w) held_[i].word[w] >>= shift_;
       }
@@ -176,10 +189,9 @@ class StagedField {
     return {held_[i].word[bit / 32], i * kWords + bit / 32, bit % 32};
   }
 
-  __device__ __forceinline__ Codes codes(int slot, int pair) const { return {code(slot, Order::low(pair)), code(slot, Order::high(pair))}; }
-
  private:
-  static constexpr int kLoadBits = 8 * kLoadBytes, kWords = (kLoadBytes + 3) / 4, kElementBits = 8 * sizeof(typename Tile::Element);
+  static constexpr int kLoadBits = 8 * kLoadBytes, kWords = (kLoadBytes + 3) / 4;
+  static constexpr int kElementBits = 8 * sizeof(typename Tile::Element);
   static constexpr int kLoads = greater(Order::kStepTerms / kLoadTerms, 1);  // For a step, of each slot.
 
   __device__ static constexpr uint32_t place(int outer, int k) { return bit_in_tile<Tile, Places>(outer, k); }
@@ -188,9 +200,9 @@ class StagedField {
   uint32_t own_, shift_;  // The second is how far up in a word this lane's codes are.
 };
 
-//--- MatrixField: Quarter, ldmatrix_x4, Codes, bit_in_tile
-// Likewise for 16-bit elements that lie along K, in the order of memory. ldmatrix leaves them in the very registers that
-// an MMA wants, which for A no other load does.
+//--- MatrixField: Quarter, ldmatrix_x4, bit_in_tile
+// Likewise for 16-bit elements that lie along K, in the order of memory. ldmatrix leaves them in the very registers
+// that an MMA wants, which for A no other load does.
 template <typename Tile, typename Places, typename Order, int kSlots, bool kIsA>
 class MatrixField {
  public:
@@ -202,7 +214,8 @@ class MatrixField {
   __device__ __forceinline__ void load(uint32_t tile, int first) {
     #pragma unroll
     for (int i = 0; i < kSlots; ++i) {
-      ldmatrix_x4<false>(held_[i / 2][i % 2], tile + Tile::moved(own_, offset(Order::outer(i / 2 * 2), 4 * first + i % 2 * 16)));
+      const uint32_t step = offset(Order::outer(i / 2 * 2), 4 * first + i % 2 * 16);
+      ldmatrix_x4<false>(held_[i / 2][i % 2], tile + Tile::moved(own_, step));
     }
   }
 
@@ -210,8 +223,6 @@ class MatrixField {
     const int pair = term % Order::kStepTerms / 2, quarter = kIsA ? pair % 2 * 2 + slot % 2 : slot % 2 * 2 + pair % 2;
     return {held_[slot / 2][pair / 2][quarter], pair, term % 2 * 16};
   }
-
-  __device__ __forceinline__ Codes codes(int slot, int pair) const { return {code(slot, 2 * pair), code(slot, 2 * pair + 1)}; }
 
  private:
   static_assert(Order::k(2) == 8, "lanes take a pair each in turn");
@@ -224,14 +235,16 @@ class MatrixField {
   uint32_t own_;
 };
 
-//--- TransposedField: ldmatrix_x4, Codes, bit_in_tile
+//--- TransposedField: ldmatrix_x4, bit_in_tile
 // Likewise where each term has a line, in which eight lanes' codes for kLoadSlots slots are 16 bits each, side by side.
 // ldmatrix then gives a lane those of a pair in one word.
 template <typename Tile, typename Places, typename Order, int kSlots, int kLoadSlots>
 class TransposedField {
  public:
-  __device__ __forceinline__ TransposedField(int outer, int k, int lane)
-      : own_(Tile::offset(0, place(outer, k + Order::own_k(lane / 2) + Order::k(lane / 8 * 2 + lane % 2)) / kElementBits)) {}
+  __device__ __forceinline__ TransposedField(int outer, int k, int lane) {
+    const int term = lane / 8 * 2 + lane % 2;  // A matrix is a pair, and has two rows for each of four lanes.
+    own_ = Tile::offset(0, place(outer, k + Order::own_k(lane / 2) + Order::k(term)) / kElementBits);
+  }
 
   __device__ __forceinline__ void load(uint32_t tile, int first) {
     #pragma unroll
@@ -246,8 +259,6 @@ class TransposedField {
     return {held_[slot / kLoadSlots][pair], pair, term % 2 * 16 + bit};
   }
 
-  __device__ __forceinline__ Codes codes(int slot, int pair) const { return {code(slot, 2 * pair), code(slot, 2 * pair + 1)}; }
-
  private:
   static_assert(Order::high(0) == 1, "a word has neighbouring terms");
   static constexpr int kElementBits = 8 * sizeof(typename Tile::Element);
@@ -258,7 +269,7 @@ class TransposedField {
   uint32_t own_;
 };
 
-//--- HeldField: ld_global_if, Codes
+//--- HeldField: ld_global_if
 // A lane's elements of a tensor that changes rarely along K, and that cp.async cannot stage. Each serves kLoadSlots of
 // its slots and kLoadTerms of its kTerms terms in a k-tile. They are loaded from global memory a k-tile ahead.
 template <typename T, typename Order, int kSlots, int kTerms, int kLoadSlots, int kLoadTerms>
@@ -286,15 +297,13 @@ class HeldField {
     return {now_[i], i, 0};
   }
 
-  __device__ __forceinline__ Codes codes(int slot, int pair) const { return {code(slot, Order::low(pair)), code(slot, Order::high(pair))}; }
-
  private:
   static constexpr int kLoads = kTerms / kLoadTerms, kCount = kSlots / kLoadSlots * kLoads;
   uint32_t now_[kCount], next_[kCount];
 };
 
 //--- PairFragments: Quarter
-// A warp's kOuter rows of A or columns of B for MMA number `depth` along K, from pair(slot, number), which computes a register.
+// A warp's kOuter rows of A or columns of B for MMA number `depth` along K. pair(slot, number) computes a register.
 template <bool kIsA, int kOuter>
 struct PairFragments {
   uint32_t block[kOuter / 16][4];

@@ -171,8 +171,8 @@ struct WarpMma {
 };
 
 //--- SwappedMma: LaneLayout
-// The same, but the instruction takes B's columns as its rows. A's fragments are then pairs of registers, which any load
-// can fill. A lane has two rows in every eight, and eight lanes take vectors of columns in turn.
+// The same, but the instruction takes B's columns as its rows. A's fragments are then pairs of registers, which any
+// load can fill. A lane has two rows in every eight, and eight lanes take vectors of columns in turn.
 template <auto kInstruction, int kWarpRows, int kWarpColumns, int kVecSize>
 struct SwappedMma {
   struct Layout : LaneLayout<kWarpRows / 4, kWarpColumns / 8, kVecSize, 8, 2, 1, 8> {

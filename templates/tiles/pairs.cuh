@@ -7,7 +7,9 @@ struct Code {
 
 struct Codes {
   Code low, high;
-  __device__ __forceinline__ bool are_one() const { return low.number == high.number && low.bit == high.bit; }  // As a group's scale is.
+
+  // As those of a group's scale are.
+  __device__ __forceinline__ bool are_one() const { return low.number == high.number && low.bit == high.bit; }
 };
 
 //--- element_of: <cstring>
@@ -32,7 +34,7 @@ struct Pair {
   uint32_t word;
 
   // Of integers that it holds exactly. It costs nothing where they are known while compiling.
-  __device__ static __forceinline__ Pair of(int low, int high) { return {bits_of_integer(low) | bits_of_integer(high) << 16}; }
+  __device__ static __forceinline__ Pair of(int low, int high) { return {bits_for(low) | bits_for(high) << 16}; }
 
   __device__ static __forceinline__ Pair rounded(float low, float high) {
     Pair pair;
@@ -47,7 +49,7 @@ struct Pair {
   __device__ __forceinline__ Pair operator-(Pair other) const { return multiply_add(other, of(-1, -1), *this); }
 
  private:
-  __device__ static __forceinline__ uint32_t bits_of_integer(int x) {
+  __device__ static __forceinline__ uint32_t bits_for(int x) {
     const uint32_t magnitude = __float_as_uint(float(x < 0 ? -x : x)) - (uint32_t(127 - kBias) << 23);
     return x == 0 ? 0 : (x < 0) << 15 | magnitude >> (23 - kFractionBits);
   }
@@ -72,7 +74,8 @@ __device__ __forceinline__ InHalves in_halves(Codes codes) {
   const auto [low, high] = codes;
   if (const int bit = low.bit % 16; bit == high.bit % 16) {
     const int halves = (low.bit < 16 ? 0x10 : 0x32) | (high.bit < 16 ? 0x5400 : 0x7600);
-    const uint32_t word = low.number == high.number && low.bit < high.bit ? low.word : __byte_perm(low.word, high.word, halves);
+    const bool are_in_place = low.number == high.number && low.bit < high.bit;
+    const uint32_t word = are_in_place ? low.word : __byte_perm(low.word, high.word, halves);
     const int left = bit <= kHighest ? bit : bit % 8 <= kHighest ? bit % 8 : 0;
     return {word >> (bit - left), left, left};
   }
@@ -102,7 +105,8 @@ template <typename P, Byte kByte>
 __device__ __forceinline__ P from_bytes(Codes codes) {
   const auto [low, high] = codes;
   const bool are_together = low.number == high.number && high.bit == low.bit + 8;
-  const uint32_t bytes = are_together ? low.word >> low.bit : __byte_perm(low.word, high.word, low.bit / 8 | (4 + high.bit / 8) << 4);
+  const int both = low.bit / 8 | (4 + high.bit / 8) << 4;
+  const uint32_t bytes = are_together ? low.word >> low.bit : __byte_perm(low.word, high.word, both);
   return {P::kFractionBits == 7 ? as_bfloats(as_halves<kByte>(bytes)) : as_halves<kByte>(bytes)};
 }
 
@@ -153,7 +157,9 @@ struct Biased {
   __device__ __forceinline__ Biased operator-(int less) const { return *this + -less; }
 
   // A zero point takes these biases once for its whole group, and then each pair takes one subtraction.
-  __device__ __forceinline__ P operator-(Biased zero) const { return pair - (zero.pair + P::of(low - zero.low, high - zero.high)); }
+  __device__ __forceinline__ P operator-(Biased zero) const {
+    return pair - (zero.pair + P::of(low - zero.low, high - zero.high));
+  }
 };
 
 // A code in the fraction of the power of two for which its lowest bit is worth 1 is added to that. Flipping its sign
@@ -167,5 +173,6 @@ __device__ __forceinline__ Biased<P> biased(Codes codes) {
     return {{half_twice(word, false)}, bias(0), bias(0)};
   }
   const auto [word, low, high] = in_halves<P::kFractionBits - kBits>(codes);
-  return {{masked_xor(word, kOnes << low | kOnes << (16 + high), P::of(bias(low), bias(high)).word)}, bias(low), bias(high)};
+  const uint32_t mask = kOnes << low | kOnes << (16 + high);
+  return {{masked_xor(word, mask, P::of(bias(low), bias(high)).word)}, bias(low), bias(high)};
 }

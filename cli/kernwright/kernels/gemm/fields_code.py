@@ -145,7 +145,7 @@ class ConversionCode:
 
     def pair(self) -> str:
         def codes(leaf: Read) -> str:
-            return f"{self._by_leaf[leaf].name}_field.codes(slot, pair)"
+            return f"{self.name}_order::codes({self._by_leaf[leaf].name}_field, slot, pair)"
 
         def scalar(value: Expr) -> str:
             return ", ".join(f"{self._scalar_name(value)}(slot, {self.name}_order::{x}(pair))" for x in ("low", "high"))
