@@ -980,8 +980,8 @@ struct Dimension {
   uint32_t box;
 };
 
-// A tensor as the driver takes it. In cuda.h's enumerations: unsigned integers of T's size; 32, 64 or 128 bytes of
-// swizzle; and 128 bytes of promotion.
+// A tensor as the driver takes it. In cuda.h's enumerations: unsigned integers of T's size; none, or 32, 64 or 128
+// bytes of swizzle; and 128 bytes of promotion.
 template <typename T, int kRank>
 struct MapArguments {
   static constexpr int kType = sizeof(T) / 2, kL2Promotion = 2;
@@ -990,7 +990,9 @@ struct MapArguments {
   uint32_t box[kRank], steps[kRank];
   bool is_empty = false;
 
-  explicit MapArguments(const Dimension (&dimensions)[kRank]) : swizzle(dimensions[0].box * sizeof(T) / 64 + 1) {
+  explicit MapArguments(const Dimension (&dimensions)[kRank]) {
+    const int line_bytes = dimensions[0].box * sizeof(T);
+    swizzle = line_bytes < 32 ? 0 : line_bytes / 64 + 1;
     for (int axis = 0; axis < kRank; ++axis) {
       is_empty |= dimensions[axis].extent == 0;
       extents[axis] = dimensions[axis].extent;

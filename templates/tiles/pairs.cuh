@@ -55,9 +55,10 @@ struct Pair {
   }
 
   __device__ static __forceinline__ Pair multiply_add(Pair a, Pair b, Pair c) {
-    if constexpr (kBfloat) asm("fma.rn.bf16x2 %0, %1, %2, %0;" : "+r"(c.word) : "r"(a.word), "r"(b.word));
-    else asm("fma.rn.f16x2 %0, %1, %2, %0;" : "+r"(c.word) : "r"(a.word), "r"(b.word));
-    return c;
+    Pair d;  // Not in c's register, which may be a constant's, and be set again while a wgmma reads the result.
+    if constexpr (kBfloat) asm("fma.rn.bf16x2 %0, %1, %2, %3;" : "=r"(d.word) : "r"(a.word), "r"(b.word), "r"(c.word));
+    else asm("fma.rn.f16x2 %0, %1, %2, %3;" : "=r"(d.word) : "r"(a.word), "r"(b.word), "r"(c.word));
+    return d;
   }
 };
 

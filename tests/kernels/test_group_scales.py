@@ -7,10 +7,9 @@ import numpy as np
 import pytest
 
 from kernwright.checking.reports import verdict
-from kernwright.devices.cpu import CpuDevice
 from kernwright.ir.targets import TARGETS
 from kernwright.kernels.gemm.hopper import HopperVariant
-from support import Built, kernels, plan_one, small_integers, watchful_cpu
+from support import Built, Saboteur, kernels, plan_one, small_integers, watchful_cpu
 
 TEXT = Path(__file__).with_name("group_scales.yaml").read_text()
 NAMES = re.findall(r"(?m)^  (\w+):", TEXT)
@@ -105,17 +104,6 @@ def test_the_values_are_those_of_the_statements_as_written():
     np.testing.assert_allclose(y.astype(float), wanted, rtol=2**-7, atol=1e-4)
 
 
-class Faulty(CpuDevice):
-    def __init__(self, old, new):
-        super().__init__(TARGETS["sm_90"], lambda launch: [])
-        self._change = old, new
-
-    def source(self, module):
-        source = super().source(module)
-        assert self._change[0] in source
-        return source.replace(*self._change)
-
-
 @pytest.mark.parametrize(
     "fault",
     [
@@ -134,4 +122,4 @@ def test_the_check_catches_a_scale_out_of_place(fault):
           compute: y[m, n] = sum(x[m, k] * s[m, k // 64] * w[n, k])
           schedule: {tile: [128, 16, 128], warps: 4, cluster: 1}
     """)
-    assert verdict(Built(text, Faulty(*fault)).check("k")) == "failed"
+    assert verdict(Built(text, Saboteur("sm_90", fault)).check("k")) == "failed"

@@ -21,19 +21,19 @@ def corner(scope: Integers, tensor_map: TensorMap) -> str:
     return f"{use('PixelCoordinates')}<{len(values)}>{_braced([_ints(scope, values), _ints(scope, taps)])}"
 
 
-def encoding(scope: Integers, name: str, tensor_map: TensorMap, sides: Mapping[str, str]) -> str:
+def encoding(scope: Integers, name: str, tensor_map: TensorMap, sides: Mapping[str, str], start: str = "") -> str:
     """The call that fills in the map called `name`, in either mode."""
-    arguments = f"{name}, {map_arguments(scope, tensor_map, sides)}"
+    arguments = f"{name}, {map_arguments(scope, tensor_map, sides, start)}"
     if axes := [_braced([str(x.lower), scope.text(x.upper), str(x.step)]) for x in tensor_map.pixel_axes]:
         return f"{use('encode_im2col_map')}({arguments}, {_braced(axes)})"
     return f"{use('encode_tensor_map')}({arguments})"
 
 
-def map_arguments(scope: Integers, tensor_map: TensorMap, sides: Mapping[str, str]) -> str:
+def map_arguments(scope: Integers, tensor_map: TensorMap, sides: Mapping[str, str], start: str = "") -> str:
     """Its start and its dimensions, for `encode_tensor_map`. `sides` has a box's side along each group."""
-    start = scope.member(tensor_map.element.tensor.name)
-    if tensor_map.origin != ZERO:
-        start = f"&{start}[{scope.text(tensor_map.origin)}]"
+    if not start:
+        start = scope.member(tensor_map.element.tensor.name)
+        start = start if tensor_map.origin == ZERO else f"&{start}[{scope.text(tensor_map.origin)}]"
     dimensions = []
     for extent, stride, box, _, role, inner in tensor_map.dimensions:
         side = sides[role] + f" / {inner}" * (inner > 1) if role else str(box)

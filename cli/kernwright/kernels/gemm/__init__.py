@@ -3,7 +3,17 @@
 from dataclasses import replace
 
 from kernwright.errors import SpecError
-from kernwright.kernels.gemm import code, converting_code, hopper, hopper_code, hopper_pins, operands, parts, routed
+from kernwright.kernels.gemm import (
+    code,
+    converting_code,
+    hopper,
+    hopper_code,
+    hopper_converting,
+    hopper_pins,
+    operands,
+    parts,
+    routed,
+)
 from kernwright.kernels.gemm.contraction import Contraction
 from kernwright.kernels.gemm.converting import portable_planner
 from kernwright.kernels.gemm.hopper import HopperPlanner
@@ -76,4 +86,9 @@ def candidates(request: Request) -> list[Pins]:
 
 def _hopper_planners(request: Request, contraction: Contraction) -> list[HopperPlanner]:
     """Those that can obey the pins."""
-    return list(hopper.planners(request, contraction)) if hopper.is_wanted(request, contraction) else []
+    if not hopper.is_wanted(request, contraction):
+        return []
+    plain = list(hopper.planners(request, contraction))
+    if not ((own := hopper_converting.planner(request, contraction)) and own.choices):
+        return plain
+    return [own, *(each for each in plain if each.microseconds * hopper_converting.WORKSPACE_MARGIN < own.microseconds)]

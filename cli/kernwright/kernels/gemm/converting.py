@@ -49,18 +49,23 @@ class _Mma(WarpMma):
         return STEP
 
 
+def with_conversions(request: Request, contraction: Contraction) -> Contraction:
+    """An operand that is not of the MMA's dtype is computed too."""
+    sizes, node = request.kernel.typical_sizes[-1], contraction.products[0].node
+    converted = {
+        (x.element, x.outer): stand_in(cast(x.wanted, x.element), node, contraction.work.axes, sizes)
+        for x in operands.layouts(request, contraction)
+        if x.element.dtype is not x.wanted
+    }
+    return contraction.reading(converted) if converted else contraction
+
+
 class ConvertingPlanner(PortablePlanner):
     _mma_type, _search_type = _Mma, ConvertingSearch
     _search: ConvertingSearch
 
     def __init__(self, request: Request, contraction: Contraction) -> None:
-        sizes, node = request.kernel.typical_sizes[-1], contraction.products[0].node
-        converted = {
-            (x.element, x.outer): stand_in(cast(x.wanted, x.element), node, contraction.work.axes, sizes)
-            for x in operands.layouts(request, contraction)
-            if x.element.dtype is not x.wanted
-        }
-        super().__init__(request, contraction.reading(converted) if converted else contraction)
+        super().__init__(request, with_conversions(request, contraction))
 
     def for_part(self, contraction: Contraction) -> Planner:
         return ConvertingPlanner(self._request, contraction)

@@ -1,9 +1,10 @@
 """Hopper's kernel: persistent blocks in which one thread feeds a pipeline by TMA, and two warpgroups run wgmma."""
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 from functools import cache, partial
 from math import inf
+from typing import NamedTuple
 
 from kernwright.ir.dtypes import F32
 from kernwright.ir.tensor import VECTOR_BYTES
@@ -15,8 +16,10 @@ from kernwright.kernels.gemm.hopper_gathering import is_copied
 from kernwright.kernels.gemm.hopper_search import CONSUMER_WARPS, HopperSearch, bytes_after_stages, k_tile, operand_map
 from kernwright.kernels.gemm.hopper_shapes import swaps
 from kernwright.kernels.gemm.variant import GemmVariant, Planner
+from kernwright.plan.computed import is_computed
 from kernwright.plan.request import Request
 from kernwright.plan.transfer import Access, Transfers
+from kernwright.tiles.conversions import Conversion
 from kernwright.tiles.mmas import WGMMA_ROWS, WarpgroupMma, parts
 from kernwright.tiles.registers import load_registers, vector_registers
 from kernwright.tiles.routes import SUMMED_VEC_SIZE, Route, summed_vectors
@@ -28,6 +31,22 @@ _MOST_DECODE_ROWS = 48
 _SUMMED_OPERAND_REGISTERS = 96
 
 
+class Converted(NamedTuple):
+    """The As that consumers compute in registers. Each has an access for every source, and a map if that is staged."""
+
+    conversions: tuple[Conversion, ...]
+    accesses: tuple[tuple[Access, ...], ...]
+    maps: tuple[tuple[TensorMap | None, ...], ...]
+    batch_k: int  # The terms that are computed while those before are multiplied.
+    reorders: bool  # Whether B's terms are put in the order that suits A's fields.
+
+    @property
+    def transfers(self) -> Iterator[str]:
+        for conversion, maps in zip(self.conversions, self.maps, strict=True):
+            for source, found in zip(conversion.sources, maps, strict=True):
+                yield f"{source.field.element.tensor.name}: {found} bytes" if found else source.description
+
+
 @dataclass(frozen=True, kw_only=True)
 class HopperVariant(GemmVariant):
     template = "gemm/wgmma.cu.j2"
@@ -36,6 +55,11 @@ class HopperVariant(GemmVariant):
     maps: tuple[TensorMap | None, ...]  # One for each operand, unless cp.async copies it.
     joins_products: bool
     epilogue_bytes: int  # Of shared memory, between the stages and the barriers.
+    converted: Converted | None = None
+
+    @property
+    def main_loop(self) -> Hashable:
+        return super().main_loop, *(each.form for each in (self.converted.conversions if self.converted else ()))
 
     @property
     def is_ping_pong(self) -> bool:
@@ -50,7 +74,8 @@ class HopperVariant(GemmVariant):
     @property
     def own_transfers(self) -> list[str]:
         boxes = dict(self.bulk)
-        lines = [f"{access.element.tensor.name}: {found}" for access, found in boxes.items()]
+        lines = [f"{x.element.tensor.name}: {found}" for x, found in boxes.items() if not is_computed(x.element)]
+        lines += self.converted.transfers if self.converted else ()
         lines += [f"{each.element.tensor.name}: gathered by cp.async" for each in self.staged if each not in boxes]
         return lines + [str(access) for access in self.epilogue.accesses if access not in boxes]
 
@@ -81,14 +106,15 @@ class HopperPlanner(Planner):
     """With `is_swapped`, the rows of the output become wgmma's columns, which can be as few as 8."""
 
     most_candidates = 12
+    _search_type = HopperSearch
 
     def __init__(self, request: Request, contraction: Contraction, is_swapped: bool) -> None:
-        self._is_swapped = is_swapped
+        self.is_swapped = is_swapped
         unpacked = contraction.transposed() if is_swapped else contraction
         in_parts = contraction.mma.name == "tf32x3"
 
         def slowdown(own: Contraction, layout: Layout) -> float:
-            can_load = is_copied(request, own, layout) or operand_map(request, own, layout, WGMMA_ROWS, 1)
+            can_load = self._needs_no_map(request, own, layout) or operand_map(request, own, layout, WGMMA_ROWS, 1)
             return inf if in_parts or not can_load else 0
 
         packing = images.packed(request, unpacked, slowdown, in_parts, k_tile(contraction))
@@ -108,7 +134,7 @@ class HopperPlanner(Planner):
         scaling = scales.scaling(contraction)
         promotes = in_parts or contraction.mma.name == "fp8" or bool(scaling)
         self._mma = WarpgroupMma(contraction.mma, layouts, len(contraction.products), promotes, scaling=scaling)
-        self._search = HopperSearch(request, contraction, self._mma, is_swapped)
+        self._search = self._search_type(request, contraction, self._mma, is_swapped)
         super().__init__(request, packing, self._search)
         self._second_map = cache(partial(operand_map, request, second or contraction))
         if bool(lows) != in_parts or (second and [x.form for x in self._second] != [x.form for x in layouts]):
@@ -117,7 +143,10 @@ class HopperPlanner(Planner):
             self.choices = [each for each in self.choices if all(self._second_maps(each.shape))]
 
     def for_part(self, contraction: Contraction) -> Planner:
-        return HopperPlanner(self._request, contraction, self._is_swapped)
+        return HopperPlanner(self._request, contraction, self.is_swapped)
+
+    def _needs_no_map(self, request: Request, contraction: Contraction, layout: Layout) -> bool:
+        return is_copied(request, contraction, layout)
 
     def _second_maps(self, shape: Shape) -> list[TensorMap | None]:
         return [self._second_map(x, x.own(shape.rows, shape.columns), x.sharers(shape)) for x in self._second]
@@ -211,7 +240,7 @@ class HopperPlanner(Planner):
             epilogue = "each block adds up some of the cluster's partial sums in order, and applies it to those"
         shared = [each.element.tensor.name for each in self._mma.layouts if each.sharers(shape) > 1]
         return [
-            self._tile_reason(f"by TMA and wgmma{', with the operands swapped' * self._is_swapped}"),
+            self._tile_reason(f"by TMA and wgmma{', with the operands swapped' * self.is_swapped}"),
             blocks,
             *scales.reasons(self._mma.scaling, self._mma.period(shape)),
             *[f"pairs of blocks in a cluster share each load of {' and '.join(dict.fromkeys(shared))}"] * bool(shared),

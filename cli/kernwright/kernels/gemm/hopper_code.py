@@ -1,6 +1,7 @@
 """The expressions that only the template of Hopper's GEMM asks for."""
 
 from collections.abc import Iterator
+from functools import cached_property
 from typing import NamedTuple, Self
 
 from kernwright.emit.variant_code import Site, code_for
@@ -9,6 +10,7 @@ from kernwright.ir.expr import Expr
 from kernwright.ir.poly import ZERO
 from kernwright.kernels.gemm.code import GemmCode
 from kernwright.kernels.gemm.hopper import HopperVariant
+from kernwright.kernels.gemm.hopper_fields_code import ConvertedCode
 from kernwright.kernels.gemm.hopper_gathering import LENT_REGISTERS
 from kernwright.kernels.gemm.variant import Accumulators, Operand
 from kernwright.plan.routed_tiling import RoutedTiling
@@ -42,6 +44,10 @@ class HopperCode(GemmCode):
         self.may_be_empty = variant.ring_side.blocks.bounds(self.positions().bounds)[0] <= 0
         self.sum_roles = ("row", "column")[:: -1 if variant.route.is_transposed else 1]  # A vector runs along the last.
 
+    @cached_property
+    def converted(self) -> ConvertedCode | None:
+        return ConvertedCode(self) if self.variant.converted else None
+
     def is_read_once(self, operand: Operand) -> str:
         """Whether one cluster's tile covers the other side, and no other tap needs the same pixels."""
         other = self.columns if operand.is_a else self.rows
@@ -57,15 +63,18 @@ class HopperCode(GemmCode):
         """All that the launch needs, each with the code of the part or the product that uses it."""
         for code in filter(None, (self, self.second)):
             for number, operand in enumerate(code.variant.operands):
-                parts = code.in_each_part(operand)
-                yield from ((x, own.access, found) for x, own in parts if (found := x.variant.maps[number]))
+                for part, own in code.in_each_part(operand):
+                    if part.converted and own.is_computed:
+                        yield from ((part, access, found) for _, _, access, found in part.converted.boxes(own))
+                    elif plain := part.variant.maps[number]:
+                        yield part, own.access, plain
         for code in self.parts or [self]:
             yield from ((code, *each) for each in code.variant.bulk_loads + code.variant.bulk_stores)
 
     def may_lack(self, access: Access) -> bool:
         """Whether a launch can have tiles though this tensor is empty, and so has no map."""
         sides = [side for side in self.variant.tiling.sides if self.is_shared_out(side)]
-        sides += [self.variant.ring_side] * (access in self.variant.staged)
+        sides += [self.variant.ring_side] * (access not in self.variant.epilogue.accesses)
         return any(side.blocks.bounds(self.positions().bounds)[0] <= 0 for side in sides)
 
     def sum_arithmetic(self) -> list[str]:
@@ -110,6 +119,8 @@ class HopperCode(GemmCode):
         return corner(self.positions(**positions), tensor_map)
 
     def encoding(self, access: Access, tensor_map: TensorMap) -> str:
+        if self.converted and (own := self.converted.encoding(access)):
+            return own
         return encoding(self.positions(), f"{access.name}_tma", tensor_map, self._box(access))
 
     def _box(self, access: Access) -> dict[str, str]:
@@ -119,9 +130,10 @@ class HopperCode(GemmCode):
             return {"row": str(MMA_ROWS), "column": self.member("kChunkColumns", self.variant.route.columns)}
         role, other = operand.side.group.role, "Columns" if operand.is_a else "Rows"
         shared = f" / Config::kCluster{other}"
+        line = "Config::kLineK" if self.converted else "Config::kTileK"
         if operand.is_k_major:
-            return {"k": "Config::kTileK", role: f"Config::kTile{role.title()}s{shared}"}
-        return {role: "Config::kTileK", "k": f"Config::kTileK{shared}"}
+            return {"k": line, role: f"Config::kTile{role.title()}s{shared}"}
+        return {role: line, "k": line + shared}
 
 
 code_for.register(HopperVariant, HopperCode)

@@ -11,7 +11,7 @@ from kernwright.tiles.shapes import Shape
 
 PING_PONG_WARPS = 4  # Each warpgroup has tiles of its own. In a cooperative kernel, all consumers share each.
 _LEAST_ITERATION_CYCLES = 250  # From a barrier's wait, through four wgmmas, to the next.
-_DRAIN_CYCLES = 100  # From the last of a group of wgmmas to its results.
+DRAIN_CYCLES = 100  # From the last of a group of wgmmas to its results.
 _RAMP_CYCLES = 100  # What each main loop adds to its k-tiles.
 _SETUP_CYCLES = 300  # Twice that in a cluster.
 _IDLE_WASTE = 0.15  # Of device memory's time, were no SM at work: a part of the chip does not quite saturate it.
@@ -24,20 +24,9 @@ class HopperCosts:
         self._is_swapped = is_swapped
 
     def of(self, shape: Shape, grid: Grid, stages: int, route: Route, spare_registers: int) -> Costs:
-        mma, card, target = self._mma, rates.of(self._target), self._target
-        l2_bytes = loaders.by_tma(mma.layouts, shape, self._contraction.most).l2_bytes
+        card, target, l2_bytes = rates.of(self._target), self._target, self._l2_bytes(shape)
         is_ping_pong = shape.warps == PING_PONG_WARPS
-        arriving = loaders.stage_bytes(mma.layouts, *shape.tile) / card.sm_bytes  # Multicast saves none of that.
-        units = mma.cycles(shape, target) + fetching(target, l2_bytes), mma.reading_cycles(shape), arriving
-        # A warpgroup waits for its wgmmas before it promotes. Only another can fill the gap.
-        stall = mma.promotes * (_DRAIN_CYCLES + mma.accumulator_registers(shape)) * (1 if is_ping_pong else 0.1)
-        waiting = max(_LEAST_ITERATION_CYCLES, 1.2 * card.latency / (stages - 1))
-        iteration = max(together(units, card.overlap), waiting) + stall
-        if mma.scaling:  # Each scheduler has a warp of each warpgroup that shares the tile.
-            issuing, sharers = mma.scaling_instructions(shape), shape.warps // PING_PONG_WARPS
-            scaling = issuing + _DRAIN_CYCLES * parts(shape) * shape.k // mma.period(shape)
-            in_turn = mma.cycles(shape, target) / sharers + scaling
-            iteration = max(iteration - stall, in_turn, issuing * sharers) + 0.1 * scaling
+        iteration = self._iteration(shape, max(_LEAST_ITERATION_CYCLES, 1.2 * card.latency / (stages - 1)))
         epilogue = self._epilogue(shape, route, grid.splits > 1, spare_registers)
         tile, startup = _RAMP_CYCLES + epilogue, card.start_cycles + _SETUP_CYCLES * min(shape.cluster, 2)
         ending = card.sum_cycles if route.summed else 0  # The last wave's sums follow every load.
@@ -52,6 +41,26 @@ class HopperCosts:
         sms = Limit(target.resident_clusters(shape.cluster), tile, iteration)
         waste = 1 + _IDLE_WASTE * max(1 - grid.tiles * shape.cluster / target.sms, 0)
         return in_microseconds(target, startup, (sms, through_l2(target, 0, l2_bytes * shape.cluster)), waste, ending)
+
+    def _l2_bytes(self, shape: Shape) -> float:
+        """For a block's k-tile."""
+        return loaders.by_tma(self._mma.layouts, shape, self._contraction.most).l2_bytes
+
+    def _iteration(self, shape: Shape, waiting: float) -> float:
+        """Its cycles, which are at least those of `waiting` for a stage."""
+        mma, card, target = self._mma, rates.of(self._target), self._target
+        arriving = loaders.stage_bytes(mma.layouts, *shape.tile) / card.sm_bytes  # Multicast saves none of that.
+        units = mma.cycles(shape, target) + fetching(target, self._l2_bytes(shape)), mma.reading_cycles(shape), arriving
+        iteration = max(together(units, card.overlap), waiting)
+        sharers = shape.warps // PING_PONG_WARPS  # Each scheduler has a warp of each warpgroup that shares the tile.
+        if mma.scaling:
+            issuing = mma.scaling_instructions(shape)
+            scaling = issuing + DRAIN_CYCLES * parts(shape) * shape.k // mma.period(shape)
+            return max(iteration, mma.cycles(shape, target) / sharers + scaling, issuing * sharers) + 0.1 * scaling
+        # A warpgroup waits for its wgmmas before it promotes. Only another can fill the gap.
+        return iteration + mma.promotes * (DRAIN_CYCLES + mma.accumulator_registers(shape)) * (
+            1 if sharers == 1 else 0.1
+        )
 
     def _epilogue(self, shape: Shape, route: Route, is_split: bool, spare_registers: int) -> float:
         if route.summed:

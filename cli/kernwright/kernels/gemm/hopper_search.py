@@ -78,11 +78,12 @@ class HopperSearch(Search):
     def _multiplying_cycles(self, shape: Shape) -> float:
         return self._mma.cycles(shape, self._request.target)
 
+    def _unsplit(self) -> Iterator[Shape]:
+        return unsplit(self._request, self._sizes, k_tile(self._contraction), self._is_swapped)
+
     def _shapes(self) -> Iterator[Shape]:
         request, sizes = self._request, self._sizes
-        for shape in filter(
-            self._remembered_fits, unsplit(request, sizes, k_tile(self._contraction), self._is_swapped)
-        ):
+        for shape in filter(self._remembered_fits, self._unsplit()):
             counts = [count for count in cluster_splits(request, sizes, shape) if self._can_sum(shape, count)]
             yield from (shape._replace(cluster_splits=count) for count in counts)
             if not (counts and "split_k" in request.pins):
@@ -132,18 +133,20 @@ class HopperSearch(Search):
     def _slots(self, shape: Shape) -> int:
         return self._request.target.resident_clusters(shape.cluster)
 
+    def _can_scatter(self, shape: Shape) -> bool:
+        """Lanes store a transposed output an element at a time, which only few columns can afford."""
+        return not self._is_swapped or shape.columns < WGMMA_ROWS or "tile" in self._request.pins
+
     def _design(self, shape: Shape, grid: Grid) -> Design | None:
         request, stage_bytes = self._request, self.stage_bytes(shape)
         is_general = request.assumptions.is_fallback and "tile" not in request.pins
         can_stage = not is_general or self.spare_registers(shape) >= self._scalar_registers
-        # Lanes store a transposed output an element at a time, which only few columns can afford.
-        can_scatter = not self._is_swapped or shape.columns < WGMMA_ROWS or "tile" in request.pins
         room = [
             (route, min((request.target.block_shared_bytes - bytes_after_stages(route, shape)) // stage_bytes, 64))
             for route in ([self._summed] if shape.cluster_splits > 1 else self._routes(grid.splits > 1))
             if shape.columns % route.columns == 0
             and (can_stage or not route.staged)
-            and (can_scatter or route.is_transposed)
+            and (self._can_scatter(shape) or route.is_transposed)
             and route.buffers <= max(parts(shape) * shape.columns // route.columns, 2)
         ]
         if not (usable := [(route, most) for route, most in room if most >= request.pinned("stages", 2)]):

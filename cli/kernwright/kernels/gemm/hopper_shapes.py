@@ -38,10 +38,13 @@ def _sides(shape: Shape, is_swapped: bool) -> list[int]:
     return [shape.cluster_rows, shape.cluster_columns][:: -1 if is_swapped else 1]
 
 
-def unsplit(request: Request, sizes: Extents, k: int, is_swapped: bool) -> Iterator[Shape]:
-    """Those that obey the pins and are worth trying, before any cluster shares K."""
+def unsplit(request: Request, sizes: Extents, k: int, is_swapped: bool, is_forced: bool = False) -> Iterator[Shape]:
+    """Those that obey the pins and are worth trying, before any cluster shares K.
+
+    Where the way round `is_forced`, a pin need not tell it, and so swapped operands may have any width.
+    """
     if not (tile := request.pinned("tile")):
-        shapes = list(_worth_trying(request, sizes, k, is_swapped))
+        shapes = list(_worth_trying(request, sizes, k, is_swapped and not (is_forced and sizes.columns >= WGMMA_ROWS)))
     else:
         rows, columns = tile[1::-1] if is_swapped else tile[:2]
         forms = product((4, 8), _SHARERS if tile[2] == k else ())

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from functools import cache
 
-from kernwright.kernels.gemm import hopper, parts, routed
+from kernwright.kernels.gemm import hopper, hopper_converting, parts, routed
 from kernwright.kernels.gemm.converting import portable_planner
 from kernwright.kernels.gemm.hopper import HopperPlanner
 from kernwright.kernels.gemm.hopper_shapes import swaps
@@ -30,9 +30,12 @@ def sketcher(request: Request, points: Sequence[Point]) -> Sketcher | None:
     swapped = [(sizes.transposed(), moved) for sizes, moved in plain]
     seen = set[object]()
 
+    converting = hopper_converting.planner(request, leading) if has_wgmma else None
+    converting = converting if converting and converting.choices else None
+
     @cache
     def planner(way: _Way) -> Planner:
-        return portable_planner(request, leading) if way is None else HopperPlanner(request, leading, way)
+        return portable_planner(request, leading) if way is None else converting or HopperPlanner(request, leading, way)
 
     def ranked(way: _Way, number: int) -> list[tuple[Choice, Search, _Way]]:
         search = planner(way).search.at(*(swapped if way else plain)[number])
@@ -40,9 +43,10 @@ def sketcher(request: Request, points: Sequence[Point]) -> Sketcher | None:
 
     def sketches(number: int) -> Iterator[Sketch]:
         sizes, found = plain[number][0], list[tuple[Choice, Search, _Way]]()
-        for is_swapped in swaps(request, sizes) if has_wgmma else ():
+        for is_swapped in [converting.is_swapped] if converting else swaps(request, sizes) if has_wgmma else ():
             found += [] if found and hopper.is_decoding(sizes) else ranked(is_swapped, number)
-        if not has_wgmma or (found and found[0][0].microseconds < _BRIEF_US and not request.pins):
+        may_win = found and (found[0][0].microseconds < _BRIEF_US or (converting and hopper.is_decoding(sizes)))
+        if not has_wgmma or (may_win and not request.pins):
             found += ranked(None, number)
         least = min((choice.microseconds for choice, _, _ in found), default=0)
         for choice, search, way in found:

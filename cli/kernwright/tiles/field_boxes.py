@@ -1,0 +1,94 @@
+"""A field's tile as one of TMA's boxes, of plain bytes (`BoxTile` in `tiles/wgmma_fields.cuh`)."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+
+from kernwright.ir.dtypes import U8
+from kernwright.ir.expr import read
+from kernwright.ir.poly import ONE, ZERO, Poly, total
+from kernwright.ir.targets import WARP
+from kernwright.ir.tensor import VECTOR_BYTES
+from kernwright.plan.request import Request
+from kernwright.plan.tiling import Group, flatten
+from kernwright.plan.transfer import LINE_BYTES
+from kernwright.tiles.fields import FOREVER, OUTER, WORD_BITS, Fetch, Field, K, Lanes, Staging
+from kernwright.tiles.tensor_maps import MOST_RANK, Dimension, TensorMap
+
+_MOST_SIDE = 256
+_SWIZZLE_BYTES = 1024  # Its pattern repeats after so many, and each tile starts on one.
+
+
+def room(staging: Staging) -> int:
+    return -(-staging.lines * staging.line_bytes // _SWIZZLE_BYTES) * _SWIZZLE_BYTES
+
+
+def sides(staging: Staging) -> dict[str, int]:
+    """Those of its box, by the roles of the map's dimensions."""
+    slab = min(staging.line_bytes, LINE_BYTES)
+    return {"SlabBytes": slab, "Lines": staging.lines, "Slabs": staging.line_bytes // slab}
+
+
+def field_map(
+    request: Request, groups: Sequence[Group], outer: Group, field: Field, staging: Staging
+) -> TensorMap | None:
+    """If TMA can move it. A subscript that is the same for a whole tile has a dimension of its own."""
+    tensor, lines, box, k = field.element.tensor, field.lines, sides(staging), groups[-1]
+    if not lines or staging.span or staging.copy_bytes < VECTOR_BYTES or max(box.values()) > _MOST_SIDE:
+        return None
+
+    def in_bytes(elements: Poly) -> Poly:
+        return elements * tensor.bits // 8
+
+    corner = {OUTER: Poly.of(outer.symbol), K: Poly.of(k.symbol)}
+    byte, line = lines.bit.substitute(corner) // 8, lines.line.substitute(corner)
+    length = (_highest(lines.bit, outer, k) + field.bits) // 8
+    pitch = in_bytes(lines.pitch) if lines.pitch != ZERO else Poly.of(VECTOR_BYTES)
+    across = Dimension(_highest(lines.line, outer, k) + 1, pitch, staging.lines, line, "Lines", 1)
+    dimensions, multiples = [Dimension(length, ONE, box["SlabBytes"], byte, "SlabBytes", 1), across], []
+    if box["Slabs"] > 1:
+        slabs = Dimension(length // LINE_BYTES, Poly.of(LINE_BYTES), box["Slabs"], byte // LINE_BYTES, "Slabs", 1)
+        dimensions = [Dimension(Poly.of(LINE_BYTES), ONE, LINE_BYTES, ZERO, "SlabBytes", 1), across, slabs]
+        multiples.append((length, LINE_BYTES))
+
+    sizes, rest = request.kernel.size_bounds, field.element.offset
+    for subscript, extent, stride in zip(field.element.subscripts, tensor.shape, tensor.strides, strict=True):
+        place = flatten(subscript, groups)
+        if place.names.isdisjoint({outer.symbol, k.symbol}) and (place.names or tensor.outside is not None):
+            if stride.bounds(sizes)[0] < 0 or not stride.evaluate(request.assumptions.typical):
+                return None
+            dimensions.append(Dimension(extent, in_bytes(stride), 1, place, "", 1))
+            rest -= subscript * stride
+    if flatten(rest, groups).names - {outer.symbol, k.symbol, *sizes} or len(dimensions) > MOST_RANK:
+        return None
+    origin = rest.substitute(dict.fromkeys(rest.names - sizes.keys(), ZERO))
+    view = read(replace(tensor, dtype=U8, is_packed=False), field.element.subscripts)
+    found = TensorMap(view, in_bytes(origin), tuple(dimensions), tuple(multiples))
+    return found if found.can_assume(request) else None
+
+
+def _highest(place: Poly, outer: Group, k: Group) -> Poly:
+    """Each term grows with its position, unless it wraps round."""
+
+    def own(term: Poly) -> Poly:
+        if any(atom.operator == "%" for atom in term.atoms()):
+            return Poly.of(term.bounds(dict.fromkeys((OUTER, K), (0, FOREVER)))[1])
+        return term.substitute({OUTER: outer.extent - 1, K: k.extent - 1})
+
+    return total(own(Poly((term,))) for term in place.terms)
+
+
+def wavefronts(field: Field, staging: Staging, lanes: Lanes, fetch: Fetch) -> int:
+    """What a load takes for each that it would with no conflict, under TMA's swizzle."""
+    lines = field.lines
+    assert lines
+    slab, size = sides(staging)["SlabBytes"], max(fetch.bytes, WORD_BITS // 8)
+
+    def unit(lane: int) -> int:
+        at = {OUTER: lane // 4, K: lane % 4 * lanes.run}
+        byte = lines.bit.evaluate(at) // 8
+        plain = (byte // slab * staging.lines + lines.line.evaluate(at)) * slab + byte % slab
+        return int(plain ^ (plain // LINE_BYTES % (slab // VECTOR_BYTES) * VECTOR_BYTES)) // size
+
+    together = {unit(lane) for lane in range(min(LINE_BYTES // size, WARP))}
+    return max(Counter(each % (LINE_BYTES // size) for each in together).values())
