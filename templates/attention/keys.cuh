@@ -52,7 +52,7 @@ struct KeyTiles {
   // For keys that are live for `some` row, and for `every` one.
   __device__ __forceinline__ KeyTiles(KeyRange<Key> some, KeyRange<Key> every) {
     const auto tiles_before = [](Key key) { return key / kTileKeys + (key % kTileKeys > 0); };
-    const Key skipped = some.start / kTileKeys;
+    const Key skipped = some.start < some.stop ? some.start / kTileKeys : 0;
     first = skipped * kTileKeys;
     count = some.start < some.stop ? tiles_before(some.stop) - skipped : 0;
     first_whole = tiles_before(every.start) - skipped;

@@ -4,6 +4,9 @@ import numpy as np
 import pytest
 
 from attending import attend, eighths
+from kernwright.ir.targets import TARGETS
+from kernwright.plan.request import as_yaml
+from kernwright.planner.kernels import candidates
 from support import Built, diagnostics, kernels, plan_one, watchful_cpu
 
 SPEC = kernels("""
@@ -169,3 +172,69 @@ def test_the_fix_for_a_pin_that_cannot_hold_works(pins):
     key, _, value = fault.fix.split("`")[1].partition(": ")
     kept = pins[: pins.index(key)]
     assert causal(pins=f"{kept}{key}: {value}}}").steps[0].kind == "attention"
+
+
+@pytest.mark.parametrize("tokens", [1, 8192])
+def test_each_candidate_for_tuning_gives_the_plan_that_it_names(tokens):
+    plan = causal(tokens)
+    found = candidates(plan, plan.steps[0], {}, TARGETS["sm_80"])
+    assert len(found) >= 4
+    for pins in found:
+        assert causal(tokens, pins=as_yaml(pins)).steps[0].variants[0].pins.items() >= pins.items()
+
+
+def windowed(tokens, keys, head, columns, flipped="", dtype="f16", options="", pins="{}"):
+    """The tensors in `flipped` are transposed."""
+    sides = {"q": ((tokens, head), "te"), "k": ((keys, head), "ue"), "v": ((keys, columns), "uc")}
+    shapes, at = ({x: list(own[n])[:: -1 if x in flipped else 1] for x, own in sides.items()} for n in (0, 1))
+    q, k, v = (f"{x}[{', '.join(at[x])}]" for x in sides)
+    inputs = ", ".join(f'{x}: {{type: "{"f16" if x == "q" else dtype}{shapes[x]}"{options}}}' for x in sides)
+    return f"""
+      arch: sm_80
+      kind: attention
+      inputs: {{{inputs}}}
+      outputs: {{o: {{type: "f16[{tokens}, {columns}]"{options}}}}}
+      compute: |
+        p[t, u] = softmax(where(t - 50 < u - {keys - tokens} <= t, sum({q} * {k}) / 16, -inf), u)
+        o[t, c] = sum(f16(p[t, u]) * {v})
+      schedule: {pins}"""
+
+
+LAYOUTS = {
+    "unaligned": windowed(70, 100, 128, 128, options=", align: 2", pins="{tile: [64, 64]}"),
+    "odd": windowed(33, 77, 21, 13),
+    "transposed": windowed(72, 200, 80, 72, flipped="qkv"),
+    "latent": windowed(16, 100, 576, 512),
+    "one_stage": windowed(20, 200, 96, 80, dtype="i8", pins="{stages: 1}"),
+    "transposed_bytes": windowed(4, 304, 64, 64, flipped="kv", dtype="e5m2"),
+    "blocked_pages": """
+      arch: sm_80
+      kind: attention
+      sizes: {S: {typical: 16, min: 1}}
+      inputs:
+        q: f16[2, 4, 64]
+        keys: {type: "f16[20, 2, 8, S, 8]", outside: 0}
+        values: {type: "f16[20, 2, 64, S]", outside: 0}
+        pages: i32[2, 9]
+        length: i32[2]
+      outputs: {o: "f16[2, 4, 64]"}
+      ranges: {u: 9 * S}
+      compute: |
+        s[b, h, u] = sum(q[b, h, e] * keys[pages[b, u // S], h // 2, e // 8, u % S, e % 8]) / 4
+        p[b, h, u] = softmax(where(u < length[b], s[b, h, u], -inf), u)
+        o[b, h, e] = sum(f16(p[b, h, u]) * values[pages[b, u // S], h // 2, e, u % S])
+      schedule: {tile: [16, 64], split_k: 1}""",
+}
+LAID_OUT = Built(kernels("\n".join(f"    {name}:{text}" for name, text in LAYOUTS.items())))
+
+
+def test_a_cache_that_lies_in_blocks_is_copied_in_whole_vectors():
+    aligned = LAID_OUT.plan("blocked_pages").steps[0].variants[0]
+    assert [access.width for access in aligned.staged] == [8, 8, 8]
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("name", LAYOUTS)
+def test_any_layout_passes_its_check(name):
+    LAID_OUT.assert_compiles_cleanly()
+    LAID_OUT.assert_passes(name)

@@ -1,5 +1,6 @@
 """The kernel for every chip, and for decoding: cp.async fills a ring, from which warps feed mma.sync."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -21,7 +22,8 @@ from kernwright.plan.steps import Pins
 from kernwright.tiles.costs import copy_microseconds
 
 _FEW_ROWS, _FEW_KEYS = 32, 256
-_STREAMING_BYTES = 32 * 1024
+_STREAMING_BYTES = 32 * 1024  # On each SM.
+_LEAST_BUSY = 0.4  # With a lesser share of the SMs at work, no ring is deep enough.
 _STAGES = (2, 3, 4, 6, 9)
 _MOST_STAGES = 16
 _CLUSTERS = (2, 4, 8)
@@ -71,21 +73,36 @@ class PortablePlanner:
         self._layouts = layouts(request, problem)
         self._model = Model(problem, self._layouts)
         self._has_clusters = request.target.has_wgmma and not request.is_portable
-        self._room = PORTABLE_SHARED_BYTES if request.is_portable else request.target.block_shared_bytes
+        self._room = request.target.block_shared_bytes if self._has_clusters else PORTABLE_SHARED_BYTES
         self._batch, self._rows = request.typical(problem.batch.extent), request.typical(problem.rows.extent)
         self._keys = min(2 * request.typical(problem.mean_keys), request.typical(problem.keys.extent))  # The most.
         self._memory_bytes = request.typical(problem.live_bytes(problem.work))
 
     @cached_property
     def _ranked(self) -> list[tuple[float, Choice]]:
-        choices = list(self._choices())
-        timed = [(self._microseconds(each), each) for each in [*filter(self._hides_latency, choices)] or choices]
+        ways = defaultdict(list)
+        for choice in self._choices():
+            ways[choice.cluster, bool(choice.slots)].append(choice)
+        timed = [(self._microseconds(each), each) for own in ways.values() for each in self._streaming(own)]
         return sorted(timed, key=lambda pair: pair[0])
 
-    def _hides_latency(self, choice: Choice) -> bool:
-        """A block that streams many keys from device memory may be alone on its SM, if the others' rows are short."""
-        in_flight = (choice.stages - 1) * self._model.stage_bytes(choice.shape)
-        return self._rows > _FEW_ROWS or self._keys <= _FEW_KEYS or in_flight >= _STREAMING_BYTES
+    def _streaming(self, choices: list[Choice]) -> list[Choice]:
+        """Those that keep enough in flight, or else the most, where few rows walk many keys.
+
+        A block counts on no other in its SM, whose rows may be short; and it makes up for SMs that have none.
+        """
+        if self._rows > _FEW_ROWS or self._keys <= _FEW_KEYS:
+            return choices
+
+        def in_flight(choice: Choice) -> float:
+            busy = min(self._blocks(choice) * choice.cluster / self._request.target.sms, 1)
+            return (choice.stages - 1) * self._model.stage_bytes(choice.shape) * max(busy, _LEAST_BUSY)
+
+        enough = min(_STREAMING_BYTES, max(map(in_flight, choices)))
+        return [each for each in choices if in_flight(each) >= enough]
+
+    def _blocks(self, choice: Choice) -> int:
+        return self._batch * -(-self._rows // choice.shape.rows) * self._request.typical(choice.splits)
 
     @property
     def microseconds(self) -> float:
@@ -153,7 +170,7 @@ class PortablePlanner:
         yield choice
         request, shape = self._request, choice.shape
         resident = min(self._resident(choice), 2)
-        slots, blocks = request.target.sms * resident, self._batch * -(-self._rows // shape.rows)
+        slots, blocks = request.target.sms * resident, self._blocks(choice)
         if choice.cluster > 1 or choice.splits != ONE or 2 * blocks > slots or self._keys < 4 * shape.keys:
             return
         if self._has_clusters and not cluster:
@@ -178,8 +195,8 @@ class PortablePlanner:
         splits, results = request.typical(choice.splits), self._batch * self._rows
         iterations = -(-request.typical(mean_tiles(problem, shape.keys * choice.cluster)) // splits)
         partials = results * problem.value_width * F32.bytes * splits * (splits > 1)
-        blocks = self._batch * -(-self._rows // shape.rows) * splits
-        time = self._costs(choice)(request.target).microseconds(blocks, iterations, self._memory_bytes + partials)
+        costs = self._costs(choice)(request.target)
+        time = costs.microseconds(self._blocks(choice), iterations, self._memory_bytes + partials)
         margin = _MARGIN_OVER_CLUSTERS if self._has_clusters else _SPLIT_MARGIN
         return margin * (time + copy_microseconds(partials, request.target)) if choice.slots else time
 
