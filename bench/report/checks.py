@@ -13,7 +13,7 @@ from kernwright.checking import reports
 from kernwright.checking.cases import Case
 from kernwright.checking.checker import Job, gpu_jobs, run_jobs, smallest_job
 from kernwright.checking.inputs import Inputs, Recipe, offsets
-from kernwright.checking.numbers import from_bits
+from kernwright.checking.numbers import bits_in, from_bits
 from kernwright.checking.reference import grid, is_plain_move
 from kernwright.checking.trial import placed
 from kernwright.devices.base import Device
@@ -89,7 +89,7 @@ def _outputs(job: Job, device: Device) -> Array:
     with placed(job.plan, job.case, Inputs(kernel, sizes, Recipe("random")), device, library) as ready:
         library.run(kernel, ready.arguments, ready.workspace)
         places = {tensor: offsets(tensor, sizes, grid(tensor.shape_at(sizes))).ravel() for tensor in kernel.outputs}
-        parts = [from_bits(t.dtype, ready.buffers[t.name].gather(at, t.dtype.bytes)) for t, at in places.items()]
+        parts = [from_bits(t.dtype, bits_in(t, ready.buffers[t.name], at)) for t, at in places.items()]
     return np.concatenate(parts)
 
 

@@ -2,10 +2,12 @@
 
 from textwrap import indent
 
-from bench.report import convolution_peers, expert_peers, loop_peers
+from bench.report import convolution_peers, expert_peers, loop_peers, pixel_peers
 from bench.report.workloads import NotApplicableError, Workload
+from kernwright.calling.packed import byte_shape
 
 _EAGER = convolution_peers.EAGER | loop_peers.EAGER | expert_peers.EAGER
+_EAGER |= pixel_peers.EAGER
 
 
 def has_named_peer(workload: Workload) -> bool:
@@ -22,7 +24,8 @@ class NamedSource:
             raise NotApplicableError("no such peer is written for it")
         self.inputs = [tensor for tensor in kernel.tensors if tensor.is_input]
         self.outputs = list(kernel.outputs)
-        views = [f"{each.name} = {each.name}.view({each.shape_at(sizes)})" for each in self.inputs]
+        shapes = {e.name: byte_shape(e, sizes) if e.is_packed else e.shape_at(sizes) for e in self.inputs}
+        views = [f"{name} = {name}.view({shape})" for name, shape in shapes.items()]
         ending = "return " + " ".join(f"{each.name}.reshape(-1)," for each in self.outputs)
         lines = [f"{name} = {value!r}" for name, value in {**sizes, **scalars}.items()]
         lines.append(f"def peer({', '.join(each.name for each in self.inputs)}):")

@@ -63,6 +63,8 @@ class PeerSource:
     def __init__(self, workload: Workload, scalars: dict[str, float], library: str, epilogue: bool = False) -> None:
         if len(workload.plan.steps) != 1:
             raise NotApplicableError("it has several steps")
+        if any(tensor.is_packed for tensor in workload.plan.kernel.tensors):
+            raise NotApplicableError("the library has no four-bit dtypes")
         if has_ordered_forms(workload.plan.kernel):
             raise NotApplicableError("the library has a function of its own for it")
         self._step, self._sizes = workload.plan.steps[0], workload.sizes

@@ -20,7 +20,7 @@ from bench.report.views import view_of
 from bench.report.workloads import NotApplicableError, NotInstalledError, Workload, installed
 from kernwright.checking.cases import Case
 from kernwright.checking.inputs import Inputs, Recipe, offsets
-from kernwright.checking.numbers import from_bits, numpy_dtype
+from kernwright.checking.numbers import from_bits, nibbles_at, numpy_dtype
 from kernwright.checking.scatters import Outcome
 from kernwright.checking.trial import placed
 from kernwright.ir.expr import Read, Reduce
@@ -71,9 +71,10 @@ def _define(source: Any, **names: Any) -> Callable[..., Any]:
 
 
 def _torch_array(torch: Any, tensor: Tensor, inputs: Inputs, workload: Workload, device: str) -> Any:
-    table, count = inputs.bits[tensor.name], tensor.span_at(workload.sizes)
-    repeated = torch.from_numpy(table.view(np.uint8)).to(device).repeat(-(-count // len(table)))
-    return repeated.view(getattr(torch, tensor.dtype.numpy))[:count]
+    """A four-bit tensor is its bytes."""
+    pattern, size = inputs.pattern(tensor), tensor.bytes_at(workload.sizes)
+    repeated = torch.from_numpy(pattern).to(device).repeat(-(-size // len(pattern)))[:size]
+    return repeated if tensor.is_packed else repeated.view(getattr(torch, tensor.dtype.numpy))
 
 
 def _torch() -> tuple[Any, str]:
@@ -117,9 +118,11 @@ def _measure(
 
     def run() -> tuple[dict[Tensor, Array], Record]:
         def fetch(number: int, places: Array) -> Array:
-            dtype = source.outputs[number].dtype
-            rows = results[number].view(torch.uint8).reshape(-1, dtype.bytes)[torch.from_numpy(places).to(device)]
-            return from_bits(dtype, rows.cpu().numpy().view(f"u{dtype.bytes}").ravel())
+            dtype, is_packed = source.outputs[number].dtype, source.outputs[number].is_packed
+            at = torch.from_numpy(places // (1 + is_packed)).to(device)
+            rows = results[number].view(torch.uint8).reshape(-1, dtype.bytes)[at]
+            bits = rows.cpu().numpy().view(f"u{dtype.bytes}").ravel()
+            return from_bits(dtype, nibbles_at(bits, places) if is_packed else bits)
 
         arrays = [[_torch_array(torch, each, inputs, workload, device) for each in source.inputs] for _ in range(sets)]
         results = peer(*arrays[0])

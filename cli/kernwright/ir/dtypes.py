@@ -28,6 +28,11 @@ class DType:
         return self.precision > 0
 
     @property
+    def is_coded(self) -> bool:
+        """Whether it is a struct of ours, whose bits no instruction takes as they are."""
+        return self.bits < 8 or self is E8M0
+
+    @property
     def has_nan(self) -> bool:
         return self.is_float and self.bits >= 8
 

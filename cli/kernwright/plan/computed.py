@@ -52,7 +52,7 @@ def stand_in(value: Expr, node: Reduce, axes: tuple[Axis, ...], sizes: Sizes, dt
     if loaders can copy that as it is.
     """
     is_looked_up = any(free_axes(each, node.axes) for each in value.operands)
-    if isinstance(value, Read) and not (value.tensor.is_packed or is_looked_up):
+    if isinstance(value, Read) and not (value.dtype.is_coded or is_looked_up):
         return value
     value, axes = cast(dtype or value.dtype, value), axes + node.axes
     leader, own = leading_read(value, sizes), free_axes(value, axes)

@@ -62,7 +62,7 @@ def can_be_computed(operand: Expr, summed: tuple[Axis, ...], kernel: Kernel) -> 
 
 def has_gathered_rows(operand: Expr, node: Reduce, axes: tuple[Axis, ...], kernel: Kernel) -> bool:
     """Whether data choose whole lines along K, which a GEMM can load where they lie."""
-    if not isinstance(operand, Read) or operand.tensor.is_packed or reductions(operand):
+    if not isinstance(operand, Read) or operand.dtype.is_coded or reductions(operand):
         return False
     is_whole = not any(free_axes(each, node.axes) for each in operand.operands)
     return is_whole and is_k_major(operand, node, axes, kernel.typical_sizes[-1])
