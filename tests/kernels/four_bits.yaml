@@ -104,3 +104,28 @@ kernels:
     compute: |
       s[n, g] = max(abs(w[n, 32 * g + j])) / 6
       q[n, k] = w[n, k] / s[n, k // 32]
+  integer_product:
+    inputs: {x: "u4[24, 131]", q: "i4[131, 65]"}
+    outputs: {y: "i32[24, 65]"}
+    compute: y[m, n] = sum(x[m, k] * q[k, n])
+  product_of_scales:
+    inputs: {x: "bf16[24, 100]", q: "e8m0[64, 100]"}
+    outputs: {y: "f32[24, 64]"}
+    compute: y[m, n] = sum(x[m, k] * q[n, k])
+  fp4_product:
+    inputs: {x: "e2m1[24, 128]", q: "e2m1[64, 128]"}
+    outputs: {y: "u4[24, 64]"}
+    compute: y[m, n] = sum(x[m, k] * q[n, k]) / 8
+  kept_operand:
+    inputs: {x: "f16[24, 128]", w: "f16[64, 128]", v: "f16[32, 64]"}
+    outputs: {y: "f32[24, 32]"}
+    compute: |
+      h[m, n] = i4(sum(x[m, k] * w[n, k]))
+      y[m, o] = sum(h[m, n] * v[o, n])
+  quantised_on_the_way:
+    inputs: {x: "f16[24, 128]", w: "i8[64, 128]"}
+    outputs: {y: "f32[24, 64]"}
+    compute: |
+      s[m] = max(abs(x[m, k])) / 7
+      h[m, k] = i4(x[m, k] / s[m])
+      y[m, n] = sum(h[m, k] * w[n, k]) * s[m]

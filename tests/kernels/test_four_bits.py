@@ -114,7 +114,7 @@ def test_the_fields_of_a_gguf_block_are_views_of_one_buffer():
     np.testing.assert_array_equal(y.view(np.float32).reshape(5, 32), (np.hstack([q & 15, q >> 4]) - 8.0) * d)
 
 
-@pytest.mark.parametrize("name", ["narrow_f32", "odd"])
+@pytest.mark.parametrize("name", [pytest.param("narrow_f32", marks=pytest.mark.long), "odd"])
 def test_check_passes_at_every_size(name):
     BUILT.assert_passes(name)
 

@@ -6,19 +6,33 @@ import numpy as np
 import pytest
 import yaml
 
-from support import Built, plan_one
+from kernwright.checking.reports import verdict
+from support import Built, plan_one, watchful_cpu
 
 TEXT = Path(__file__).with_name("image_maps.yaml").read_text()
+KERNELS = yaml.safe_load(TEXT)["kernels"]
 BUILT = Built(TEXT)
-LONG = "group_norm", "scaled_images", "resize_pixels"
+QUICK = Built(yaml.dump({"kernels": {name: KERNELS[name] for name in ("nv12", "yuyv")}}, sort_keys=False))
 
 
-@pytest.mark.parametrize(
-    "name",
-    [pytest.param(name, marks=[pytest.mark.long] * (name in LONG)) for name in yaml.safe_load(TEXT)["kernels"]],
-)
+def test_fields_of_two_pixels_are_right():
+    QUICK.assert_passes("yuyv")
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("name", KERNELS)
 def test_check_passes(name):
     BUILT.assert_passes(name)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(("right", "wrong"), [("0x7650 + e % 4", "0x7650 + e % 2"), ("whole(e + 1), b", "whole(e), b")])
+def test_check_finds_a_fault_in_a_conversion(right, wrong):
+    device = watchful_cpu()
+    source = device.source
+    device.source = lambda module: source(module).replace(right, wrong)
+    spec = {"kernels": {"bayer": KERNELS["bayer"] | {"inputs": {"raw": "i8[10, 96]"}}}}
+    assert verdict(Built(yaml.dump(spec), device).check("bayer")) == "failed"
 
 
 @pytest.mark.parametrize("name", ["nv12", "yuyv", "bayer", "blend_in_place", "matte"])
@@ -48,7 +62,7 @@ def test_chroma_is_shared_by_four_pixels():
     luma, chroma = generator.integers(0, 256, (6, 48)), generator.integers(0, 256, (3, 24, 2))
     u, v = (chroma.repeat(2, 0).repeat(2, 1) - 128).transpose(2, 0, 1)
     wanted = np.dstack([1.164 * (luma - 16) + 1.596 * v, luma, 1.164 * (luma - 16) + 2.017 * u]).clip(0, 255)
-    assert np.abs(BUILT.run("nv12", luma=luma, chroma=chroma) - wanted).max() <= 0.501
+    assert np.abs(QUICK.run("nv12", luma=luma, chroma=chroma) - wanted).max() <= 0.501
 
 
 def test_no_record_is_loaded_past_a_tensors_end():
@@ -63,5 +77,5 @@ def test_no_record_is_loaded_past_a_tensors_end():
 
 
 def test_a_pinned_tile_keeps_its_index():
-    spec = yaml.safe_load(TEXT)["kernels"]["matte"] | {"schedule": {"tile": {"c": 2048}}}
+    spec = KERNELS["matte"] | {"schedule": {"tile": {"c": 2048}}}
     assert plan_one(yaml.dump(spec)).steps[0].variants[0].pins["tile"] == {"c": 2048}

@@ -289,7 +289,7 @@ def split(
 
     def with_reads(node: Expr) -> Expr:
         is_field = isinstance(node, Read) and not (node.data or is_leaf(node))
-        return leaf(node, node.dtype, node.tensor.bits, ZERO) if isinstance(node, Read) and is_field else node
+        return leaf(node, node.dtype, node.dtype.bits, ZERO) if isinstance(node, Read) and is_field else node
 
     value = rewrite(rewrite(value, with_bits), with_reads)
     fields = [each for each in found.values() if each.leaf in reads(value)]
@@ -317,7 +317,7 @@ def _as_poly(node: Expr) -> Poly | None:
 
 def _is_field(shift: Poly, bits: int, whole: Read, ranges: Ranges) -> bool:
     """Whether so many bits, so far up, are an aligned part of an integer in memory."""
-    is_plain = not (whole.data or whole.dtype.is_float or whole.dtype is BOOL or whole.tensor.is_packed)
+    is_plain = not (whole.data or whole.dtype.is_float or whole.dtype is BOOL or whole.dtype.is_coded)
     return is_plain and shift.divisor({}) % bits == 0 and ranges.stays_below(shift, Poly.of(whole.tensor.bits))
 
 
