@@ -80,32 +80,61 @@ struct Share<AlongLines<Tile>, A, kThreads> {
   }
 };
 
-//--- LineCopies: Access, Share, AlongLines, kept, start_copies
-// The whole block copies a field's lines, kCopyBytes at a time. Those that do not exist become zero.
+//--- copy_lines: start_copies, AlongLines, Access
+// The whole block starts copying a field's tile, of which so many `lines` of so many `bytes` exist. The rest are zero.
+template <typename Tile, int kCopyBytes, int kThreads, typename At>
+__device__ __forceinline__ void copy_lines(uint32_t tile, At at, bool exists, int lines, int bytes) {
+  start_copies<AlongLines<Tile>, Access<uint8_t, kCopyBytes>, kThreads, true>(tile, at, [&](int line, int byte) {
+    return exists & (lines == Tile::kRows || line < lines) & (bytes == Tile::kRowBytes || byte < bytes);
+  });
+}
+
+//--- LineCopies: Share, AlongLines, Access, kept, copy_lines
+// Copies a field whose lines lie `pitch` bytes apart. Each k-tile is `ahead` bytes on from the first.
 template <typename Tile, int kCopyBytes, int kThreads>
 struct LineCopies {
-  using Chunk = Access<uint8_t, kCopyBytes>;
-  const Share<AlongLines<Tile>, Chunk, kThreads> first;
+  const Share<AlongLines<Tile>, Access<uint8_t, kCopyBytes>, kThreads> first;
   const int64_t pitch;
   const uint8_t *const own;  // This thread's first chunk of the first k-tile.
 
   __device__ __forceinline__ LineCopies(const void *start, int64_t pitch)
       : first(0), pitch(pitch), own(kept(static_cast<const uint8_t *>(start) + first.row * pitch + first.column)) {}
 
-  // The k-tile is `ahead` bytes on from the first, and has so many `lines` of so many `bytes`.
   __device__ __forceinline__ void start(uint32_t tile, int64_t ahead, bool exists, int lines, int bytes) const {
     const uint8_t *const from = kept(own + ahead);
     const auto at = [&](int line, int byte) { return from + (line - first.row) * pitch + (byte - first.column); };
-    const auto inside = [&](int line, int byte) {
-      return exists & (lines == Tile::kRows || line < lines) & (bytes == Tile::kRowBytes || byte < bytes);
+    copy_lines<Tile, kCopyBytes, kThreads>(tile, at, exists, lines, bytes);
+  }
+};
+
+//--- UnevenCopies: Share, AlongLines, Access, kept, copy_lines
+// Likewise for lines that start wherever a function says. A thread keeps a pointer to each of its own.
+template <typename Tile, int kCopyBytes, int kThreads>
+struct UnevenCopies {
+  using Own = Share<AlongLines<Tile>, Access<uint8_t, kCopyBytes>, kThreads>;
+  static constexpr int kLines = Own::kRounds / Own::kRowRounds, kApart = kThreads / Own::kAlong;
+  const Own first;
+  const uint8_t *own[kLines];
+
+  template <typename Start>
+  __device__ __forceinline__ explicit UnevenCopies(Start start) : first(0) {
+    #pragma unroll
+    for (int i = 0; i < kLines; ++i) {
+      own[i] = kept(reinterpret_cast<const uint8_t *>(start(first.row % Tile::kRows + i * kApart)) + first.column);
+    }
+  }
+
+  __device__ __forceinline__ void start(uint32_t tile, int64_t ahead, bool exists, int lines, int bytes) const {
+    const auto at = [&](int line, int byte) {
+      return own[(line - first.row) / kApart] + ahead + (byte - first.column);
     };
-    start_copies<AlongLines<Tile>, Chunk, kThreads, true>(tile, at, inside);
+    copy_lines<Tile, kCopyBytes, kThreads>(tile, at, exists, lines, bytes);
   }
 };
 
 //--- SkewedCopies: kept, cp_async_zfill, clamp, st_shared, ld_global_if
-// Likewise for lines of kSpan bytes that start anywhere, as blocks of 18 bytes do. It copies the aligned chunks that
-// cover each, so the copy starts `skew` bytes into its line of the tile. The tile has no swizzle.
+// Likewise for even lines of kSpan bytes that start anywhere, as blocks of 18 bytes do. It copies the aligned chunks
+// that cover each, so the copy starts `skew` bytes into its line of the tile. The tile has no swizzle.
 template <typename Tile, int kCopyBytes, int kThreads, int kSpan>
 struct SkewedCopies {
   static constexpr int kChunks = Tile::kRowBytes / kCopyBytes, kAcross = kThreads / kChunks;

@@ -102,3 +102,30 @@ kernels:
     inputs: {x: "bf16[M, K]", q: "e2m1[N, K]", s: "e8m0[N, K // 32]"}
     outputs: {y: "bf16[M, N]"}
     compute: y[m, n] = sum(x[m, k] * bf16(q[n, k] * s[n, k // 32]))
+
+  rotary:  # The halves of heads are lines that lie unevenly, and those of `v` are not.
+    arch: sm_80
+    inputs:
+      x: bf16[7, 4, 64]
+      wq: i4[3, 48, 256]
+      sq: bf16[3, 48, 4]
+      wv: i4[2, 48, 256]
+      sv: bf16[2, 48, 4]
+      turn: f32[7, 2, 48]
+    outputs: {q: "bf16[7, 3, 48]", v: "bf16[7, 2, 48]"}
+    compute: |
+      w[h, e, d] = bf16(wq[h, e, d] * sq[h, e, d // 64])
+      u[g, e, d] = bf16(wv[g, e, d] * sv[g, e, d // 64])
+      p[t, h, e] = sum(x[t, a, b] * w[h, e, 64 * a + b])
+      q[t, h, e] = p[t, h, e] * turn[t, 0, e] + p[t, h, (e + 24) % 48] * turn[t, 1, e]
+      v[t, g, e] = sum(x[t, a, b] * u[g, e, 64 * a + b])
+
+  experts:
+    arch: sm_80
+    inputs:
+      x: f32[21, 256]
+      expert: i32[21, 2]
+      q: {type: "i4[4, 40, 256]", outside: 0}
+      s: {type: "bf16[4, 40, 2]", outside: 0}
+    outputs: {y: "bf16[21, 2, 40]"}
+    compute: y[t, c, f] = sum(bf16(x[t, d]) * bf16(q[expert[t, c], f, d] * s[expert[t, c], f, d // 128]))

@@ -275,7 +275,8 @@ class _Fusion:
             if isinstance(factor, Read) and factor.tensor.name in self._latest:
                 value, is_once = self._latest[factor.tensor.name][1].value, is_read_once(factor, own, self._kernel)
                 # One that is cut up, as an image is into patches, is better made in the order that the product wants.
-                is_cut_up = any(len(each.names - self._kernel.size_bounds.keys()) > 1 for each in factor.subscripts)
+                parts = ({axis in node.axes for axis in own if axis.name in each.names} for each in factor.subscripts)
+                is_cut_up = {True, False} in parts
                 is_made_here = is_cut_up and is_once and not reductions(value)
                 is_fused = is_once and factor.tensor.is_temporary and can_be_computed(value, (), self._kernel)
                 if not ((isinstance(value, Read) and not value.data) or is_made_here or is_fused):

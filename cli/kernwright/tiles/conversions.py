@@ -16,6 +16,7 @@ from kernwright.tiles.pairs import Pairwise, in_pairs
 from kernwright.tiles.shapes import Layout
 
 _MOVES = 2  # For each pair of A that is loaded as it is: an MMA wants two rows' pairs in neighbouring registers.
+_POINTER_REGISTERS = 6  # For a thread's lines, where they lie unevenly.
 _HELD_INSTRUCTIONS = 3  # A load, its zero and its move.
 
 
@@ -46,11 +47,16 @@ class Source(NamedTuple):
     def wavefronts(self, lanes: Lanes) -> int:
         return self.loads(lanes) * self.fetch.words * self.fetch.wavefronts if self.staging else 0
 
+    def conflicts(self, lanes: Lanes) -> int:
+        """The wavefronts that it would not need if no lanes met in a bank."""
+        return self.wavefronts(lanes) - self.wavefronts(lanes) // self.fetch.wavefronts
+
     def registers(self, lanes: Lanes) -> int:
         slots = lanes.slots // self.fetch.slots
         if not self.staging:
             return slots + 2 * self.loads(lanes)
-        return slots * max(STEP_TERMS // self.fetch.terms, 1) * self.fetch.words
+        pointers = 0 if not self.field.lines or self.field.lines.are_even else _POINTER_REGISTERS
+        return slots * max(STEP_TERMS // self.fetch.terms, 1) * self.fetch.words + pointers
 
 
 class Conversion(NamedTuple):
@@ -84,9 +90,12 @@ class Converter:
         self._moving = [field for field in fields if field.period == 1]
 
     @classmethod
-    def of(cls, request: Request, work: Work, groups: Sequence[Group], layout: Layout) -> "Converter | None":
-        typical = request.assumptions.typical
-        if not (found := split(value_of(layout.element), layout.outer, groups, work.ranges(request.kernel), typical)):
+    def of(
+        cls, request: Request, work: Work, groups: Sequence[Group], layout: Layout, any_lines: bool = False
+    ) -> "Converter | None":
+        """With `any_lines`, the kernel can copy lines that lie unevenly."""
+        ranges, typical = work.ranges(request.kernel), request.assumptions.typical
+        if not (found := split(value_of(layout.element), layout.outer, groups, ranges, typical, any_lines)):
             return None
         value, fields = found
         if not layout.is_computed:
@@ -113,6 +122,11 @@ class Converter:
         """Whether a tile with these sides has all the fields that change from each term to the next."""
         pairs = zip(self.fields, self.stagings(outer, k), strict=True)
         return all(staging or field.period > 1 for field, staging in pairs)
+
+    def has_plain_rows(self, outer: int, k: int) -> bool:
+        """Whether each row or column of those fields is a line, with no gaps."""
+        pairs = zip(self.fields, self.stagings(outer, k), strict=True)
+        return all(field.has_lines_of_outer and not own.span for field, own in pairs if own and field.period == 1)
 
     def stage_bytes(self, outer: int, k: int) -> int:
         return sum(each.bytes for each in self.stagings(outer, k) if each)

@@ -4,15 +4,18 @@ A field is a read, or some bits of one. In a packed layout each bit of an index 
 decides a copy or a load is a few lists of strides, counted in bits.
 """
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import compress, product
 from typing import Literal, NamedTuple
 
 from kernwright.ir.dtypes import BOOL, I64, U4, U8, DType
 from kernwright.ir.expr import Call, Cast, Const, Expr, Named, Position, Read, cast, read, reads, rewrite
 from kernwright.ir.poly import ZERO, Atom, Factor, Poly, total
 from kernwright.ir.ranges import Ranges
+from kernwright.ir.targets import WARP
 from kernwright.ir.tensor import VECTOR_BYTES, Sizes, temporary
 from kernwright.plan.edges import mask
 from kernwright.plan.guards import Assumptions
@@ -33,13 +36,18 @@ _MOST_CHUNKS = 32  # Of a skewed line, which has a thread for each.
 
 class Lines(NamedTuple):
     """A field lies `origin + line * pitch` elements into its tensor, and then `bit` bits on. Those two are functions of
-    the position, and are sums of what each of its bits adds.
+    the position, and are sums of what each of its bits adds. Where rows or columns are lines that lie unevenly, as the
+    halves of heads do, `origin` has each one's place and there is no pitch.
     """
 
     origin: Poly
     line: Poly
     pitch: Poly
     bit: Poly
+
+    @property
+    def are_even(self) -> bool:
+        return OUTER not in self.origin.names
 
 
 class Staging(NamedTuple):
@@ -152,7 +160,7 @@ class Field:
                 own = Staging(lines, span, size, granule=self._granule(outer, span, size))
                 if not (is_dense and assumptions.can_grant(self.element.tensor, *self._alignment(size))):
                     own = self._skewed(own, outer)
-                if own.line_bytes <= _MOST_CHUNKS * size or not own.span:
+                if not own.span or (own.line_bytes <= _MOST_CHUNKS * size and self.lines.are_even):
                     return own if assumptions.can_divide(extent, own.granule) else None
         return None
 
@@ -199,7 +207,8 @@ class Field:
         assert self.lines
         span, size = plain.line_bytes, plain.copy_bytes
         granule = outer if OUTER in self.lines.bit.names else 1
-        return plain._replace(line_bytes=-(-(span + size + 2) // size) * size, span=span, granule=granule)
+        chunks = -(-(span + size + 2) // size) | 1  # An odd number spreads neighbouring lines over the banks.
+        return plain._replace(line_bytes=chunks * size, span=span, granule=granule)
 
     def fetch(self, staging: Staging, outer: int, k: int, lanes: Lanes) -> Fetch:
         """The widest load from a tile with these sides that brings a lane only what it needs next."""
@@ -214,7 +223,7 @@ class Field:
         slots, extent = _served((by_outer[bit] for bit in range(in_outer) if bit not in across), extent, most)
         size = max(power_of_two_above(extent) // 8, 1)
         if staging.span:
-            return Fetch(size, slots, terms, wavefronts=2, shifts=True)
+            return Fetch(size, slots, terms, wavefronts=_unswizzled_wavefronts(of_lanes), shifts=True)
         has_lines_of_terms = min(by_k) >= 8 * VECTOR_BYTES and lanes.pair_step == 1
         if has_lines_of_terms and of_lanes[2:] == [16, 32, 64] and extent <= 16:
             return Fetch(VECTOR_BYTES, slots, STEP_TERMS, *_banks([by_k[0], *of_lanes[:2]]), way="transposed")
@@ -244,6 +253,12 @@ def _banks(steps: Iterable[int]) -> tuple[int, int]:
     return lane_bits, 2 ** max(unserved, 0)
 
 
+def _unswizzled_wavefronts(steps: Sequence[int]) -> int:
+    """Of a load of a word by each lane, whose number's bits take these steps."""
+    words = {sum(compress(steps, bits)) // WORD_BITS for bits in product((0, 1), repeat=len(steps))}
+    return max(Counter(word % WARP for word in words).values())
+
+
 def _served(steps: Iterable[int], extent: int, most: int) -> tuple[int, int]:
     """How many positions in a row keep within `most` bits, given each of their bits' steps; and the bits they span."""
     count = 1
@@ -255,19 +270,27 @@ def _served(steps: Iterable[int], extent: int, most: int) -> tuple[int, int]:
 
 
 def split(
-    value: Expr, outer: Group, groups: Sequence[Group], ranges: Ranges, sizes: Sizes
+    value: Expr, outer: Group, groups: Sequence[Group], ranges: Ranges, sizes: Sizes, any_lines: bool
 ) -> tuple[Expr, list[Field]] | None:
-    """The value in terms of leaves, and their fields. A read that data subscript is left in it, to be gathered."""
+    """The value in terms of leaves, and their fields. A read that data subscript is left in it, to be gathered.
+
+    With `any_lines`, the loader can take lines that lie unevenly.
+    """
     found: dict[tuple[Read, int, Poly], Field] = {}
 
     def located(place: Poly) -> Poly:
         return flatten(place, groups).substitute({outer.symbol: Poly.of(OUTER)})
 
+    def lines_of(offset: Poly, shift: Poly, bits: int) -> Lines | None:
+        even = None if outer.is_sorted and OUTER in offset.names else _lines(offset, shift, bits, sizes)
+        is_compact = even and not (OUTER in even.line.names and _stride(even.bit, OUTER) > _stride(even.bit, K) > 0)
+        return even if is_compact or not any_lines else _uneven_lines(offset, shift, bits, sizes) or even
+
     def leaf(element: Read, dtype: DType, bits: int, shift: Poly) -> Read:
         offset, shift = located(element.offset), located(shift)
         is_masked = any(located(margin).names & {OUTER, K} for margin in mask(element, ranges))
         name = read(temporary(f"field{len(found)}", dtype, ()), ())
-        lines = None if outer.is_sorted and OUTER in offset.names else _lines(offset, shift, element.tensor.bits, sizes)
+        lines = lines_of(offset, shift, element.tensor.bits)
         return found.setdefault(
             (element, bits, shift), Field(name, element, bits, offset, shift, is_masked, lines)
         ).leaf
@@ -280,7 +303,7 @@ def split(
                 bits, shift = int(ones).bit_length(), _as_poly(count)
                 if not shift or is_leaf(whole) or not _is_field(shift, bits, whole, ranges):
                     return node
-                is_staged = _lines(located(whole.offset), located(shift), whole.tensor.bits, sizes)
+                is_staged = lines_of(located(whole.offset), located(shift), whole.tensor.bits)
                 return cast(I64, leaf(whole, U8 if bits == 8 else U4, bits, shift)) if is_staged else node
         return node
 
@@ -335,6 +358,20 @@ def _lines(offset: Poly, shift: Poly, element_bits: int, sizes: Sizes) -> Lines 
     if not is_counted or bit.names - {OUTER, K} or any(scale < 0 for _, scale in bit.terms):
         return None
     return Lines(offset - moving, line, pitch, bit)
+
+
+def _stride(bit: Poly, name: str) -> int:
+    """The longest that a position has."""
+    return max((term[1] for term in bit.terms if name in Poly((term,)).names), default=0)
+
+
+def _uneven_lines(offset: Poly, shift: Poly, element_bits: int, sizes: Sizes) -> Lines | None:
+    """With a line along K for each row or column, wherever that starts."""
+    starts = Poly(tuple(term for term in offset.terms if OUTER in Poly((term,)).names))
+    if K in starts.names or OUTER in shift.names or starts == ZERO:
+        return None
+    along_k = _lines(offset - starts + Poly.of(OUTER) * FOREVER, shift, element_bits, sizes)
+    return along_k and Lines(along_k.origin + starts, Poly.of(OUTER), ZERO, along_k.bit)
 
 
 def _parted(term: Poly, sizes: Sizes) -> tuple[Poly, Poly] | None:

@@ -51,12 +51,11 @@ class ConvertingSearch(PortableSearch):
 
     def __init__(self, request: Request, contraction: Contraction, mma: WarpMma) -> None:
         super().__init__(request, contraction, mma)
-        found = [Converter.of(request, contraction.work, contraction.groups, each) for each in mma.layouts]
+        work, groups = contraction.work, contraction.groups
+        found = [Converter.of(request, work, groups, each, any_lines=True) for each in mma.layouts]
         can_copy = all(each.is_as_wanted and each.access_bytes >= 4 for each in mma.layouts)
         self.converters = list(filter(None, found)) if all(found) and can_copy else []
         self.arrangement, self.columns = cache(self._arrangement), cache(self._columns)
-        own = (x for each in self.converters if each.layout.outer is contraction.columns for x in each.fields)
-        self._has_lines_of_terms = any(field.period == 1 and not field.has_lines_of_outer for field in own)
         self._costs = _Costs(contraction, mma, request.target, self)
 
     def stage_bytes(self, shape: Shape) -> int:
@@ -72,9 +71,11 @@ class ConvertingSearch(PortableSearch):
     def _columns(self, shape: Shape) -> Columns:
         """The cheapest way for lanes to take them."""
         can_swap = shape.warp_columns >= 32 and not self._mma.scaling
-        ways = [Columns(min(WIDE_VEC_SIZE, shape.warp_columns // 4))] * (self._has_lines_of_terms or not can_swap)
+        own = (each for each in self.converters if each.layout.outer is self._contraction.columns)
+        are_plain = all(each.has_plain_rows(shape.columns, shape.k) for each in own)  # If so, no way is much better.
+        ways = [Columns(min(WIDE_VEC_SIZE, shape.warp_columns // 4))] * (not (are_plain and can_swap))
         ways += [Columns(min(WIDE_VEC_SIZE, shape.warp_columns // 8), is_swapped=True)] * can_swap
-        ways += [Columns(2)] * self._has_lines_of_terms
+        ways += [Columns(2)] * (not are_plain)
         costs = {way: found.cost for way in ways if (found := self.arrangement(shape, way))}
         return min(costs, key=costs.__getitem__, default=ways[0])
 
@@ -100,7 +101,7 @@ class ConvertingSearch(PortableSearch):
                 lanes = Lanes(side, k, vec_size, run, pair_step, is_a, is_swapped)
                 found.append(each.conversion(outer, shape.k, lanes, each.stagings(outer, shape.k)))
             if len(conversions := tuple(filter(None, found))) == len(found):
-                conflicts = (x.loads(c.lanes) * (x.fetch.wavefronts - 1) for c in conversions for x in c.sources)
+                conflicts = (x.conflicts(each.lanes) for each in conversions for x in each.sources)
                 cost = sum(each.instructions for each in conversions) + _CONFLICT_INSTRUCTIONS * sum(conflicts)
                 yield Arrangement(cost, conversions)
 

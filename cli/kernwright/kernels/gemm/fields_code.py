@@ -63,9 +63,14 @@ class FieldCode:
         whole = (elements * bits).exactly_over(Poly.of(8))
         return scope.text(elements * bits // 8 if whole is None else whole)
 
-    def start(self) -> str:
-        """Where the block's first line starts, at K's start."""
-        scopes = [own.code.positions(**{self._role: f"first_{self._role}"}) for own in self._parts]
+    @property
+    def is_even(self) -> bool:
+        return all(own.source.field.lines and own.source.field.lines.are_even for own in self._parts)
+
+    def start(self, line: str = "") -> str:
+        """Where the block's first line starts, at K's start; or another, if each row or column is one."""
+        place = {self._role: f"first_{self._role}{line and ' + '}{line}"}
+        scopes = [own.code.positions(**place) for own in self._parts]
         places = (self._at(own, Poly.of(self._symbol), ZERO) for own in self._parts)
         pointers = (
             x.pointer(own.access.element.tensor, at) for x, own, at in zip(scopes, self._parts, places, strict=True)
