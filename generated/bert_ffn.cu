@@ -1648,29 +1648,29 @@ struct Tuned_128x128 {
   static constexpr int kSharedBytes = 65536;
 };
 
-struct Plan3_64x64 {
-  static constexpr int kThreads = 128;
+struct Plan4_64x64 {
+  static constexpr int kThreads = 64;
   static constexpr int kBlockRows = 64;
   static constexpr int kBlockColumns = 64;
   static constexpr int kTileK = 64;
   static constexpr int kVecSize = 8;  // Neighbouring outputs that a lane stores together.
-  static constexpr int kChunkRows = 4;  // A lane's rows that the epilogue takes at once.
+  static constexpr int kChunkRows = 8;  // A lane's rows that the epilogue takes at once.
   static constexpr int kChunkColumns = 32;  // A warp's columns that the epilogue takes at once.
-  static constexpr int kWarpRows = 32;
+  static constexpr int kWarpRows = 64;
   static constexpr int kWarpColumns = 32;
   static constexpr int kWarpK = 64;
   static constexpr int kStepK = 16;  // That of one set of fragments.
   static constexpr bool kUnroll = true;
-  static constexpr int kStages = 5;
+  static constexpr int kStages = 4;
   static constexpr int kStageBytes = 16384;
-  static constexpr int kBlocksPerSm = 2;
+  static constexpr int kBlocksPerSm = 3;
   static constexpr bool kIsInImage = kImage >= 80 && planned_for(kImage) != 90;
   static constexpr int kColumnBlocks = 48;
   static constexpr int kSwizzleRows = 8;  // Tile rows in a swizzle group.
-  static constexpr int kSharedBytes = 81920;
+  static constexpr int kSharedBytes = 65536;
 };
 
-struct Plan4_64x128 {
+struct Plan5_64x128 {
   static constexpr int kThreads = 128;
   static constexpr int kBlockRows = 64;
   static constexpr int kBlockColumns = 128;
@@ -1683,35 +1683,13 @@ struct Plan4_64x128 {
   static constexpr int kWarpK = 64;
   static constexpr int kStepK = 16;  // That of one set of fragments.
   static constexpr bool kUnroll = true;
-  static constexpr int kStages = 4;
+  static constexpr int kStages = 3;
   static constexpr int kStageBytes = 24576;
   static constexpr int kBlocksPerSm = 2;
   static constexpr bool kIsInImage = kImage >= 80 && planned_for(kImage) != 90;
   static constexpr int kColumnBlocks = 24;
   static constexpr int kSwizzleRows = 8;  // Tile rows in a swizzle group.
-  static constexpr int kSharedBytes = 98304;
-};
-
-struct Plan5_64x128 {
-  static constexpr int kThreads = 64;
-  static constexpr int kBlockRows = 64;
-  static constexpr int kBlockColumns = 128;
-  static constexpr int kTileK = 32;
-  static constexpr int kVecSize = 8;  // Neighbouring outputs that a lane stores together.
-  static constexpr int kChunkRows = 8;  // A lane's rows that the epilogue takes at once.
-  static constexpr int kChunkColumns = 32;  // A warp's columns that the epilogue takes at once.
-  static constexpr int kWarpRows = 64;
-  static constexpr int kWarpColumns = 64;
-  static constexpr int kWarpK = 32;
-  static constexpr int kStepK = 16;  // That of one set of fragments.
-  static constexpr bool kUnroll = true;
-  static constexpr int kStages = 4;
-  static constexpr int kStageBytes = 12288;
-  static constexpr int kBlocksPerSm = 4;
-  static constexpr bool kIsInImage = kImage >= 80 && planned_for(kImage) != 90;
-  static constexpr int kColumnBlocks = 24;
-  static constexpr int kSwizzleRows = 8;  // Tile rows in a swizzle group.
-  static constexpr int kSharedBytes = 49152;
+  static constexpr int kSharedBytes = 73728;
 };
 
 // Sums of x[m, k] * w[n, k], on tensor cores: rows m, columns n, K over k. cp.async fills a ring of k-tiles,
@@ -1836,26 +1814,170 @@ static cudaError_t launch_linear_gelu_mma(const Args &args, cudaStream_t stream)
       Config::kSharedBytes, stream, args);
 }
 
-struct Plan2_16x32 {
+struct Plan2_16x64 {
   static constexpr int kThreads = 128;
   static constexpr int kBlockRows = 16;
-  static constexpr int kBlockColumns = 32;
-  static constexpr int kTileK = 64;
+  static constexpr int kBlockColumns = 64;
+  static constexpr int kTileK = 128;
   static constexpr int kVecSize = 4;  // Neighbouring outputs that a lane stores together.
   static constexpr int kChunkRows = 2;  // A lane's rows that the epilogue takes at once.
   static constexpr int kChunkColumns = 16;  // A warp's columns that the epilogue takes at once.
   static constexpr int kWarpRows = 16;
   static constexpr int kWarpColumns = 16;
-  static constexpr int kWarpK = 32;
+  static constexpr int kWarpK = 128;
   static constexpr int kStepK = 16;  // That of one set of fragments.
   static constexpr bool kUnroll = true;
-  static constexpr int kStages = 8;
-  static constexpr int kStageBytes = 6144;
-  static constexpr int kBlocksPerSm = 4;
+  static constexpr int kStages = 4;
+  static constexpr int kStageBytes = 20480;
+  static constexpr int kBlocksPerSm = 2;
+  static constexpr bool kIsInImage = kImage >= 80 && planned_for(kImage) != 90;
+  static constexpr int kColumnBlocks = 48;
+  static constexpr int kSwizzleRows = 8;  // Tile rows in a swizzle group.
+  static constexpr int kSharedBytes = 81920;
+};
+
+// Sums of x[m, k] * w[n, k], on tensor cores: rows m, columns n, K over k. cp.async fills a ring of k-tiles,
+// from which warps load their fragments.
+template <typename Config>
+static __global__ __launch_bounds__(Config::kThreads, Config::kBlocksPerSm) void linear_gelu_mma2(const Args args) {
+  require<Config::kIsInImage>();
+  wait_for_previous_kernel(0);  // The next may start only after the main loop, which it would compete with.
+  [[maybe_unused]] constexpr int kThreads = Config::kThreads, kBlockRows = Config::kBlockRows,
+      kBlockColumns = Config::kBlockColumns, kTileK = Config::kTileK, kVecSize = Config::kVecSize,
+      kChunkRows = Config::kChunkRows, kChunkColumns = Config::kChunkColumns, kWarpRows = Config::kWarpRows,
+      kWarpColumns = Config::kWarpColumns, kWarpK = Config::kWarpK, kStepK = Config::kStepK, kStages = Config::kStages,
+      kStageBytes = Config::kStageBytes;
+  [[maybe_unused]] constexpr bool kUnroll = Config::kUnroll;
+  constexpr int kWarpsDown = kBlockRows / kWarpRows, kWarpsAcross = kBlockColumns / kWarpColumns,
+      kSlices = kTileK / kWarpK;
+  using Mma = WarpMma<mma_sync_bf16, kWarpRows, kWarpColumns, kVecSize>;
+  using Layout = typename Mma::Layout;
+  using Chunk = EpilogueChunk<Layout, kChunkRows, kChunkColumns>;
+  using x_tile = OperandTile<SharedTile<__nv_bfloat16, kBlockRows, kTileK>, true>;
+  using x_fragments = Fragments<x_tile, true, kWarpRows, kStepK>;
+  using w_tile = OperandTile<SharedTile<__nv_bfloat16, kBlockColumns, kTileK>, true>;
+  using w_fragments = Fragments<w_tile, false, kWarpColumns, kStepK>;
+  static_assert(kStageBytes == x_tile::kBytes + w_tile::kBytes);
+  static_assert(kThreads == 32 * kWarpsDown * kWarpsAcross * kSlices);
+
+  const int block = blockIdx.x;
+  __builtin_assume(block >= 0);
+  const auto tile = swizzled_order<Config::kSwizzleRows>(block, ceil_div(args.M, Config::kBlockRows),
+      Config::kColumnBlocks * Config::kSwizzleRows);
+  const int64_t first_row = int64_t(tile.row) * kBlockRows;
+  const int rows = lesser(args.M - first_row, kBlockRows);
+  const int first_column = tile.column * kBlockColumns;
+
+  const int warp = threadIdx.x / 32, lane = threadIdx.x % 32;
+  const int warp_row = warp % kWarpsDown * kWarpRows;
+  const int warp_column = warp / kWarpsDown * kWarpColumns;
+  const int iterations = ceil_div(768, kTileK);
+
+  const Share<x_tile, Access<__nv_bfloat16, 8>, kThreads> x_share(0);
+  const auto x_start = kept(&args.x[(first_row + x_share.row) * 768 + x_share.column]);
+  const Share<PermutedTile<w_tile, kVecSize>, Access<__nv_bfloat16, 8>, kThreads> w_share(0);
+  const auto w_start = kept(&args.w[(first_column + w_share.row) * 768 + w_share.column]);
+  // Past the last k-tile, as past any edge, a fill writes zeros; so the main loop has no branch.
+  const auto fill = [&](int iteration, uint32_t stage) {
+    const int first_k = iteration * kTileK;
+    const auto x_exists = [&](int row, int k) { return (row < rows) & (iteration < iterations); };
+    const auto x_at = [&](int row, int k) {
+      return kept(&x_start[first_k]) + ((row - x_share.row) * 768 + k - x_share.column);
+    };
+    start_copies<x_tile, Access<__nv_bfloat16, 8>, kThreads, kUnroll>(stage, x_at, x_exists);
+    const auto w_exists = [&](int column, int k) { return iteration < iterations; };
+    const auto w_at = [&](int column, int k) {
+      return kept(&w_start[first_k]) + ((column - w_share.row) * 768 + k - w_share.column);
+    };
+    start_copies<PermutedTile<w_tile, kVecSize>, Access<__nv_bfloat16, 8>, kThreads, kUnroll>(stage + x_tile::kBytes,
+        w_at, w_exists);
+  };
+
+  const uint32_t x_own = x_fragments::own_offset(warp_row, 0, lane);
+  x_fragments x_next;
+  const uint32_t w_own = w_fragments::own_offset(warp_column, 0, lane);
+  w_fragments w_next;
+  const auto load_ahead = [&](uint32_t stage, int k) {
+    x_next.load(stage, x_own, k);
+    w_next.load(stage + x_tile::kBytes, w_own, k);
+  };
+
+  const Layout layout = Layout::of(warp_row, warp_column, lane);
+  const auto inside = predicated([&](int row, int column) { return row < rows; });
+  const auto bias_start = kept(&args.bias[first_column + layout.own_column]);
+  const auto bias_at = [&](int row, int column) { return &bias_start[column - layout.own_column]; };
+  const auto y_start = kept(&args.y[(first_row + layout.own_row) * 3072 + first_column + layout.own_column]);
+  const auto y_at = [&](int row, int column) {
+    return &y_start[(row - layout.own_row) * 3072 + column - layout.own_column];
+  };
+  EpilogueOperand<Layout, Access<__nv_bfloat16, 4>, kVecSize, false, true> bias_held;
+  bias_held.load(bias_at, inside, layout);
+
+  float acc[Mma::Layout::kRows][Mma::Layout::kColumns];
+  Ring<kStages, kStageBytes> ring;
+  ring.prologue(fill);
+  load_ahead(ring.stage(), 0);
+  start_as<kVecSize>(acc, bias_held, [](auto x) { return __bfloat162float(x); });
+  #pragma unroll 1
+  for (int iteration = 0; iteration < iterations; ++iteration) {
+    // Each step loads the next one's fragments and multiplies its own. The last step's come from the next k-tile,
+    // so that even the wait for that has products to hide behind.
+    #pragma unroll
+    for (int k = 0; k < kWarpK; k += kStepK) {
+      const auto x_now = x_next;
+      const auto w_now = w_next;
+      if (k == 0) ring.refill(fill, iteration);
+      if (k + kStepK == kWarpK) ring.advance(fill, iteration);
+      load_ahead(ring.stage(), (k + kStepK) % kWarpK);
+      Mma::multiply(product(acc, x_now, w_now));
+    }
+  }
+  ring.drain();
+  launch_dependents();
+
+  #pragma unroll
+  for (int number = 0; number < Chunk::kCount; ++number) {
+    const Chunk chunk = {number};
+    #pragma unroll
+    for (int u = 0; u < Chunk::kVectors; ++u) {
+      const int i = chunk.i(u), j = chunk.j(u);
+      [[maybe_unused]] const int row = layout.row(i), column = layout.column(j);
+      __nv_bfloat16 y_out[kVecSize];
+      #pragma unroll
+      for (int e = 0; e < kVecSize; ++e) y_out[e] = __float2bfloat16_rn(quick_gelu(acc[i][j * kVecSize + e]));
+      store_vector<Access<__nv_bfloat16, 4>, kVecSize>(y_out, y_at, inside, row, column);
+    }
+  }
+}
+
+template <typename Config>
+static cudaError_t launch_linear_gelu_mma2(const Args &args, cudaStream_t stream) {
+  const auto kernel = linear_gelu_mma2<Config>;
+  if (const cudaError_t error = allow_shared(kernel, Config::kSharedBytes)) return error;
+  return launch_grid(kernel, ceil_div(args.M, Config::kBlockRows) * Config::kColumnBlocks, Config::kThreads,
+      Config::kSharedBytes, stream, args);
+}
+
+struct Plan3_16x32 {
+  static constexpr int kThreads = 128;
+  static constexpr int kBlockRows = 16;
+  static constexpr int kBlockColumns = 32;
+  static constexpr int kTileK = 256;
+  static constexpr int kVecSize = 4;  // Neighbouring outputs that a lane stores together.
+  static constexpr int kChunkRows = 2;  // A lane's rows that the epilogue takes at once.
+  static constexpr int kChunkColumns = 16;  // A warp's columns that the epilogue takes at once.
+  static constexpr int kWarpRows = 16;
+  static constexpr int kWarpColumns = 16;
+  static constexpr int kWarpK = 128;
+  static constexpr int kStepK = 16;  // That of one set of fragments.
+  static constexpr bool kUnroll = true;
+  static constexpr int kStages = 4;
+  static constexpr int kStageBytes = 24576;
+  static constexpr int kBlocksPerSm = 2;
   static constexpr bool kIsInImage = kImage >= 80 && planned_for(kImage) != 90;
   static constexpr int kColumnBlocks = 96;
   static constexpr int kSwizzleRows = 8;  // Tile rows in a swizzle group.
-  static constexpr int kSharedBytes = 49152;
+  static constexpr int kSharedBytes = 98304;
 };
 
 struct Sm90Plan2_16x16 {
@@ -1883,7 +2005,7 @@ struct Sm90Plan2_16x16 {
 // Sums of x[m, k] * w[n, k], on tensor cores: rows m, columns n, K over k. cp.async fills a ring of k-tiles,
 // from which warps load their fragments.
 template <typename Config>
-static __global__ __launch_bounds__(Config::kThreads, Config::kBlocksPerSm) void linear_gelu_mma2(const Args args) {
+static __global__ __launch_bounds__(Config::kThreads, Config::kBlocksPerSm) void linear_gelu_mma3(const Args args) {
   require<Config::kIsInImage>();
   wait_for_previous_kernel(0);  // The next may start only after the main loop, which it would compete with.
   [[maybe_unused]] constexpr int kThreads = Config::kThreads, kBlockRows = Config::kBlockRows,
@@ -2003,8 +2125,8 @@ static __global__ __launch_bounds__(Config::kThreads, Config::kBlocksPerSm) void
 }
 
 template <typename Config>
-static cudaError_t launch_linear_gelu_mma2(const Args &args, cudaStream_t stream) {
-  const auto kernel = linear_gelu_mma2<Config>;
+static cudaError_t launch_linear_gelu_mma3(const Args &args, cudaStream_t stream) {
+  const auto kernel = linear_gelu_mma3<Config>;
   if (const cudaError_t error = allow_shared(kernel, Config::kSharedBytes)) return error;
   return launch_grid(kernel, ceil_div(args.M, Config::kBlockRows) * Config::kColumnBlocks, Config::kThreads,
       Config::kSharedBytes, stream, args);
@@ -2599,7 +2721,7 @@ static cudaError_t launch(const Args &args, cudaStream_t stream) {
     plans.offer(launch_linear_gelu_sm90_wgmma<Sm90Tuned_128x128>,
         estimate(/*tiles=*/(args.M + 127) / 128 * 12, /*iterations=*/12, bytes, /*launch=*/2.28, /*startup=*/2.04,
             /*byte=*/3.32e-07, /*resources=*/{{66, 0.0546, 0.335}, {1, 0, 0.00509}}));
-    plans.offer(launch_linear_gelu_mma2<Sm90Plan2_16x16>,
+    plans.offer(launch_linear_gelu_mma3<Sm90Plan2_16x16>,
         estimate(/*tiles=*/(args.M + 15) / 16 * 192, /*iterations=*/3, bytes, /*launch=*/2.28, /*startup=*/0,
             /*byte=*/3.43e-07, /*resources=*/{{132, 0.116, 0.233}, {1, 0, 0.00175}, {396, 0.349, 0.272}}));
     plans.offer(launch_linear_gelu_sm90_wgmma<Sm90Plan3_64x64>,
@@ -2627,18 +2749,18 @@ static cudaError_t launch(const Args &args, cudaStream_t stream) {
   plans.offer(launch_linear_gelu_mma<Tuned_128x128>,
       estimate(/*tiles=*/(args.M + 127) / 128 * 24, /*iterations=*/24, bytes, /*launch=*/2.4, /*startup=*/0,
           /*byte=*/7.27e-07, /*resources=*/{{108, 1.67, 0.417}, {1, 0, 0.00336}, {216, 3.34, 0.423}}));
-  plans.offer(launch_linear_gelu_mma2<Plan2_16x32>,
-      estimate(/*tiles=*/(args.M + 15) / 16 * 96, /*iterations=*/12, bytes, /*launch=*/2.4, /*startup=*/0,
-          /*byte=*/6.54e-07, /*resources=*/{{108, 0.519, 0.121}, {1, 0, 0.0013}, {324, 1.56, 0.129}}));
-  plans.offer(launch_linear_gelu_mma<Plan3_64x64>,
+  plans.offer(launch_linear_gelu_mma2<Plan2_16x64>,
+      estimate(/*tiles=*/(args.M + 15) / 16 * 48, /*iterations=*/6, bytes, /*launch=*/2.4, /*startup=*/0,
+          /*byte=*/6.18e-07, /*resources=*/{{108, 0.755, 0.404}, {1, 0, 0.00433}, {216, 1.51, 0.419}}));
+  plans.offer(launch_linear_gelu_mma3<Plan3_16x32>,
+      estimate(/*tiles=*/(args.M + 15) / 16 * 96, /*iterations=*/3, bytes, /*launch=*/2.4, /*startup=*/0,
+          /*byte=*/6e-07, /*resources=*/{{108, 1.56, 0.491}, {1, 0, 0.00519}}));
+  plans.offer(launch_linear_gelu_mma<Plan4_64x64>,
       estimate(/*tiles=*/(args.M + 63) / 64 * 48, /*iterations=*/12, bytes, /*launch=*/2.4, /*startup=*/0,
-          /*byte=*/6.54e-07, /*resources=*/{{108, 0.947, 0.333}, {1, 0, 0.00346}, {216, 1.89, 0.341}}));
-  plans.offer(launch_linear_gelu_mma<Plan4_64x128>,
-      estimate(/*tiles=*/(args.M + 63) / 64 * 24, /*iterations=*/12, bytes, /*launch=*/2.4, /*startup=*/0,
-          /*byte=*/6.54e-07, /*resources=*/{{108, 2.41, 0.51}, {1, 0, 0.00519}}));
+          /*byte=*/6.54e-07, /*resources=*/{{108, 0.947, 0.328}, {1, 0, 0.00346}, {216, 1.89, 0.439}}));
   plans.offer(launch_linear_gelu_mma<Plan5_64x128>,
-      estimate(/*tiles=*/(args.M + 63) / 64 * 24, /*iterations=*/24, bytes, /*launch=*/2.4, /*startup=*/0,
-          /*byte=*/7.27e-07, /*resources=*/{{108, 0.803, 0.247}, {1, 0, 0.0026}, {324, 2.41, 0.422}}));
+      estimate(/*tiles=*/(args.M + 63) / 64 * 24, /*iterations=*/12, bytes, /*launch=*/2.4, /*startup=*/0,
+          /*byte=*/6.54e-07, /*resources=*/{{108, 1.2, 0.503}, {1, 0, 0.00519}, {216, 2.41, 0.513}}));
   return plans.launch(args, stream);
 }
 

@@ -8,6 +8,7 @@ from kernwright.plan.transfer import LEAST_COPY_BYTES, LINE_BYTES
 from kernwright.tiles.shapes import Extents, Layout, Shape
 
 MOST_KEPT_ROWS = 16  # For a thread; see `tiles/kept_rows.cuh`.
+_BATCH = 8  # Of `copy_through_registers`.
 _ROW_REGISTERS = 3  # An address, and a word of margins.
 _ROW_INSTRUCTIONS, _TAP_INSTRUCTIONS = 3, 16  # What each copy of an uneven operand adds, and each k-tile of it.
 
@@ -22,18 +23,31 @@ def stage_bytes(layouts: Sequence[Layout], rows: int, columns: int, k: int) -> i
     return k * sum([each.own(rows, columns) * each.element.dtype.bytes for each in layouts])
 
 
+def _accesses(layout: Layout, shape: Shape) -> int:
+    """A thread's, for a k-tile."""
+    return -(-layout.own(shape.rows, shape.columns) * shape.k // (layout.width * shape.threads))
+
+
 def held_registers(layouts: Sequence[Layout], shape: Shape) -> int:
     """A thread's, for a k-tile of each operand that cp.async cannot move."""
-    narrow = (each for each in layouts if each.access_bytes < LEAST_COPY_BYTES)
-    accesses = (each.own(shape.rows, shape.columns) * shape.k // each.width for each in narrow)
-    return sum(-(-count // shape.threads) for count in accesses)
+    return sum(_accesses(each, shape) for each in layouts if each.access_bytes < LEAST_COPY_BYTES)
+
+
+def hoisted_registers(layouts: Sequence[Layout], shape: Shape) -> int:
+    """If those accesses are unrolled: the compiler keeps the place of each, unless it is a constant step away."""
+    narrow = (each for each in layouts if each.access_bytes < LEAST_COPY_BYTES and not each.has_fixed_steps)
+    return sum(_accesses(each, shape) * (_ROW_REGISTERS - each.is_even) for each in narrow)
 
 
 def row_registers(layouts: Sequence[Layout], shape: Shape) -> int:
-    """A thread's, for where its rows of each uneven operand lie."""
-    uneven = (each for each in layouts if not each.is_even and each.access_bytes >= LEAST_COPY_BYTES)
-    accesses = (each.own(shape.rows, shape.columns) * shape.k // each.width for each in uneven)
-    return sum(_ROW_REGISTERS * min(-(-count // shape.threads), MOST_KEPT_ROWS) for count in accesses)
+    """A thread's, for where its rows of each uneven operand lie; or, if they are narrow, for one batch of accesses."""
+    return sum(
+        _ROW_REGISTERS * min(_accesses(each, shape), MOST_KEPT_ROWS)
+        if each.access_bytes >= LEAST_COPY_BYTES
+        else (_ROW_REGISTERS + 1) * _BATCH
+        for each in layouts
+        if not each.is_even
+    )
 
 
 def computed_batches(layouts: Sequence[Layout], shape: Shape) -> int:

@@ -107,6 +107,7 @@ class Layout(NamedTuple):
     width: int  # The most elements that one access can take.
     is_even: bool = True  # Whether it has no mask, and each step along its groups is the same.
     is_window: bool = False  # Whether its rows are overlapping windows of an image.
+    has_fixed_steps: bool = True  # Whether it is even, and no step depends on a launch-time size.
 
     @property
     def access_bytes(self) -> int:

@@ -18,6 +18,7 @@ from kernwright.kernels.gemm.hopper_shapes import (
 from kernwright.plan.costs import Costs
 from kernwright.plan.request import Request
 from kernwright.plan.steps import Pins
+from kernwright.plan.tiling import divisions
 from kernwright.plan.transfer import LINE_BYTES
 from kernwright.tiles import loaders
 from kernwright.tiles.costs import Grid
@@ -34,6 +35,7 @@ _BARRIER_BYTES = 2048
 _FREE_REGISTERS = MOST_REGISTERS - 40  # A consumer's, less what addresses and the epilogue's arithmetic take.
 _HEAVY_EPILOGUE_REGISTERS = 32
 _SLACK = 14  # What the main loop leaves free of the rest, for group scales.
+_DIVIDING_REGISTERS = 96  # For staged stores whose addresses take a division.
 _MOST_STAGES = 16
 _LEAST_SUMMED_STAGES = 3
 
@@ -48,6 +50,8 @@ class HopperSearch(Search):
         self._summed = Route(LEAST_COLUMNS, summed=len(contraction.products), is_transposed=is_swapped)
         whole = [*filter(contraction.work.spans, contraction.work.elementwise_reads), *contraction.work.stores]
         self._scalar_registers = SCALAR_ACCESS_REGISTERS // (2 if len(whole) == 1 else 1)
+        is_uneven = any(divisions(element.offset, contraction.groups) for element, _ in contraction.work.stores)
+        self._dividing_registers = _DIVIDING_REGISTERS * is_uneven
         self._remembered_fits = cache(self._fits)
         self._map = cache(partial(operand_map, request, contraction))
         self.copied = [each for each in mma.layouts if is_copied(request, contraction, each)]
@@ -140,7 +144,8 @@ class HopperSearch(Search):
     def _design(self, shape: Shape, grid: Grid) -> Design | None:
         request, stage_bytes = self._request, self.stage_bytes(shape)
         is_general = request.assumptions.is_fallback and "tile" not in request.pins
-        can_stage = not is_general or self.spare_registers(shape) >= self._scalar_registers
+        least_spare = max(self._scalar_registers * is_general, self._dividing_registers * ("tile" not in request.pins))
+        can_stage = self.spare_registers(shape) >= least_spare
         room = [
             (route, min((request.target.block_shared_bytes - bytes_after_stages(route, shape)) // stage_bytes, 64))
             for route in ([self._summed] if shape.cluster_splits > 1 else self._routes(grid.splits > 1))

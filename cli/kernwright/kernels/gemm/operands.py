@@ -43,9 +43,10 @@ def layouts(request: Request, contraction: Contraction) -> list[Layout]:
             continue
         offset = flatten(element.offset, contraction.groups)
         is_plain = not (offset.data or outer.is_sorted) and all(map(is_of_expert, mask(element, ranges)))
-        is_even = is_plain and None not in map(offset.stride, (k.symbol, outer.symbol))
-        is_window = bool(contraction.windows(element, outer))
-        found.append(Layout(element, outer, wanted, is_k_major, max(along_k, along_outer), is_even, is_window))
+        steps, width = [offset.stride(group.symbol) for group in (k, outer)], max(along_k, along_outer)
+        is_even, is_window = is_plain and None not in steps, bool(contraction.windows(element, outer))
+        is_fixed = is_even and not any(step.names for step in steps if step)
+        found.append(Layout(element, outer, wanted, is_k_major, width, is_even, is_window, is_fixed))
     return found
 
 

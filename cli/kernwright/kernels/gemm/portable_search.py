@@ -11,6 +11,7 @@ from kernwright.kernels.gemm.portable_costs import PortableCosts
 from kernwright.plan.costs import Costs
 from kernwright.plan.request import Request, nearest_power_of_two, shrunk_to_fit
 from kernwright.plan.steps import Pins
+from kernwright.plan.windows import uncut
 from kernwright.tiles import loaders
 from kernwright.tiles.costs import Grid
 from kernwright.tiles.mmas import WarpMma
@@ -25,6 +26,8 @@ _ACCUMULATOR_REGISTERS = 128
 _MARGIN_REGISTERS = 40
 _COMPUTING_REGISTERS = 48  # For the vectors that an operand is computed from.
 _OTHER_REGISTERS = 40  # Addresses, counters and guards.
+_RAGGED_REGISTERS = 8  # For an uneven operand, where K may end inside a k-tile.
+_LARGE_WARP = 64 * 64
 
 # Rows, columns, and the bytes of K that are worth trying.
 _TILES = [
@@ -44,6 +47,7 @@ class PortableSearch(Search):
         super().__init__(request, contraction.typical, contraction.partial_bytes, contraction.memory_bytes)
         self._contraction, self._mma, self._layouts = contraction, mma, mma.layouts
         self._warp_layouts, self._blocks_per_sm = cache(self._find_warp_layouts), cache(self._count_blocks_per_sm)
+        self._is_cut = any(uncut(each.element) is not each.element for each in self._layouts)
         self._costs = PortableCosts(contraction, mma, request.target)
         self._warp_registers = cache(lambda *warp: mma.accumulator_registers(*warp) + mma.fragment_registers(*warp))
 
@@ -60,7 +64,12 @@ class PortableSearch(Search):
 
     def can_hold(self, shape: Shape) -> bool:
         """Whether a k-tile of each operand that cp.async cannot move fits in the registers that are free."""
-        return loaders.held_registers(self._layouts, shape) <= min(self._free_registers(shape) // 2, _MOST_HELD)
+        held, free = loaders.held_registers(self._layouts, shape), self._free_registers(shape)
+        return held <= min(free // 2, _MOST_HELD) and self.can_unroll(shape, held)
+
+    def can_unroll(self, shape: Shape, held: int = 0) -> bool:
+        hoisted = loaders.hoisted_registers(self._layouts, shape)
+        return not hoisted or hoisted + 2 * held <= self._free_registers(shape)
 
     def blocks_by_registers(self, shape: Shape) -> int:
         """Those that an SM holds, with a margin. Told nothing, ptxas may spill to fit in more."""
@@ -69,6 +78,9 @@ class PortableSearch(Search):
 
     def _registers(self, shape: Shape) -> int:
         addresses = _OTHER_REGISTERS + loaders.row_registers(self._layouts, shape)
+        k = self._contraction.k.extent.constant
+        if addresses > _OTHER_REGISTERS and (not k or k % shape.k or self._is_cut):
+            addresses += _RAGGED_REGISTERS
         computing = _COMPUTING_REGISTERS * bool(self._contraction.computed)
         return self._warp_registers(shape.warp_rows, shape.warp_columns) + addresses + computing
 
@@ -100,7 +112,11 @@ class PortableSearch(Search):
         return roomy or [min(shapes, key=self.stage_bytes)]
 
     def _likely(self, shapes: list[Shape]) -> list[Shape]:
-        """Of one tile's. Where there are many tiles, only the two fewest counts of warps are worth ranking."""
+        """Of one tile's. Where there are many tiles, only the two fewest counts of warps are worth ranking.
+
+        A block of the largest warps has one for each of an SM's schedulers, or too few threads would share its copies.
+        """
+        shapes = [x for x in shapes if x.warp_rows * x.warp_columns < _LARGE_WARP or x.warps // x.slices >= 4] or shapes
         are_few = self._sizes.outputs < 8 * self._request.target.sms * shapes[0].rows * shapes[0].columns
         fewest = sorted({shape.warps for shape in shapes})[:2]
         return [shape for shape in shapes if are_few or shape.warps in fewest]
