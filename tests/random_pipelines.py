@@ -175,6 +175,56 @@ def stencil(seed):
     return Example(b.kernel | {"compute": f"{output} = {value}"}, list(b.launches(evaluate)))
 
 
+def chain(seed):
+    """Two or three stencils in a row, in 1 to 4 dimensions, through temporaries that each have their own `outside`."""
+    choose = random.Random(~seed)
+    indices = list("abcd"[: choose.choice([1, 2, 2, 2, 3, 3, 4])])
+    b = Builder(seed, indices, choose.choice([2000, 12000]))
+    for index in indices[-2:]:  # Only where memory is the limit is a chain faster.
+        b.spelt[index], b.kernel["sizes"][index.upper()] = index.upper(), {"typical": choose.choice([2048, 3001])}
+    shape, moving, b.kernel["temporaries"] = [b.spelt[index] for index in indices], indices[-3:], {}
+    names = ["x", *"tu"[: choose.choice([1, 1, 2])], "y"]
+    edges = [choose.choice([0, 2, "clamp", "reflect", "symmetric"]) for _ in names[1:]]
+    edges = ["wrap"] * len(edges) if choose.random() < 0.15 else edges
+    b.tensor("inputs", "x", choose.choice(SIGNED), shape, outside=edges[0])
+    b.tensor("inputs", "h", choose.choice(SIGNED), [3])
+    for name, outside in zip(names[1:-1], edges[1:], strict=True):
+        dtype = choose.choice(["f16", "f32", "f32", "i16", "i32", "f64"])
+        b.kernel["temporaries"][name] = {"type": f"{dtype}[{', '.join(map(str, shape))}]", "outside": outside}
+    b.kernel["ranges"] = dict(b.spelt)
+    stencils = [
+        [tuple(choose.randint(-2, 3) * (index in moving) for index in indices) for _ in range(3)] for _ in edges
+    ]
+    some, lines = b.some(indices), []
+    for source, name, taps in zip(names, names[1:], stencils, strict=False):
+        places = (", ".join(f"{index} + {n}" for index, n in zip(indices, tap, strict=True)) for tap in taps)
+        terms = (f"{source}[{place}] * h[{number}]" for number, place in enumerate(places))
+        lines.append(f"{name}[{', '.join(indices)}] = {' + '.join(terms)}")
+    if edges[0] != "wrap":
+        lines[0] += f" + {b.indexed('inputs', 'w', choose.choice(SIGNED), some)} + {indices[-1]} % 2"
+    lines[-1] += f" - x[{', '.join(indices)}]"
+    b.indexed("outputs", "y", choose.choice(["f32", "f64", "i16", "i32"]), indices)
+
+    def evaluate(extents):
+        given = {"x": b.values([extents[i] for i in indices]), "h": b.values([3])}
+        values, more = given["x"], 0
+        if edges[0] != "wrap":
+            given["w"] = b.values([extents[i] for i in some])
+            more = spread(given["w"], some, indices) + np.arange(extents[indices[-1]]) % 2
+        for outside, taps in zip(edges, stencils, strict=True):
+            padded = np.pad(
+                values, 3, **({"mode": MODES[outside]} if outside in MODES else {"constant_values": outside})
+            )
+            parts = (
+                padded[tuple(slice(3 + n, 3 + n + extents[i]) for i, n in zip(indices, tap, strict=True))]
+                for tap in taps
+            )
+            values, more = sum(part * weight for part, weight in zip(parts, given["h"], strict=True)) + more, 0
+        return given, {"y": values - given["x"]}
+
+    return Example(b.kernel | {"compute": "\n".join(lines)}, list(b.launches(evaluate)))
+
+
 def _along_one_index(seed):
     """A builder, its indices, the one to go along, a term, and what gives that term's values."""
     choose = random.Random(~seed)

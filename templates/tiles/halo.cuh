@@ -393,3 +393,46 @@ __device__ __forceinline__ void realign(uint32_t from, uint32_t to) {
     st_shared(to + To::offset(line, column), bits);
   });
 }
+
+//--- widened: Vector
+// A row of f16 as f32, so that each element is converted once however many taps take it.
+template <typename T, int kCount>
+__device__ __forceinline__ Vector<float, kCount> widened(const Vector<T, kCount> &row) {
+  Vector<float, kCount> wide;
+  #pragma unroll
+  for (int e = 0; e < kCount; ++e) wide.at[e] = __half2float(row.at[e]);
+  return wide;
+}
+
+//--- Weights: Bits, ld_global_if, st_shared, Vector, shared_array, lesser, gather_vector
+// For each of kLines, neighbouring elements that are the same at every step. The block loads each once.
+template <typename T, int kCount, int kLines, int kThreads>
+class Weights {
+  static constexpr int kWidth = 16 / sizeof(T), kPadded = (kCount + kWidth - 1) / kWidth * kWidth;
+
+ public:
+  static constexpr int kBytes = kLines * kPadded * sizeof(T);
+
+  // at(line) is the address of a line's first, for so many `lines`.
+  template <typename At>
+  __device__ __forceinline__ static void copy(uint32_t tile, At at, int lines) {
+    constexpr int kRounds = (kLines * kPadded + kThreads - 1) / kThreads;
+    Bits<sizeof(T)> held[kRounds];
+    #pragma unroll
+    for (int round = 0; round < kRounds; ++round) {
+      const uint32_t n = round * kThreads + threadIdx.x;
+      held[round] = ld_global_if<sizeof(T)>(n / kPadded < lines && n % kPadded < kCount, at(n / kPadded) + n % kPadded);
+    }
+    #pragma unroll
+    for (int round = 0; round < kRounds; ++round) {
+      const uint32_t n = round * kThreads + threadIdx.x;
+      if (n < kLines * kPadded) st_shared(tile + n * sizeof(T), held[round]);
+    }
+  }
+
+  // After a barrier.
+  __device__ __forceinline__ static Vector<T, kPadded> read(uint32_t tile, int line) {
+    T *const own = shared_array<T>(tile) + lesser(line, kLines - 1) * kPadded;
+    return gather_vector<kPadded, kWidth>([&](int e) { return own + e; });
+  }
+};

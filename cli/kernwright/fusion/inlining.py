@@ -65,16 +65,18 @@ class _MustKeep(Exception):
         self.reason = reason
 
 
-def fuse(kernel: Kernel, joins_products: bool = True, pairs: bool = False) -> tuple[list[Work], list[Buffer]]:
+def fuse(
+    kernel: Kernel, joins_products: bool = True, pairs: bool = False, links: frozenset[str] = frozenset()
+) -> tuple[list[Work], list[Buffer]]:
     """The steps in order, and the buffers that they need. With `pairs`, a step may store two parts of one tensor,
-    or a map beside a reduction.
+    or a map beside a reduction. The temporaries in `links` are not inlined.
     """
     cut, buffers = phases(kernel)
     works: list[Work] = []
     if kernel.partly_written:
         kernel = replace(kernel, statements=tuple(dict.fromkeys(each for phase in cut for each in phase.statements)))
     for phase in cut:
-        kept: dict[int, str] = {}
+        kept = {n: "it lies between two stencils" for n, s in enumerate(phase.statements) if s.target.name in links}
         while True:
             ordering = Ordering(kernel, phase.results, works, buffers)
             try:

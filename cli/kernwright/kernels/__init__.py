@@ -11,6 +11,7 @@ from kernwright.ir.ordered import indexed
 from kernwright.ir.products import is_product
 from kernwright.ir.reducers import ONLINE_SUM
 from kernwright.kernels import loops
+from kernwright.plan.chains import ChainWork
 from kernwright.plan.guards import Guard
 from kernwright.plan.records import stored_records
 from kernwright.plan.reductions import goes_to_gemm
@@ -75,6 +76,7 @@ _ORDERED = Family(
     may_cluster=_lazy("ordered.scan.may_cluster"),
 )  # fmt: skip
 _SORT = Family("pipeline", "a sort", _lazy("sort.plan"), "none", frozenset())
+_CHAIN = Family("pipeline", "a chain of stencils", _lazy("stencil.chain.plan"), "none", frozenset(), most_plans=1)
 _LOOPS = Family(
     "loops", "a loop nest", loops.plan, "tile: {index: size}, register_tile, order, separate, tree, stages and unroll",
     loops.OWN_PINS | {"tile"}, loops.candidates,
@@ -84,6 +86,8 @@ _LOOPS = Family(
 def choose(work: Work, kernel: Kernel) -> Family:
     if work.packs(kernel):
         return _PIPELINE
+    if isinstance(work, ChainWork):
+        return _CHAIN
     if isinstance(work, SortWork):
         return _SORT
     if any(node.reducer is ONLINE_SUM for node in work.reductions):

@@ -6,7 +6,7 @@ from itertools import groupby
 from math import prod
 from typing import Any, ClassVar, NamedTuple
 
-from kernwright.ir.expr import walk
+from kernwright.ir.expr import Expr, walk
 from kernwright.ir.kernel import Kernel, Spec
 from kernwright.ir.poly import ZERO, Poly
 from kernwright.ir.products import Mma
@@ -101,6 +101,10 @@ class Variant:
     def rereads(self) -> float:
         """How many times a block loads what it needs, as passes over a long row or a halo make it do."""
         return 1
+
+    def evaluations(self, work: Work) -> Iterable[tuple[float, Iterable[Expr]]]:
+        """The values that it computes, each lot with how many times for each element."""
+        return [(1, work.values)]
 
     @property
     def cluster_shares(self) -> Mapping[Group, int]:

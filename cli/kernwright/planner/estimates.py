@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from itertools import islice
 from math import prod
 
-from kernwright.ir.expr import Call, walk
 from kernwright.ir.kernel import Kernel
 from kernwright.ir.poly import ONE, apply, ceil_div, product
 from kernwright.ir.targets import Target
@@ -18,7 +17,7 @@ from kernwright.plan.work import Work
 from kernwright.planner.demand import launch_demand, product_terms
 from kernwright.planner.traffic import block_bytes, memory_bytes
 from kernwright.tiles import rates
-from kernwright.tiles.costs import copy_microseconds, in_microseconds
+from kernwright.tiles.costs import arithmetic_instructions, copy_microseconds, in_microseconds
 
 _MOST_FOLLOWED = 1000
 _RESIDENT_THREADS = 1536  # Where no launch bound says, registers leave an SM room for about so many.
@@ -129,5 +128,5 @@ def _elements(variant: Variant, lengths: Mapping[Group, int]) -> int:
 
 def _instructions(work: Work, variant: Variant) -> float:
     """For each element."""
-    calls = sum(6 if node.function.isalpha() else 1 for node in walk(*work.values) if isinstance(node, Call))
+    calls = sum(times * arithmetic_instructions(values) for times, values in variant.evaluations(work))
     return calls + sum(_ACCESS_INSTRUCTIONS / access.width for access in variant.streamed)

@@ -7,6 +7,7 @@ from dataclasses import replace
 from kernwright import kernels
 from kernwright.errors import Faults, SpecError, spec_error
 from kernwright.fusion.aliases import harmless_aliases
+from kernwright.fusion.chains import between_stencils
 from kernwright.fusion.contraction_order import in_cheapest_order
 from kernwright.fusion.group_scales import with_group_scales
 from kernwright.fusion.inlining import fuse
@@ -19,9 +20,11 @@ from kernwright.ir.tensor import Sizes
 from kernwright.kernels import loops
 from kernwright.kernels.loops.loop_plan import LoopPlan
 from kernwright.plan.attention import may_attend
+from kernwright.plan.chains import ChainWork
 from kernwright.plan.steps import Module, Pins, Plan, Step
 from kernwright.plan.work import Work
 from kernwright.plan.workspace import Buffer, largest, lay_out
+from kernwright.planner.estimates import estimated_us
 from kernwright.planner.variant_planner import VariantPlanner
 from kernwright.planner.variants import plan_step
 
@@ -99,12 +102,31 @@ def _plan_statements(kernel: Kernel, prefix: str = "") -> Plan:
     if (joint := with_shared_operands(fused[0], kernel)) != fused[0]:
         with suppress(SpecError):  # No one schedule suits all the parts.
             return _plan(kernel, joint, fused[1], prefix)
+    if not (kernel.kind or kernel.schedules or prefix) and (links := between_stencils(kernel)):
+        return _chained_if_faster(_plan(kernel, *fused, prefix), links)
     try:
         return _plan(kernel, *fused, prefix)
     except SpecError:  # Pins that leave no room for several products or outputs at once may still suit one at a time.
         if (apart := fuse(kernel, joins_products=False)) == fused:
             raise
         return _plan(kernel, *apart, prefix)
+
+
+def _chained_if_faster(plan: Plan, links: frozenset[str]) -> Plan:
+    """`plan` has each of these temporaries inlined or in memory."""
+    from kernwright.kernels.stencil.chaining import chained
+
+    kernel = plan.kernel
+    works, buffers = chained(*fuse(kernel, pairs=True, links=links), kernel)
+    if not any(isinstance(work, ChainWork) for work in works) or any(loops.wants(work, kernel) for work in works):
+        return plan
+
+    def microseconds(each: Plan) -> float:
+        return sum(estimated_us(each, at, target) or 0 for at in kernel.typical_sizes for target in kernel.targets)
+
+    with suppress(SpecError):  # No tile of the chain fits on chip.
+        return min(plan, _plan(kernel, works, buffers, ""), key=microseconds)
+    return plan
 
 
 def _plan(kernel: Kernel, works: list[Work], buffers: list[Buffer], prefix: str) -> Plan:

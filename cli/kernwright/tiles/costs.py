@@ -1,8 +1,9 @@
 """Makes `Costs` from what components report, which is cycles and bytes."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from kernwright.ir.expr import Call, Expr, walk
 from kernwright.ir.targets import Target
 from kernwright.plan.costs import UNHIDDEN, Costs, Limit
 from kernwright.tiles import rates
@@ -58,3 +59,8 @@ def copy_microseconds(moved_bytes: float, target: Target) -> float:
 def with_reduction(first: float, partial_bytes: int, target: Target) -> float:
     """Split-K's `first` launch and its second."""
     return _SPLIT_MARGIN * (first + copy_microseconds(2 * partial_bytes, target))
+
+
+def arithmetic_instructions(values: Iterable[Expr]) -> int:
+    """Roughly, for one element."""
+    return sum(6 if node.function.isalpha() else 1 for node in walk(*values) if isinstance(node, Call))

@@ -3,45 +3,33 @@
 from collections.abc import Iterator
 from itertools import takewhile
 
-from kernwright.emit.expressions import Arithmetic, InVector
 from kernwright.emit.helpers import use
-from kernwright.emit.integers import Integers, fits_int
-from kernwright.emit.text import Text
-from kernwright.emit.variant_code import Site, VariantCode, code_for
-from kernwright.ir.dtypes import I64
-from kernwright.ir.expr import Expr, walk
+from kernwright.emit.integers import Integers
+from kernwright.emit.variant_code import Site, code_for
 from kernwright.ir.poly import ZERO, Poly
-from kernwright.kernels.stencil.taps import Earlier, Tap
+from kernwright.kernels.stencil.halo_code import HaloCode, Row, Steps, TapSource, scaled
 from kernwright.kernels.stencil.variant import HaloTile, StencilVariant
-from kernwright.plan.edges import fill
 from kernwright.plan.tiling import Side
 from kernwright.plan.transfer import Access
 
 
-def _scaled(stride: int, count: str, more: int = 0) -> str:
-    count = count if stride == 1 else f"{stride} * {f'({count})' if ' ' in count else count}"
-    return f"{count} {'+-'[more < 0]} {abs(more)}" if more else count
-
-
-class StencilCode(VariantCode):
+class StencilCode(HaloCode):
     """A thread's vector starts at `row` and `column` of the tile, and a block's outputs at `step` 0."""
 
     variant: StencilVariant
-    scaled = staticmethod(_scaled)
 
     def __init__(self, variant: StencilVariant, site: Site) -> None:
         super().__init__(variant, site)
         _, self.planes, self.lines, self.elements = variant.tiling.sides
         self.streamed = variant.roles[0]
-        nodes = list(walk(*(value for _, value in variant.epilogue.stores)))
-        self.carried = {node: f"carried{n}" for n, node in enumerate(n for n in nodes if isinstance(n, Earlier))}
-        self._leaves: dict[Expr, str | InVector] = {node: f"{name}[e]" for node, name in self.carried.items()}
-        for access in variant.epilogue.loads:
-            self._leaves[access.element] = InVector(f"{access.name}_in", "0" if access.is_uniform else "e")
-        rows: dict[tuple[int, int, int], list[Tap]] = {}
-        for tap in (node for node in nodes if isinstance(node, Tap)):
-            rows.setdefault((tap.source, tap.plane, tap.row), []).append(tap)
-        self.rows = [self._row(*key, rows[key]) for key in sorted(rows)]
+        self.channels, element = variant.channels, variant.roles[2]
+        sources = [
+            TapSource(
+                access.name, tile.source.stride(element), tile.margin, 1 if tile.is_read_shifted else tile.read_width
+            )
+            for access, tile in zip(variant.staged, variant.halo_tiles, strict=True)
+        ]
+        self.each_step = Steps(self, self.at(of_element=True), variant.epilogue, sources, variant.weights)
 
     def _scope_at(self, step: str, row: str, column: str) -> Integers:
         if not self.streamed and step:
@@ -55,10 +43,6 @@ class StencilCode(VariantCode):
 
     def at(self, of_element: bool = False) -> Integers:
         return self._scope_at("step", "row", "column + e" if of_element else "column")
-
-    def count(self, side: Side) -> str:
-        """How much of a side this block has."""
-        return f"{side.group.role}s" if self.is_ragged(side) else "1" if side.span == 1 else self.span_name(side)
 
     def steps(self) -> str:
         return self.count(self.planes) if self.streamed else f"({self.count(self.elements)} - 1) / kTileElements + 1"
@@ -79,10 +63,11 @@ class StencilCode(VariantCode):
         return " && ".join(tests)
 
     def after_ring(self, access: Access) -> str:
-        """The address of a source's realigned tile, or of an output's staged rows."""
+        """The address of a source's realigned tile, of an output's staged rows, or of some weights."""
         variant, address = self.variant, f"{use('shared_memory')}() + kStages * kStageBytes"
         types = {each: f"{each.name}_aligned" for each in variant.realigned}
         types |= {each: f"{each.name}_staged" for each in variant.staged_stores}
+        types |= {run.access: f"{run.access.name}_tile" for run in variant.weights}
         return address + "".join(f" + {types[each]}::kBytes" for each in takewhile(access.__ne__, types))
 
     def staged_rows(self) -> tuple[str, str, str]:
@@ -105,6 +90,12 @@ class StencilCode(VariantCode):
         tests = [f"uint32_t({step}) < uint32_t(steps)"] + [f"{row} < lines"] * self.is_ragged(self.lines)
         return self._scope_at(step, row, ""), " && ".join(tests), elements
 
+    def weight_lines(self, access: Access) -> tuple[str, str, str]:
+        """The lines of a tile that have weights of their own, how many of those exist, and where `row`'s start."""
+        if self.lines.span > 1 and access.varies_with(self.lines.group):
+            return self.span_name(self.lines), self.count(self.lines), self._scope_at("", "row", "").address(access)
+        return "1", "1", self._scope_at("", "", "").address(access)
+
     def lead(self) -> str:
         return self.configuration.member("kLead", self.variant.lead, "Positions before a row's first output.")
 
@@ -114,7 +105,6 @@ class StencilCode(VariantCode):
     # Sources.
 
     def _coordinates(self, tile: HaloTile) -> Iterator[tuple[Side, Poly, Poly]]:
-        """Along each side, where a halo tile starts in its tensor, and the tensor's extent."""
         source = tile.source
         for side, axis in zip((self.planes, self.lines, self.elements), self.variant.roles, strict=True):
             position = Poly.of(side.group.symbol)
@@ -128,28 +118,8 @@ class StencilCode(VariantCode):
             first = low - tile.margin * (side is self.elements)
             yield side, position * stride + source.slides[number].base + first, source.tensor.shape[number]
 
-    def _iteration(self) -> Integers:
+    def _loading(self) -> Integers:
         return self._scope_at("iteration * kIterationSteps", "", "")
-
-    def index(self, tile: HaloTile) -> str:
-        """A type that holds each coordinate of a halo tile."""
-        bounds, reach = self._iteration().bounds, self.variant.steps * tile.elements
-        values = [value for _, first, extent in self._coordinates(tile) for value in (first, first + reach, extent)]
-        return "int" if all(fits_int(value.bounds(bounds)) for value in values) else "int64_t"
-
-    def address(self, tile: HaloTile, access: Access) -> str:
-        """That of the element at `plane`, `row` and `column` of a source."""
-        scope = self._iteration()
-        for (side, _, extent), name in zip(self._coordinates(tile), ("plane", "row", "column"), strict=True):
-            most = max(extent.bounds(scope.bounds)[1], 0 if self.index(tile) == "int" else 2**31)
-            scope.define(side.group.symbol, Text(name), (0, most))
-        return scope.address(access)
-
-    def origin(self, tile: HaloTile) -> str:
-        return ", ".join(self._iteration().text(first) for _, first, _ in self._coordinates(tile))
-
-    def extent(self, tile: HaloTile) -> str:
-        return ", ".join(self._iteration().text(extent) for _, _, extent in self._coordinates(tile))
 
     def wanted(self, tile: HaloTile) -> str:
         """The first plane of an iteration that an output needs, then the planes, rows and columns up to the last."""
@@ -157,50 +127,16 @@ class StencilCode(VariantCode):
         lag = source.warm_up(streamed)
         elements = self.count(self.elements) + ("" if streamed else " - first_step * kTileElements")
         halo = tile.margin + source.spread(element) + 1 - source.stride(element)
-        first_plane = _scaled(tile.planes, f"{-lag} - first_step" if lag else "-first_step")
-        planes = _scaled(tile.planes, "steps - first_step")
-        rows = _scaled(source.stride(line), self.count(self.lines), source.spread(line) + 1 - source.stride(line))
-        return f"{first_plane}, {planes}, {rows}, {_scaled(source.stride(element), elements, halo)}"
+        first_plane = scaled(tile.planes, f"{-lag} - first_step" if lag else "-first_step")
+        planes = scaled(tile.planes, "steps - first_step")
+        rows = scaled(source.stride(line), self.count(self.lines), source.spread(line) + 1 - source.stride(line))
+        return f"{first_plane}, {planes}, {rows}, {scaled(source.stride(element), elements, halo)}"
 
-    def edge(self, tile: HaloTile) -> str:
-        tensor = tile.source.tensor
-        if tensor.outside == "clamp":
-            return f"{use('Clamped')}<{self.variant.channels}>()"
-        if tensor.outside == "wrap":
-            return f"{use('Wrapped')}()"
-        if tensor.outside in ("reflect", "symmetric"):
-            return f"{use('Mirrored')}<{self.variant.channels}, {str(tensor.outside == 'symmetric').lower()}>()"
-        if (number := fill(tensor)) is None:
-            return f"{use('ZeroPadded')}()"
-        (text,) = self.speller(self.at(), {}).values([number])[1]
-        return f"{use('Padded')}<{tensor.dtype.cuda}>({text})"
-
-    def _row(self, source: int, plane: int, row: int, taps: list[Tap]) -> tuple[str, int, str, int]:
-        """What a thread reads of a row at each step: its variable, source, place and length. It serves these taps."""
-        tile, (_, line, element) = self.variant.halo_tiles[source], self.variant.roles
-        name, stride = f"{self.variant.staged[source].name}_row{plane}_{row}", tile.source.stride(element)
-        columns = [tile.margin + tap.column for tap in taps]
-        unit = 1 if tile.is_read_shifted else tile.read_width
-        first = min(columns) - min(columns) % unit
-        length = max(columns) + stride * (self.variant.epilogue.vec_size - 1) + 1 - first
-        for tap, column in zip(taps, columns, strict=True):
-            self._leaves[tap] = InVector(name, _scaled(stride, "e", column - first))
-        place = (tile.source.stride(line), "row", row), (stride, "column", first), (tile.planes, "in_iteration", plane)
-        return name, source, ", ".join(_scaled(*each) for each in place), length + -length % unit
-
-    # Arithmetic.
-
-    def carried_type(self, node: Expr) -> str:
-        """Integers take 32 bits where that is enough."""
-        return "int" if node.dtype is I64 and fits_int(self._speller().bounds(node)) else node.dtype.cuda
-
-    def statements(self) -> list[str]:
-        """The statements for element e. Carried values are replaced last, each before those that it is made from."""
-        carried = [(f"{name}[e]", node.value) for node, name in reversed(self.carried.items())]
-        return self._speller().statements(self.results(self.variant.epilogue.stores) + carried)
-
-    def _speller(self) -> Arithmetic:
-        return self.speller(self.at(of_element=True), self._leaves)
+    def place(self, row: Row) -> str:
+        """The row, column and plane in its source's tile."""
+        tile, (_, line, element) = self.variant.halo_tiles[row.source], self.variant.roles
+        parts = (tile.source.stride(line), "row", row.row), (tile.source.stride(element), "column", row.column)
+        return ", ".join(scaled(*each) for each in (*parts, (tile.planes, "in_iteration", row.plane)))
 
 
 code_for.register(StencilVariant, StencilCode)

@@ -4,28 +4,22 @@ from collections.abc import Iterator
 from dataclasses import replace
 from math import lcm, prod
 
-from kernwright.ir.expr import Expr, Read, rewrite, walk
-from kernwright.ir.poly import Poly
+from kernwright.ir.expr import Expr, Read, reads, walk
 from kernwright.ir.targets import PORTABLE_SHARED_BYTES, SM_REGISTERS
 from kernwright.ir.tensor import VECTOR_BYTES
 from kernwright.kernels.stencil import taps
-from kernwright.kernels.stencil.streaming import (
-    LEAST_ROW_TILE,
-    LEAST_SHIFTED_BYTES,
-    LEAST_STREAM,
-    Stream,
-    shifted_vec_size,
-    streams,
-)
+from kernwright.kernels.stencil.alignment import Alignment
+from kernwright.kernels.stencil.streaming import LEAST_ROW_TILE, LEAST_STREAM, Stream, streams
 from kernwright.kernels.stencil.taps import Earlier, Source, Tap
 from kernwright.kernels.stencil.variant import HaloTile, Shape, StencilVariant
-from kernwright.plan.edges import with_edges
+from kernwright.kernels.stencil.weights import in_runs, steady_reads
 from kernwright.plan.gathers import is_row, loaded
 from kernwright.plan.request import Request
 from kernwright.plan.steps import Pins
 from kernwright.plan.tiling import Group, Side, Tiling
 from kernwright.plan.transfer import Access, Epilogue, Transfers
 from kernwright.plan.work import free_axes
+from kernwright.tiles.costs import arithmetic_instructions
 from kernwright.tiles.pins import for_choosing_vectors, own_tile
 from kernwright.tiles.rates import bytes_in_flight
 from kernwright.tiles.registers import FEW_REGISTERS, MOST_REGISTERS, blocks_per_sm, vector_registers
@@ -39,6 +33,8 @@ _MOST_STEPS = 8  # In an iteration.
 _MOST_UNPACKED_STEPS = 2  # Where each takes 48 bytes or more apart. More would spill.
 _MOST_UNROLLED_NODES = 4000
 _LEAST_REALIGNED_ROWS = 3
+_LEAST_SHARED_WEIGHTS = 16
+_HEAVY_INSTRUCTIONS = 40  # For each element.
 _WAVES = 3  # Of blocks, over the whole launch.
 
 
@@ -67,6 +63,7 @@ class _Planner:
     def __init__(self, stream: Stream) -> None:
         request, sources, roles, self._contiguous, self._lead = stream
         self._request, self._work, self._sources, self._roles = request, request.work, sources, roles
+        self._alignment = Alignment(request)
         streamed, line, element = roles
         rest = tuple(axis for axis in self._work.axes if axis not in roles)
         self._batch = Group("batch", rest if line else ())
@@ -76,8 +73,20 @@ class _Planner:
         groups = [self._batch, self._planes, self._lines, self._elements]
         self._transfers = Transfers(self._work, request.kernel, groups, request.assumptions)
         self._vec_size = for_choosing_vectors(request, self._work, groups).natural_vec_size(self._elements)
-        self._vec_size = max(self._vec_size, 1 if self._lead else shifted_vec_size(request, self._work))
+        self._vec_size = max(self._vec_size, 1 if self._lead else self._alignment.chunk_elements)
         self._values = taps.retimed(self._work, sources, roles)
+        ranges, moving = self._work.ranges(request.kernel), tuple(filter(None, (streamed, element)))
+        steady = steady_reads(reads(*taps.with_other_edges(self._values, ranges)), moving, ranges)
+        self._weights = tuple(in_runs(steady, self._transfers, _LEAST_SHARED_WEIGHTS))
+        while self._gains_by_longer_vectors():
+            self._vec_size *= 2
+
+    def _gains_by_longer_vectors(self) -> bool:
+        """Where arithmetic is the limit, a thread shares its taps among more outputs than one access can store."""
+        length, longer = self._request.typical(self._elements.extent), 2 * self._vec_size
+        is_heavy = arithmetic_instructions(self._values) >= _HEAVY_INSTRUCTIONS and not self._request.pins
+        fits = all(longer <= element.tensor.widest and not element.tensor.is_packed for element, _ in self._work.stores)
+        return is_heavy and fits and not (self._lead or self._work.scatters) and -length % longer <= length / 7
 
     def fit_registers(self) -> bool:
         """Gives up reading each element once, and then wide stores, until what a thread carries fits."""
@@ -117,7 +126,7 @@ class _Planner:
         wraps = any(each.tensor.outside in ("wrap", "reflect", "symmetric") for each in self._sources)
         has_long_edges = (
             wraps
-            or any(map(self._is_shifted, self._sources))
+            or any(map(self._alignment.is_shifted, self._sources))
             or self._lead
             or len(self._contiguous) > 1
             or self._vec_size == VECTOR_BYTES
@@ -129,29 +138,6 @@ class _Planner:
         is_streamed = any(isinstance(each, Tap | Earlier) for each in walk(node))
         return not (is_streamed or self._lead) and is_row(node, self._elements.axes)
 
-    def _multiples(self, source: Source) -> list[Poly]:
-        number = source.dimension(self._roles[2])
-        return [source.slides[number].base, *(s for n, s in enumerate(source.tensor.strides) if n != number)]
-
-    def _width(self, source: Source) -> int:
-        """The elements to which its rows are aligned, or 1 if they are copied whatever their alignment."""
-        most = VECTOR_BYTES // source.tensor.dtype.bytes
-        width = self._request.assumptions.widest(source.tensor, most, self._multiples(source))
-        return 1 if width < most and self._has_long_rows(source) else width
-
-    def _has_long_rows(self, source: Source) -> bool:
-        length = source.stride(self._roles[2]) * self._request.typical(self._elements.extent)
-        return length * source.tensor.dtype.bytes >= LEAST_SHIFTED_BYTES
-
-    def _is_shifted(self, source: Source) -> bool:
-        return self._width(source) == 1 and self._has_long_rows(source)
-
-    def _is_exclusive(self, source: Source) -> bool:
-        """Whether it is an output, or may be given an output's pointer."""
-        tap, *others = source.taps
-        elements = (element for element, _ in self._work.stores if element.dtype.bytes == tap.dtype.bytes)
-        return not others and any(element.offset == tap.offset for element in elements)
-
     def _rows_read(self, source: Source) -> float:
         """How many threads read each row of its tile."""
         line = self._roles[1]
@@ -160,9 +146,9 @@ class _Planner:
     def _halo_tiles(self, shape: Shape) -> Iterator[HaloTile]:
         streamed, line, element = self._roles
         for source in self._sources:
-            width, reach = self._width(source), source.stride(element) * self._vec_size
+            width, reach = self._alignment.width(source), source.stride(element) * self._vec_size
             read_width = min(reach & -reach, VECTOR_BYTES // source.tensor.dtype.bytes)
-            is_realigned = self._is_shifted(source) and self._rows_read(source) >= _LEAST_REALIGNED_ROWS
+            is_realigned = self._alignment.is_shifted(source) and self._rows_read(source) >= _LEAST_REALIGNED_ROWS
             width = VECTOR_BYTES // source.tensor.dtype.bytes if is_realigned else width
             margin, unit = source.ends(element)[0] % (read_width if is_realigned else width), max(width, read_width)
             columns = margin + source.stride(element) * (shape.across * self._vec_size - 1) + source.spread(element) + 1
@@ -170,8 +156,10 @@ class _Planner:
             tile = HaloTile(source, source.stride(streamed), rows, columns + -columns % unit, margin, read_width)
             if is_realigned:
                 tile = tile._replace(is_shifted=True, is_realigned=True)
-            elif self._is_shifted(source):
-                tile = tile._replace(columns=columns, is_shifted=True, is_exclusive=self._is_exclusive(source))
+            elif self._alignment.is_shifted(source):
+                tile = tile._replace(
+                    columns=columns, is_shifted=True, is_exclusive=self._alignment.is_exclusive(source)
+                )
             yield tile
 
     def _stage_bytes(self, shape: Shape, steps: int) -> int:
@@ -179,18 +167,18 @@ class _Planner:
 
     @property
     def _staged_stores(self) -> list[Read]:
-        """Those that would take narrower accesses from registers, for their pitch or for a short vector."""
-        widest = 1 if self._lead else shifted_vec_size(self._request, self._work)
-        elements = (element for element, _ in self._work.stores if widest > 1)
-        return [each for each in elements if self._transfers.width(each, self._elements, self._vec_size) < widest]
+        return [] if self._lead else self._alignment.staged_stores(self._transfers, self._elements, self._vec_size)
 
     def _result_bytes(self, shape: Shape, steps: int) -> int:
-        """What follows the ring: realigned tiles, and `StagedRows` of `tiles/segments.cuh`."""
+        """What follows the ring: realigned tiles, `StagedRows` and `Weights`."""
         rows, length = shape.lines, shape.across * self._vec_size
         rows, length = (rows * steps, length) if self._roles[0] else (rows, length * steps)
         sizes = (length * each.dtype.bytes for each in self._staged_stores)
         staged = sum(rows * (size + -size % VECTOR_BYTES) for size in sizes)
-        return staged + sum(tile.realigned_bytes(steps) for tile in self._halo_tiles(shape))
+        weights = (
+            run.shared_bytes * (shape.lines if run.access.varies_with(self._lines) else 1) for run in self._weights
+        )
+        return staged + sum(weights) + sum(tile.realigned_bytes(steps) for tile in self._halo_tiles(shape))
 
     def _has_room(self, shape: Shape, stages: int, steps: int = 1) -> bool:
         return stages * self._stage_bytes(shape, steps) + self._result_bytes(shape, steps) <= PORTABLE_SHARED_BYTES
@@ -198,7 +186,7 @@ class _Planner:
     @property
     def _unit(self) -> int:
         """Tiles are a multiple of this many vectors across, so that each starts at a whole copy."""
-        return lcm(self._vec_size, *map(self._width, self._sources)) // self._vec_size
+        return lcm(self._vec_size, *map(self._alignment.width, self._sources)) // self._vec_size
 
     def _fits(self, shape: Shape, stages: int = 1, threads: int = 0) -> bool:
         threads = threads or shape.threads
@@ -294,7 +282,7 @@ class _Planner:
         parts = -(-request.target.sms * sm_threads * _WAVES // (tiles * shape.threads))
         span = max(min(-(-length // parts), 32 * max(warm_up, 1)), 12 * warm_up, 1)
         span = -(-length // max(length // span, 1))
-        while steps > 1 and 2 * steps > span + warm_up:
+        while steps > 1 and (2 * steps > span + warm_up or (span == length and -(span + warm_up) % steps > span / 8)):
             steps //= 2
         return steps, max(-(-span // steps), request.pinned("stages", 0))
 
@@ -315,20 +303,12 @@ class _Planner:
         stages = request.stages(max(3, min(1 + -(-in_flight // size), 6)), size, results)
         unroll = bool(request.pinned("unroll", True))
 
-        staged: list[Access] = []
-        for source in self._sources:
-            request.assumptions.grant(source.tensor, self._width(source), self._multiples(source))
-            corner = taps.corner(source, filter(None, self._roles))
-            width = VECTOR_BYTES // corner.dtype.bytes if self._is_shifted(source) else self._width(source)
-            staged.append(replace(transfers.unaligned(corner, width), mask=()))
-        ranges = self._work.ranges(request.kernel)
-
-        def with_its_edges(node: Expr) -> Expr:
-            return with_edges(node, ranges) if isinstance(node, Read) and not node.data else node
-
-        values = [rewrite(value, with_its_edges) for value in self._values]
+        staged = [self._alignment.copy(each, transfers, [*filter(None, self._roles)]) for each in self._sources]
+        values = taps.with_other_edges(self._values, self._work.ranges(request.kernel))
         stores = [self._store(element) for element, _ in self._work.stores]
-        loads = [transfers.access(node, self._elements, self._vec_size) for node in loaded(values, self._is_row)]
+        shared = {node for run in self._weights for node in run.elements}
+        nodes = (node for node in loaded(values, self._is_row) if node not in shared)
+        loads = [transfers.access(node, self._elements, self._vec_size) for node in nodes]
         if self._lead:
             stores, loads = ([replace(each, is_cut=True) for each in accesses] for accesses in (stores, loads))
         is_merged = len(self._contiguous) > 1
@@ -362,6 +342,7 @@ class _Planner:
             halo_tiles=halo_tiles,
             staged_stores=tuple(each for each in stores if each.element in self._staged_stores),
             result_bytes=results,
+            weights=self._weights,
             pins={"threads": threads, "stages": stages, "unroll": unroll}
             | ({} if is_merged else {"tile": self.tile(shape, steps * iterations)}),
             reasons=(

@@ -9,22 +9,17 @@ from functools import partial
 from typing import NamedTuple
 
 from kernwright.ir.expr import Axis, reads
-from kernwright.ir.poly import ONE
-from kernwright.ir.tensor import VECTOR_BYTES
 from kernwright.kernels.stencil import taps
+from kernwright.kernels.stencil.alignment import Alignment
 from kernwright.kernels.stencil.taps import Roles, Source
 from kernwright.kernels.stencil.views import with_channels_merged, with_fields_as_taps, with_lead
 from kernwright.plan.edges import without_edges
 from kernwright.plan.request import Request
-from kernwright.plan.tiling import Group
-from kernwright.plan.transfer import Transfers
 from kernwright.plan.unrolling import unrolled
 from kernwright.plan.work import Work, free_axes
 
 LEAST_STREAM = 16  # A shorter axis with no halo is not worth streaming along.
 LEAST_ROW_TILE = 128  # Elements, where it streams along the contiguous axis.
-LEAST_SHIFTED_BYTES = 96  # In a shorter row with an odd pitch, the two ends would be most of the work.
-_LEAST_SHIFTED_MAP_BYTES = 2**20  # A smaller map is bound by latency, which a ring only adds to.
 
 
 class Stream(NamedTuple):
@@ -45,40 +40,9 @@ def streams(request: Request) -> Iterator[Stream]:
     if merged and (found := _of_view(request, merged, 0)):
         yield found
     plain = with_fields_as_taps(plain)
-    is_shifted = shifted_vec_size(request, plain) > 1 and not _has_aligned_pitch(request, plain)
+    is_shifted = Alignment(replace(request, work=plain)).has_odd_outputs
     if found := _of_view(request, *((plain, 0) if is_shifted else with_lead(plain))):
         yield found
-
-
-def shifted_vec_size(request: Request, work: Work) -> int:
-    """That with which the outputs could be stored in aligned chunks, wherever their rows start; or 1."""
-    elements, (name, extent) = [element for element, _ in work.stores], work.axes[-1]
-    size = max(element.dtype.bytes for element in elements)
-    are_rows = not work.scatters and all(e.offset.stride(name) == ONE and not e.tensor.is_packed for e in elements)
-    return VECTOR_BYTES // size if are_rows and request.typical(extent) * size >= LEAST_SHIFTED_BYTES else 1
-
-
-def _has_aligned_pitch(request: Request, work: Work) -> bool:
-    tensors, width = [element.tensor for element, _ in work.stores], shifted_vec_size(request, work)
-    return all(request.assumptions.can_grant(each, width, (s for s in each.strides if s != ONE)) for each in tensors)
-
-
-def _is_misaligned_map(request: Request) -> bool:
-    """Whether a map would take narrow accesses for its rows' pitch, however its axes were cut into rows."""
-    work, last = request.work, request.work.axes[-1]
-    vec_size, size = shifted_vec_size(request, work), work.stores[0].element.dtype.bytes
-    is_large = request.typical(Group("element", work.axes).extent) * size >= _LEAST_SHIFTED_MAP_BYTES
-    if vec_size == 1 or not is_large or request.pins or request.assumptions.is_fallback:
-        return False
-    nodes = [node for node in work.plain_reads if node.offset.stride(last.name) == ONE and node.tensor.outside is None]
-    nodes += [element for element, _ in work.stores]
-
-    def is_narrow(along: Group) -> bool:
-        transfers = Transfers(work, request.kernel, [along], request.assumptions)
-        widths = ((transfers.width(node, along, vec_size), VECTOR_BYTES // node.dtype.bytes) for node in nodes)
-        return any(width < min(vec_size, widest) for width, widest in widths)
-
-    return all(is_narrow(Group("element", work.axes[cut:])) for cut in range(len(work.axes)))
 
 
 def _of_view(request: Request, work: Work, lead: int) -> Stream | None:
@@ -90,7 +54,7 @@ def _of_view(request: Request, work: Work, lead: int) -> Stream | None:
         for source in sources
         for axis in work.axes
     )
-    if not (has_halo or (sources and _is_misaligned_map(request))):
+    if not (has_halo or (sources and Alignment(request).is_misaligned_map)):
         return None
 
     def has_edge(source: Source, axis: Axis) -> bool:

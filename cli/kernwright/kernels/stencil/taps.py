@@ -6,9 +6,11 @@ from itertools import product
 from math import lcm
 from typing import NamedTuple
 
-from kernwright.ir.expr import Axis, Expr, Indexed, MultiplyAdd, Named, Read, read, reads, walk
+from kernwright.ir.expr import Axis, Expr, Indexed, MultiplyAdd, Named, Read, read, reads, rewrite, walk
 from kernwright.ir.poly import ONE, ZERO, Poly
+from kernwright.ir.ranges import Ranges
 from kernwright.ir.tensor import Sizes, Tensor
+from kernwright.plan.edges import with_edges
 from kernwright.plan.request import Request
 from kernwright.plan.work import Work
 
@@ -64,7 +66,7 @@ def _constant(subscript: Poly) -> int:
     return dict(subscript.terms).get((), 0)
 
 
-def _slides(node: Read, axes: tuple[Axis, ...]) -> tuple[Slide, ...] | None:
+def slides_of(node: Read, axes: tuple[Axis, ...]) -> tuple[Slide, ...] | None:
     """None unless each index moves one subscript forward, the last index along contiguous memory."""
     slides = []
     for subscript in node.subscripts:
@@ -88,7 +90,7 @@ def find_sources(work: Work, sizes: Sizes) -> list[Source]:
     most[work.axes[-1]] = min(8 * _MOST_SPREAD, max(work.axes[-1].extent.evaluate(sizes) // 2, 4))
     sources: list[Source] = []
     for node in reads(*work.values):
-        if node.data or not (slides := _slides(node, work.axes)):
+        if node.data or not (slides := slides_of(node, work.axes)):
             continue
         for number, source in enumerate(sources):
             joined = replace(source, taps=(*source.taps, node))
@@ -156,6 +158,15 @@ def retimed(work: Work, sources: list[Source], roles: Roles) -> list[Expr]:
                 operands[node.side] = node.product.with_operands(tuple(at_lag(x, lag) for x in node.product.operands))
             timed[node] = node.with_operands(tuple(operands)), lag
     return [at_lag(value, 0) for value in work.values]
+
+
+def with_other_edges(values: Iterable[Expr], ranges: Ranges) -> list[Expr]:
+    """With `outside` spelt out again for the reads that no tile serves."""
+
+    def spelt_out(node: Expr) -> Expr:
+        return with_edges(node, ranges) if isinstance(node, Read) and not node.data else node
+
+    return [rewrite(value, spelt_out) for value in values]
 
 
 def corner(source: Source, roles: Iterable[Axis]) -> Read:

@@ -1,14 +1,18 @@
 """A planned stencil: its tile, and what each step needs of each source."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from kernwright.ir.expr import Expr
 from kernwright.ir.targets import WARP
 from kernwright.ir.tensor import VECTOR_BYTES, Sizes
 from kernwright.kernels.stencil.taps import Roles, Source
+from kernwright.kernels.stencil.weights import Weights
 from kernwright.plan.steps import Variant
 from kernwright.plan.tiling import Side
 from kernwright.plan.transfer import LINE_BYTES, Access
+from kernwright.plan.work import Work
 
 
 class Shape(NamedTuple):
@@ -70,6 +74,7 @@ class StencilVariant(Variant):
     lead: int  # Positions at the start of the contiguous axis that have no output.
     channels: int  # Above 1, the contiguous axis is pixels of so many channels.
     halo_tiles: tuple[HaloTile, ...]  # One for each of `staged`.
+    weights: tuple[Weights, ...]
     staged_stores: tuple[Access, ...]  # Those that wait in shared memory, to be stored in chunks at any pitch.
 
     @property
@@ -84,7 +89,8 @@ class StencilVariant(Variant):
     def transfers(self) -> list[str]:
         shifted = [each for each, tile in zip(self.staged, self.halo_tiles, strict=True) if tile.is_shifted]
         names = dict.fromkeys(each.element.tensor.name for each in (*shifted, *self.staged_stores))
-        return super().transfers + [f"{', '.join(names)}: rows at any pitch, shifted in shared memory"] * bool(names)
+        chunks = (f"{name}: in the aligned chunks of rows at any pitch" for name in names)
+        return [*super().transfers, *chunks, *map(str, self.weights)]
 
     @property
     def rereads(self) -> float:
@@ -93,6 +99,9 @@ class StencilVariant(Variant):
         *_, lines, last = self.tiling.sides
         across = min(halo.columns / last.tile, 2) * (min(halo.rows / lines.tile, 2) if self.roles[0] else 1)
         return max(across, 1) * (1 + self.warm_up / (self.steps * self.ring_side.iterations))
+
+    def evaluations(self, work: Work) -> Iterable[tuple[float, Iterable[Expr]]]:
+        return [(1, (value for _, value in self.epilogue.stores))]
 
     def written(self, block: int, sizes: Sizes) -> list[range]:
         *outer, last = super().written(block, sizes)
