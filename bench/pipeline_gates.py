@@ -1,16 +1,20 @@
 """The gates of maps, stencils and reductions."""
 
 from collections.abc import Iterator
+from pathlib import Path
 
 from bench import segment_gates
 from bench.gate import Gate, in_flight, loaded_for_a_tile
 from kernwright.kernels.ordered.rows import RowsVariant
 from kernwright.kernels.reduce.variant import ReductionVariant
 from kernwright.kernels.segmented.variant import SegmentsVariant
+from kernwright.kernels.stencil.chain_variant import ChainVariant
 from kernwright.kernels.stencil.variant import StencilVariant
 from kernwright.measuring.profile import Profile
+from kernwright.measuring.profile_tables import bytes_per_access
 from kernwright.planner.demand import work_demand
 
+_IMAGES = "images.yaml"  # Its workloads have odd pitches, narrow elements or many taps, and gates of their own.
 _MOST_FINISHING = 0.05  # The bytes of a launch that finishes partial results, beside those of the one that made them.
 
 
@@ -23,12 +27,15 @@ def gates(profile: Profile) -> Iterator[Gate]:
         yield Gate("bytes/first launch's", share, _MOST_FINISHING)
         return
     needed = least.read_bytes * profile.share
-    most_reads = 1.3 if isinstance(profile.variant, StencilVariant) else 1.05
+    most_reads = 1.3 if isinstance(profile.variant, StencilVariant | ChainVariant) else 1.05
     yield Gate("reads/input", counters.loads.bytes / needed if needed else 0, most_reads)
     yield Gate(
         "16-byte share", counters.wide_bytes / (counters.loads.bytes + counters.stores.bytes), 0.9, is_floor=True
     )
-    yield Gate("instructions/B", profile.instructions_per_byte, 5)
+    if is_image := Path(profile.plan.kernel.place.file).name == _IMAGES:
+        yield Gate("B/load", bytes_per_access(counters.loads), 12, is_floor=True)
+        yield Gate("B/store", bytes_per_access(counters.stores), 12, is_floor=True)
+    yield Gate("instructions/B", profile.instructions_per_byte, 8 if is_image else 5)
     resident = min(profile.blocks_per_sm, profile.blocks / profile.target.sms)
     if least.read_bytes:  # A launch that only fills has no loads to keep in flight.
         yield in_flight(_bytes_in_flight(profile) * resident)

@@ -923,6 +923,10 @@ struct Args {
 };
 
 struct Tuned_4x2048 {
+  static constexpr int kTilePlanes = 4;
+  static constexpr int kElementBlocks = 4;
+  static constexpr int kMostIterations = 21;  // Tiles that a block takes,
+  static constexpr int kLeastBlocks = 216;  // unless that leaves fewer blocks than this.
   static constexpr int kThreads = 256;
   static constexpr int kVecSize = 8;  // Elements in a vector.
   static constexpr int kTileElements = 2048;
@@ -934,11 +938,7 @@ struct Tuned_4x2048 {
   static constexpr int kStageBytes = 16384;
   static constexpr int kBlocksPerSm = 2;
   static constexpr int kXRows = 1;  // With the halo.
-  static constexpr int kXColumns = 2048;  // With the halo, in whole copies.
-  static constexpr int kTilePlanes = 4;
-  static constexpr int kElementBlocks = 4;
-  static constexpr int kMostIterations = 21;  // Tiles that a block takes,
-  static constexpr int kLeastBlocks = 216;  // unless that leaves fewer blocks than this.
+  static constexpr int kXColumns = 2048;  // With the halo, in whole vectors.
   static constexpr int kXReadBytes = 16;
   static constexpr int kSharedBytes = 49152;
 };

@@ -2,11 +2,11 @@
 
 from textwrap import indent
 
-from bench.report import convolution_peers, expert_peers, loop_peers, pixel_peers
+from bench.report import convolution_peers, expert_peers, loop_peers, pixel_peers, stencil_peers
 from bench.report.workloads import NotApplicableError, Workload
 from kernwright.calling.packed import byte_shape
 
-_EAGER = convolution_peers.EAGER | loop_peers.EAGER | expert_peers.EAGER
+_EAGER = convolution_peers.EAGER | loop_peers.EAGER | expert_peers.EAGER | stencil_peers.EAGER
 _EAGER |= pixel_peers.EAGER
 
 

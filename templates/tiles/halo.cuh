@@ -404,10 +404,10 @@ __device__ __forceinline__ Vector<float, kCount> widened(const Vector<T, kCount>
   return wide;
 }
 
-//--- Weights: Bits, ld_global_if, st_shared, Vector, shared_array, lesser, gather_vector
+//--- WindowWeights: Bits, ld_global_if, st_shared, Vector, shared_array, lesser, gather_vector
 // For each of kLines, neighbouring elements that are the same at every step. The block loads each once.
 template <typename T, int kCount, int kLines, int kThreads>
-class Weights {
+class WindowWeights {
   static constexpr int kWidth = 16 / sizeof(T), kPadded = (kCount + kWidth - 1) / kWidth * kWidth;
 
  public:

@@ -170,7 +170,7 @@ class _Planner:
         return [] if self._lead else self._alignment.staged_stores(self._transfers, self._elements, self._vec_size)
 
     def _result_bytes(self, shape: Shape, steps: int) -> int:
-        """What follows the ring: realigned tiles, `StagedRows` and `Weights`."""
+        """What follows the ring: realigned tiles, `StagedRows` and `WindowWeights`."""
         rows, length = shape.lines, shape.across * self._vec_size
         rows, length = (rows * steps, length) if self._roles[0] else (rows, length * steps)
         sizes = (length * each.dtype.bytes for each in self._staged_stores)
