@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from math import prod
 
-from bench import convolution_gates, grouped_gates
+from bench import convolution_gates, grouped_gates, quantised_gates
 from bench.gate import Gate, in_flight
 from kernwright.kernels.gemm.hopper import HopperVariant
 from kernwright.kernels.gemm.portable import MmaVariant
@@ -38,8 +38,10 @@ def gates(profile: Profile) -> Iterator[Gate]:
     yield from own.values()
     if isinstance(tiling, RoutedTiling):
         yield from grouped_gates.of_product(profile)
+    if is_computed := bool(quantised_gates.computed(variant)):
+        yield from quantised_gates.of_launch(profile, variant)
     tiles, slots = tiling.tiles.evaluate(profile.sizes), profile.target.resident_clusters(variant.cluster)
-    if is_large and (is_hopper or is_convolution):
+    if is_large and (is_hopper or is_convolution) and (isinstance(tiling, RoutedTiling) or not is_computed):
         yield Gate("waves' fullness", tiles / (tiles + -tiles % slots), 0.85, is_floor=True)
     yield Gate("wavefronts", profile.counters.wavefront_ratio, 1)
 
@@ -52,12 +54,14 @@ def gates(profile: Profile) -> Iterator[Gate]:
     yield Gate("epilogue/output", profile.epilogue_per_output, limit)
 
     fewest = min(group.extent.evaluate(profile.sizes) for group in (rows, columns))
-    if fewest <= _FEW_ROWS and profile.demand.read_bytes >= _STREAMED_BYTES:
+    if fewest <= _FEW_ROWS and profile.demand.read_bytes >= _STREAMED_BYTES and not is_computed:
         yield in_flight(_streamed_in_flight(profile, variant))
 
 
 def of_main_loop(variant: GemmVariant, sass: Sass, resources: Resources) -> Iterator[Gate]:
     """Those that hold at any size, and need no run."""
+    if quantised_gates.computed(variant):
+        return quantised_gates.of_main_loop(variant, sass, resources)
     return _wgmma(variant, sass, resources) if isinstance(variant, HopperVariant) else _portable(variant, sass)
 
 

@@ -12,7 +12,8 @@ Results = dict[str, dict[str, dict[str, Any]]]  # One device's: by workload, the
 CHECKS = ("smoke", "repeat", "check", "executor", "sanitizer")
 ATTENTION_PEERS = ("SDPA cuDNN", "SDPA flash", "flex_attention")
 FUSED_CUDNN = "cuDNN fused"
-_OWN_PEERS = (FUSED_CUDNN, *ATTENTION_PEERS)  # Those of just one kind of workload.
+QUANTISED_PEERS = DEQUANTISED, INT4_PACK, INT8_PACK = "16-bit cuBLAS", "int4pack_mm", "int8pack_mm"
+_OWN_PEERS = (FUSED_CUDNN, *ATTENTION_PEERS, *QUANTISED_PEERS)  # Those of just one kind of workload.
 PEERS = ("PyTorch", "cuBLASLt", "cuTENSOR", "XLA", "torch.compile", "TVM", *_OWN_PEERS)
 TIMED = ("kernwright", *PEERS)
 _TUNING_GOAL = 0.05

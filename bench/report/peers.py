@@ -13,6 +13,7 @@ import numpy as np
 
 from bench.report.attention_peers import BACKENDS, FLEX, AttentionSource
 from bench.report.peer_source import PeerSource, in_turn
+from bench.report.quantised_peers import QuantisedSource
 from bench.report.stepped_peers import source_for
 from bench.report.supervisor import Record
 from bench.report.turns import SharedGpu
@@ -111,6 +112,12 @@ def attention(workload: Workload, gpu: SharedGpu, subject: str) -> Record:
     return _measure(workload, gpu, source, peer, inputs, sets, subject == FLEX)
 
 
+def quantised(workload: Workload, gpu: SharedGpu, subject: str) -> Record:
+    (torch, device), source = _torch(), QuantisedSource(workload, subject)
+    peer = _define(source, torch=torch, F=torch.nn.functional, device=device)
+    return _measure(workload, gpu, source, peer, *_prepare(workload, gpu), compiled=False)
+
+
 def _measure(
     workload: Workload, gpu: SharedGpu, source: Any, peer: Callable[..., Any], inputs: Inputs, sets: int, compiled: bool
 ) -> Record:
@@ -125,6 +132,7 @@ def _measure(
             return from_bits(dtype, nibbles_at(bits, places) if is_packed else bits)
 
         arrays = [[_torch_array(torch, each, inputs, workload, device) for each in source.inputs] for _ in range(sets)]
+        arrays = [peer.prepare(*each) for each in arrays] if hasattr(peer, "prepare") else arrays
         results = peer(*arrays[0])
         samples = _sampled(workload, source.outputs, fetch)
         return samples, _time_pytorch(torch, gpu, peer, arrays)._asdict() if device == "cuda" else {"seconds": None}

@@ -4,7 +4,8 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from bench.report.convolution_peers import FUSED
-from bench.report.page import ATTENTION_PEERS, FUSED_CUDNN, PEERS
+from bench.report.page import ATTENTION_PEERS, FUSED_CUDNN, PEERS, QUANTISED_PEERS
+from bench.report.quantised_peers import has_quantised_peer
 from bench.report.workloads import CSV_PART, Workload
 from kernwright.ir.targets import Target
 from kernwright.kernels.gemm.hopper import HopperVariant
@@ -29,11 +30,12 @@ class Stage(NamedTuple):
     is_alone: bool = False  # Whether it has one worker, as what times its own candidates must.
 
 
+_LIBRARIES = "PyTorch", "cuBLASLt", "cuTENSOR", "SGEMM", "CUTLASS"
 STAGES = (
     Stage("smoke", ("smoke",)),
     Stage("ours", ("kernwright",)),
     Stage("repeat", ("repeat",)),
-    Stage("vendors", ("PyTorch", "cuBLASLt", "cuTENSOR", "SGEMM", "CUTLASS", FUSED_CUDNN, "SDPA cuDNN", "SDPA flash")),
+    Stage("vendors", (*_LIBRARIES, FUSED_CUDNN, "SDPA cuDNN", "SDPA flash", *QUANTISED_PEERS)),
     Stage("check", ("check", "executor"), 300),
     Stage("sanitizer", ("sanitizer",)),
     *(
@@ -53,6 +55,7 @@ def tasks_of(stage: Stage, workloads: list[Workload], chip: Target) -> list[Task
     others = [each for each in workloads if "attention" not in each.kind]
     chosen |= {peer: attention if peer in ATTENTION_PEERS else others for peer in PEERS}
     chosen[FUSED_CUDNN] = [each for each in workloads if each.plan.kernel.name in FUSED]
+    chosen |= {peer: list(filter(has_quantised_peer, workloads)) for peer in QUANTISED_PEERS}
     chosen["cuBLASLt"] = [each for each in others if each not in chosen[FUSED_CUDNN]]
     if "smoke" in stage.subjects:
         chosen["smoke"] = one_of_each_kind(own, chip)

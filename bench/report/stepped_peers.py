@@ -6,6 +6,7 @@ from bench.report.block_scaled_peers import BlockScaledSource, has_group_scales
 from bench.report.named_peers import NamedSource, has_named_peer
 from bench.report.ordered_peers import OrderedSource, has_ordered_forms
 from bench.report.peer_source import PeerSource
+from bench.report.quantised_peers import QuantisedSource, has_quantised_peer
 from bench.report.workloads import Workload
 from bench.report.written_peers import WrittenSource
 from kernwright.ir.expr import reads
@@ -30,7 +31,9 @@ class SteppedSource:
 
 def source_for(
     workload: Workload, scalars: dict[str, float], library: str, epilogue: bool = False
-) -> PeerSource | SteppedSource | BlockScaledSource | NamedSource | WrittenSource | OrderedSource:
+) -> PeerSource | SteppedSource | BlockScaledSource | NamedSource | QuantisedSource | WrittenSource | OrderedSource:
+    if has_quantised_peer(workload):
+        return QuantisedSource(workload, "" if epilogue else library)
     if has_named_peer(workload):
         return NamedSource(workload, scalars, library, epilogue)
     if has_group_scales(workload):

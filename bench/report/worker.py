@@ -19,7 +19,7 @@ import click
 
 from bench.report import checks, cutlass_peer, peers, tvm_peer
 from bench.report.named_peers import has_named_peer
-from bench.report.page import ATTENTION_PEERS, FUSED_CUDNN, PEERS
+from bench.report.page import ATTENTION_PEERS, FUSED_CUDNN, PEERS, QUANTISED_PEERS
 from bench.report.supervisor import MARKER, Record
 from bench.report.turns import SharedGpu
 from bench.report.workloads import NotApplicableError, NotInstalledError, Workload, read_workloads
@@ -57,6 +57,7 @@ SUBJECTS: dict[str, Callable[[Workload, Any], Record]] = {
     FUSED_CUDNN: partial(peers.pytorch, epilogue=True),
     "torch.compile": partial(peers.pytorch, compiled=True),
     **{name: partial(peers.attention, subject=name) for name in ATTENTION_PEERS},
+    **{name: partial(peers.quantised, subject=name) for name in QUANTISED_PEERS},
     "XLA": peers.xla,
     "cuTENSOR": peers.cutensor,
     "TVM": tvm_peer.tvm,

@@ -65,3 +65,81 @@ kernels:
       s: {type: "bf16[E, F, D // 128]", outside: 0}
     outputs: {y: "bf16[T, C, F]"}
     compute: y[t, c, f] = sum(x[t, d] * bf16(q[expert[t, c], f, d] * s[expert[t, c], f, d // 128]))
+
+  int4_rows:
+    each: {T: [f16, bf16]}
+    sizes: &decode {M: {typical: [1, 16, 4096]}, N: 14336, K: 4096}
+    inputs: {x: "T[M, K]", q: "i4[N, K]", s: "T[N, K // 128]"}
+    outputs: {y: "T[M, N]"}
+    compute: y[m, n] = sum(x[m, k] * T(q[n, k] * s[n, k // 128]))
+
+  gptq:
+    sizes: *decode
+    inputs: {x: "f16[M, K]", q: "u4[K // 8, N, 8]", z: "u4[K // 128, N]", s: "f16[K // 128, N]", bias: "f16[N]"}
+    outputs: {y: "f16[M, N]"}
+    compute: y[m, n] = sum(x[m, k] * f16((q[k // 8, n, k % 8] - z[k // 128, n] - 1) * s[k // 128, n])) + bias[n]
+
+  gptq_by_shifts:
+    sizes: *decode
+    inputs: {x: "f16[M, K]", q: "u32[K // 8, N]", s: "f16[K // 128, N]"}
+    outputs: {y: "f16[M, N]"}
+    compute: y[m, n] = sum(x[m, k] * f16(((q[k // 8, n] >> 4 * (k % 8) & 15) - 8) * s[k // 128, n]))
+
+  awq:
+    sizes: *decode
+    inputs: {x: "f16[M, K]", q: "u4[K, N // 8, 8]", z: "u4[K // 128, N // 8, 8]", s: "f16[K // 128, N]"}
+    outputs: {y: "f16[M, N]"}
+    ranges: {n: N}
+    compute: |
+      code[k, n] = q[k, n // 8, n % 8 // 2 + n % 2 * 4] - z[k // 128, n // 8, n % 8 // 2 + n % 2 * 4]
+      y[m, n] = sum(x[m, k] * f16(code[k, n] * s[k // 128, n]))
+
+  gguf_q4_0:  # Blocks of 18 bytes: `d` points at the first, and `q` two bytes on.
+    sizes: *decode
+    inputs:
+      x: f16[M, K]
+      d: {type: "f16[N, K // 32]", strides: [K // 32 * 9, 9]}
+      q: {type: "u4[N, K // 32, 2, 16]", strides: [K // 32 * 36, 36, 1, 2], align: 2}
+    outputs: {y: "f32[M, N]"}
+    compute: y[m, n] = sum(x[m, k] * f16((q[n, k // 32, k % 32 // 16, k % 16] - 8) * d[n, k // 32]))
+
+  gguf_q8_0:  # Likewise, with blocks of 34 bytes.
+    sizes: *decode
+    inputs:
+      x: f16[M, K]
+      d: {type: "f16[N, K // 32]", strides: [K // 32 * 17, 17]}
+      q: {type: "i8[N, K // 32, 32]", strides: [K // 32 * 34, 34, 1], align: 2}
+    outputs: {y: "f32[M, N]"}
+    compute: y[m, n] = sum(x[m, k] * f16(q[n, k // 32, k % 32] * d[n, k // 32]))
+
+  mxfp4:
+    sizes: *decode
+    inputs: {x: "bf16[M, K]", q: "e2m1[N, K]", s: "e8m0[N, K // 32]"}
+    outputs: {y: "bf16[M, N]"}
+    compute: y[m, n] = sum(x[m, k] * bf16(q[n, k] * s[n, k // 32]))
+
+  nvfp4:  # The tensor's own scale comes last, since a weight that had it could leave the range of 16 bits.
+    sizes: *decode
+    inputs: {x: "bf16[M, K]", q: "e2m1[N, K]", s: "e4m3[N, K // 16]", whole: "f32[1]"}
+    outputs: {y: "bf16[M, N]"}
+    compute: y[m, n] = whole[0] * sum(x[m, k] * bf16(q[n, k] * s[n, k // 16]))
+
+  int8_channels:
+    sizes: *decode
+    inputs: {x: "bf16[M, K]", q: "i8[N, K]", s: "bf16[N]"}
+    outputs: {y: "bf16[M, N]"}
+    compute: y[m, n] = s[n] * sum(x[m, k] * q[n, k])
+
+  fp8_weights:
+    sizes: *decode
+    inputs: {x: "bf16[M, K]", q: "e4m3[N, K]", s: "f32[N]"}
+    outputs: {y: "bf16[M, N]"}
+    compute: y[m, n] = s[n] * sum(x[m, k] * q[n, k])
+
+  int4_64_rows:  # Marlin's tile. Left to itself, the planner takes 32 rows here, for fuller waves.
+    arch: sm_80
+    sizes: {M: 64, N: 14336, K: 4096}
+    inputs: {x: "bf16[M, K]", q: "i4[N, K]", s: "bf16[N, K // 128]"}
+    outputs: {y: "bf16[M, N]"}
+    compute: y[m, n] = sum(x[m, k] * bf16(q[n, k] * s[n, k // 128]))
+    schedule: {tile: [64, 256, 128], warps: 4}

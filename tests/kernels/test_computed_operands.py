@@ -45,7 +45,7 @@ def test_weights_at_few_rows_take_one_launch_and_need_no_workspace():
     assert len(plan.on(TARGETS["sm_90"]).launches({"M": 16})) == 1
     for target in plan.kernel.targets:
         ((_, variant),) = plan.on(target).without_workspace().launches({"M": 16})
-        assert variant.conversions
+        assert any(operand.is_computed for operand in variant.operands)
 
 
 def test_an_operand_that_many_tiles_share_is_written_out_if_there_is_a_workspace():
@@ -77,12 +77,12 @@ MXFP4 = """
       compute: y[m, n] = sum(x[m, k] * bf16(q[n, k] * s[n, k // 32]))
 """
 FAULTS = {
-    "a byte's nibbles change places": (ROWS, "{ return k * 4; }", "{ return (k ^ 1) * 4; }"),
-    "a scale is the next group's": (ROWS, "{ return k / 128 * 16; }", "{ return (k / 128 ^ 1) * 16; }"),
+    "a byte's nibbles change places": (ROWS, "(q_field, slot, pair)", "(q_field, slot, pair ^ 1)"),
+    "a scale is the next group's": (ROWS, "s_field(warp_column, warp_k,", "s_field(warp_column, warp_k ^ 128,"),
     "signed codes are taken as unsigned": (ROWS, "biased<P, 4, true>", "biased<P, 4, false>"),
-    "a word's top nibbles change places": (SHIFTS, "k % 8 * 4; }", "(k % 8 ^ (k % 8 > 5)) * 4; }"),
-    "a zero point is the next column's": (SHIFTS, "{ return outer * 4; }", "{ return (outer ^ 1) * 4; }"),
-    "a power of two is the next block's": (MXFP4, "{ return k / 32 * 8; }", "{ return (k / 32 ^ 1) * 8; }"),
+    "a word's nibbles change places": (SHIFTS, "(q_field, slot, pair)", "(q_field, slot, pair ^ pair % 4 / 2)"),
+    "a zero point is the next column's": (SHIFTS, "(z_field, slot, pair)", "(z_field, slot ^ 1, pair)"),
+    "a power of two is another block's": (MXFP4, "s_field(warp_column, warp_k,", "s_field(warp_column, warp_k ^ 128,"),
 }
 
 
@@ -90,6 +90,7 @@ FAULTS = {
 @pytest.mark.parametrize("name", FAULTS)
 def test_the_fault_is_caught(name):
     spec, *change = FAULTS[name]
-    results = Built(kernels(f"    k:\n      arch: sm_80{spec}"), Saboteur("sm_80", change)).check("k")
+    pinned = f"    k:\n      arch: sm_80{spec}      schedule: {{tile: [16, 64, 256], warps: 2, split_k: 1}}"
+    results = Built(kernels(pinned), Saboteur("sm_80", change)).check("k")
     assert verdict(results) == "failed"
     assert any(result.status == "failed" and "reduced" not in result.case for result in results)
