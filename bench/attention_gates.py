@@ -143,7 +143,8 @@ def of_main_loop(variant: AttentionVariant, sass: Sass) -> Iterator[Gate]:
     products = _products(each.opcode for each in whole)
     if isinstance(variant, HopperVariant):
         products_at_128 = max(products, scores / 4)
-        yield Gate("loop/GMMA", len(whole) / products_at_128, 32 if is_plain else 41)
+        if not problem.score_loads:
+            yield Gate("loop/GMMA", len(whole) / products_at_128, 32 if is_plain else 41)
         if is_plain and problem.live.limits:
             yield Gate("masked loop/GMMA", len(edge) / products_at_128 if edge else np.inf, 42)
         yield from _overlap(whole, products, scores)
@@ -180,11 +181,11 @@ def _tiles(problem: Problem, rows: Group, sides: tuple[int, ...], sizes: Sizes) 
 
 
 def _tiles_taken(profile: Profile) -> Array:
-    """By the blocks that ran. The twin of `SnakeScheduler`."""
+    """By the blocks that ran. The twin of `TwoEndedScheduler`."""
     (blocks, chosen), count = profile.sample, profile.variant.tiling.blocks.evaluate(profile.sizes)
     turns = np.arange(-(-count // blocks))[:, None]
-    tiles = turns * blocks + np.where(turns % 2, blocks - 1 - np.array(chosen), chosen)
-    return tiles[tiles < count]
+    from_end = turns // 2 * blocks + chosen
+    return np.where(turns % 2, count - 1 - from_end, from_end)[turns * blocks + chosen < count]
 
 
 def _visits(profile: Profile, variant: AttentionVariant) -> Iterator[Gate]:

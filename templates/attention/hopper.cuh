@@ -35,15 +35,20 @@ struct TmaHeadTile {
   }
 };
 
-//--- SnakeScheduler
-// Tiles are dealt to the blocks forwards, then backwards, and so on. As the longest come first, all get even shares.
-struct SnakeScheduler {
-  unsigned tile = blockIdx.x, step = 2 * (gridDim.x - blockIdx.x) - 1;
+//--- TwoEndedScheduler
+// Persistent blocks take a wave of tiles from the front, then one from the back, and so on. Under a causal mask a tile
+// and its mirror image have as many keys between them as any other pair, so all blocks get even shares.
+struct TwoEndedScheduler {
+  unsigned tiles, taken = blockIdx.x, from_end = blockIdx.x;
+  bool is_back = false;
 
-  __device__ __forceinline__ bool is_last(unsigned tiles) const { return tile + step >= tiles; }
+  __device__ __forceinline__ bool has_tile() const { return taken < tiles; }
+  __device__ __forceinline__ bool is_last() const { return taken + gridDim.x >= tiles; }
+  __device__ __forceinline__ int tile() const { return is_back ? tiles - 1 - from_end : from_end; }
 
   __device__ __forceinline__ void advance() {
-    tile += step;
-    step = 2 * gridDim.x - step;
+    taken += gridDim.x;
+    from_end += is_back ? gridDim.x : 0;
+    is_back = !is_back;
   }
 };

@@ -1,5 +1,6 @@
 """Hopper's attention kernel against plain NumPy, on a chip of two SMs, so that each block takes several tiles."""
 
+import json
 from dataclasses import replace
 
 import numpy as np
@@ -10,7 +11,7 @@ from kernwright.devices.cpu import CpuDevice
 from kernwright.ir.targets import TARGETS
 from kernwright.kernels.attention.hopper import HopperVariant
 from kernwright.ptx.hazards import Hazards
-from support import Built, kernels
+from support import Built, kernels, plan_one
 
 HOPPER = TARGETS["sm_90"]
 
@@ -110,3 +111,54 @@ def test_a_prompt_over_a_paged_cache_reads_zeros_for_pages_outside_it_and_nothin
         k, v = (np.where(is_inside, x[pages[b] % 40, h // 2], 0).reshape(-1, 64) for x in (keys, values))
         scores = np.where(u <= t + length[b] - 40, q[b, :, h] @ k.T / 4 - slope[h] * abs(t - u), -np.inf)
         np.testing.assert_allclose(found[b, :, h], attend(scores, v), atol=2e-3)
+
+
+CAUSAL = """
+    arch: sm_90
+    sizes: {{T: {tokens}}}
+    inputs: {{q: "bf16[T, 32, {head}]", k: "{dtype}[8192, 8, {head}]", v: "{dtype}[8192, 8, {values}]"}}
+    outputs: {{o: "bf16[T, 32, {values}]"}}
+    compute: |
+      p[h, t, u] = softmax(where(u <= t + 8192 - T, sum(q[t, h, e] * k[u, h // 4, e]) / 8, -inf), u)
+      o[t, h, c] = sum(bf16(p[h, t, u]) * v[u, h // 4, c])
+    schedule: {pins}
+"""
+
+
+def causal(tokens=8192, head=128, values=None, dtype="bf16", pins="{}"):
+    return plan_one(CAUSAL.format(tokens=tokens, head=head, values=values or head, dtype=dtype, pins=pins))
+
+
+@pytest.mark.parametrize(("head", "values"), [(32, 32), (64, 64), (80, 80), (128, 128), (192, 128), (256, 256)])
+def test_long_rows_of_any_width_take_wgmma_and_no_value_needs_zeroing_under_a_causal_mask(head, values):
+    variant = variant_of(causal(head=head, values=values))
+    assert isinstance(variant, HopperVariant) and not variant.zeroes_values
+    assert variant.shared_bytes <= HOPPER.block_shared_bytes
+
+
+def test_a_tile_and_its_mirror_image_have_as_many_keys_as_any_other_pair():
+    variant = variant_of(causal())
+    starts = variant.tiling.starts(np.arange(variant.tiling.blocks.constant), {})[-1]
+    assert variant.is_persistent and len(set(starts + starts[::-1])) == 1
+
+
+@pytest.mark.parametrize(
+    ("changes", "reason"),
+    [
+        ({"tokens": 1}, "finds it quicker"),
+        ({"dtype": "e4m3"}, "cannot convert"),
+        ({"head": 36}, "cannot address"),
+        ({"head": 512}, "no room"),
+        ({"pins": "{unroll: true}"}, "asks for it"),
+        ({"pins": "{tile: [64, 64]}"}, "no such tile"),
+    ],
+)
+def test_explain_says_why_the_portable_kernel_runs_on_hopper(changes, reason):
+    variant = variant_of(causal(**changes))
+    assert not isinstance(variant, HopperVariant) and any(reason in each for each in variant.reasons)
+
+
+def test_a_plan_s_own_pins_give_it_again():
+    variant = variant_of(causal(head=64))
+    again = variant_of(causal(head=64, pins=json.dumps(variant.pins)))
+    assert (type(again), again.shape, again.shared_bytes) == (type(variant), variant.shape, variant.shared_bytes)

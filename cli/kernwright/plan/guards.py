@@ -18,7 +18,8 @@ class Guard:
     caps: Mapping[Poly, int] = field(default_factory=dict)  # Each value is at most its number.
 
     def __str__(self) -> str:
-        parts = [f"{name} <= {limit}" for name, limit in (*self.limits.items(), *self.caps.items())]
+        parts = [f"{name} <= {limit}" for name, limit in self.limits.items()]
+        parts += [f"{value} <= {cap}" if cap >= 0 else f"{-value} >= {-cap}" for value, cap in self.caps.items()]
         parts += [f"{name} is {value}" for name, value in self.values.items()]
         parts += [f"{value} is a multiple of {number}" for value, number in self.multiples.items()]
         parts += [f"{name} is {size}-byte aligned" for name, size in self.alignments.items()]

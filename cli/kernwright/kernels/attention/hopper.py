@@ -1,16 +1,17 @@
 """Hopper's kernel: warps feed pipelines by TMA, and warpgroups run wgmma on one tile during the softmax of the next."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
-from kernwright.ir.poly import DATA, ZERO
+from kernwright.ir.poly import DATA, ZERO, product
 from kernwright.ir.tensor import VECTOR_BYTES
 from kernwright.kernels.attention.hopper_operands import Boxes, key_boxes, padded, query_boxes, value_boxes
 from kernwright.kernels.attention.hopper_shapes import GROUP_THREADS, Model, Shape
 from kernwright.kernels.attention.problem import Problem
 from kernwright.kernels.attention.variant import AttentionVariant, mean_tiles, shared_fields, tiling_of
+from kernwright.plan.costs import Costs
 from kernwright.plan.request import Request
 from kernwright.plan.steps import Pins
 from kernwright.plan.transfer import Transfers
@@ -48,8 +49,8 @@ class HopperVariant(AttentionVariant):
 
 
 @dataclass(frozen=True, kw_only=True)
-class RaggedVariant(HopperVariant):
-    """Data say how many keys a block visits. So each takes one tile of rows, and the hardware evens the SMs out."""
+class OneTileVariant(HopperVariant):
+    """A block takes one tile of rows, and the hardware evens the SMs out."""
 
     is_persistent = False
 
@@ -58,29 +59,51 @@ class Choice(NamedTuple):
     microseconds: float
     shape: Shape
     stages: int
+    is_persistent: bool
 
 
 class HopperPlanner:
-    """It has no `choices` where TMA cannot address an operand, or where the pins ask for the portable kernel."""
+    """It has no `choices` where there is an `obstacle`."""
 
     def __init__(self, request: Request, problem: Problem) -> None:
         self._request, self._packed, self._model = request, problem, Model(problem)
-        self._kind = RaggedVariant if DATA in problem.live.names else HopperVariant
+        self._is_ragged = DATA in problem.live.names
+        tokens = request.typical(product(axis.extent for axis in problem.bounded_rows))
+        is_sloping = problem.bounded_rows and len(problem.live.limits) == 1
+        self._is_triangular = bool(is_sloping) and tokens >= request.typical(problem.mean_keys)
+
+    @cached_property
+    def obstacle(self) -> str:
+        request, problem = self._request, self._packed
+        if "unroll" in request.pins or request.pinned("split_k", 1) > 1 or request.pinned("cluster", 1) > 1:
+            return "the schedule asks for it"
+        if problem.key.dtype is not problem.query.dtype or problem.value.dtype is not problem.weight_dtype:
+            return "TMA cannot convert the keys and the values"
+        if not (problem.head.extent.constant and problem.columns.extent.constant):
+            return "the width of a head is given at launch"
+        if not request.assumptions.can_cap(problem.keys.extent, HopperVariant.most_keys):
+            return "TMA cannot address so many keys"
+        if not self._roomy:
+            return "that kernel has no such tile" if request.pins else "that kernel has no room for such heads"
+        return (
+            ""
+            if any(map(self._boxes, self._roomy))
+            else "TMA cannot address the queries, the keys or the values in boxes"
+        )
+
+    @cached_property
+    def _roomy(self) -> list[Shape]:
+        stages = self._request.pinned("stages", _STAGES)
+        wanted = (each for each in self._model.shapes() if self._is_wanted(each))
+        return [each for each in wanted if _STAGES <= stages <= _MOST_STAGES and self._fits(each, stages, 1)]
 
     @cached_property
     def choices(self) -> list[Choice]:
-        request, problem = self._request, self._packed
-        is_narrow = problem.key.dtype is problem.query.dtype and problem.value.dtype is problem.weight_dtype
-        is_split = request.pinned("split_k", 1) > 1 or request.pinned("cluster", 1) > 1
-        is_fixed = problem.head.extent.constant and problem.columns.extent.constant
-        if not (is_narrow and is_fixed and request.assumptions.can_cap(problem.keys.extent, HopperVariant.most_keys)):
-            return []
-        if not request.target.has_wgmma or request.is_portable or is_split or "unroll" in request.pins:
-            return []
-        stages = request.pinned("stages", _STAGES)
-        shapes = (each for each in self._model.shapes() if self._is_wanted(each) and self._fits(each, stages, 1))
-        addressed = (each for each in shapes if _STAGES <= stages <= _MOST_STAGES and self._boxes(each))
-        return sorted(Choice(self._microseconds(each), each, stages) for each in addressed)
+        """Only the hardware can even out lengths that data give. It may do better with a few of any other kind too."""
+        stages = self._request.pinned("stages", _STAGES)
+        ways = [False] if self._is_ragged else [True, False] if self._is_triangular else [True]
+        shapes = [] if self.obstacle else filter(self._boxes, self._roomy)
+        return sorted(Choice(self._microseconds(each, way), each, stages, way) for each in shapes for way in ways)
 
     def _is_wanted(self, shape: Shape) -> bool:
         """A mask that moves with the rows wastes least of tiles that are short, and that end where those of rows do."""
@@ -108,10 +131,13 @@ class HopperPlanner:
         keys, values = (find(self._request, problem, shape.keys) for find in (key_boxes, value_boxes))
         return (queries, keys, values) if keys and values else None
 
-    def _microseconds(self, shape: Shape) -> float:
+    def _costs(self, shape: Shape, is_persistent: bool) -> partial[Costs]:
+        return partial(self._model.costs, shape, is_persistent, 2 if is_persistent and self._is_triangular else 1)
+
+    def _microseconds(self, shape: Shape, is_persistent: bool) -> float:
         request, (problem, _) = self._request, self._by_rows[shape.rows]
         tiles = request.typical(problem.batch.extent) * -(-request.typical(problem.rows.extent) // shape.rows)
-        costs = self._model.costs(shape, self._kind.is_persistent, request.target)
+        costs = self._costs(shape, is_persistent)(request.target)
         iterations = request.typical(mean_tiles(problem, shape.keys))
         return costs.microseconds(tiles, iterations, request.typical(problem.live_bytes(problem.work)))
 
@@ -122,22 +148,26 @@ class HopperPlanner:
     def candidates(self) -> list[Pins]:
         """The quickest shapes, and the first with one more stage."""
         deeper = [x._replace(stages=x.stages + 1) for x in self.choices[:1] if self._fits(x.shape, x.stages + 1, 1)]
-        return [*map(_pins, self.choices[: _MOST_CANDIDATES - len(deeper)] + deeper)]
+        first = list({each.shape: each for each in self.choices}.values())[: _MOST_CANDIDATES - len(deeper)]
+        return [*map(_pins, first + deeper)]
 
     def plan(self) -> HopperVariant:
         request, model, choice = self._request, self._model, self.choices[0]
-        (_, shape, stages), (problem, _), boxes = choice, self._by_rows[choice.shape.rows], self._boxes(choice.shape)
+        _, shape, stages, is_persistent = choice
+        (problem, _), boxes = self._by_rows[shape.rows], self._boxes(shape)
         assert boxes
         request.assumptions.cap(problem.keys.extent, HopperVariant.most_keys)
         for each in boxes:
             each.assume(request)
         names, tiling = set[str](), tiling_of(request, problem, *shape)
+        if is_persistent:  # Then each tile has its mirror image: see `TwoEndedScheduler`.
+            tiling = replace(tiling, swizzle=1)
         transfers = Transfers(problem.work, request.kernel, problem.groups, request.assumptions, names)
         staged = tuple(transfers.unaligned(x.map.element, VECTOR_BYTES // x.map.element.dtype.bytes) for x in boxes)
-        query_stages = 2 if self._kind.is_persistent and self._fits(shape, stages, 2) else 1
+        query_stages = 2 if is_persistent and self._fits(shape, stages, 2) else 1
         takes_turns = max(problem.head_width, problem.value_width) <= _MOST_TURN_WIDTH
         zeroes_values = not _has_only_live_keys(request, self._packed) or boxes[2].is_by_axes
-        return self._kind(
+        return (HopperVariant if is_persistent else OneTileVariant)(
             **shared_fields(request, problem, problem.work, tiling, names),
             threads=(shape.consumers + 1) * GROUP_THREADS,
             blocks_per_sm=1,
@@ -146,7 +176,7 @@ class HopperPlanner:
             result_bytes=model.other_bytes(shape, query_stages),
             unroll=True,
             staged=staged,
-            costs=partial(model.costs, shape, self._kind.is_persistent),
+            costs=self._costs(shape, is_persistent),
             shape=shape,
             boxes=boxes,
             query_stages=query_stages,
@@ -157,15 +187,15 @@ class HopperPlanner:
         )
 
     def _reasons(self, choice: Choice, takes_turns: bool, zeroes_values: bool) -> Iterator[str]:
-        request, (_, shape, stages) = self._request, choice
+        request, (_, shape, stages, is_persistent) = self._request, choice
         why = request.why("tile", f"the quickest by the cost model, on {request.target.sms} SMs")
         yield f"tile of {shape.rows} rows and {shape.keys} keys, by TMA and wgmma: {why}"
         turns = ", and they take turns on the tensor cores" * takes_turns
         yield f"each of {shape.consumers} warpgroups takes a tile's softmax while it weighs the values before{turns}"
-        if self._kind.is_persistent:
+        if is_persistent:
             yield "blocks are persistent, so that the next rows' loads overlap the epilogue"
         else:
-            yield "a block has one tile of rows, since data say how long each takes"
+            yield "a block has one tile of rows, so that the hardware evens out their lengths"
         yield request.explain_stages(stages, "keys and values have a pipeline each")
         if zeroes_values:
             yield "TMA loads whole tiles, so the values of dead keys in edge tiles are then zeroed"

@@ -71,7 +71,8 @@ class Model:
     def other_bytes(self, shape: Shape, query_stages: int) -> int:
         return query_stages * shape.rows * self._head * _ELEMENT_BYTES + _BARRIER_BYTES
 
-    def costs(self, shape: Shape, is_persistent: bool, target: Target) -> Costs:
+    def costs(self, shape: Shape, is_persistent: bool, n: int, target: Target) -> Costs:
+        """A block's work is even only over `n` tiles at a time."""
         problem, card, scores = self._problem, rates.of(target), shape.rows * shape.keys
         mma, loaded = mma_for(problem.query.dtype, problem.key.dtype, F32, "f32"), self.stage_bytes(shape)
         multiplying = scores * (problem.head_width + self._columns) / rates.terms_per_cycle(mma, target, is_sync=False)
@@ -86,6 +87,6 @@ class Model:
 
         tile = _TILE_CYCLES + shape.rows * self._columns / 32
         start = card.start_cycles + rates.MEMORY_CYCLES * (1 + bool(problem.key.data) + (not is_persistent))
-        sms = Limit(target.sms, tile + start * (not is_persistent), iteration)
+        sms = Limit(n * target.sms, n * (tile + start * (not is_persistent)), n * iteration)
         limits = sms, through_l2(target, self.other_bytes(shape, 2), loaded)
         return in_microseconds(target, start * is_persistent, limits)
