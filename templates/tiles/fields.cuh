@@ -205,8 +205,6 @@ class StagedField {
       } else {
         const uint32_t aligned = Tile::offset(0, (step - step % kLoadBits) / kElementBits);
         held_[i] = ld_shared<kLoadBytes>(tile + Tile::moved(own_, aligned));
-        #pragma unroll
-        for (int w = 0; w < kWords; ++w) held_[i].word[w] >>= shift_;
       }
     }
   }
@@ -215,7 +213,9 @@ class StagedField {
     const int i = slot / kLoadSlots * kLoads + term / kLoadTerms % kLoads;
     const int bit = kSkewed ? place(Order::outer(slot % kLoadSlots), Order::k(term % kLoadTerms))
                             : place(Order::outer(slot), Order::k(term)) % kLoadBits;
-    return {held_[i].word[bit / 32], i * kWords + bit / 32, bit % 32};
+    const uint32_t whole = held_[i].word[bit / 32], word = kSkewed ? whole : whole >> shift_;
+    constexpr bool kByBytes = !kSkewed && lanes_bits() % 8 == 0;
+    return {word, i * kWords + bit / 32, bit % 32, kByBytes ? whole : word, kByBytes ? shift_ / 8 : 0};
   }
 
  private:
@@ -224,6 +224,14 @@ class StagedField {
   static constexpr int kLoads = greater(Order::kStepTerms / kLoadTerms, 1);  // For a step, of each slot.
 
   __device__ static constexpr uint32_t place(int outer, int k) { return bit_in_tile<Tile, Places>(outer, k); }
+
+  // Those in which the first places of a block's lanes may differ.
+  __device__ static constexpr uint32_t lanes_bits() {
+    uint32_t bits = 0;
+    for (int step = 16; step < 1024; step *= 2) bits |= place(step, 0) | place(0, 2 * step);
+    for (int lane = 1; lane < 32; lane *= 2) bits |= place(Order::own_outer(lane), Order::own_k(lane));
+    return bits;
+  }
 
   Bits<kLoadBytes> held_[kSlots / kLoadSlots * kLoads];
   uint32_t own_, shift_;  // The second is how far up in a word this lane's codes are.

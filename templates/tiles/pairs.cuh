@@ -3,6 +3,8 @@
 struct Code {
   uint32_t word;
   int number, bit;  // Which word it is, and where in it the code starts.
+  // Where lanes have their codes in different bytes, `word` is this shifted down. A permutation needs no such shift.
+  uint32_t whole = word, bytes_up = 0;
 };
 
 struct Codes {
@@ -81,8 +83,9 @@ __device__ __forceinline__ InHalves in_halves(Codes codes) {
     return {word >> (bit - left), left, left};
   }
   const auto left = [](Code code) { return !kLevel && code.bit % 8 <= kHighest ? code.bit % 8 : 0; };
-  const auto lowered = [&](Code code) { return code.word >> (code.bit % 8 - left(code)); };
-  return {__byte_perm(lowered(low), lowered(high), low.bit / 8 | (4 + high.bit / 8) << 8), left(low), left(high)};
+  const auto lowered = [&](Code code) { return code.whole >> (code.bit % 8 - left(code)); };
+  const auto byte = [](Code code) { return code.bit / 8 + code.bytes_up; };
+  return {__byte_perm(lowered(low), lowered(high), byte(low) | (4 + byte(high)) << 8), left(low), left(high)};
 }
 
 //--- half_twice

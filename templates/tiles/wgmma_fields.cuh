@@ -44,6 +44,69 @@ struct DeepTile {
   }
 };
 
+//--- WordField: ldmatrix_x4, bit_in_tile
+// Like StagedField, where a lane's codes for a step are one word, and its four neighbours' lie side by side.
+// One ldmatrix then brings those of two slots for two steps.
+template <typename Tile, typename Places, typename Order, int kSlots>
+class WordField {
+ public:
+  __device__ __forceinline__ WordField(int outer, int k, int lane)
+      : own_(offset(outer + lane % 16, k + Order::k(lane / 16 * Order::kStepTerms))) {}
+
+  __device__ __forceinline__ void load(uint32_t tile, int first) {
+    if (first % (2 * Order::kStepTerms) != 0) return;
+    #pragma unroll
+    for (int slot = 0; slot < kSlots; slot += 2) {
+      ldmatrix_x4<false>(held_[slot / 2], tile + Tile::moved(own_, offset(Order::outer(slot), Order::k(first))));
+    }
+  }
+
+  __device__ __forceinline__ Code code(int slot, int term) const {
+    const int i = term / Order::kStepTerms % 2 * 2 + slot % 2;
+    return {held_[slot / 2][i], i, int(bit_in_tile<Tile, Places>(0, term % Order::kStepTerms))};
+  }
+
+ private:
+  __device__ static constexpr uint32_t offset(int outer, int k) {
+    return Tile::offset(0, bit_in_tile<Tile, Places>(outer, k) / 8);
+  }
+
+  uint32_t held_[kSlots / 2][4];
+  uint32_t own_;
+};
+
+//--- QuadField: ld_global_if, ceil_div
+// Like HeldField, where the four lanes that share a row need the same elements. Each loads a quarter of those.
+template <typename T, typename Order, int kSlots, int kTerms, int kLoadSlots, int kLoadTerms>
+class QuadField {
+ public:
+  template <typename At, typename Inside>
+  __device__ __forceinline__ void fetch(At at, Inside inside, int outer, int k, unsigned lane) {
+    #pragma unroll
+    for (int n = 0; n < kHeld; ++n) {
+      const unsigned i = (n * kLanes + lane % kLanes) % kCount;
+      const int own_outer = outer + Order::own_outer(lane) + Order::outer(i / kLoads * kLoadSlots);
+      next_[n] = ld_global_if<sizeof(T)>(inside(own_outer), at(own_outer, k + i % kLoads * kLanes * kLoadTerms)).word[0];
+    }
+  }
+
+  // What was fetched becomes this k-tile's. The whole warp must call it.
+  __device__ __forceinline__ void advance() {
+    #pragma unroll
+    for (int i = 0; i < kCount; ++i) now_[i] = __shfl_sync(0xffffffff, next_[i / kLanes], i % kLanes, kLanes);
+  }
+
+  __device__ __forceinline__ Code code(int slot, int term) const {
+    const int i = slot / kLoadSlots * kLoads + term / kLoadTerms;
+    return {now_[i], i, 0};
+  }
+
+ private:
+  static constexpr int kLanes = 4, kLoads = kTerms / kLoadTerms, kCount = kSlots / kLoadSlots * kLoads;
+  static constexpr int kHeld = ceil_div(kCount, kLanes);
+  uint32_t now_[kCount], next_[kHeld];
+};
+
 //--- reorder_terms: Bits, ld_shared, stmatrix_x4, Swizzled
 // wgmma wants a lane's terms of A two at a time, and packed codes lie in longer runs. A sum's order is free, so this
 // puts B's in that `Order` instead: a warp rewrites kLines swizzled lines of 64 terms, eight at a time. Each lane loads

@@ -12,7 +12,8 @@ from kernwright.ir.tensor import VECTOR_BYTES
 from kernwright.plan.request import Request
 from kernwright.plan.tiling import Group, flatten
 from kernwright.plan.transfer import LINE_BYTES
-from kernwright.tiles.fields import FOREVER, OUTER, WORD_BITS, Fetch, Field, K, Lanes, Staging
+from kernwright.tiles.conversions import Source
+from kernwright.tiles.fields import FOREVER, OUTER, STEP_TERMS, WORD_BITS, Fetch, Field, K, Lanes, Staging
 from kernwright.tiles.tensor_maps import MOST_RANK, Dimension, TensorMap
 
 _MOST_SIDE = 256
@@ -78,7 +79,23 @@ def _highest(place: Poly, outer: Group, k: Group) -> Poly:
     return total(own(Poly((term,))) for term in place.terms)
 
 
-def wavefronts(field: Field, staging: Staging, lanes: Lanes, fetch: Fetch) -> int:
+def fitted(source: Source, lanes: Lanes) -> Source:
+    """With the load that suits TMA's swizzle, or that shares a held field among the lanes of a row."""
+    field, staging, fetch = source
+    if not staging:
+        is_shared = 4 * lanes.run <= field.period < FOREVER
+        return source._replace(fetch=fetch._replace(way="quad")) if is_shared else source
+    assert field.lines
+    places = [{OUTER: 0, K: steps * STEP_TERMS} for steps in (1, 2, 4)]
+    line, bit = ([each.evaluate(at) for at in places] for each in (field.lines.line, field.lines.bit))
+    is_word = (fetch.bytes, fetch.terms, lanes.run) == (WORD_BITS // 8, STEP_TERMS, STEP_TERMS) and not any(line)
+    if is_word and bit == [WORD_BITS, 2 * WORD_BITS, 4 * WORD_BITS] and field.lines.line.name == OUTER:
+        fetch = Fetch(VECTOR_BYTES, 2, 2 * STEP_TERMS, way="words")
+    wavefronts = _wavefronts(field, staging, lanes, fetch) if fetch.way == "plain" else 1
+    return source._replace(fetch=fetch._replace(wavefronts=wavefronts))
+
+
+def _wavefronts(field: Field, staging: Staging, lanes: Lanes, fetch: Fetch) -> int:
     """What a load takes for each that it would with no conflict, under TMA's swizzle."""
     lines = field.lines
     assert lines

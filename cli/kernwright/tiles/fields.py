@@ -93,7 +93,7 @@ class Fetch(NamedTuple):
     lane_bits: int = 0  # Those in which the addresses of lanes that shared memory serves together differ.
     wavefronts: int = 1  # For each that it would take with no conflict.
     shifts: bool = False  # Whether lanes find their codes at different bits of a word.
-    way: Literal["plain", "matrix", "transposed"] = "plain"  # The others are by ldmatrix.
+    way: Literal["plain", "matrix", "transposed", "words", "quad"] = "plain"  # By ldmatrix, or else shuffles.
 
     @property
     def words(self) -> int:

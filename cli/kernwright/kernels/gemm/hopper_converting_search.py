@@ -21,12 +21,12 @@ from kernwright.tiles.tensor_maps import TensorMap
 
 _DEPTHS = (256, 128, 64)
 _WGMMA_K = 16
-_LEAST_STAGES = 4  # A deeper k-tile than one line must leave room for so many.
+_LEAST_STAGES = 3  # A deeper k-tile than one line must leave room for so many.
 _MOST_UNROLLED = 1500  # Instructions. With more, the main loop crowds the instruction cache.
 _MOST_REORDERED_COLUMNS = 64  # With more, wgmma is the bottleneck, and needs shared memory to itself.
 _REORDERING_INSTRUCTIONS = 13  # A warp's, for eight lines,
 _REORDERING_WAVEFRONTS = 16  # and likewise.
-_LOOP_INSTRUCTIONS = 30
+_LOOP_INSTRUCTIONS = 35
 _ISSUE_RATES = {1: 0.5, 2: 0.8}  # A scheduler's, by its warps. Most of a conversion runs at half rate.
 _UNHIDDEN = 0.3  # Of those cycles, as a warp does not compute while it waits for its wgmmas.
 _LEAST_WGMMA_COLUMNS = 16  # A narrower one is no quicker.
@@ -124,12 +124,11 @@ class ConvertingHopperSearch(HopperSearch):
         stagings = tuple(staging for staging, _ in self._boxes(number, rows, lanes.k))
         if not (any(stagings) and (found := self.converters[number].conversion(rows, lanes.k, lanes, stagings))):
             return None
-        sources = (
-            x._replace(fetch=x.fetch._replace(wavefronts=field_boxes.wavefronts(x.field, x.staging, lanes, x.fetch)))
-            if x.staging else x
-            for x in found.sources
-        )  # fmt: skip
-        return found._replace(sources=tuple(sources))
+        sources = tuple(field_boxes.fitted(each, lanes) for each in found.sources)
+        saved = sum(
+            old.instructions(lanes) - new.instructions(lanes) for old, new in zip(found.sources, sources, strict=True)
+        )
+        return found._replace(sources=sources, instructions=found.instructions - saved)
 
     def _orders(self, shape: Shape) -> Iterator[Lanes]:
         """wgmma's own, and any that warps beside the producer could give B. Each of those takes whole lines of it."""
