@@ -21,12 +21,19 @@ struct BoxTile : Swizzled<> {
   }
 };
 
-//--- DeepTile: Mbarrier, TensorMap
+//--- DeepTile: MatrixAddress, Mbarrier, TensorMap
 // A k-tile of kCount slabs, each of which is a Tile with kLineK terms.
 template <typename Tile, int kLineK, int kCount>
 struct DeepTile {
   using Slab = Tile;
-  static constexpr int kBytes = kCount * Tile::kBytes;
+  static constexpr int kBytes = kCount * Tile::kBytes, kWgmmaK = 16;
+
+  // wgmma's, for the terms from `k` on. As a sum in 64 bits it takes one instruction, and otherwise up to three.
+  __device__ static __forceinline__ uint64_t descriptor_at(MatrixAddress tile, int k) {
+    const MatrixAddress origin = {0};
+    const uint64_t own = descriptor<Slab>(origin + k / kLineK * Slab::kBytes, 0, k % kLineK / kWgmmaK);
+    return descriptor<Slab>(tile, 0, 0) + (own - descriptor<Slab>(origin, 0, 0));
+  }
 
   // Calls take(address, k) for each, given those of the first.
   template <typename K, typename Take>

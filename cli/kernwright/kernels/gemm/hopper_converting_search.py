@@ -13,15 +13,19 @@ from kernwright.plan.computed import loaded_bytes
 from kernwright.plan.request import Request
 from kernwright.tiles import field_boxes, loaders, rates
 from kernwright.tiles.conversions import Conversion, Converter
-from kernwright.tiles.costs import fetching, together
+from kernwright.tiles.costs import Grid, fetching, together
 from kernwright.tiles.fields import STEP_TERMS, Lanes, Staging
 from kernwright.tiles.mmas import MMA_ROWS, WGMMA_ROWS, WarpgroupMma, parts
+from kernwright.tiles.search import Design
 from kernwright.tiles.shapes import Layout, Shape
 from kernwright.tiles.tensor_maps import TensorMap
 
 _DEPTHS = (256, 128, 64)
 _WGMMA_K = 16
+_LOAD_K = 4 * STEP_TERMS
+_BATCH_WGMMAS = 4  # Twice that where the accumulators are few.
 _LEAST_STAGES = 3  # A deeper k-tile than one line must leave room for so many.
+_ROOMY_ELEMENTS = 192 * 128  # Of B's tile.
 _MOST_UNROLLED = 1500  # Instructions. With more, the main loop crowds the instruction cache.
 _MOST_REORDERED_COLUMNS = 64  # With more, wgmma is the bottleneck, and needs shared memory to itself.
 _REORDERING_INSTRUCTIONS = 13  # A warp's, for eight lines,
@@ -47,6 +51,18 @@ class Arrangement(NamedTuple):
         return self.conversions[0].lanes.run > 2
 
 
+class _Room(NamedTuple):
+    """What decides how A's fields are staged."""
+
+    rows: int
+    k: int
+    is_scarce: bool  # Whether B leaves so little shared memory that lanes had better hold their scales.
+
+
+def _room(shape: Shape) -> _Room:
+    return _Room(shape.rows, shape.k, shape.columns * shape.k > _ROOMY_ELEMENTS)
+
+
 class ConvertingHopperSearch(HopperSearch):
     def __init__(self, request: Request, contraction: Contraction, mma: WarpgroupMma, is_swapped: bool) -> None:
         super().__init__(request, contraction, mma, is_swapped)
@@ -66,7 +82,7 @@ class ConvertingHopperSearch(HopperSearch):
         return found
 
     def stage_bytes(self, shape: Shape) -> int:
-        boxes = (each for number in range(len(self.converters)) for each in self._boxes(number, shape.rows, shape.k))
+        boxes = (each for number in range(len(self.converters)) for each in self._boxes(number, _room(shape)))
         fields = sum(field_boxes.room(staging) for staging, _ in boxes if staging)
         return fields + loaders.stage_bytes(self.plain, *shape.tile)
 
@@ -76,18 +92,22 @@ class ConvertingHopperSearch(HopperSearch):
         return [*firsts, *(self._map(each, shape.columns, each.sharers(shape)) for each in self.plain)]
 
     def _unsplit(self) -> Iterator[Shape]:
-        request, line = self._request, k_tile(self._contraction)
+        request = self._request
         for k in (
             k for k in _DEPTHS if self.converters and request.assumptions.can_divide(self._contraction.k.extent, k)
         ):
             for shape in unsplit(request, self._sizes, k, self._is_swapped, is_forced=True):
-                has_room = _LEAST_STAGES * self.stage_bytes(shape) < request.target.block_shared_bytes
-                if shape.cluster_columns == 1 and (has_room or k == line or "tile" in request.pins):
+                if shape.cluster_columns == 1:
                     yield shape
 
     def _splits(self, shape: Shape, tiles: int, iterations: int) -> list[int]:
         """Only a cluster shares K."""
         return [1] * (self._request.pinned("split_k", shape.cluster_splits) == shape.cluster_splits)
+
+    def _design(self, shape: Shape, grid: Grid) -> Design | None:
+        found = super()._design(shape, grid)
+        is_free = shape.k > _DEPTHS[-1] and "tile" not in self._request.pins
+        return None if is_free and found and found.stages < _LEAST_STAGES else found
 
     def _can_scatter(self, shape: Shape) -> bool:
         return True
@@ -97,9 +117,7 @@ class ConvertingHopperSearch(HopperSearch):
 
     def _fits(self, shape: Shape) -> bool:
         """With group scales, one part's sums are all that there are registers for."""
-        if not super()._fits(shape) or (
-            self._mma.scaling and (parts(shape) > 1 or self._mma.period(shape) < 2 * _WGMMA_K)
-        ):
+        if not super()._fits(shape) or (self._mma.scaling and (parts(shape) > 1 or self._mma.period(shape) < _LOAD_K)):
             return False
         if not (found := self._arrangements(*shape[:4])):
             return False
@@ -112,17 +130,18 @@ class ConvertingHopperSearch(HopperSearch):
             found.instructions <= _MOST_UNROLLED or shape.k == _DEPTHS[-1] or "tile" in self._request.pins
         )
 
-    def _find_boxes(self, number: int, rows: int, k: int) -> list[tuple[Staging | None, TensorMap | None]]:
+    def _find_boxes(self, number: int, room: _Room) -> list[tuple[Staging | None, TensorMap | None]]:
         """For each field of an A, unless TMA cannot move it."""
         converter, contraction, found = self.converters[number], self._contraction, []
-        for field, staging in zip(converter.fields, converter.stagings(rows, k), strict=True):
+        for field, staging in zip(converter.fields, converter.stagings(room.rows, room.k), strict=True):
+            staging = None if room.is_scarce and field.period > 1 and field.held(Lanes(MMA_ROWS, room.k)) else staging
             own = staging and field_boxes.field_map(self._request, contraction.groups, contraction.rows, field, staging)
             found.append((staging if own else None, own))
         return found
 
-    def _find_conversion(self, number: int, rows: int, lanes: Lanes) -> Conversion | None:
-        stagings = tuple(staging for staging, _ in self._boxes(number, rows, lanes.k))
-        if not (any(stagings) and (found := self.converters[number].conversion(rows, lanes.k, lanes, stagings))):
+    def _find_conversion(self, number: int, room: _Room, lanes: Lanes) -> Conversion | None:
+        stagings = tuple(staging for staging, _ in self._boxes(number, room))
+        if not (any(stagings) and (found := self.converters[number].conversion(room.rows, room.k, lanes, stagings))):
             return None
         sources = tuple(field_boxes.fitted(each, lanes) for each in found.sources)
         saved = sum(
@@ -142,13 +161,14 @@ class ConvertingHopperSearch(HopperSearch):
     def _find_arrangement(self, rows: int, columns: int, k: int, warps: int) -> Arrangement | None:
         shape, numbers, found = Shape(rows, columns, k, warps), range(len(self.converters)), []
         count, steps = parts(shape), k // _WGMMA_K
-        is_deep = count * len(numbers) == 1 and min(k // 2, self._mma.period(shape) or k) >= 4 * _WGMMA_K
-        batch_k = (4 if is_deep else 2) * _WGMMA_K
-        # Each wgmma, two instructions for each of B's descriptors, and a fence and a wait for each batch.
-        others = steps * (count * self._mma.products + 2 * len(self.plain)) + 2 * k // batch_k + _LOOP_INSTRUCTIONS
-        maps = tuple(tuple(own for _, own in self._boxes(number, rows, k)) for number in numbers)
+        wgmmas = _BATCH_WGMMAS * (1 + (columns * count * len(numbers) <= _MOST_REORDERED_COLUMNS))
+        batch_k = max(min(k // 2, self._mma.period(shape) or k, wgmmas // (count * len(numbers)) * _WGMMA_K), _LOAD_K)
+        batch_k = 1 << (batch_k.bit_length() - 1)
+        # Each wgmma, each of B's descriptors, and a fence and a wait for each batch.
+        others = steps * (count * self._mma.products + len(self.plain)) + 2 * k // batch_k + _LOOP_INSTRUCTIONS
+        maps = tuple(tuple(own for _, own in self._boxes(number, _room(shape))) for number in numbers)
         for lanes in self._orders(shape):
-            conversions = tuple(filter(None, (self._conversion(number, rows, lanes) for number in numbers)))
+            conversions = tuple(filter(None, (self._conversion(number, _room(shape), lanes) for number in numbers)))
             if len(conversions) == len(numbers):
                 reordered = (lanes.run > 2) * len(self.plain) * columns * k / (8 * _DEPTHS[-1]) / warps
                 computing = (
