@@ -46,7 +46,7 @@ def choose_recipes(
     )
     yield most_telling([exact, replace(exact, is_positive=True), replace(exact, kind="constants")])
     yield from (most_telling([each]) for each in _for_extremes(kernel, sizes, thorough))
-    yield from (most_telling([each]) for each in _for_attention(kernel, thorough))
+    yield from ((each, False) for each in _for_attention(kernel, thorough))
     if thorough:
         scales = (1, 1 / 16, 16)
         yield most_telling([replace(random, is_positive=p, scale=s) for s in scales for p in (False, True)])
@@ -129,7 +129,8 @@ def _most_telling(kernel: Kernel, sizes: Sizes, supplied: Supplied, recipes: lis
     """NaN proves nothing, and nor does a value that a ReLU or a saturation has made common, or a lone zero."""
     scores = {}
     sums = reductions(*(statement.value for statement in kernel.statements))
-    terms = max((product(axis.extent for axis in each.axes).evaluate(sizes) for each in sums), default=1)
+    nested = (dict(axis for node in reductions(each) for axis in node.axes) for each in sums)
+    terms = max((product(each.values()).evaluate(sizes) for each in nested), default=1)
     probes = min(max(_MOST_PROBED_TERMS // max(terms, 1), _LEAST_PROBES), _PROBES)
     for recipe in recipes:
         reference, generator = Inputs(kernel, sizes, recipe, supplied).reference(whole=False), seeded("probes")

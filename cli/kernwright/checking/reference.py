@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from kernwright.checking import intervals
-from kernwright.checking.attention import APPROXIMATION_ERROR, OnlineReduction
+from kernwright.checking.attention import APPROXIMATION_ERROR, softmaxes_of
 from kernwright.checking.experts import by_expert
 from kernwright.checking.group_scales import ROUNDING, GroupScales
 from kernwright.checking.intervals import Extreme, Interval, SumOfProducts
@@ -22,7 +22,6 @@ from kernwright.checking.scatters import Outcome, Scatter
 from kernwright.ir.dtypes import F32
 from kernwright.ir.expr import (
     Argument,
-    Axis,
     Call,
     Cast,
     Const,
@@ -37,16 +36,13 @@ from kernwright.ir.expr import (
     walk,
 )
 from kernwright.ir.kernel import Kernel, Statement
-from kernwright.ir.lengths import Span
 from kernwright.ir.ordered import index_of, term_of
 from kernwright.ir.poly import Poly
 from kernwright.ir.products import Mma, is_product, mma_of
-from kernwright.ir.reducers import ONLINE_MAX, ONLINE_SUM
 from kernwright.ir.regions import is_final
 from kernwright.ir.scales import scale_of, scales, unscaled
 from kernwright.ir.tensor import Sizes
 from kernwright.place import Place
-from kernwright.plan.attention import online, softmax_of
 from kernwright.plan.reductions import expert_selector, is_matrix_product
 from kernwright.plan.routing import EXPERT
 from kernwright.ptx.memory import Array
@@ -95,11 +91,10 @@ class Reference:
         found = [(node, statement.axes) for statement in kernel.statements for node in reductions(statement.value)]
         self._products = {node for node, axes in found if is_matrix_product(node, axes, kernel)}
         self._selectors = {node: own for node, axes in found if (own := expert_selector(node, axes, kernel))}
-        self._online: dict[Expr, tuple[Span, tuple[Axis, ...]]] = {}
-        for node, axes in (each for each in found if each[0].reducer in (ONLINE_MAX, ONLINE_SUM)):
-            self._online[node] = softmax_of(node).bounds(axes, kernel)[0], axes
-            self._products.add(softmax_of(node).product)
-        self._in_scores = set(walk(*(node.value for node in online(*self._online)), into_reductions=False))
+        self._online = {each.value: softmaxes_of(each, kernel, sizes) for each in kernel.statements}
+        softmaxes = [each.softmax for own in self._online.values() for each in own]
+        self._products |= {each.product for each in softmaxes}
+        self._in_scores = set(walk(*(each.top.value for each in softmaxes), into_reductions=False))
         self._is_hastened = kernel.has_narrow_outputs and any(node not in self._products for node, _ in found)
         for statement in kernel.statements:
             source: Source = partial(self._statement, statement, dict(self._sources))
@@ -135,7 +130,9 @@ class Reference:
 
     def evaluate(self, root: Expr, sources: Mapping[str, Source], indices: dict[str, Array]) -> Interval:
         values: dict[Expr, Interval] = {}
-        for node in walk(root, into_reductions=False):
+        for each in self._online.get(root, ()):
+            values |= each.at(indices, partial(self._data, sources))
+        for node in (each for each in walk(root, into_reductions=False) if each not in values):
             match node:
                 case Const(dtype, number):
                     value = Interval.exactly(stored(dtype, np.array([number], wide_dtype(dtype))))
@@ -161,9 +158,6 @@ class Reference:
                         value = intervals.widened(value, *_QUICK_EXP_ERROR)
                     if function in ("/", "tanh") and dtype is F32 and node in self._in_scores:
                         value = intervals.widened(value, APPROXIMATION_ERROR, APPROXIMATION_ERROR * (function != "/"))
-                case Reduce() if node in self._online:
-                    evaluate = partial(self._data, sources)
-                    value = OnlineReduction(node, *self._online[node], self._sizes, evaluate).at(indices)
                 case Reduce(reducer=reducer) if reducer.gives_place or reducer.is_indexed:
                     value = self._ordered(node, sources, indices)
                 case _:
