@@ -185,3 +185,14 @@ def test_what_a_kernel_does_not_write_is_zero_in_a_new_output_and_stays_in_a_giv
     kernel = kernwright.load({"kernels": {"part": part}}, device="cpu").part
     assert kernel(np.ones(2)).tolist() == [0, 1, 1, 0]
     assert kernel(np.ones(2), out=np.full(4, 7, np.float32)).tolist() == [7, 1, 1, 7]
+
+
+def test_kernels_in_a_mapping_may_share_their_parts():
+    shared = {"inputs": {"x": "f32[2]"}, "outputs": {"y": "f32[2]"}}
+    spec = {
+        "kernels": {"twice": shared | {"compute": "y[i] = 2 * x[i]"}, "next": shared | {"compute": "y[i] = x[i] + 1"}}
+    }
+    assert [plan.kernel.formula for plan in load([saved(spec)])[0].plans] == [
+        ("y[i] = 2 * x[i]",),
+        ("y[i] = x[i] + 1",),
+    ]

@@ -120,6 +120,8 @@ NEAR_MISSES = {
         f"s[h, t, u] = {DOT}; m[h, t] = max(s[h, t, u]);"
         f"p[h, t, u] = where({LIVE}, exp(s[h, t, u] - m[h, t]), 0); {WEIGHED} / sum(p[h, t, u])"
     ),
+    "rounded before they are added up": TOP
+    + f"p[h, t, u] = f16(exp(s[h, t, u] - m[h, t])); {WEIGHED} / sum(p[h, t, u])",
     "hold 2 products": f"s[h, t, u] = {DOT} + sum(q[t, h, e] * k[u, 0, e]); {SOFTMAX}",
     "p is needed for more": SCORES + SOFTMAX + " + sum(p[h, t, u] * p[h, t, u])",
 }
@@ -169,6 +171,17 @@ def test_a_softmax_that_weighs_no_product_is_left_alone():
     plan = planned(
         SCORES + "p[h, t, u] = softmax(s[h, t, u], u); o[t, h, c] = p[h, t, 0] * sum(q[t, h, e] * wide[0, 0, e])"
     )
+    assert plan.notes == () and "attention" not in [step.kind for step in plan.steps]
+
+
+def test_a_router_that_weighs_each_tokens_own_values_is_not_attention():
+    plan = plan_one("""
+        inputs: {x: "f16[64, 256]", w: "f16[8, 256]", each: "f16[64, 8, 256]"}
+        outputs: {y: "f16[64, 256]"}
+        compute: |
+          p[t, n] = softmax(sum(x[t, d] * w[n, d]), n)
+          y[t, d] = sum(f16(p[t, n]) * each[t, n, d])
+    """)
     assert plan.notes == () and "attention" not in [step.kind for step in plan.steps]
 
 

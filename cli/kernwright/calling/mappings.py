@@ -16,6 +16,7 @@ _NAME = "mapping.yaml"
 class _Dumper(yaml.SafeDumper):
     def represent_data(self, data: Any) -> yaml.Node:
         if isinstance(data, str):
+            self.alias_key = None  # Or the text would take the place of the mapping that holds it, in an alias.
             return self.represent_scalar("tag:yaml.org,2002:str", str(data), "|" if "\n" in data else None)
         if isinstance(data, Real) and not isinstance(data, bool):  # NumPy's numbers too.
             data = int(data) if isinstance(data, Integral) else float(data)

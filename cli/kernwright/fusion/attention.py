@@ -33,7 +33,7 @@ from kernwright.ir.poly import ONE, Poly, product
 from kernwright.ir.products import factors, is_product
 from kernwright.ir.reducers import MAX, ONLINE_MAX, SUM
 from kernwright.ir.substitution import replaced, substituted
-from kernwright.plan.attention import MASKED, OF_A_BYTE, Softmax, online, softmax_of, value_of
+from kernwright.plan.attention import MASKED, OF_A_BYTE, Softmax, online, value_of
 from kernwright.plan.reductions import MARK
 
 _ONE = Const(F32, 1.0)
@@ -166,31 +166,31 @@ class _Derivation:
         found = self._taken_apart(keys, term, is_expanded=False)
         if not found:
             raise _Unlike
-        weighs = any(not value.names <= found.power.names for value in found.values)
-        try:
-            softmax, factor = self._at_the_top(keys, found)
-            if not found.values and found.dtype is F32:
-                return _times(softmax.total, factor)
-            if not weighs:
-                raise NearMiss("the weights are rounded before they are added up; round them only in the product")
-            self._check_operands(softmax, found)
-        except NearMiss:
-            if weighs:
-                raise
-            raise _Unlike from None
-        self.products.add(_tensors(softmax.product))
-        self.scores |= self._with_scores(keys, term)
+        scores = next(node for node in _bare_products(found.power) if keys.name in node.names)
+        query, key = (each.names for each in sorted(factors(scores), key=lambda each: keys.name in each.names))
+        values = frozenset().union(*(each.names for each in found.values)) - self._sizes.keys()
+        # Values have columns of their own, and are shared by the queries that share keys.
+        weighs = bool(values - found.power.names) and values.isdisjoint(query - key)
+        if not weighs:
+            return self._total(keys, found, _tensors(scores))
+        softmax, factor = self._at_the_top(keys, found)
+        self._check_operands(softmax, found)
+        self.products.add(_tensors(scores))
+        for name, known in self._known.items():
+            self.scores |= {name} if _tensors(scores) in map(_tensors, _bare_products(known.value)) else set()
         return _times(softmax.weighted(found.dtype, found.values[0]), factor)
 
-    def _with_scores(self, keys: Axis, term: Expr) -> set[str]:
-        """The temporaries that a term reads, at any remove, with a value for each query and key."""
-        own = (node.tensor.name for node in reads(term) if keys.name in node.names and node.tensor.name in self._known)
-        found = {name for name in own if any(online(self._known[name].value))}
-        wanted = {_tensors(softmax_of(node).product) for name in found for node in online(self._known[name].value)}
-        for name, known in self._known.items():
-            inner = (node for node in walk(known.value, into_reductions=False) if isinstance(node, Reduce))
-            found |= {name for node in inner if is_product(node) and _tensors(node) in wanted | self.products}
-        return found
+    def _total(self, keys: Axis, term: _Term, tensors: frozenset[str]) -> Expr:
+        """Until it is known that these weights weigh values, nothing about them is an obstacle."""
+        if term.values or (self._wanted is not None and tensors not in self._wanted):
+            raise _Unlike
+        try:
+            softmax, factor = self._at_the_top(keys, term)
+        except NearMiss:
+            raise _Unlike from None
+        if term.dtype is not F32 and self._wanted:
+            raise NearMiss("the weights are rounded before they are added up; round them only in the product")
+        return _times(softmax.total, factor)
 
     def _taken_apart(self, keys: Axis, node: Expr, is_expanded: bool) -> _Term | None:
         """None unless it is proportional to one `exp` of scores. Values stay as they are written."""
@@ -206,9 +206,8 @@ class _Derivation:
                 return self._taken_apart(keys, self._expanded(node), True)
             case Call(_, "exp" | "exp2"):
                 power = self._expanded(node)
-                products = (each for each in walk(power, into_reductions=False) if isinstance(each, Reduce))
                 assert isinstance(power, Call)
-                return _Term(power) if any(is_product(x) and keys.name in x.names for x in products) else None
+                return _Term(power) if any(keys.name in each.names for each in _bare_products(power)) else None
             case Cast(dtype, value) if found := inner(value):
                 if dtype is not F32 and (found.values or found.dtype not in (F32, dtype)):
                     return found._replace(dtype=I64)
@@ -282,6 +281,11 @@ class _Derivation:
         if casts := [f"`{narrow}({text.replace(MARK, '')})`" for text, dtype in pairs if dtype is not narrow]:
             fix = " and ".join(casts).replace("(...)`", "(...)` round the weights")
             raise NearMiss(f"its products do not use tensor cores, which would lower their precision; {fix} would")
+
+
+def _bare_products(value: Expr) -> list[Reduce]:
+    """Those outside its online reductions."""
+    return [node for node in walk(value, into_reductions=False) if isinstance(node, Reduce) and is_product(node)]
 
 
 def _would_capture(value: Expr, subscripts: dict[str, Poly]) -> bool:
