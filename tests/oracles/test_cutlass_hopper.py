@@ -1,6 +1,6 @@
 """CUTLASS's warp-specialised sm_90 GEMMs, with their own host code, run in the executor.
 
-Their launches are dependent, and only their producers wait for the previous kernel.
+Those that load by TMA have dependent launches, and only their producers wait for the previous kernel.
 """
 
 from functools import cache
@@ -11,6 +11,8 @@ import ml_dtypes
 import numpy as np
 import pytest
 
+from kernwright.ptx.faults import KernelFault
+from kernwright.ptx.hazards import Hazards
 from support import Bare, small_integers
 
 HEADERS = Path(find_spec("cutlass_library").origin).parent / "source/include"
@@ -41,13 +43,13 @@ Stride packed(int first, int second) {
   return stride;
 }
 
-extern "C" int multiply(T *a, T *b, T *c, T *d, long m, long n, long k, long sms) {
+extern "C" int multiply(T *a, T *b, T *c, T *d, long m, long n, long k, long sms, long is_dependent) {
   using Kernel = Gemm::GemmKernel;
   const auto stride = packed<Kernel::StrideC>(m, n);
   Gemm::Arguments arguments{cg::GemmUniversalMode::kGemm, {int(m), int(n), int(k), 1},
       {a, packed<Kernel::StrideA>(m, k), b, packed<Kernel::StrideB>(n, k)}, {{2.0f, 3.0f}, c, stride, d, stride}};
   arguments.hw_info.sm_count = sms;
-  return int(Gemm().run(arguments, nullptr, nullptr, nullptr, /*launch_with_pdl=*/true));
+  return int(Gemm().run(arguments, nullptr, nullptr, nullptr, /*launch_with_pdl=*/is_dependent));
 }
 """
 CHOICES = {
@@ -63,10 +65,17 @@ CHOICES = {
 }
 
 
+# A warpgroup fills the stages by cp.async, and arrives at their barriers by cp.async.mbarrier.arrive.
+BY_CP_ASYNC = """
+    using T = cutlass::half_t; using Block = Shape<_64, _64, _64>; using Cluster = Shape<_1, _1, _1>;
+    using LayoutA = RowMajor; using LayoutB = ColumnMajor; using LayoutC = RowMajor;
+    using Schedule = cg::KernelCpAsyncWarpSpecialized; using TailSchedule = ce::NoSmemWarpSpecialized;"""
+
+
 @cache
 def built(name):
     flags = f"-I{HEADERS}", "--expt-relaxed-constexpr", "-DNDEBUG", "-DCUTLASS_ENABLE_GDC_FOR_SM90"
-    return Bare(SOURCE.replace("CHOICES", CHOICES[name]), *flags, arch="sm_90")
+    return Bare(SOURCE.replace("CHOICES", CHOICES.get(name, BY_CP_ASYNC)), *flags, arch="sm_90")
 
 
 @pytest.mark.parametrize("name", CHOICES)
@@ -76,8 +85,29 @@ def test_product(name, m, n, k, sms):
     dtype, order = (np.float16, "C") if name == "cooperative" else (ml_dtypes.bfloat16, "F")
     a, b, c = small_integers(m, k), small_integers(n, k, seed=1), small_integers(m, n, seed=2)
     operands = [each.astype(dtype).ravel(order) for each in (a, b, c, 0 * c)]
-    assert built(name).call("multiply", *operands, m, n, k, sms) == 0
+    assert built(name).call("multiply", *operands, m, n, k, sms, True) == 0
     np.testing.assert_array_equal(operands[-1], (2 * a @ b.T + 3 * c).astype(dtype).ravel(order))
     stores = f"stmatrix.sync.aligned.x4{'.trans' * (order == 'F')}.m8n8"
     for form in ("multicast::cluster", "setmaxnreg", "griddepcontrol.wait", stores):
         assert form in built(name).compiled.ptx
+
+
+def test_product_by_cp_async():
+    """CUTLASS has wgmma read what cp.async wrote with no proxy fence between, though the PTX manual asks for one.
+
+    With that put in after each wait, its barriers must leave no other hazard.
+    """
+    m, n, k = 72, 64, 1224
+    a, b, c = small_integers(m, k), small_integers(n, k, seed=1), small_integers(m, n, seed=2)
+    operands = [each.astype(np.float16).ravel() for each in (a, b, c, 0 * c)]
+    assert "cp.async.mbarrier.arrive" in built("by cp.async").compiled.ptx
+    with pytest.raises(KernelFault, match="missing proxy fence"):
+        built("by cp.async").call("multiply", *operands, m, n, k, 1, False)
+    assert built("by cp.async").call("multiply", *operands, m, n, k, 1, False, observers=[Fenced()]) == 0
+    np.testing.assert_array_equal(operands[-1], (2 * a @ b.T + 3 * c).astype(np.float16).ravel())
+
+
+class Fenced(Hazards):
+    def passed(self, signal):
+        super().passed(signal)
+        self.fenced_proxy(signal.lanes)
