@@ -13,13 +13,13 @@ from kernwright.ir.kernel import Pin, Spec
 from kernwright.ir.poly import ZERO, Poly
 from kernwright.ir.substitution import substituted, substituted_element
 from kernwright.ir.tensor import Sizes
+from kernwright.kernels.gemm.variant import GemmVariant
 from kernwright.measuring.profile import Profile
 from kernwright.plan.guards import Guard
 from kernwright.plan.routed_tiling import RoutedTiling
-from kernwright.plan.routing import EXPERT, RoutedWork, Routing, SortWork, route_of, with_index
+from kernwright.plan.routing import EXPERT, Routing, SortWork, route_of, selected_elements, with_index
 from kernwright.plan.steps import Module, Step
 from kernwright.plan.work import Store, Work
-from kernwright.planner.demand import work_demand
 from kernwright.planner.estimates import estimated_us, launch_us
 from kernwright.planner.variant_planner import VariantPlanner
 from kernwright.toolchain.sass import Sass, read_sass
@@ -47,8 +47,7 @@ def of_product(profile: Profile) -> Iterator[Gate]:
 
     rows = tiling.routing.rows.evaluate(sizes) / tiling.routing.active_experts.evaluate(sizes)
     if rows <= _DECODING_ROWS:
-        loaded = profile.counters.loads.bytes + profile.counters.bulk_loads.bytes
-        yield Gate("loads/active weights", loaded / profile.share / _active_bytes(profile), 1.05)
+        yield Gate("weights loaded/active", _weight_loads(profile, tiling), 1.05)
     if rows >= _LEAST_PADDED_ROWS:
         yield Gate("rows multiplied/needed", padding(tiling, sizes), 1.25)
 
@@ -71,19 +70,20 @@ def _unnamed_buffers(profile: Profile) -> int:
     return sum(buffer.tensor.name not in named for buffer in buffers)
 
 
-def _active_bytes(profile: Profile) -> int:
-    work = profile.step.work
-    selected = tuple(Store(work.stores[0].element, node) for node in reads(*work.reductions) if route_of(node))
-    indices = tuple(Store(element, value) for element, node in selected for value in node.operands)
-    both, alone = (replace(work, axes=work.all_axes, stores=stores) for stores in (selected, indices))
-    kernel, sizes = profile.plan.kernel, profile.sizes
-    return work_demand(both, kernel, sizes).read_bytes - work_demand(alone, kernel, sizes).read_bytes
+def _weight_loads(profile: Profile, tiling: RoutedTiling) -> float:
+    """Over the active experts' weights: the bytes that are loaded, beyond those of each tile's own rows."""
+    work, sizes, counters = profile.step.work, profile.sizes, profile.counters
+    nodes = [node for node in reads(*work.reductions) if route_of(node)]
+    needed = sum(x.tensor.bytes_of(selected_elements(x, work.all_axes).evaluate(sizes)) for x in nodes)
+    assert isinstance(profile.variant, GemmVariant)
+    size = sum(each.access.dtype.bytes for each in profile.variant.operands if each.side.group.is_sorted)
+    rows = (tiling.routing.rows * tiling.across.blocks).evaluate(sizes) * tiling.terms_at(sizes) * size
+    return float(((counters.loads.bytes + counters.bulk_loads.bytes) / profile.share - rows) / needed)
 
 
 def _dense_sass(profile: Profile, routing: Routing) -> Sass:
     """That of the same product with the same schedule, but with one expert, and one choice for each token."""
     plan, work, target = profile.plan, profile.step.work, profile.target
-    assert not isinstance(work, RoutedWork)
     dropped: dict[str, Poly] = {EXPERT: ZERO} | {axis.name: ZERO for axis in routing.axes[1:]}
     stores = (
         Store(substituted_element(element, dropped), substituted(with_index(value, routing.route), dropped))

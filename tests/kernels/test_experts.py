@@ -169,7 +169,7 @@ FAULTS = {
     "a window forgets the tiles before it": ("sm_90", "tiles_through_ += tiles_passed;", "", 60),
     "an expert outside is read": ("sm_80", "(-expert + 39 >= 0)", "true", 60),
     "rows are not sorted": ("sm_90", "routing.row(first_column + column) / 2", "(first_column + column) / 2", 40_000),
-    "cp.async's writes are not fenced": ("sm_90", "fence_proxy_async();  // cp.async", "//", 60),
+    "cp.async's writes are not fenced": ("sm_90", "fence_proxy_async();  // For wgmma.", "//", 60),
 }  # fmt: skip
 
 
@@ -177,6 +177,6 @@ FAULTS = {
 @pytest.mark.parametrize("name", FAULTS)
 def test_the_fault_is_caught(name):
     arch, old, new, tokens = FAULTS[name]
-    results = Built(kernels(ONE.format(arch=arch)), Saboteur(arch, old, new)).check("k", T=tokens)
+    results = Built(kernels(ONE.format(arch=arch)), Saboteur(arch, (old, new))).check("k", T=tokens)
     assert verdict(results) == "failed"
     assert any(result.status == "failed" and "reduced" not in result.case for result in results)

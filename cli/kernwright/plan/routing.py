@@ -95,6 +95,12 @@ def route_of(node: Expr) -> Datum | None:
     return next((datum for datum in data if isinstance(datum.value, Route)), None)
 
 
+def selected_elements(node: Read, axes: tuple[Axis, ...]) -> Poly:
+    """How many a read of experts takes, with even routing: a few rows read a few experts, and many read all."""
+    counts = (product(dict(free_axes(position(each), axes)).values()) for each in node.subscripts)
+    return product(apply("min", *pair) for pair in zip(counts, node.tensor.shape, strict=True))
+
+
 def with_index(value: Expr, route: Datum) -> Expr:
     """With `EXPERT` in place of that datum."""
     return value.reindexed(lambda poly: poly.map_data(lambda each: Poly.of(EXPERT if each == route else each)))

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from math import prod
 from typing import NamedTuple
 
-from kernwright.ir.expr import Expr, unbound_names
+from kernwright.ir.expr import Expr, Read, unbound_names
 from kernwright.ir.kernel import Kernel
 from kernwright.ir.poly import Poly, product
 from kernwright.ir.products import Mma, mma_of
@@ -15,6 +15,7 @@ from kernwright.kernels.loops.statements import calls
 from kernwright.plan.attention import as_attention
 from kernwright.plan.lengths import live_share
 from kernwright.plan.reductions import is_matrix_product
+from kernwright.plan.routing import route_of, selected_elements
 from kernwright.plan.steps import Plan, Step, Variant
 from kernwright.plan.work import Work, free_axes
 from kernwright.planner.needs import Share, live_keys, within_lengths
@@ -104,6 +105,8 @@ def product_terms(work: Work, kernel: Kernel) -> Iterator[tuple[Mma, Poly]]:
 
 def _count(node: Expr, work: Work, sizes: Sizes) -> int:
     """How many values it takes. Reductions may share an index."""
+    if isinstance(node, Read) and route_of(node):
+        return int(selected_elements(node, work.all_axes).evaluate(sizes))
     names = unbound_names(node)
     return prod(extent.evaluate(sizes) for name, extent in dict(work.all_axes).items() if name in names)
 

@@ -13,7 +13,7 @@ from kernwright.ir.targets import Target
 from kernwright.ir.tensor import Sizes, Tensor
 from kernwright.kernels.loops.variant import LoopVariant
 from kernwright.plan.costs import as_read
-from kernwright.plan.routing import route_of
+from kernwright.plan.routing import route_of, selected_elements
 from kernwright.plan.steps import Step, Variant
 from kernwright.plan.tiling import Group
 from kernwright.plan.work import Work, free_axes
@@ -32,8 +32,8 @@ def memory_bytes(work: Work, typical: Sizes) -> Poly:
 
     def elements(tensor: Tensor, nodes: list[Read]) -> Poly:
         taken = total(product(dict(free_axes(node, work.all_axes)).values()) for node in nodes)
-        if any(map(route_of, nodes)):  # A few rows read a few experts, and many read all.
-            return apply("min", product(tensor.shape), taken)
+        if all(map(route_of, nodes)):
+            return apply("min", product(tensor.shape), total(selected_elements(node, work.all_axes) for node in nodes))
         return min(product(tensor.shape), taken, key=lambda count: count.evaluate(typical))
 
     read, written = (total(elements(t, own) * t.bits // 8 for t, own in each.items()) for each in _by_tensor(work))

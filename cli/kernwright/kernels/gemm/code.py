@@ -137,7 +137,8 @@ class GemmCode(JointCode):
         variant, access = self.variant, operand.access
         accesses = variant.shape.k // access.width  # Of a row.
         has_few = accesses <= variant.threads and accesses * operand.side.tile <= MOST_KEPT_ROWS * variant.threads
-        is_copied = operand.is_k_major and access.width * access.dtype.bytes >= LEAST_COPY_BYTES and variant.unroll
+        is_copied = operand.is_k_major and access.width * access.dtype.bytes >= LEAST_COPY_BYTES
+        is_copied &= variant.unroll or operand.side.group.is_sorted or bool(access.element.data)
         if (
             not (has_few and is_copied)
             or operand.is_computed
