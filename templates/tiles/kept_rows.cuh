@@ -5,6 +5,7 @@ template <int kCount, int kReach>
 struct Margins {
   __host__ __device__ static constexpr int bits(int value) { return value ? 1 + bits(value / 2) : 0; }
   static constexpr int kFieldBits = bits(kReach) + 1, kPass = 1 << bits(kReach);  // A field's top bit is its test.
+  static constexpr bool kIsSteady = kReach == 0;  // Whether a row has the same verdict in every k-tile.
   using Word = std::conditional_t<kCount * kFieldBits < 32, uint32_t, uint64_t>;
 
   template <typename... Fields>
@@ -46,7 +47,9 @@ class KeptRows {
     for (int round = 0; round < Own::kRounds; ++round) {
       const int row = Own::is_empty() ? top : top + Own(round).row;
       starts_[round] = kept(at(row, 0));
-      margins_[round] = inside(row, 0) ? margins(row) : 0;  // No step makes zeros pass.
+      const Word own = inside(row, 0) ? margins(row) : 0;  // No step makes zeros pass.
+      if constexpr (Tests::kIsSteady) margins_[0] |= Word(Tests::pass(own, 0, true)) << round;
+      else margins_[round] = own;
     }
   }
 
@@ -60,7 +63,9 @@ class KeptRows {
     #pragma unroll
     for (int round = 0; round < Own::kRounds; ++round) {
       const uint32_t to = tile + Own(round).offset;
-      const bool is_inside = Tests::pass(margins_[round], steps, count > 0);
+      bool is_inside;
+      if constexpr (Tests::kIsSteady) is_inside = (count > 0 ? margins_[0] : 0) >> round & 1;
+      else is_inside = Tests::pass(margins_[round], steps, count > 0);
       if constexpr (kCut) cp_async_zfill<A::kBytes>(to, starts_[round] + step, is_inside * count * sizeof(**starts_));
       else cp_async<A::kBytes>(to, starts_[round] + step, !is_inside);
     }
@@ -68,5 +73,5 @@ class KeptRows {
 
  private:
   const typename A::Element *starts_[Own::kRounds];
-  Word margins_[Own::kRounds];
+  Word margins_[Tests::kIsSteady ? 1 : Own::kRounds] = {};  // Steady ones have a bit each.
 };
