@@ -8,6 +8,7 @@ import pytest
 from kernwright.checking.cases import Case
 from kernwright.checking.reports import verdict
 from kernwright.checking.trial import Trial
+from kernwright.devices.base import LaunchError
 from kernwright.devices.cpu import CpuDevice
 from kernwright.ir.targets import TARGETS
 from kernwright.ptx.batch import Observer
@@ -113,6 +114,22 @@ def test_each_form_is_a_gemm_with_a_sort_for_each_routing():
         assert labels.count("sort") == {"two_routings": 2, "embedded": 0, "some_logits": 0}.get(name, 1), name
         if "sort" not in labels:
             assert (labels, plan.workspace_bytes.constant) == (["wgmma"], 0), name
+
+
+def test_stacked_experts_get_a_note_whose_fix_works():
+    text = """
+        inputs: {x: "f16[30, 32]", e: "i32[30]", w: {type: "f16[3 * 24, 32]", outside: 0}}
+        outputs: {y: "f32[30, 24]"}
+        compute: y[t, f] = sum(x[t, d] * w[e[t] * 24 + f, d])
+    """
+    assert "no axis of their own" in plan_one(text).steps[0].variants[0].notes[0]
+    assert plan_one(text.replace(" * 24 +", ",").replace(" * 24", ", 24")).steps[-1].kind == "gemm"
+
+
+def test_too_many_rows_are_refused():
+    built, pointers = BUILT["sm_80"], {name: number << 41 for number, name in enumerate(["x", "expert", "w", "h"], 1)}
+    with pytest.raises(LaunchError, match=r"over 2\^30 rows"):
+        built.library.run(built.plan("k").kernel, pointers | {"T": 2**29 + 1}, 5 << 41)
 
 
 def test_a_routing_that_is_overwritten_is_sorted_again():

@@ -10,6 +10,7 @@ from kernwright.emit.integers import Integers, fits_int
 from kernwright.ir.poly import ZERO, Atom, Factor, Poly
 from kernwright.ir.requirements import requirements
 from kernwright.ir.tensor import VECTOR_BYTES, Tensor
+from kernwright.plan.routing import MOST_ROWS, SortWork
 from kernwright.plan.steps import Plan
 
 _MOST_NAMED_TENSORS = 16  # With more, a test that named each pair would make the code grow as their square.
@@ -111,6 +112,9 @@ class RefusalCode:
             if tensor.is_output and not tensor.is_dense:
                 condition = f"{span}.bytes > 0 && {use('overlaps_itself')}({self._layout(tensor)})"
                 yield condition, f"elements of {tensor.name} share addresses"
+        for rows in dict.fromkeys(x.work.routing.rows for x in self._plan.steps if isinstance(x.work, SortWork)):
+            if rows.bounds(self._integers.bounds)[1] > MOST_ROWS:
+                yield f"{self._integers.text(rows)} > {MOST_ROWS}", "a grouped product has over 2^30 rows"
         for condition in dict.fromkeys(self._too_many_blocks()):
             yield condition, "a launch would have over 2^31 - 1 blocks"
 

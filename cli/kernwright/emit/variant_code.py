@@ -87,6 +87,11 @@ class VariantCode:
     def text(self, value: Poly) -> str:
         return self._scope.text(value)
 
+    def as_int(self, value: Poly) -> str:
+        """For one that the launcher has found to fit."""
+        text, is_wide = self._scope.integer(value)
+        return f"int({text.code})" if is_wide else text.code
+
     def pointer(self, tensor: Tensor) -> str:
         return self._scope.member(tensor.name)
 

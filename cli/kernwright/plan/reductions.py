@@ -17,7 +17,7 @@ from kernwright.ir.expr import (
     walk,
 )
 from kernwright.ir.kernel import Kernel
-from kernwright.ir.poly import ONE, Poly, product
+from kernwright.ir.poly import ONE, ZERO, Poly, product
 from kernwright.ir.products import all_factors, factors, is_product
 from kernwright.ir.reducers import SUM
 from kernwright.plan.routing import Selector, route_of, selection
@@ -108,7 +108,11 @@ def _asks_for_gemm(kernel: Kernel) -> bool:
 
 
 def missed_product(node: Reduce, axes: tuple[Axis, ...]) -> str:
-    """Advice for a sum that would be a matrix product, were it not for a third factor inside it."""
+    """Advice for a sum that would be a matrix product, were it not for a third factor inside it, or stacked experts."""
+    for each in gathers(node.value) if is_product(node) else ():
+        if any(_is_stacked(subscript, axes) for subscript in each.subscripts):
+            cause = f"this sum misses the tensor cores, as the experts of {each.tensor.name} have no axis of their own"
+            return f"{cause}: declare one, as in `w[expert[t], f, d]`"
 
     def parts(value: Expr) -> list[Expr]:
         if isinstance(value, Call) and value.function in ("*", "/"):
@@ -125,6 +129,13 @@ def missed_product(node: Reduce, axes: tuple[Axis, ...]) -> str:
         "this sum misses the tensor cores, which take two factors: move the others out of the sum,"
         " or bracket each with the factor whose indices it shares, as in `sum((a[m, k] * s[k]) * b[n, k])`"
     )
+
+
+def _is_stacked(subscript: Poly, axes: tuple[Axis, ...]) -> bool:
+    """As `expert[t] * F + f` is."""
+    rest = subscript.map_data(lambda _: ZERO)
+    step = subscript.map_data(lambda _: ONE) - rest
+    return len(subscript.data) == 1 and any((Poly.of(name), extent) == (rest, step) for name, extent in axes)
 
 
 def is_window(node: Reduce, axes: tuple[Axis, ...]) -> bool:
