@@ -175,7 +175,7 @@ __device__ constexpr uint32_t bit_in_tile(uint32_t outer, uint32_t k) {
   return Places::line(outer, k) * 8 * Tile::kRowBytes + Places::bit(outer, k);
 }
 
-//--- StagedField: lesser, ld_shared, greater, bit_in_tile, Bits
+//--- StagedField: lesser, ld_shared, Code, greater, bit_in_tile, Bits
 // A lane's codes of a field that passes through the ring.
 // One load of kLoadBytes brings those of kLoadSlots slots and kLoadTerms terms. With kSkewed, it may start at any bit.
 template <typename Tile, typename Places, typename Order, int kSlots, int kLoadBytes, int kLoadSlots, int kLoadTerms,
@@ -237,7 +237,7 @@ class StagedField {
   uint32_t own_, shift_;  // The second is how far up in a word this lane's codes are.
 };
 
-//--- MatrixField: Quarter, ldmatrix_x4, bit_in_tile
+//--- MatrixField: Quarter, ldmatrix_x4, Code, bit_in_tile
 // Likewise for 16-bit elements that lie along K, in the order of memory. ldmatrix leaves them in the very registers
 // that an MMA wants, which for A no other load does.
 template <typename Tile, typename Places, typename Order, int kSlots, bool kIsA>
@@ -272,7 +272,7 @@ class MatrixField {
   uint32_t own_;
 };
 
-//--- TransposedField: ldmatrix_x4, bit_in_tile
+//--- TransposedField: ldmatrix_x4, Code, bit_in_tile
 // Likewise where each term has a line, in which eight lanes' codes for kLoadSlots slots are 16 bits each, side by side.
 // ldmatrix then gives a lane those of a pair in one word.
 template <typename Tile, typename Places, typename Order, int kSlots, int kLoadSlots>
@@ -306,7 +306,7 @@ class TransposedField {
   uint32_t own_;
 };
 
-//--- HeldField: ld_global_if
+//--- HeldField: ld_global_if, Code
 // A lane's elements of a tensor that changes rarely along K, and that cp.async cannot stage. Each serves kLoadSlots of
 // its slots and kLoadTerms of its kTerms terms in a k-tile. They are loaded from global memory a k-tile ahead.
 template <typename T, typename Order, int kSlots, int kTerms, int kLoadSlots, int kLoadTerms>

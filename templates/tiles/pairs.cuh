@@ -1,5 +1,5 @@
-//--- Codes
-// Two codes where they lie in a lane's registers. Only the words are unknown while compiling.
+//--- Code
+// A code where it lies in a lane's registers. Only the word is unknown while compiling.
 struct Code {
   uint32_t word;
   int number, bit;  // Which word it is, and where in it the code starts.
@@ -7,6 +7,7 @@ struct Code {
   uint32_t whole = word, bytes_up = 0;
 };
 
+//--- Codes: Code
 struct Codes {
   Code low, high;
 
@@ -14,7 +15,7 @@ struct Codes {
   __device__ __forceinline__ bool are_one() const { return low.number == high.number && low.bit == high.bit; }
 };
 
-//--- element_of: <cstring>
+//--- element_of: Code, <cstring>
 // A code of kBits on its own.
 template <typename T, int kBits>
 __device__ __forceinline__ T element_of(Code code) {
@@ -64,7 +65,7 @@ struct Pair {
   }
 };
 
-//--- in_halves: Codes
+//--- in_halves: Codes, Code
 // Brings a code to each half of a word, at most kHighest bits up in it, among other bits. Codes that are 16 bits apart
 // need no permutation, and the compiler shares each shift and permutation among all the pairs that need it.
 struct InHalves {

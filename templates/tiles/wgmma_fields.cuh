@@ -51,7 +51,7 @@ struct DeepTile {
   }
 };
 
-//--- WordField: ldmatrix_x4, bit_in_tile
+//--- WordField: ldmatrix_x4, Code, bit_in_tile
 // Like StagedField, where a lane's codes for a step are one word, and its four neighbours' lie side by side.
 // One ldmatrix then brings those of two slots for two steps.
 template <typename Tile, typename Places, typename Order, int kSlots>
@@ -82,7 +82,7 @@ class WordField {
   uint32_t own_;
 };
 
-//--- QuadField: ld_global_if, ceil_div
+//--- QuadField: ld_global_if, Code, ceil_div
 // Like HeldField, where the four lanes that share a row need the same elements. Each loads a quarter of those.
 template <typename T, typename Order, int kSlots, int kTerms, int kLoadSlots, int kLoadTerms>
 class QuadField {
