@@ -27,6 +27,7 @@ _SCORES_AT_ONCE = 2**19
 _FEW_KEYS = 1024  # So many are all scored, whatever the bounds say.
 _NEAR_KEYS = 4096  # No block loads a value that is further than this from its rows' bounds.
 _LEAST_TILE = 16
+_HUGE = 2.0**80  # No count of lesser values overflows a sum.
 _WITHIN = "%"  # Ends the index within a group of heads. No other name can have it.
 
 Indices = dict[str, Array]
@@ -83,13 +84,16 @@ class OnlineReductions:
                 yield intervals.widened(top, APPROXIMATION_ERROR)
                 continue
             total, is_nan = SumOfProducts(F32, Mma("fma", (F32, F32))), ~(top.low < np.inf)
+            reach = np.zeros(1)  # Under a running maximum, any live key may have weighed up to 1.
             for keys, own in scores:
                 values, weights = self._values(node, columns, keys), _weights(node, own, top, len(near))
                 finite = Interval.between(*(np.where(np.isfinite(end), end, 0)[None] for end in values))
                 total.add(Interval.between(*(end[:, None] for end in weights)), finite, len(keys))
+                if (sizes := np.maximum(np.abs(finite.low), np.abs(finite.high))[0]).max() > _HUGE:
+                    reach = reach + (own.high > -np.inf).astype(float) @ sizes.T
                 if np.isnan(values.low).any():
                     is_nan = is_nan | (np.isfinite(own.low).astype(np.float32) @ np.isnan(values.low).T > 0)
-            is_spoilt = self._spoilt(node, columns, self._around(start, stop, _NEAR_KEYS))
+            is_spoilt = self._spoilt(node, columns, self._around(start, stop, _NEAR_KEYS)) | (2 * reach > F32.highest)
             found = intervals.widened(total.result(), APPROXIMATION_ERROR).forgetting(is_spoilt | top.is_unknown, F32)
             yield Interval(*(np.where(is_nan, np.nan, end) for end in found))
 
