@@ -40,9 +40,10 @@ class OnlineReductions:
         self._groups = _groups(softmax_of(nodes[0]).key, axes)
         within = {name + _WITHIN: Poly.of(size) for name, size in self._groups.items()}
         whole = {name: Poly.of(name) * size + Poly.of(name + _WITHIN) for name, size in self._groups.items()}
-        split = (reindex(node, lambda each: Ranges(within, {}).simplify(each.substitute(whole))) for node in nodes)
-        self._nodes = {node: reductions(own)[-1] for node, own in zip(nodes, split, strict=True)}
         self._axes = (*(Axis(x, n // self._groups.get(x, 1)) for x, n in axes), *starmap(Axis, within.items()))
+        ranges = Ranges(dict((*self._axes, *(x for node in reductions(*nodes) for x in node.axes))), kernel.size_bounds)
+        split = (reindex(node, lambda each: ranges.simplify(each.substitute(whole))) for node in nodes)
+        self._nodes = {node: reductions(own)[-1] for node, own in zip(nodes, split, strict=True)}
         self._sizes, self.softmax = sizes, softmax_of(self._nodes[nodes[-1]])
         self._span, _ = self.softmax.bounds(self._axes, kernel)
         self._keys, self._extent = self.softmax.keys.name, self.softmax.keys.extent.evaluate(sizes)
