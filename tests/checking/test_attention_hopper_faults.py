@@ -45,11 +45,6 @@ NOT_AGAIN = change(NUMBERS["keys released early"], "k_pipeline.consumer_release(
 BUILT = Built(SPEC, Saboteur("sm_90", *CHANGES, NOT_AGAIN))
 
 
-@pytest.fixture(autouse=True)
-def switched_on(monkeypatch):
-    monkeypatch.setenv("KERNWRIGHT_ATTENTION", "1")
-
-
 def test_the_kernel_passes_with_no_fault_chosen():
     assert verdict(BUILT.check("k", T=100)) == "passed"
 

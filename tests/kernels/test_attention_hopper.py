@@ -56,11 +56,6 @@ SPEC = kernels("""
 BUILT = Built(SPEC, CpuDevice(replace(HOPPER, sms=2), lambda launch: [Hazards()]))
 
 
-@pytest.fixture(autouse=True)
-def switched_on(monkeypatch):
-    monkeypatch.setenv("KERNWRIGHT_ATTENTION", "1")
-
-
 def variant_of(plan, sizes=None):
     return plan.on(HOPPER).launches(sizes or {})[0][1]
 

@@ -61,11 +61,6 @@ PAGED = """
 BUILT = Built(SPEC)
 
 
-@pytest.fixture(autouse=True)
-def switched_on(monkeypatch):
-    monkeypatch.setenv("KERNWRIGHT_ATTENTION", "1")
-
-
 def test_the_kernels_compile_cleanly():
     BUILT.assert_compiles_cleanly()
     assert [[step.kind for step in plan.steps] for plan in BUILT.module.plans] == [["attention"]] * 2

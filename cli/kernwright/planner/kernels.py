@@ -1,6 +1,5 @@
 """Cuts a kernel into steps, gives each to a family, and sizes the workspace."""
 
-import os
 from contextlib import suppress
 from dataclasses import replace
 
@@ -78,7 +77,7 @@ def _plan_lean(kernel: Kernel) -> Plan | None:
 
 def _plan_for_speed(kernel: Kernel) -> Plan:
     ordered = in_cheapest_order(with_group_scales(kernel))
-    if not os.environ.get("KERNWRIGHT_ATTENTION") or not may_attend(ordered):
+    if not may_attend(ordered):
         return _plan_in_order(kernel, ordered)
     from kernwright.planner.attention import plan_attention
 
