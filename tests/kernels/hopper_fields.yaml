@@ -38,9 +38,9 @@ kernels:
   scaled_sums:  # With no cast, the scale multiplies each group's sum.
     arch: sm_90
     sizes: {M: 16, N: 130, K: 512}
-    inputs: {x: "f16[M, K]", q: "i4[N, K]", s: "f32[N, K // 128]"}
+    inputs: {x: "f16[M, K]", q: "u4[N, K]", z: "u4[N, K // 128]", s: "f32[N, K // 128]"}
     outputs: {y: "f16[M, N]"}
-    compute: y[m, n] = sum(x[m, k] * q[n, k] * s[n, k // 128])
+    compute: y[m, n] = sum(x[m, k] * (q[n, k] - z[n, k // 128]) * s[n, k // 128])
     schedule: {tile: [16, 128, 256], warps: 8, cluster: 1, split_k: 1}
 
   computed_rows:  # The operands are not swapped, and B is not along K.

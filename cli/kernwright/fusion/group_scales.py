@@ -10,7 +10,8 @@ from typing import NamedTuple
 
 from kernwright.fusion.edges import may_pass_edges
 from kernwright.fusion.renaming import renamed
-from kernwright.ir.dtypes import F32, I64
+from kernwright.ir.bounds import bounds_of, magnitude
+from kernwright.ir.dtypes import BF16, F16, F32, I8, I64
 from kernwright.ir.expr import Axis, Call, Cast, Const, Expr, Read, Reduce, cast, reads, reductions, rewrite
 from kernwright.ir.kernel import Kernel, Statement
 from kernwright.ir.products import INSTRUCTION_BYTES, mma_of
@@ -77,7 +78,8 @@ class _Sum:
         a, b = varying
         of_a = [each for each in groups if self._goes_with(each, a)]
         of_b = [each for each in groups if each not in of_a]
-        operands = (cast(F32, scaled(x.value, _product(own))) for x, own in ((a, of_a), (b, of_b)))
+        values = (_narrowed(a.value, b.value), _narrowed(b.value, a.value)) if groups else (a.value, b.value)
+        operands = (cast(F32, scaled(x, _product(own))) for x, own in zip(values, (of_a, of_b), strict=True))
         total = node.over(summed if groups else node.axes, Call(F32, "*", tuple(operands)))
         if not (all(self._goes_with(each, b) for each in of_b) and shares_operands(total, self._axes)):
             return node
@@ -123,6 +125,18 @@ class _Sum:
         formula = self._formulas.get(node.tensor.name)
         is_exact = formula and (node.dtype is F32 or isinstance(formula.value, Read))
         return bool(is_exact) and not node.data and not may_pass_edges(node, self._ranges)
+
+
+def _narrowed(value: Expr, other: Expr) -> Expr:
+    """A small integer, such as a code less its zero point, in the other operand's dtype if that holds it exactly."""
+    whole, dtype = value.value if isinstance(value, Cast) and value.dtype is F32 else value, other.dtype
+    if whole.dtype is not I64 or dtype not in (F16, BF16, I8):
+        return value
+    return (
+        cast(dtype, whole)
+        if magnitude(bounds_of(whole)) <= min(dtype.highest, 2 ** (dtype.precision or dtype.bits))
+        else value
+    )
 
 
 def _is_byte(value: Expr) -> bool:

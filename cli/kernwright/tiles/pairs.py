@@ -9,10 +9,9 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple, TypeAlias
 
 from kernwright.emit.helpers import use
-from kernwright.ir.bounds import limits, magnitude, overflows, reach
+from kernwright.ir.bounds import bounds_of, magnitude
 from kernwright.ir.dtypes import BF16, E2M1, E4M3, E5M2, F32, I8, I64, U8, DType
 from kernwright.ir.expr import Call, Cast, Const, Expr, MultiplyAdd, Position, Read, cast, reads, rewrite, walk
-from kernwright.ir.poly import Bounds
 from kernwright.tiles.fields import Field
 
 _SMALL = 2**22  # See `small_to_float`.
@@ -110,7 +109,7 @@ class _Packer:
     def _by_element(self, node: Expr) -> Pairwise:
         def hastened(part: Expr) -> Expr:
             is_integer = isinstance(part, Cast) and part.dtype is F32 and not part.value.dtype.is_float
-            if is_integer and magnitude(_bounds(whole := part.operands[0])) < _SMALL:
+            if is_integer and magnitude(bounds_of(whole := part.operands[0])) < _SMALL:
                 return Call(F32, "small to float", (cast(I64, whole),))
             return part
 
@@ -131,7 +130,7 @@ class _Packer:
             return pair
         if node.dtype.is_float:
             return self._by_element(node) if _holds(dtype, node.dtype) else None
-        if magnitude(_bounds(node)) > self._most:
+        if magnitude(bounds_of(node)) > self._most:
             return None
         is_sum = isinstance(node, Call) and node.function in ("+", "-")  # As a float, a product could be -0.
         return (self._packed(node) if is_sum else None) or self._by_element(node)
@@ -177,7 +176,7 @@ def _unwidened(node: Expr) -> Expr:
         case Cast(dtype, inner) if dtype is F32 and inner.dtype.is_float and inner.dtype.bits < F32.bits:
             return _unwidened(inner)
         case Cast(dtype, inner) if dtype in (F32, I64) and not inner.dtype.is_float and inner.dtype.highest > 1:
-            return _unwidened(inner) if magnitude(_bounds(inner)) < _SMALL else node
+            return _unwidened(inner) if magnitude(bounds_of(inner)) < _SMALL else node
         case Call(dtype, "+" | "-" as symbol, (Call(_, "-", (a, b)), Const() as number)) if dtype is I64:
             return Call(I64, "-", (a, Call(I64, "-" if symbol == "+" else "+", (b, number)))) if reads(b) else node
     return node
@@ -187,15 +186,6 @@ def _integer(node: Expr) -> int | None:
     """The value of a constant that is one. -0.0 is not."""
     is_whole = isinstance(node, Const) and float(node.value).is_integer() and repr(node.value) != "-0.0"
     return int(node.value) if isinstance(node, Const) and is_whole else None
-
-
-def _bounds(root: Expr) -> Bounds:
-    found: dict[Expr, Bounds] = {}
-    for node in (each for each in walk(root) if not each.dtype.is_float):
-        is_known = isinstance(node, Call | Cast | Const) and all(each in found for each in node.operands)
-        bounds = reach(node, [found[each] for each in node.operands]) if is_known else limits(node.dtype)
-        found[node] = limits(I64) if node.dtype is I64 and overflows(bounds) else bounds
-    return found[root]
 
 
 def _holds(wide: DType, narrow: DType) -> bool:
