@@ -62,3 +62,13 @@ kernels:
     outputs: {y: "bf16[T, C, F]"}
     compute: y[t, c, f] = sum(x[t, d] * bf16(q[expert[t, c], f, d] * s[expert[t, c], f, d // 128]))
     schedule: {tile: [16, 128, 128], warps: 8, cluster: 1, split_k: 1}
+
+  heads:  # Each product takes half of every head's rows, and K has two axes.
+    arch: sm_90
+    sizes: {M: 8, H: 5, E: 64}
+    inputs: {x: "f16[M, 2, 128]", q: "i4[H, E, 256]", s: "f16[H, E, 4]", turn: "f32[M, E]"}
+    outputs: {y: "f16[M, H, E]"}
+    compute: |
+      p[m, h, e] = sum(x[m, g, j] * f16(q[h, e, 128 * g + j] * s[h, e, (128 * g + j) // 64]))
+      y[m, h, e] = p[m, h, e] + p[m, h, (e + E // 2) % E] * turn[m, e]
+    schedule: {tile: [8, 128, 256], warps: 8, cluster: 1, split_k: 1}

@@ -54,7 +54,8 @@ def bounds_of(value: Expr) -> Bounds:
     found: dict[Expr, Bounds] = {}
     for node in (each for each in walk(value, into_data=False) if not each.dtype.is_float):
         is_known = all(each in found for each in node.operands)
-        found[node] = reach(node, [found[each] for each in node.operands]) if is_known else limits(node.dtype)
+        wrapped = [limits(I64) if overflows(found[each]) else found[each] for each in node.operands if is_known]
+        found[node] = reach(node, wrapped) if is_known else limits(node.dtype)
     return found[value]
 
 

@@ -67,6 +67,9 @@ def unchanging(value: Poly, name: str) -> int:
             return 1
         if factor.operator == "//" and factor.left.stride(name) == Poly.of(1) and factor.right.constant:
             return gcd(factor.right.constant, (factor.left - Poly.of(name)).divisor({}))
+        match factor:
+            case Atom("//", Poly((((Atom("%", inner, whole),), 1),)), part) if inner.name == name and part.constant:
+                return gcd(part.constant, whole.divisor({}))
         return gcd(unchanging(factor.left, name), unchanging(factor.right, name))
 
     return gcd(*(own(factor) for monomial, _ in value.terms for factor in monomial))

@@ -14,7 +14,7 @@ from kernwright.plan.tiling import Group, flatten
 from kernwright.plan.transfer import LINE_BYTES
 from kernwright.tiles.conversions import Source
 from kernwright.tiles.fields import FOREVER, OUTER, STEP_TERMS, WORD_BITS, Fetch, Field, K, Lanes, Staging
-from kernwright.tiles.tensor_maps import MOST_RANK, Dimension, TensorMap
+from kernwright.tiles.tensor_maps import MOST_RANK, Dimension, TensorMap, along
 
 _MOST_SIDE = 256
 _SWIZZLE_BYTES = 1024  # Its pattern repeats after so many, and each tile starts on one.
@@ -44,15 +44,21 @@ def field_map(
     corner = {OUTER: Poly.of(outer.symbol), K: Poly.of(k.symbol)}
     byte, line = lines.bit.substitute(corner) // 8, lines.line.substitute(corner)
     length = (_highest(lines.bit, outer, k) + field.bits) // 8
-    pitch = in_bytes(lines.pitch) if lines.pitch != ZERO else Poly.of(VECTOR_BYTES)
-    across = Dimension(_highest(lines.line, outer, k) + 1, pitch, staging.lines, line, "Lines", 1)
-    dimensions, multiples = [Dimension(length, ONE, box["SlabBytes"], byte, "SlabBytes", 1), across], []
+    sizes, rest = request.kernel.size_bounds, field.element.offset
+    if lines.are_even:
+        pitch = in_bytes(lines.pitch) if lines.pitch != ZERO else Poly.of(VECTOR_BYTES)
+        across, multiples = [Dimension(_highest(lines.line, outer, k) + 1, pitch, staging.lines, line, "Lines", 1)], []
+    else:  # Each run of the rows' axes has a dimension.
+        indices = rest.names - sizes.keys()
+        if outer.is_sorted or not (runs := along(request, outer, rest, indices, staging.lines, "Lines", False, set())):
+            return None
+        across, multiples = [each._replace(stride=in_bytes(each.stride)) for each in runs[0]], runs[1]
+    dimensions = [Dimension(length, ONE, box["SlabBytes"], byte, "SlabBytes", 1), *across]
     if box["Slabs"] > 1:
         slabs = Dimension(length // LINE_BYTES, Poly.of(LINE_BYTES), box["Slabs"], byte // LINE_BYTES, "Slabs", 1)
-        dimensions = [Dimension(Poly.of(LINE_BYTES), ONE, LINE_BYTES, ZERO, "SlabBytes", 1), across, slabs]
+        dimensions = [Dimension(Poly.of(LINE_BYTES), ONE, LINE_BYTES, ZERO, "SlabBytes", 1), *across, slabs]
         multiples.append((length, LINE_BYTES))
 
-    sizes, rest = request.kernel.size_bounds, field.element.offset
     for subscript, extent, stride in zip(field.element.subscripts, tensor.shape, tensor.strides, strict=True):
         place = flatten(subscript, groups)
         if place.names.isdisjoint({outer.symbol, k.symbol}) and (place.names or tensor.outside is not None):

@@ -15,6 +15,7 @@ from kernwright.ir.dtypes import BOOL, I64, U4, U8, DType
 from kernwright.ir.expr import Call, Cast, Const, Expr, Named, Position, Read, cast, read, reads, rewrite
 from kernwright.ir.poly import ZERO, Atom, Factor, Poly, total
 from kernwright.ir.ranges import Ranges
+from kernwright.ir.scales import unchanging
 from kernwright.ir.targets import WARP
 from kernwright.ir.tensor import VECTOR_BYTES, Sizes, temporary
 from kernwright.plan.edges import mask
@@ -390,12 +391,5 @@ def _is_bits(factor: Factor) -> bool:
 
 
 def _period(value: Poly) -> int:
-    def of(factor: Factor) -> int:
-        if K not in Poly.of(factor).names:
-            return FOREVER
-        if not isinstance(factor, Atom):
-            return 1
-        divisor = factor.right.constant if factor.operator == "//" and factor.left.name == K else None
-        return divisor & -divisor if divisor else min(_period(factor.left), _period(factor.right))
-
-    return min((of(factor) for factors, _ in value.terms for factor in factors), default=FOREVER)
+    length = unchanging(value, K)
+    return length & -length or FOREVER

@@ -93,26 +93,11 @@ def find_map(
     margins = {*mask(element, work.ranges(request.kernel))}
     dimensions, multiples = list[Dimension](), []
     for group in dict.fromkeys([*box, *groups]):
-        runs, length = group.runs(offset, indices), box.get(group, 1)
-        coordinates, role = group.coordinates(runs), group.role if group in box else ""
-        for run in reversed(runs):
-            stride, extent = offset.stride(run[-1].name), product(axis.extent for axis in run)
-            if stride is None or not stride.names.isdisjoint(indices):
-                return None
-            if stride == ZERO and length == 1:
-                continue
-            if stride.bounds(request.kernel.size_bounds)[0] < 0 or not stride.evaluate(request.assumptions.typical):
-                return None
-            if run is not runs[0] and dimensions and extent.constant and length % extent.constant == 0:
-                side, ending = extent.constant, ""  # The box takes all of this dimension, and some of the next.
-            else:
-                side, ending, role = length, role, ""
-                multiples += [(extent, length)] * (run is not runs[0] and length > 1)
-            inner = box.get(group, 1) // length
-            if len(run) == 1:  # An index may run past the tensor's end, where TMA gives zeros.
-                extent = _within(extent, Poly.of(run[0].name), margins, indices)
-            dimensions.append(Dimension(extent, stride, side, coordinates[run[-1].name], ending, inner))
-            length //= side
+        role = group.role if group in box else ""
+        if not (found := along(request, group, offset, indices, box.get(group, 1), role, not dimensions, margins)):
+            return None
+        dimensions += found[0]
+        multiples += found[1]
     caps = []
     if EXPERT in offset.names:  # Rows that are outside have the expert past the last, where TMA gives zeros.
         expert, stride = Poly.of(EXPERT), offset.stride(EXPERT) or ZERO
@@ -124,9 +109,38 @@ def find_map(
     if is_stored:  # A store is clipped only at a multiple of 16 bytes.
         multiples.append((dimensions[0].extent, VECTOR_BYTES // element.dtype.bytes))
     origin = offset.substitute(dict.fromkeys(indices, ZERO))
-    found = TensorMap(element, origin, tuple(dimensions), tuple(multiples), caps=tuple(caps))
+    whole = TensorMap(element, origin, tuple(dimensions), tuple(multiples), caps=tuple(caps))
     is_valid = not margins and len(dimensions) <= MOST_RANK and dimensions[0].stride == ONE
-    return found if is_valid and found.can_assume(request) else None
+    return whole if is_valid and whole.can_assume(request) else None
+
+
+def along(
+    request: Request, group: Group, offset: Poly, indices: frozenset[str], whole: int, role: str, is_first: bool,
+    margins: set[Poly],
+) -> tuple[list[Dimension], list[tuple[Poly, int]]] | None:  # fmt: skip
+    """The dimensions and multiples for a box's `whole` side along a group. It removes the margins that they meet."""
+    dimensions, multiples = list[Dimension](), []
+    runs, length = group.runs(offset, indices), whole
+    coordinates = group.coordinates(runs)
+    for run in reversed(runs):
+        stride, extent = offset.stride(run[-1].name), product(axis.extent for axis in run)
+        if stride is None or not stride.names.isdisjoint(indices):
+            return None
+        if stride == ZERO and length == 1:
+            continue
+        if stride.bounds(request.kernel.size_bounds)[0] < 0 or not stride.evaluate(request.assumptions.typical):
+            return None
+        if run is not runs[0] and (dimensions or not is_first) and extent.constant and length % extent.constant == 0:
+            side, ending = extent.constant, ""  # The box takes all of this dimension, and some of the next.
+        else:
+            side, ending, role = length, role, ""
+            multiples += [(extent, length)] * (run is not runs[0] and length > 1)
+        inner = whole // length
+        if len(run) == 1:  # An index may run past the tensor's end, where TMA gives zeros.
+            extent = _within(extent, Poly.of(run[0].name), margins, indices)
+        dimensions.append(Dimension(extent, stride, side, coordinates[run[-1].name], ending, inner))
+        length //= side
+    return dimensions, multiples
 
 
 def _within(extent: Poly, index: Poly, margins: set[Poly], indices: frozenset[str]) -> Poly:

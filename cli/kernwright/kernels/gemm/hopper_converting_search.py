@@ -69,7 +69,8 @@ class ConvertingHopperSearch(HopperSearch):
         self.plain = [each for each in mma.layouts if each.outer is not contraction.rows]
         computed = (each for each in mma.layouts if each not in self.plain)
         found = [
-            each.is_computed and Converter.of(request, contraction.work, contraction.groups, each) for each in computed
+            each.is_computed and Converter.of(request, contraction.work, contraction.groups, each, any_lines=True)
+            for each in computed
         ]
         self.converters = [each for each in found if each] if all(found) else []
         self._boxes, self._arrangements = cache(self._find_boxes), cache(self._find_arrangement)
