@@ -161,7 +161,7 @@ class Field:
                 own = Staging(lines, span, size, granule=self._granule(outer, span, size))
                 if not (is_dense and assumptions.can_grant(self.element.tensor, *self._alignment(size))):
                     own = self._skewed(own, outer)
-                if not own.span or (own.line_bytes <= _MOST_CHUNKS * size and self.lines.are_even):
+                if not own.span or self._can_be_skewed(own, k):
                     return own if assumptions.can_divide(extent, own.granule) else None
         return None
 
@@ -194,7 +194,7 @@ class Field:
     def _granule(self, outer: int, span: int, size: int) -> int:
         by_outer, _ = self._in_tile(outer, 1)
         if not any(bits for _, bits in by_outer):
-            return 1
+            return 1 if self.has_lines_of_outer or OUTER not in self.offset.names else outer
         # From this bit up, rows or columns are whole lines; or else they are whole copies, in order along each line.
         granule, in_lines = outer, self.has_lines_of_outer
         for lines, bits in reversed(by_outer):
@@ -202,6 +202,12 @@ class Field:
                 break
             granule //= 2
         return granule
+
+    def _can_be_skewed(self, staging: Staging, k: int) -> bool:
+        """Only the first k-tile's copy minds the tensor's start, so every other must lie further on."""
+        assert self.lines
+        moves_on = all(map(any, self._strides[K][_log(k) :]))
+        return moves_on and self.lines.are_even and staging.line_bytes <= _MOST_CHUNKS * staging.copy_bytes
 
     def _skewed(self, plain: Staging, outer: int) -> Staging:
         """A line has room for any skew, and for the word past its end that a lane's last load takes."""
