@@ -26,6 +26,7 @@ def run() -> None:
     os.register_at_fork(after_in_child=partial(_on_signals, signal.SIG_DFL))
     gc.set_threshold(100_000)  # Importing makes many objects, and next to no garbage.
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "__all__")  # Looking for them reads every package's metadata.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # `check` has a worker on each core, and idle threads spin.
     from kernwright.commands import main
 
     _on_signals(_interrupt)

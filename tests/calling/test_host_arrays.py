@@ -10,6 +10,8 @@ import pytest
 from ml_dtypes import bfloat16
 
 import kernwright
+from kernwright.calling.mappings import saved
+from kernwright.selection import load
 from kernwright.toolchain.nvcc import Nvcc
 
 SPEC = Path(__file__).with_name("ops.yaml")
