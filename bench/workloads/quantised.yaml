@@ -143,3 +143,10 @@ kernels:
     outputs: {y: "bf16[M, N]"}
     compute: y[m, n] = sum(x[m, k] * bf16(q[n, k] * s[n, k // 128]))
     schedule: {tile: [64, 256, 128], warps: 4}
+
+  fp8_blocks:  # DeepSeek-V3's scales: one for every 128 activations, and for every 128x128 weights.
+    arch: [sm_89, sm_90]
+    sizes: {M: {typical: [64, 4096]}, N: 4096, K: 7168}
+    inputs: {x: "e4m3[M, K]", sx: "f32[M, K // 128]", w: "e4m3[N, K]", sw: "f32[N // 128, K // 128]"}
+    outputs: {y: "bf16[M, N]"}
+    compute: y[m, n] = sum(x[m, k] * sx[m, k // 128] * w[n, k] * sw[n // 128, k // 128])
