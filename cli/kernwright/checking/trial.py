@@ -67,7 +67,9 @@ class Placed(NamedTuple):
 
 
 @contextmanager
-def placed(plan: Plan, case: Case, inputs: Inputs, device: Device, library: Library) -> Iterator[Placed]:
+def placed(
+    plan: Plan, case: Case, inputs: Inputs, device: Device, library: Library, clears_workspace: bool = False
+) -> Iterator[Placed]:
     """A launch's arguments in device memory: the inputs' data, and poison in all else."""
     kernel, buffers = plan.kernel, {}
     twins: dict[str, str] = {}
@@ -91,7 +93,8 @@ def placed(plan: Plan, case: Case, inputs: Inputs, device: Device, library: Libr
         buffers |= {output: buffers.pop(source) for output, source in twins.items()}
         size = library.workspace_bytes(kernel, case.sizes) * case.has_workspace
         if size:
-            buffers["the workspace"] = allocate("the workspace", size, poison("workspace"), True, VECTOR_BYTES)
+            pattern = poison("workspace") * np.uint8(not clears_workspace)
+            buffers["the workspace"] = allocate("the workspace", size, pattern, True, VECTOR_BYTES)
         workspace = buffers["the workspace"].address if size else 0
         scattered = {each.target.name for each in kernel.statements if each.is_scatter and not each.adds}
         for name in scattered & buffers.keys():

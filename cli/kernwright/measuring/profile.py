@@ -161,7 +161,9 @@ def profile(
     shown = set(map(median_low, repeats.values()))  # Of the launches that a loop repeats, the middle one.
     chip = affordable_chip(launches, sizes, target)
     library, inputs = device.load(compiled), Inputs(plan.kernel, sizes, Recipe("random", is_positive=True), supplied)
-    with placed(plan, Case(sizes, "profile"), inputs, device, library) as (buffers, arguments, workspace):
+    # A sampled block may take as an index what no sampled block has written.
+    with placed(plan, Case(sizes, "profile"), inputs, device, library, clears_workspace=True) as ready:
+        buffers, arguments, workspace = ready
         run = partial(library.run, plan.kernel, arguments, workspace)
         if is_grouped(launches):
             launches = SortedRun(plan, launches, sizes, inputs, buffers, arguments, run).launches
