@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from support import Built, kernels, small_integers
+from support import Built, kernels, plan_one, small_integers
 
 BUILT = Built(
     kernels("""
@@ -126,3 +126,15 @@ def test_check_passes(name):
 
 def test_compiles_cleanly():
     BUILT.assert_compiles_cleanly()
+
+
+@pytest.mark.parametrize("compute", ["y[m, n] = x[m, n] * row[m]", "y[row[m], n] = x[m, n]"])
+def test_a_line_s_scalar_is_loaded_once_for_several_vectors(compute):
+    """Lines of this length would leave too many of 128 threads side by side idle."""
+    plan = plan_one(f"""
+        inputs: {{x: "f32[697, 6304]", row: "i32[697]"}}
+        outputs: {{y: "f32[697, 6304]"}}
+        compute: {compute}
+    """)
+    ((_, variant),) = plan.launches({})
+    assert variant.label == "broadcast" and not variant.moves_down

@@ -23,6 +23,7 @@ from kernwright.tiles.registers import (
 
 _THREADS = 128
 _MOST_IDLE = 0.2
+_NARROWER = 32, 16, 8
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,13 +61,15 @@ def _best(request: Request) -> "_Cut | None":
         spans = (free_axes(node, axes[:cut]) for node in request.work.plain_reads if free_axes(node, axes[cut:]))
         starts = sorted({axes.index(span[-1]) + 1 for span in spans if span} - {cut})
         found += [_Cut(request, start, cut, moves_down=True) for start in starts]
+    if not any(each.suits for each in found):  # Fewer threads side by side leave fewer idle at the end of a line.
+        found = [_Cut(request, 0, cut, False, most) for cut in range(1, len(axes)) for most in _NARROWER]
     return min((each for each in found if each.suits), key=lambda each: each.loaded_bytes, default=None)
 
 
 class _Cut:
     """The axes before `start` are the batch, and those from `cut` on are the elements."""
 
-    def __init__(self, request: Request, start: int, cut: int, moves_down: bool) -> None:
+    def __init__(self, request: Request, start: int, cut: int, moves_down: bool, most_across: int = _THREADS) -> None:
         work = request.work
         self._batch = [Group("batch", work.axes[:start])] * bool(start)
         lines, elements = Group("line", work.axes[start:cut]), Group("element", work.axes[cut:])
@@ -78,7 +81,8 @@ class _Cut:
         def size(node: Read) -> int:
             return node.tensor.bytes_of(vec_size if free_axes(node, elements.axes[-1:]) else 1)
 
-        nodes = [node for node in work.elementwise_reads if not node.data or is_row(node, elements.axes)]
+        every = dict.fromkeys(work.elementwise_reads + work.address_reads)
+        nodes = [node for node in every if not node.data or is_row(node, elements.axes)]
         moving = [node for node in nodes if free_axes(node, (lines if moves_down else elements).axes)]
         self.fixed = fixed = [node for node in nodes if node not in moving and free_axes(node, work.axes)]
         self._fixed_bytes, self._moving_bytes = sum(map(size, fixed)), sum(map(size, moving))
@@ -92,7 +96,7 @@ class _Cut:
         down, width = request.typical(lines.extent), -(-request.typical(elements.extent) // vec_size)
         wanted = -(-REREAD_SHARE * self._fixed_bytes // max(self._moving_bytes, size(output)))
         least = max(LINE_BYTES // size(output), 1)
-        choices = [1 << shift for shift in range(_THREADS.bit_length())]
+        choices = [1 << shift for shift in range(most_across.bit_length())]
         if moves_down:
             self._across = min(choices, key=lambda n: (n < min(least, width), round(-width % n / width, 1), -n))
         else:
