@@ -2,12 +2,15 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 from importlib.util import find_spec
 
 import pytest
+import yaml
 
+from bench.report import convolution_peers, loop_peers
 from support import ROOT, kernels
 
 needs_pycuda = pytest.mark.skipif(not find_spec("pycuda"), reason="needs PyCUDA: run `make pycuda`")
@@ -154,3 +157,18 @@ def test_every_stage_and_a_second_run(report, tmp_path):
     assert "within 5% of the best found on 1 of 1 workloads" in (tmp_path / "performance.md").read_text()
     report(SMALL, "csv", "--only", "kernwright", *stages[-2:], MOCK_CARD="Other GPU")
     assert list(json.loads((tmp_path / "performance.json").read_text())) == ["Mock GPU", "Other GPU"]
+
+
+@needs_pycuda
+@pytest.mark.long
+@pytest.mark.skipif(not find_spec("torch"), reason="needs PyTorch")
+def test_the_peers_of_convolutions_and_loop_nests_agree_with_the_reference(report):
+    """On smaller tensors."""
+    found = {}
+    for name, peers in (("images", convolution_peers.EAGER), ("loops", loop_peers.EAGER)):
+        own = yaml.safe_load((ROOT / f"bench/workloads/{name}.yaml").read_text())["kernels"]
+        found |= {each: own[each] | {"arch": "sm_80"} for each in peers}
+    text = re.sub(r"typical: \d+", "typical: 5", yaml.safe_dump({"kernels": found}))
+    _, _, records = report(re.sub(r"\b(2000|4096|8192)\b", "120", text), "vendors", "--only=PyTorch:")
+    outcomes = {name: records[f"PyTorch:{name}"] for name in found}
+    assert {name: each.get("detail") for name, each in outcomes.items() if each["status"] != "passed"} == {}

@@ -84,8 +84,11 @@ class Request:
             raise self.refuse("stages", reason, most)
         return stages
 
-    def unroll(self, copies_per_thread: int) -> bool:
-        return bool(self.pinned("unroll", copies_per_thread <= _MOST_UNROLLED_COPIES))
+    def unroll(self, copies_per_thread: int, has_registers: bool = True) -> bool:
+        """A sketch's pin only names a kernel, and so does not decide."""
+        if self.is_pinned("unroll"):
+            return bool(self.pinned("unroll"))
+        return has_registers and copies_per_thread <= _MOST_UNROLLED_COPIES
 
 
 def as_yaml(value: object) -> str:

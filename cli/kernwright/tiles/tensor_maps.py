@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from kernwright.ir.expr import Read
-from kernwright.ir.poly import ONE, ZERO, Poly, product
+from kernwright.ir.poly import ONE, ZERO, Poly, ceil_div, product
 from kernwright.ir.tensor import MOST_TENSOR_BYTES, VECTOR_BYTES
 from kernwright.plan.computed import is_computed
 from kernwright.plan.edges import mask
@@ -137,17 +137,18 @@ def along(
             multiples += [(extent, length)] * (run is not runs[0] and length > 1)
         inner = whole // length
         if len(run) == 1:  # An index may run past the tensor's end, where TMA gives zeros.
-            extent = _within(extent, Poly.of(run[0].name), margins, indices)
+            extent = _within(extent, Poly.of(run[0].name), margins, indices, side)
         dimensions.append(Dimension(extent, stride, side, coordinates[run[-1].name], ending, inner))
         length //= side
     return dimensions, multiples
 
 
-def _within(extent: Poly, index: Poly, margins: set[Poly], indices: frozenset[str]) -> Poly:
+def _within(extent: Poly, index: Poly, margins: set[Poly], indices: frozenset[str], side: int) -> Poly:
     """Where one of the margins ends an index, if any always does. That one is removed."""
     for margin in margins:
         end = margin + index + 1
-        if end.names.isdisjoint(indices) and (end.constant or 0) > 0 and ((extent - end).constant or 0) > 0:
+        is_sooner = (end.constant or 0) > 0 and ((extent - end).constant or 0) > 0
+        if end.names.isdisjoint(indices) and (is_sooner or extent == ceil_div(end, side) * side):
             margins.remove(margin)
             return end
     return extent

@@ -119,11 +119,8 @@ class HopperPlanner(Planner):
 
         packing = images.packed(request, unpacked, slowdown, in_parts, k_tile(contraction))
         contraction, lows = packing.contraction, dict(packing.lows)
-        lows = (
-            lows
-            if all(x in lows for each in (contraction, contraction.second) if each for x, _ in each.operands)
-            else {}
-        )
+        if any(x not in lows for each in (contraction, contraction.second) if each for x, _ in each.operands):
+            lows = {}  # Every operand needs its parts, and an image may have no copy.
 
         def with_lows(own: Contraction) -> list[Layout]:
             found = operands.layouts(request, own)

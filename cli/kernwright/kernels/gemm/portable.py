@@ -1,7 +1,7 @@
 """The kernel for every chip: cp.async fills a ring, from which warps feed mma.sync or plain multiply-adds."""
 
 from collections.abc import Hashable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from itertools import chain
 
@@ -125,11 +125,7 @@ class PortablePlanner(Planner):
         copies = max(counts, default=0) // shape.threads
         narrow = tuple(each for each in staged.values() if each.width * each.dtype.bytes < 4)
         can_hold = bool(narrow) and stages > 1 and search.can_hold(shape) and not contraction.second
-        own_pins = {
-            key: pin for key, pin in request.pins.items() if request.is_pinned(key)
-        }  # A sketch's names a kernel.
-        unroll = replace(request, pins=own_pins).unroll(0 if can_hold else copies)
-        unroll &= search.can_unroll(shape) or "unroll" in own_pins
+        unroll = request.unroll(0 if can_hold else copies, has_registers=search.can_unroll(shape))
         with_room = max(each.resident_blocks(shape.threads, stages * stage_bytes) for each in request.kernel.targets)
         warps = f"{shape.warps_down}x{shape.warps_across}{f'x{shape.slices}' * (shape.slices > 1)}"
         how = "staged through shared memory" if route.staged else "in registers"
