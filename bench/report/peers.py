@@ -60,10 +60,25 @@ def _verify(workload: Workload, inputs: Inputs, samples: dict[Tensor, Array]) ->
     reference = inputs.reference(whole=False, outcome=Outcome({}, None))
     for tensor, got in samples.items():
         bounds = reference.at(tensor.name, _probes(workload, tensor))
-        wanted = np.where(got > bounds.high, bounds.high, np.where(got > bounds.low, got, bounds.low))
-        tolerance = max(_TOLERANCE, 2.0 ** (1 - tensor.dtype.precision)) if tensor.dtype.is_float else 0
-        scale = np.abs(wanted[np.isfinite(wanted)]).mean()
-        np.testing.assert_allclose(got, wanted, rtol=tolerance, atol=tolerance * scale)
+        _compare(tensor, got, np.where(got > bounds.high, bounds.high, np.where(got > bounds.low, got, bounds.low)))
+
+
+def _verify_by_ours(workload: Workload, gpu: SharedGpu, inputs: Inputs, samples: dict[Tensor, Array]) -> None:
+    """The reference would take many minutes over explicit loops of these sizes. The stage `check` vouches for ours."""
+    plan, library = workload.plan, gpu.load(gpu.compile(workload.module))
+    with placed(plan, Case(workload.sizes, ""), inputs, gpu, library) as ready:
+        library.run(plan.kernel, ready.arguments, ready.workspace)
+        for tensor, got in samples.items():
+            places = offsets(tensor, workload.sizes, _probes(workload, tensor))
+            _compare(
+                tensor, got, from_bits(tensor.dtype, ready.buffers[tensor.name].gather(places, tensor.dtype.bytes))
+            )
+
+
+def _compare(tensor: Tensor, got: Array, wanted: Array) -> None:
+    tolerance = max(_TOLERANCE, 2.0 ** (1 - tensor.dtype.precision)) if tensor.dtype.is_float else 0
+    scale = np.abs(wanted[np.isfinite(wanted)]).mean()
+    np.testing.assert_allclose(got, wanted, rtol=tolerance, atol=tolerance * scale)
 
 
 def _define(source: Any, **names: Any) -> Callable[..., Any]:
@@ -140,7 +155,10 @@ def _measure(
     with gpu.turn(_COMPILING_SECONDS) if compiled else gpu.turn():
         samples, times = run()
         torch.cuda.empty_cache()  # The next turn may need all the memory.
-    _verify(workload, inputs, samples)
+    if workload.plan.kernel.program:
+        _verify_by_ours(workload, gpu, inputs, samples)
+    else:
+        _verify(workload, inputs, samples)
     return times | {"source": source.text, "version": torch.__version__}
 
 

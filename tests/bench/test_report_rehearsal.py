@@ -162,13 +162,14 @@ def test_every_stage_and_a_second_run(report, tmp_path):
 @needs_pycuda
 @pytest.mark.long
 @pytest.mark.skipif(not find_spec("torch"), reason="needs PyTorch")
-def test_the_peers_of_convolutions_and_loop_nests_agree_with_the_reference(report):
+def test_the_peers_of_convolutions_and_loop_nests_give_the_same_values(report):
     """On smaller tensors."""
     found = {}
     for name, peers in (("images", convolution_peers.EAGER), ("loops", loop_peers.EAGER)):
         own = yaml.safe_load((ROOT / f"bench/workloads/{name}.yaml").read_text())["kernels"]
         found |= {each: own[each] | {"arch": "sm_80"} for each in peers}
     text = re.sub(r"typical: \d+", "typical: 5", yaml.safe_dump({"kernels": found}))
-    _, _, records = report(re.sub(r"\b(2000|4096|8192)\b", "120", text), "vendors", "--only=PyTorch:")
+    text = re.sub(r"\b(2000|4096|8192)\b", "120", re.sub(r"\b(128|512)\b", "16", text))
+    _, _, records = report(text, "vendors", "--only=PyTorch:")
     outcomes = {name: records[f"PyTorch:{name}"] for name in found}
     assert {name: each.get("detail") for name, each in outcomes.items() if each["status"] != "passed"} == {}
