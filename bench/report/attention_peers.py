@@ -11,6 +11,7 @@ BACKENDS = {"SDPA cuDNN": "CUDNN_ATTENTION", "SDPA flash": "FLASH_ATTENTION"}
 FLEX = "flex_attention"
 
 _TOKENS_FIRST = "q, k, v = (x.transpose(0, 1)[None] for x in (q, k, v))"
+_GATHERED = "(x[pages].transpose(1, 2).flatten(2, 3).to(q.dtype) for x in (keys, values))"
 _CAUSAL = "lambda b, h, t, u: u <= t"
 
 
@@ -45,10 +46,9 @@ _PEERS = {
         lse="o = (o * torch.sigmoid(aux.lse - sink[:, None])[..., None]).to(o.dtype)",
     ),
     "biased_windows": _Peer("", "attn_mask=bias[None]", "score_mod=lambda s, b, h, t, u: s + bias[h, t, u]"),
-    "paged_decode": _Peer(
-        "q, k, v = q[:, :, None], *(x[pages].transpose(1, 2).flatten(2, 3).to(q.dtype) for x in (keys, values))",
-        "scale=scale",
-        "scale=scale",
+    "paged_decode": _Peer(f"q, k, v = q[:, :, None], *{_GATHERED}", "scale=scale", "scale=scale"),
+    "paged_prompt": _Peer(
+        f"q, k, v = q.transpose(1, 2), *{_GATHERED}", None, "scale=scale", "lambda b, h, t, u: u <= t + 16 * L - T"
     ),
 }
 
