@@ -32,7 +32,8 @@ def gates(profile: Profile) -> Iterator[Gate]:
     yield Gate(
         "16-byte share", counters.wide_bytes / (counters.loads.bytes + counters.stores.bytes), 0.9, is_floor=True
     )
-    if is_image := Path(profile.plan.kernel.place.file).name == _IMAGES:
+    is_image = Path(profile.plan.kernel.place.file).name == _IMAGES
+    if is_image and not profile.variant.epilogue.gathered():  # A resize's taps are a load each.
         yield Gate("B/load", bytes_per_access(counters.loads), 12, is_floor=True)
         yield Gate("B/store", bytes_per_access(counters.stores), 12, is_floor=True)
     yield Gate("instructions/B", profile.instructions_per_byte, 8 if is_image else 5)

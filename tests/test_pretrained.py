@@ -66,5 +66,6 @@ def test_a_quantised_layer(w, quantised, arch):
 
     x = bf16(np.random.default_rng(0).normal(size=(8, w.shape[1]))).astype(np.float64)
     y, weights = built.run(f"by_{quantised.__name__}", x=x, **got), bf16(q * s).reshape(w.shape)
+    assert not built.plan(f"by_{quantised.__name__}").buffers
     assert (np.abs(y - x @ weights.T) <= 2.0**-19 * np.abs(x) @ np.abs(weights.T)).all()  # Its sums are in f32.
     assert np.linalg.norm(y - x @ w.T) < 0.15 * np.linalg.norm(x @ w.T)  # Four bits cost about an eighth.
