@@ -43,6 +43,22 @@ BLUR = """
       outputs: {y: "f32[40, 64]"}
       compute: y[i, j] = sum(x[i + r - 1, j + s - 1] * taps[r, s])
 """
+PITCHED = """
+    k:
+      inputs: {u: {type: "f32[9, 301]", outside: 0}, old: "f32[9, 301]"}
+      outputs: {old: "f32[9, 301]"}
+      compute: old[i, j] = u[i - 1, j] + u[i, j + 1] - old[i, j]
+      schedule: {tile: {j: 128}}
+"""
+CHAIN = """
+    k:
+      inputs: {x: {type: "f32[2048, 2048]", outside: 0}, w: "f32[5]"}
+      temporaries: {t: {type: "f32[2048, 2048]", outside: clamp}}
+      outputs: {y: "f32[2048, 2048]"}
+      compute: |
+        t[i, j] = sum(x[i, j + r - 2] * w[r])
+        y[i, j] = sum(t[i + r - 2, j] * w[r])
+"""
 SCALED = """
     k:
       inputs: {x: "f32[500]", old: "f32[500]", beta: f32}
@@ -157,6 +173,8 @@ FAULTS = {
     "a vector past the row that counts": (SOFTMAX, "if (term >= terms) continue;", "", "are wrong"),
     "no barrier between a row's warps": (SOFTMAX, "__syncthreads();  // Every warp", "//", "shared"),
     "a clamp that stops short": (BLUR, "lesser(at, extent - 1)", "lesser(at, extent - 2)", "are wrong"),
+    "a chunk that is another block's too": (PITCHED, "/*kIsExclusive=*/true", "false", "race between blocks"),
+    "a temporary's edge left as computed": (CHAIN, "if (is_here) ", "if (false) ", "are wrong"),
     "a sum that is not carried": (BLUR, "carried1[e] = ", "carried0[e] = ", "are wrong"),
     "a relu that drops NaN": (SCALED, "max.NaN.f32", "max.f32", "not nan, on small integers with NaN"),
     "an unchosen arm that leaks": (SCALED, "condition ? a : b", "condition * a + !condition * b", "zero scalars"),

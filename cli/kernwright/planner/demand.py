@@ -66,11 +66,12 @@ def _elements(
     named: dict[str, Tensor] = {}  # A step may see a tensor with another `outside`, or as it scatters to it.
     for whole, sizes in runs:
         work, needed = within_lengths(whole, kernel, sizes, live)
+        indices = dict(work.all_axes).keys()
         taken = Counter[tuple[str, tuple[Poly | None, ...]]]()  # Of each slice, such as one of two buffers.
         for node in work.all_reads:
             tensor = named.setdefault(node.tensor.name, node.tensor)
             left = _size(tensor, sizes) - max(read[tensor], written[tensor])
-            fixed = tuple(each if each.names <= sizes.keys() and not each.data else None for each in node.subscripts)
+            fixed = tuple(None if each.data or each.names & indices else each for each in node.subscripts)
             in_slice = prod(n for n, each in zip(node.tensor.shape_at(sizes), fixed, strict=True) if each is None)
             count = min(_count(node, work, sizes), left, needed.get(node, left), in_slice - taken[tensor.name, fixed])
             read[tensor], taken[tensor.name, fixed] = read[tensor] + count, taken[tensor.name, fixed] + count

@@ -27,6 +27,8 @@ from kernwright.planner.estimates import estimated_us
 from kernwright.planner.variant_planner import VariantPlanner
 from kernwright.planner.variants import plan_step
 
+_CHAIN_MARGIN = 1.1  # What a chain must gain. Where memory is the limit of both, a stencil's ring hides more latency.
+
 
 def plan_spec(spec: Spec, faults: Faults) -> Module:
     plans = []
@@ -124,7 +126,8 @@ def _chained_if_faster(plan: Plan, links: frozenset[str]) -> Plan:
         return sum(estimated_us(each, at, target) or 0 for at in kernel.typical_sizes for target in kernel.targets)
 
     with suppress(SpecError):  # No tile of the chain fits on chip.
-        return min(plan, _plan(kernel, works, buffers, ""), key=microseconds)
+        if microseconds(chain := _plan(kernel, works, buffers, "")) * _CHAIN_MARGIN < microseconds(plan):
+            return chain
     return plan
 
 

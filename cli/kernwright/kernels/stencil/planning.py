@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 from math import lcm, prod
 
-from kernwright.ir.expr import Expr, Read, reads, walk
+from kernwright.ir.dtypes import E4M3, E5M2, F64
+from kernwright.ir.expr import Cast, Expr, Read, reads, walk
 from kernwright.ir.targets import PORTABLE_SHARED_BYTES, SM_REGISTERS
 from kernwright.ir.tensor import VECTOR_BYTES
 from kernwright.kernels.stencil import taps
@@ -26,6 +27,8 @@ from kernwright.tiles.registers import FEW_REGISTERS, MOST_REGISTERS, blocks_per
 
 _BASE_REGISTERS = 36  # For addresses, the ring and the arithmetic at hand.
 _SPARE_REGISTERS = 16
+_WIDE_REGISTERS = 4  # For each axis whose positions take 64 bits.
+_FP8_REGISTERS = 4  # More for each such weight, whose conversion in software is begun ahead of the loop.
 _MOST_STAGE_BYTES = 24 * 1024
 _STAGE_BYTES = 80  # For each thread, as are the bytes in flight.
 _LEAST_BLOCKS = 2  # For each SM. With fewer, shorter blocks are worth their halos.
@@ -57,6 +60,10 @@ def candidates(request: Request) -> Iterator[Pins]:
 
 def _first_that_fits(request: Request) -> "_Planner | None":
     return next((planner for planner in map(_Planner, streams(request)) if planner.fit_registers()), None)
+
+
+def _unconverted(value: Expr) -> Expr:
+    return _unconverted(value.value) if isinstance(value, Cast) else value
 
 
 class _Planner:
@@ -105,8 +112,10 @@ class _Planner:
         """An estimate."""
         nodes, element = list(walk(*self._values)), self._roles[2]
 
+        doubled = {_unconverted(node) for node in nodes if node.dtype is F64}  # An operand is converted once.
+
         def words(node: Expr, elements: int = 1) -> int:
-            return vector_registers(node.dtype.bytes, elements)
+            return vector_registers(F64.bytes if node in doubled else node.dtype.bytes, elements)
 
         carried = sum(words(node, self._vec_size) for node in nodes if isinstance(node, Earlier))
         loads = (node for node in nodes if isinstance(node, Read))
@@ -120,19 +129,18 @@ class _Planner:
         }
         return _BASE_REGISTERS + carried + fixed + min(sum(arriving.values()), 48)
 
-    def _blocks_per_sm(self, threads: int) -> int:
+    def _blocks_per_sm(self, threads: int, most: int = 16) -> int:
         """The estimate is high for a light kernel, and leaves too little room for a heavy one's scheduling."""
-        registers = self._registers()
+        registers, bounds = self._registers(), self._request.kernel.size_bounds
         wraps = any(each.tensor.outside in ("wrap", "reflect", "symmetric") for each in self._sources)
-        has_long_edges = (
-            wraps
-            or any(map(self._alignment.is_shifted, self._sources))
-            or self._lead
-            or len(self._contiguous) > 1
-            or self._vec_size == VECTOR_BYTES
-        )
-        is_light = registers <= FEW_REGISTERS + _SPARE_REGISTERS and not has_long_edges
-        return blocks_per_sm(threads, FEW_REGISTERS if is_light else registers + _SPARE_REGISTERS)
+        is_shifted = any(map(self._alignment.is_shifted, self._sources))
+        is_awkward = wraps or is_shifted or self._lead or len(self._contiguous) > 1 or self._vec_size == VECTOR_BYTES
+        # Where a vector's elements lie apart, each has a register and a place, while all that is carried is live.
+        apart = max(each.tensor.widest for each in self._sources) if wraps or is_shifted else 0
+        wide = sum(_WIDE_REGISTERS for axis in filter(None, self._roles) if axis.extent.bounds(bounds)[1] >= 2**30)
+        registers += _FP8_REGISTERS * sum(node.dtype in (E4M3, E5M2) for node in reads(*self._values))
+        is_light = registers + wide <= FEW_REGISTERS + _SPARE_REGISTERS and not is_awkward
+        return blocks_per_sm(threads, FEW_REGISTERS if is_light else registers + _SPARE_REGISTERS + apart + wide, most)
 
     def _is_row(self, node: Read) -> bool:
         is_streamed = any(isinstance(each, Tap | Earlier) for each in walk(node))
@@ -270,6 +278,9 @@ class _Planner:
             steps //= 2
         while steps > 1 and not self._has_room(shape, request.pinned("stages", 3), steps):
             steps //= 2
+        is_alone = self._blocks_per_sm(shape.threads) == 1 and not request.pins
+        if steps == 1 and is_alone and 2 * nodes <= _MOST_UNROLLED_NODES and self._has_room(shape, 2, 2):
+            steps = 2  # Two stages of these have as much in flight as three of one step, and half the barriers.
         if streamed and (span := self._pinned_tile().get(streamed.name)):
             steps = min(steps, span & -span)
             return steps, span // steps
@@ -301,6 +312,7 @@ class _Planner:
         in_flight = threads * bytes_in_flight(request) * 3 // 2  # An SM holds fewer threads than a map's.
         results = self._result_bytes(shape, steps)
         stages = request.stages(max(3, min(1 + -(-in_flight // size), 6)), size, results)
+        resident = max(each.resident_blocks(threads, stages * size + results) for each in request.kernel.targets)
         unroll = bool(request.pinned("unroll", True))
 
         staged = [self._alignment.copy(each, transfers, [*filter(None, self._roles)]) for each in self._sources]
@@ -338,7 +350,7 @@ class _Planner:
             lead=self._lead,
             channels=(self._contiguous[-1].extent.constant or 1) if is_merged else 1,
             work=self._work if self._lead else None,
-            blocks_per_sm=self._blocks_per_sm(threads),
+            blocks_per_sm=self._blocks_per_sm(threads, min(resident, 16)),
             halo_tiles=halo_tiles,
             staged_stores=tuple(each for each in stores if each.element in self._staged_stores),
             result_bytes=results,
