@@ -925,7 +925,7 @@ struct Args {
 struct Tuned_4x2048 {
   static constexpr int kTilePlanes = 4;
   static constexpr int kElementBlocks = 4;
-  static constexpr int kMostIterations = 21;  // Tiles that a block takes,
+  static constexpr int kMostIterations = 25;  // Tiles that a block takes,
   static constexpr int kLeastBlocks = 216;  // unless that leaves fewer blocks than this.
   static constexpr int kThreads = 256;
   static constexpr int kVecSize = 8;  // Elements in a vector.
@@ -1052,7 +1052,7 @@ static const char *refusal(const Args &args) {
   const Span y_span = dense(args.y, 2, {args.B, args.L, 8192});
   if (x_span.bytes > 0x1p40) return "x is over 2^40 bytes";
   if (y_span.bytes > 0x1p40) return "y is over 2^40 bytes";
-  if (floor_divide((args.L + 3) / 4 - 1, lesser(greater((args.L + 3) / 4 * args.B * 4 / 216, 1), 21)) * args.B * 4 +
+  if (floor_divide((args.L + 3) / 4 - 1, lesser(greater((args.L + 3) / 4 * args.B * 4 / 216, 1), 25)) * args.B * 4 +
       args.B * 4 > INT32_MAX) {
     return "a launch would have over 2^31 - 1 blocks";
   }

@@ -12,6 +12,15 @@ __device__ __forceinline__ void each_strip(Take take) {
   }
 }
 
+//--- write_vector: st_shared, packed
+// Stores a vector in shared memory, with accesses of up to 16 bytes.
+template <int kCount, typename T>
+__device__ __forceinline__ void write_vector(uint32_t to, const T *vector) {
+  constexpr int kWidth = kCount * sizeof(T) < 16 ? kCount : 16 / sizeof(T);
+  #pragma unroll
+  for (int e = 0; e < kCount; e += kWidth) st_shared(to + e * sizeof(T), packed<kWidth>(vector + e));
+}
+
 //--- mend_edges: Place, greater, lesser, st_shared, padding_bits, shared_array
 // Gives a temporary's `outside` to what lies up to `halo` past its edges, in a tile that is whole. An element that is
 // moved back inside is then in the tile too, if any output needs it. The whole block calls this.

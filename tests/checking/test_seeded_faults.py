@@ -50,11 +50,11 @@ PITCHED = """
       compute: old[i, j] = u[i - 1, j] + u[i, j + 1] - old[i, j]
       schedule: {tile: {j: 128}}
 """
-CHAIN = """
+TWO_STENCILS = """
     k:
-      inputs: {x: {type: "f32[2048, 2048]", outside: 0}, w: "f32[5]"}
-      temporaries: {t: {type: "f32[2048, 2048]", outside: clamp}}
-      outputs: {y: "f32[2048, 2048]"}
+      inputs: {x: {type: "f32[200, 256]", outside: 0}, w: "f32[5]"}
+      temporaries: {t: {type: "f32[200, 256]", outside: clamp}}
+      outputs: {y: "f32[200, 256]"}
       compute: |
         t[i, j] = sum(x[i, j + r - 2] * w[r])
         y[i, j] = sum(t[i + r - 2, j] * w[r])
@@ -174,7 +174,7 @@ FAULTS = {
     "no barrier between a row's warps": (SOFTMAX, "__syncthreads();  // Every warp", "//", "shared"),
     "a clamp that stops short": (BLUR, "lesser(at, extent - 1)", "lesser(at, extent - 2)", "are wrong"),
     "a chunk that is another block's too": (PITCHED, "/*kIsExclusive=*/true", "false", "race between blocks"),
-    "a temporary's edge left as computed": (CHAIN, "if (is_here) ", "if (false) ", "are wrong"),
+    "a temporary's edge left as computed": (TWO_STENCILS, "if (is_here) ", "if (false) ", "are wrong"),
     "a sum that is not carried": (BLUR, "carried1[e] = ", "carried0[e] = ", "are wrong"),
     "a relu that drops NaN": (SCALED, "max.NaN.f32", "max.f32", "not nan, on small integers with NaN"),
     "an unchosen arm that leaks": (SCALED, "condition ? a : b", "condition * a + !condition * b", "zero scalars"),

@@ -2,13 +2,12 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial
 from itertools import product
 from math import prod
 from typing import NamedTuple
 
 from kernwright.errors import spec_error
-from kernwright.ir.expr import Expr, Read, reads, walk
+from kernwright.ir.expr import Read, reads, walk
 from kernwright.ir.targets import PORTABLE_SHARED_BYTES, WARP
 from kernwright.ir.tensor import VECTOR_BYTES, Tensor
 from kernwright.kernels.stencil import chain_code, taps  # noqa: F401  The first registers the template's code.
@@ -30,7 +29,7 @@ _MOST_VEC_SIZE = 8
 _MOST_STEPS = 12  # In a strip.
 _MOST_UNROLLED = 6000  # Instructions in one.
 _BASE_REGISTERS = 32
-_MANY_REGISTERS = 170  # For a block that would have an SM to itself.
+_FEW_REGISTERS, _MANY_REGISTERS = 128, 170  # With the first, an SM has two blocks.
 _ROOMY_BYTES = 44 * 1024  # With no ring, it is an SM's other blocks that hide the latency of a block's copies.
 _STRIP_INSTRUCTIONS, _READ_INSTRUCTIONS, _BYTE_INSTRUCTIONS = 30, 8, 4  # The last for each that is copied.
 # The sides of a tile that are tried, for each number of them.
@@ -95,25 +94,31 @@ class _Planner:
         self._weights = list(in_runs((node for nodes in steady for node in nodes), self._transfers))
         self._nodes = [list(walk(*values)) for values in self._values]
         self._instructions = [arithmetic_instructions(values) for values in self._values]
-        widest = max(element.dtype.bytes for link in self._links for element, _ in link.work.stores)
-        self._vec_size = min(VECTOR_BYTES // widest, _MOST_VEC_SIZE)
-        while self._vec_size > 2 and self._registers() > _MANY_REGISTERS:
-            self._vec_size //= 2
-        self._staged_stores = self._alignment.staged_stores(self._transfers, self._groups[2], self._vec_size)
+        self._vec_sizes = [self._choose_vec_size(number) for number in range(len(self._links))]
+        self._staged_stores = self._alignment.staged_stores(self._transfers, self._groups[2], self._vec_sizes[-1])
 
-    def _registers(self) -> int:
-        """A strip is unrolled whole, so it carries only what its own outputs need."""
+    def _registers(self, number: int, vec_size: int) -> int:
+        """Of one link. A strip is unrolled whole, so it carries only what its own outputs need."""
+        nodes, warm_up = self._nodes[number], self._warm_up(self._links[number]) or 1
+        carried = sum(vector_registers(node.dtype.bytes, vec_size) for node in nodes if isinstance(node, Earlier))
+        rows: dict[tuple[int, int], list[int]] = {}
+        for tap in (node for node in nodes if isinstance(node, Tap)):
+            rows.setdefault((tap.source, tap.row), []).append(tap.column)
+        arriving = sum(max(own) - min(own) + vec_size for own in rows.values())
+        fixed = sum(vector_registers(node.dtype.bytes, 1) for node in nodes if isinstance(node, Read))
+        return _BASE_REGISTERS + carried * min(_MOST_STEPS, warm_up) // warm_up + arriving + fixed
 
-        def words(link: Link, nodes: list[Expr]) -> int:
-            carried = [vector_registers(n.dtype.bytes, self._vec_size) for n in nodes if isinstance(n, Earlier)]
-            rows: dict[tuple[int, int], list[int]] = {}
-            for tap in (node for node in nodes if isinstance(node, Tap)):
-                rows.setdefault((tap.source, tap.row), []).append(tap.column)
-            arriving = sum(max(own) - min(own) + self._vec_size for own in rows.values())
-            fixed = sum(vector_registers(node.dtype.bytes, 1) for node in nodes if isinstance(node, Read))
-            return sum(carried) * min(_MOST_STEPS, warm_up := self._warm_up(link) or 1) // warm_up + arriving + fixed
-
-        return _BASE_REGISTERS + max(map(words, self._links, self._nodes))
+    def _choose_vec_size(self, number: int) -> int:
+        """One store's; or one read's, where a stencil along the row alone shares the unpacking of narrow elements."""
+        link = self._links[number]
+        vec_size = min(*(element.tensor.widest for element, _ in link.work.stores), _MOST_VEC_SIZE)
+        if link.work is not self._work and link.sources and not self._warm_up(link):
+            vec_size = max(vec_size, min(source.tensor.widest for source in link.sources))
+        while vec_size > 2 and self._registers(number, vec_size) > (
+            _FEW_REGISTERS if vec_size > 4 else _MANY_REGISTERS
+        ):
+            vec_size //= 2
+        return vec_size
 
     def _warm_up(self, link: Link) -> int:
         return max((source.warm_up(self._roles[0]) for source in link.sources), default=0)
@@ -132,7 +137,7 @@ class _Planner:
 
     def _strips(self, number: int, origin: Corner, size: Corner) -> tuple[float, _Region]:
         """The instructions of a link's tile, and that tile in the whole strips that take the fewest."""
-        link, vec_size, along = self._links[number], self._vec_size, self._along
+        link, vec_size, along = self._links[number], self._vec_sizes[number], self._along
         warm_up = self._warm_up(link)
         rows = len({(node.source, node.row) for node in self._nodes[number] if isinstance(node, Tap)})
         vectors, arithmetic = -(-size[2] // vec_size), self._instructions[number] * vec_size
@@ -183,7 +188,9 @@ class _Planner:
         return (min(low, -high), max(high, -low)) if is_moved else (low, high)
 
     def _read_width(self, tensor: Tensor) -> int:
-        return min(self._vec_size, tensor.widest)
+        """Each link that reads or writes a tile takes whole reads of it."""
+        links = zip(self._links, self._vec_sizes, strict=True)
+        return min(tensor.widest, *(n for link, n in links if tensor in link.tensors))
 
     def _copied(self, source: Source, origin: Corner, size: Corner) -> tuple[HaloTile, Corner]:
         alignment, read_width = self._alignment, self._read_width(source.tensor)
@@ -204,26 +211,27 @@ class _Planner:
     def plan(self) -> ChainVariant:
         layouts = {size: self._layout(size) for size in self._sizes()}
         fitting = [size for size, layout in layouts.items() if layout.shared_bytes <= PORTABLE_SHARED_BYTES]
-        if not fitting or self._registers() > MOST_REGISTERS:
+        registers = max(self._registers(*each) for each in enumerate(self._vec_sizes))
+        if not fitting or registers > MOST_REGISTERS:
             raise spec_error(self._work.place, "these stencils do not fit on chip together", "compute them apart")
         size = min(fitting, key=lambda each: self._cost(each, layouts[each]))
         layout, transfers, axes = layouts[size], self._transfers, list(self._tiled)
 
         def access(source: Source) -> Access:
             if source.tensor in self._kept:
-                return replace(transfers.unaligned(taps.corner(source, axes), self._vec_size), mask=())
+                return replace(transfers.unaligned(taps.corner(source, axes), self._read_width(source.tensor)), mask=())
             return self._alignment.copy(source, transfers, axes)
 
         tiles = {key: PlacedTile(access(tile.source), tile, origin) for key, (tile, origin) in layout.tiles.items()}
         copied = [each for each in tiles.values() if each.tile.source.tensor not in self._kept]
-        links = tuple(map(partial(self._planned, tiles), self._links, self._values, layout.regions))
+        links = tuple(self._planned(number, region, tiles) for number, region in enumerate(layout.regions))
         stage_bytes = sum(each.tile.shared_bytes(1) for each in copied)
         room = self._request.target.resident_blocks(_THREADS, layout.shared_bytes)
         names = ", ".join(tensor.name for tensor in self._kept)
         return ChainVariant(
             tiling=Tiling((Side(self._batch, 1), *map(Side, self._groups, size))),
             threads=_THREADS,
-            blocks_per_sm=blocks_per_sm(_THREADS, self._registers(), max(room, 1)),
+            blocks_per_sm=blocks_per_sm(_THREADS, registers, max(room, 1)),
             stages=1,
             stage_bytes=stage_bytes,
             result_bytes=layout.shared_bytes - stage_bytes,
@@ -241,7 +249,8 @@ class _Planner:
             ),
         )
 
-    def _planned(self, tiles: dict[_Key, PlacedTile], link: Link, values: list[Expr], region: _Region) -> PlannedLink:
+    def _planned(self, number: int, region: _Region, tiles: dict[_Key, PlacedTile]) -> PlannedLink:
+        link, values, vec_size = self._links[number], self._values[number], self._vec_sizes[number]
         transfers, elements = self._transfers, self._groups[2]
 
         def source_of(source: Source) -> LinkSource:
@@ -255,11 +264,11 @@ class _Planner:
                 return next(each.access for (tensor, _), each in tiles.items() if tensor == element.tensor)
             if element in self._staged_stores:
                 return transfers.unaligned(element, element.tensor.widest)
-            return transfers.access(element, elements, self._vec_size)
+            return transfers.access(element, elements, vec_size)
 
         weights = tuple(run for run in self._weights if not set(run.elements).isdisjoint(reads(*values)))
         stores = tuple((store(element), value) for (element, _), value in zip(link.work.stores, values, strict=True))
-        epilogue = Epilogue(self._vec_size, (), stores)
+        epilogue = Epilogue(vec_size, (), stores)
         return PlannedLink(
             region.origin, region.size, region.steps, tuple(map(source_of, link.sources)), weights, epilogue
         )

@@ -97,6 +97,11 @@ class ChainCode(HaloCode):
 
     # Steps.
 
+    def vec_size(self, link: PlannedLink) -> str:
+        if link is self.variant.links[-1]:
+            return "kVecSize"
+        return self.configuration.member_of(link.epilogue.stores[0][0].name, "VecSize", link.epilogue.vec_size)
+
     def steps(self, link: PlannedLink) -> Steps:
         sources = []
         for access, (*_, column), _ in link.sources:

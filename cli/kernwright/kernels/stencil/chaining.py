@@ -32,6 +32,11 @@ class Link(NamedTuple):
         staged = {tap for source in self.sources for tap in source.taps}
         return [node for node in reads(*self.work.values) if node not in staged]
 
+    @property
+    def tensors(self) -> set[Tensor]:
+        """Those of the tiles that it reads, and those that it stores."""
+        return {source.tensor for source in self.sources} | {element.tensor for element, _ in self.work.stores}
+
     def reach(self, axis: Axis) -> int:
         return max((abs(end) for source in self.sources for end in source.ends(axis)), default=0)
 

@@ -289,7 +289,7 @@ class _Planner:
         tiles = -(-vectors // shape.across)
         length, tiles = (request.typical(streamed.extent), tiles) if streamed else (tiles, 1)
         tiles *= request.typical(self._batch.extent) * -(-request.typical(self._lines.extent) // shape.lines)
-        sm_threads = min(SM_REGISTERS // self._registers(), 1024)
+        sm_threads = min(self._blocks_per_sm(shape.threads) * shape.threads, 1024)
         parts = -(-request.target.sms * sm_threads * _WAVES // (tiles * shape.threads))
         span = max(min(-(-length // parts), 32 * max(warm_up, 1)), 12 * warm_up, 1)
         span = -(-length // max(length // span, 1))
