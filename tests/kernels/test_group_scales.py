@@ -61,6 +61,17 @@ def test_no_scale_leaves_a_cast_or_cuts_an_instruction(compute):
     assert not any(getattr(each, "scaling", None) for step in plan.steps for each in step.all_variants)
 
 
+@pytest.mark.parametrize(("dtype", "mma"), [("f16", "f16"), ("i8", "int8")])
+def test_a_code_less_its_zero_point_takes_the_other_operands_dtype(dtype, mma):
+    plan = plan_one(f"""
+        sizes: {{M: 16, N: 64, K: 256}}
+        inputs: {{x: "{dtype}[M, K]", q: "u4[N, K]", z: "u4[N, 4]", s: "f32[N, 4]"}}
+        outputs: {{y: "f32[M, N]"}}
+        compute: y[m, n] = sum(x[m, k] * (q[n, k] - z[n, k // 64]) * s[n, k // 64])
+    """)
+    assert {(each.mma.name, each.scaling.length) for each in plan.steps[0].all_variants} == {(mma, 64)}
+
+
 def test_a_scale_for_the_whole_of_k_divides_the_finished_sum():
     plan = planned("v[n, k] = w[n, k] / s[n]\\ny[m, n] = sum(x[m, k] * v[n, k])", "f32[N]")
     assert periods(plan) == {None}
@@ -108,10 +119,11 @@ def test_the_values_are_those_of_the_statements_as_written():
     "fault",
     [
         ("load_scales(iteration + 1)", "load_scales(iteration)"),
-        pytest.param(("scale(first_row + i, j)", "scale(i, j)"), marks=pytest.mark.long),
-        pytest.param(("step > first_step", "step > 0"), marks=pytest.mark.long),
+        ("scale(first_row + i, j)", "scale(i, j)"),
+        ("step > first_step", "step > 0"),
     ],
 )
+@pytest.mark.long
 def test_the_check_catches_a_scale_out_of_place(fault):
     text = kernels("""
         k:

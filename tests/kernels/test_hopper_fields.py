@@ -13,6 +13,8 @@ HOPPER = TARGETS["sm_90"]
 TEXT = Path(__file__).with_name("hopper_fields.yaml").read_text()
 NAMES = re.findall(r"(?m)^  (\w+):", TEXT)
 BUILT = Built(TEXT, watchful_cpu("sm_90"))
+QUICK = NAMES[:2]
+FEW = Built(TEXT.partition(f"  {NAMES[2]}:")[0], watchful_cpu("sm_90"))
 NIBBLE_ROWS = """
     arch: sm_90
     sizes: {M: {typical: ROWS}, N: COLUMNS, K: DEPTH}
@@ -26,19 +28,20 @@ def nibble_rows(rows, columns, k):
     return NIBBLE_ROWS.replace("ROWS", str(rows)).replace("COLUMNS", str(columns)).replace("DEPTH", str(k))
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", [x if x in QUICK else pytest.param(x, marks=pytest.mark.long) for x in NAMES])
 def test_the_kernel_passes(name):
-    (step,) = BUILT.plan(name).on(HOPPER).steps[-1:]
-    assert step.variants[0].converted
-    BUILT.assert_passes(name)
+    built = FEW if name in QUICK else BUILT
+    assert built.plan(name).on(HOPPER).steps[-1].variants[0].converted
+    built.assert_passes(name)
 
 
+@pytest.mark.long
 def test_they_compile_cleanly_with_b_in_either_order():
     BUILT.assert_compiles_cleanly()
     assert {plan.on(HOPPER).steps[-1].variants[0].converted.reorders for plan in BUILT.module.plans} == {True, False}
 
 
-@pytest.mark.parametrize(("columns", "k"), [(14336, 4096), (4096, 14336)])
+@pytest.mark.parametrize(("columns", "k"), [pytest.param(14336, 4096, marks=pytest.mark.long), (4096, 14336)])
 def test_a_layer_is_one_launch_at_any_number_of_rows(columns, k):
     plan = plan_one(nibble_rows([1, 16, 4096], columns, k)).on(HOPPER)
     (step,) = plan.steps
