@@ -29,11 +29,11 @@ struct LaneOrder {
   }
 };
 
-//--- LineTile: Swizzled
+//--- LineTile
 // Lines of elements in shared memory. kLaneBits are those in which the addresses of lanes that are served together
 // differ. Each that is beyond the banks flips one that chooses a 16-byte chunk and is not among them, so no lanes meet.
 template <typename T, int kRows_, int kColumns_, uint32_t kLaneBits>
-struct LineTile : Swizzled<> {
+struct LineTile {
   using Element = T;
   static constexpr int kRows = kRows_, kColumns = kColumns_, kRowBytes = kColumns * sizeof(T);
   static constexpr int kBytes = (kRows * kRowBytes + 127) / 128 * 128;
@@ -47,6 +47,13 @@ struct LineTile : Swizzled<> {
       beyond &= beyond - 1;
     }
     return plain ^ flips;
+  }
+
+  // The offset of the sum of two positions that have no bit in common. Only a step in the bits that are flipped takes a
+  // register of its own: the rest is an instruction's immediate.
+  __device__ static constexpr uint32_t moved(uint32_t base, uint32_t step) {
+    const uint32_t flipped = offset(0, kLaneBits / 128 * 128 / sizeof(T)) % 128;
+    return (base ^ (step & flipped)) + (step & ~flipped);
   }
 };
 
@@ -251,8 +258,9 @@ class MatrixField {
   __device__ __forceinline__ void load(uint32_t tile, int first) {
     #pragma unroll
     for (int i = 0; i < kSlots; ++i) {
-      const uint32_t step = offset(Order::outer(i / 2 * 2), 4 * first + i % 2 * 16);
-      ldmatrix_x4<false>(held_[i / 2][i % 2], tile + Tile::moved(own_, step));
+      const int block = i % (kSlots / 2), depth = i / (kSlots / 2);  // In the order in which they are needed.
+      const uint32_t step = offset(Order::outer(2 * block), 4 * first + 16 * depth);
+      ldmatrix_x4<false>(held_[block][depth], tile + Tile::moved(own_, step));
     }
   }
 

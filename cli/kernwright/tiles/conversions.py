@@ -55,6 +55,8 @@ class Source(NamedTuple):
         slots = lanes.slots // self.fetch.slots
         if not self.staging:
             return slots + 2 * self.loads(lanes)
+        if self.fetch.way == "transposed":  # A word has several slots' codes, so a whole step is computed at once.
+            return slots * self.fetch.words + lanes.slots * STEP_TERMS // 2
         pointers = 0 if not self.field.lines or self.field.lines.are_even else _POINTER_REGISTERS
         return slots * max(STEP_TERMS // self.fetch.terms, 1) * self.fetch.words + pointers
 

@@ -1,7 +1,7 @@
 """The shapes and the costs of the portable kernel whose lanes compute its operands from what the ring holds."""
 
 from collections.abc import Iterator
-from functools import cache
+from functools import cache, partial
 from itertools import product
 from typing import NamedTuple
 
@@ -76,19 +76,23 @@ class ConvertingSearch(PortableSearch):
         ways = [Columns(min(WIDE_VEC_SIZE, shape.warp_columns // 4))] * (not (are_plain and can_swap))
         ways += [Columns(min(WIDE_VEC_SIZE, shape.warp_columns // 8), is_swapped=True)] * can_swap
         ways += [Columns(2)] * (not are_plain)
-        costs = {way: found.cost for way in ways if (found := self.arrangement(shape, way))}
-        return min(costs, key=costs.__getitem__, default=ways[0])
+        ranks = {way: self._rank(shape, found) for way in ways if (found := self.arrangement(shape, way))}
+        return min(ranks, key=ranks.__getitem__, default=ways[0])
 
     def _arrangement(self, shape: Shape, columns: Columns) -> Arrangement | None:
         """In the order of memory, or with the longest runs that leave room in registers."""
-        k, room = shape.k // shape.slices, self._most_registers(shape) - self._fixed_registers(shape)
+        k, found = shape.k // shape.slices, list[Arrangement]()
         longest = (self._mma.scaling.period(k) if self._mma.scaling else k) // 4  # A scaled sum keeps its own terms.
-        found = list[Arrangement]()
         for run in (each for each in _RUNS if each <= longest):
             found = list(self._arrangements(shape, columns, run))
-            if all(sum(own.registers for own in each.conversions) <= room for each in found):
+            if not any(self._rank(shape, each)[0] for each in found):
                 break
-        return min([*self._arrangements(shape, columns, 2), *found], key=lambda each: each.cost, default=None)
+        return min([*self._arrangements(shape, columns, 2), *found], key=partial(self._rank, shape), default=None)
+
+    def _rank(self, shape: Shape, arrangement: Arrangement) -> tuple[bool, float]:
+        """Whether it would spill, and its cost."""
+        registers = self._fixed_registers(shape) + sum(each.registers for each in arrangement.conversions)
+        return registers > self._most_registers(shape), arrangement.cost
 
     def _arrangements(self, shape: Shape, columns: Columns, run: int) -> Iterator[Arrangement]:
         for pair_step in dict.fromkeys(step for each in self.converters for step in each.pair_steps if step < run):
