@@ -11,7 +11,7 @@ from typing import NamedTuple
 from kernwright.fusion.edges import may_pass_edges
 from kernwright.fusion.renaming import renamed
 from kernwright.ir.bounds import bounds_of, magnitude
-from kernwright.ir.dtypes import BF16, F16, F32, I8, I64
+from kernwright.ir.dtypes import BF16, F16, F32, I8, I64, U8
 from kernwright.ir.expr import Axis, Call, Cast, Const, Expr, Read, Reduce, cast, reads, reductions, rewrite
 from kernwright.ir.kernel import Kernel, Statement
 from kernwright.ir.products import INSTRUCTION_BYTES, mma_of
@@ -111,7 +111,7 @@ class _Sum:
                 yield from self._factors(a, divides)
                 yield from self._factors(b, divides != (function == "/"))
             case Cast(dtype, Call(whole, "*", parts)) if (dtype, whole) == (F32, I64) and all(map(_is_byte, parts)):
-                yield from (_Factor(each.operands[0], divides) for each in parts)
+                yield from (_Factor(_unwidened(each), divides) for each in parts)
             case Cast(dtype, inner) if dtype is F32 and inner.dtype.bytes < F32.bytes:
                 yield from self._factors(inner, divides)
             case Read(_, tensor, subscripts) if self._is_seen_through(value):
@@ -140,7 +140,12 @@ def _narrowed(value: Expr, other: Expr) -> Expr:
 
 
 def _is_byte(value: Expr) -> bool:
-    return isinstance(value, Cast) and value.value.dtype.bytes == 1
+    """Whether an integer is no larger than one can be."""
+    return magnitude(bounds_of(value)) <= U8.highest
+
+
+def _unwidened(value: Expr) -> Expr:
+    return value.value if isinstance(value, Cast) and value.value.dtype.bytes == 1 else value
 
 
 def _applied(value: Expr, factors: list[_Factor]) -> Expr:
