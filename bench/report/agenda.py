@@ -80,7 +80,7 @@ class Agenda:
         }
         if task.subject == "smoke":
             needs["as it ships", name] = partial(compile_for, chip, workload.module, one_image=False)
-        if task.subject == "repeat" and workload.is_persistent(self._target):
+        if task.subject == "repeat" and workload.has_exact_twin(self._target):
             needs["portable", name] = partial(workload.compile_portable, chip)
         return needs
 

@@ -63,9 +63,9 @@ def repeat(workload: Workload, gpu: GpuDevice) -> Record:
     plan, kernel, sizes = workload.plan, workload.plan.kernel, workload.sizes
     library, compare = gpu.load(gpu.compile(workload.module)), comparer(gpu)
     runs = {f"launch {number}": library for number in range(2, _REPEATS + 1)}
-    if is_persistent := workload.is_persistent(gpu.target):
+    if has_twin := workload.has_exact_twin(gpu.target):
         runs["the portable kernel"] = gpu.load(workload.compile_portable(gpu.number))
-    inputs = Inputs(kernel, sizes, Recipe("exact" if is_persistent else "random"))
+    inputs = Inputs(kernel, sizes, Recipe("exact" if has_twin else "random"))
     place = plan, Case(sizes, "repeated"), inputs, gpu, library
     with gpu.guarded(), placed(*place) as first, placed(*place) as again:
         library.run(kernel, first.arguments, first.workspace)
@@ -75,7 +75,7 @@ def repeat(workload: Workload, gpu: GpuDevice) -> Record:
             compare.require_same(kernel, sizes, first, again, f"the first launch and {name}")
         for buffer in again.buffers.values():
             buffer.check_surroundings()
-    return {"detail": f"{_REPEATS} launches{' and the portable kernel' * is_persistent} agree"}
+    return {"detail": f"{_REPEATS} launches{' and the portable kernel' * has_twin} agree"}
 
 
 def check(workload: Workload, gpu: GpuDevice) -> Record:

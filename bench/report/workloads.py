@@ -56,8 +56,10 @@ class Workload:
     def kind(self) -> str:
         return "+".join(step.kind for step in self.plan.steps)
 
-    def is_persistent(self, chip: Target) -> bool:
-        return any(variant.is_persistent for _, variant in self.plan.on(chip).launches(self.sizes))
+    def has_exact_twin(self, chip: Target) -> bool:
+        """Whether it has a persistent GEMM, which the portable one equals on small integers. A softmax is not exact."""
+        launches = self.plan.on(chip).launches(self.sizes)
+        return "attention" not in self.kind and any(variant.is_persistent for _, variant in launches)
 
     def compile_portable(self, chip: int) -> Compiled:
         """The PTX that it ships, as this chip's machine code."""

@@ -10,6 +10,7 @@ from bench.report.attention_peers import BACKENDS, FLEX, AttentionSource
 from bench.report.workloads import NotApplicableError, read_workloads
 from kernwright.checking.inputs import Inputs, Recipe
 from kernwright.checking.reference import grid
+from kernwright.ir.targets import TARGETS
 from support import ROOT
 
 SIZES = {"B": 1, "T": 40, "U": 40, "L": 3, "P": 5}
@@ -46,6 +47,12 @@ def test_each_peer_agrees_with_the_reference(workloads):
             for tensor, got in zip(source.outputs, names["peer"](*arrays), strict=True):
                 wanted = inputs.reference(whole=True).at(tensor.name, grid(tensor.shape_at(sizes))).low.ravel()
                 np.testing.assert_allclose(got.double(), wanted, rtol=0.03, atol=0.05 * np.abs(wanted).mean())
+
+
+def test_the_report_does_not_hold_hoppers_kernel_to_the_bytes_of_the_portable_one(workloads):
+    workload = replace(workloads["causal_attention"], sizes={"T": 8192, "U": 8192})
+    ((_, variant),) = workload.plan.on(TARGETS["sm_90"]).launches(workload.sizes)
+    assert variant.is_persistent and not workload.has_exact_twin(TARGETS["sm_90"])
 
 
 def test_every_workload_has_a_peer_that_is_python(workloads):

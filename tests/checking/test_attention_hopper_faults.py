@@ -49,7 +49,10 @@ def test_the_kernel_passes_with_no_fault_chosen():
     assert verdict(BUILT.check("k", T=100)) == "passed"
 
 
-@pytest.mark.parametrize("name", FAULTS)
+QUICK = ("a missed rescale", "keys released early", "no wait for the values")
+
+
+@pytest.mark.parametrize("name", [x if x in QUICK else pytest.param(x, marks=pytest.mark.long) for x in FAULTS])
 def test_the_fault_is_caught(name):
     (result,) = BUILT.check("k", T=100 + NUMBERS[name])
     assert result.status == "failed"

@@ -65,7 +65,7 @@ def test_the_kernels_compile_cleanly():
     assert all(isinstance(variant_of(plan), HopperVariant) for plan in BUILT.module.plans)
 
 
-@pytest.mark.parametrize("scale", [0.5, -0.5])
+@pytest.mark.parametrize("scale", [0.5, pytest.param(-0.5, marks=pytest.mark.long)])
 def test_a_block_takes_tile_after_tile_of_rows(scale):
     q, k, v = eighths(250, 4, 24), eighths(280, 2, 24) * (1 + np.arange(280) // 70)[:, None, None], eighths(280, 2, 80)
     found = BUILT.run("causal", q=q, k=k, v=v, scale=np.float32(scale))
