@@ -11,6 +11,7 @@ from functools import partial
 import numpy as np
 
 from kernwright.checking.dependencies import Launches, with_sources
+from kernwright.checking.effort import block_effort
 from kernwright.checking.inputs import Inputs, offsets
 from kernwright.checking.intervals import Interval
 from kernwright.checking.judging import values_in
@@ -25,6 +26,8 @@ from kernwright.plan.routed_tiling import RoutedTiling
 from kernwright.plan.routing import Routing, SortWork
 from kernwright.plan.steps import Plan, Variant
 from kernwright.ptx.memory import Array
+
+_MOST_SORT_EFFORT = 2.0  # For a block, which reads every row. Past a million or so, NumPy's sort stands in for all.
 
 
 def is_grouped(launches: Launches) -> bool:
@@ -49,8 +52,10 @@ class SortedRun:
                 self._sort(number, step.work.routing)
 
     def finish(self) -> Sample:
-        """Runs a sample of every launch, with the last of any idle blocks. Gives all the blocks that have run."""
-        sample = with_sources(self.launches, choose_sample(self.launches, self._sizes), self._sizes)
+        """Runs a sample of every other launch, with the last of any idle blocks. Gives all the blocks that have run."""
+        chosen = zip(choose_sample(self.launches, self._sizes), self.launches, strict=True)
+        rest = [own._replace(chosen=[]) if isinstance(step.work, SortWork) else own for own, (step, _) in chosen]
+        sample = with_sources(self.launches, rest, self._sizes)
         idle = [
             [] if x.tiling.has(n - 1, self._sizes) else [n - 1]
             for (n, _), (_, x) in zip(sample, self.launches, strict=True)
@@ -74,7 +79,10 @@ class SortedRun:
     def _sort(self, number: int, routing: Routing) -> None:
         (own,) = choose_sample(self.launches[number : number + 1], self._sizes)
         alone = [own if n == number else Blocks(each.total, []) for n, each in enumerate(self._ran)]
-        self._run_once(sample := with_sources(self.launches, alone, self._sizes))
+        sample = [*with_sources(self.launches, alone, self._sizes)]
+        if block_effort(*self.launches[number], self._sizes) > _MOST_SORT_EFFORT:
+            sample[number] = own._replace(chosen=[])
+        self._run_once(sample)
 
         experts = self._experts(routing)
         order = np.argsort(experts, kind="stable")

@@ -36,6 +36,7 @@ from kernwright.checking.supplied import NOTHING, Supplied
 from kernwright.devices.base import Buffer, CannotRunError, Device, LaunchError, Library, Sample
 from kernwright.ir.kernel import Spec
 from kernwright.ir.tensor import MOST_TENSOR_BYTES, VECTOR_BYTES, Sizes, Tensor
+from kernwright.plan.routing import SortWork
 from kernwright.plan.steps import Module, Plan
 from kernwright.ptx.memory import Array
 
@@ -191,7 +192,8 @@ class Trial:
         if self._is_whole:
             return ()
         sizes = self._case.sizes
-        if any(block_effort(*launch, sizes) > MOST_BLOCK_EFFORT for launch in self._launches):
+        needed = (launch for launch in self._launches if not isinstance(launch[0].work, SortWork))
+        if any(block_effort(*launch, sizes) > MOST_BLOCK_EFFORT for launch in needed):
             raise CannotRunError("even one block is too much work at these sizes")
         sample = sampling.choose_sample(self._launches, sizes)
         return with_sources(self._launches, sample, sizes) if self._device.samples and not self._sorts else sample

@@ -9,7 +9,7 @@ from kernwright.plan.request import Request
 from kernwright.tiles.shapes import Layout
 
 MOST_COPIED_ROWS = 128  # A producer's registers hold where its eighth of these lie.
-LENT_REGISTERS = 16  # What each consumer gives up for that.
+LENT_REGISTERS = 24  # What each consumer gives up for that.
 
 
 def is_copied(request: Request, contraction: Contraction, layout: Layout) -> bool:
