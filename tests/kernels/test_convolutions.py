@@ -129,3 +129,18 @@ def test_a_sample_of_a_large_stem_runs_the_copies_that_it_reads():
 def test_an_image_that_taps_share_is_not_evicted_first():
     source = render(Built(kernels(f"    k:{layer(*same(56, 64, 64), more='arch: sm_90')}")).module).cuda
     assert "x_tma, x_box, place.rank, false)" in source
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("chip", CHIPS)
+def test_no_plan_for_channels_first_spills(chip):
+    """With no workspace it loads single elements, each at a 64-bit address of its own."""
+    spec = f"""
+    k:
+      arch: {chip}
+      sizes: {{B: {{typical: 128}}}}
+      inputs: {{x: {{type: "f16[B, 128, 28, 28]", outside: 0}}, w: "f16[128, 128, 3, 3]"}}
+      outputs: {{y: "f16[B, 128, 28, 28]"}}
+      compute: y[b, f, i, j] = sum(x[b, c, i + r - 1, j + s - 1] * w[f, c, r, s])
+    """
+    Built(kernels(spec), watchful_cpu(chip)).assert_compiles_cleanly()

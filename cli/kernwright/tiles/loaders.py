@@ -34,9 +34,9 @@ def held_registers(layouts: Sequence[Layout], shape: Shape) -> int:
 
 
 def hoisted_registers(layouts: Sequence[Layout], shape: Shape) -> int:
-    """If those accesses are unrolled: the compiler keeps the place of each, unless it is a constant step away."""
+    """If those accesses are unrolled: the compiler keeps the address of each, unless it is a constant step away."""
     narrow = (each for each in layouts if each.access_bytes < LEAST_COPY_BYTES and not each.has_fixed_steps)
-    return sum(_accesses(each, shape) * (_ROW_REGISTERS - each.is_even) for each in narrow)
+    return sum(2 * _accesses(each, shape) for each in narrow)
 
 
 def row_registers(layouts: Sequence[Layout], shape: Shape) -> int:

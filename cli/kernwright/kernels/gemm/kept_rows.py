@@ -59,6 +59,7 @@ def kept_rows(access: Access, outer: Group, tiling: Tiling, ranges: Ranges) -> K
     def flat(values: list[Poly]) -> tuple[Poly, ...]:
         return tuple(flatten(value, tiling.groups) for value in values)
 
-    start, step = flat([*offset])
+    origin = Poly(tuple(term for term in offset[0].terms if not term[0]))  # ptxas would add it to each row every time.
+    start, step = flat([offset[0] - origin, offset[1] + origin])
     row = replace(access, offset=start, mask=flat(fixed))
     return KeptRows(row, step, flat(limits), flat(own or [ZERO]), flat(steps or [ZERO]), reach)

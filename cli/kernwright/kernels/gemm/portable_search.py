@@ -11,6 +11,7 @@ from kernwright.kernels.gemm.portable_costs import PortableCosts
 from kernwright.plan.costs import Costs
 from kernwright.plan.request import Request, nearest_power_of_two, shrunk_to_fit
 from kernwright.plan.steps import Pins
+from kernwright.plan.transfer import LEAST_COPY_BYTES
 from kernwright.plan.windows import uncut
 from kernwright.tiles import loaders
 from kernwright.tiles.costs import Grid
@@ -68,6 +69,9 @@ class PortableSearch(Search):
         return held <= min(free // 2, _MOST_HELD) and self.can_unroll(shape, held)
 
     def can_unroll(self, shape: Shape, held: int = 0) -> bool:
+        """Not where narrow accesses are uneven, as the compiler then works out all their addresses at once."""
+        if any(each.access_bytes < LEAST_COPY_BYTES and not each.is_even for each in self._layouts):
+            return False
         hoisted = loaders.hoisted_registers(self._layouts, shape)
         return not hoisted or hoisted + 2 * held <= self._free_registers(shape)
 
