@@ -10,6 +10,7 @@ from bench.report import stencil_peers
 from bench.report.stepped_peers import source_for
 from bench.report.workloads import read_workloads
 from kernwright.checking.inputs import Inputs, Recipe
+from kernwright.checking.loop_inputs import LoopInputs
 from kernwright.checking.reference import grid
 from support import ROOT
 
@@ -25,7 +26,9 @@ def test_the_peer_agrees_with_the_reference(tmp_path, name):
     small = re.sub(r"(?<![\w.])\d\d+\b(?<!15)(?<!31)", lambda number: SMALL.get(number[0], "18"), text)
     (tmp_path / "spec.yaml").write_text(small)
     (workload,) = read_workloads([tmp_path / "spec.yaml"]).values()
-    inputs = Inputs(workload.plan.kernel, workload.sizes, Recipe("random"))
+    inputs = (LoopInputs if workload.plan.kernel.program else Inputs)(
+        workload.plan.kernel, workload.sizes, Recipe("random")
+    )
     source = source_for(workload, inputs.scalars, "torch")
     exec(source.text, names := {"torch": torch, "F": torch.nn.functional})
 
