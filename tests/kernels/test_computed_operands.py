@@ -77,11 +77,11 @@ MXFP4 = """
       compute: y[m, n] = sum(x[m, k] * bf16(q[n, k] * s[n, k // 32]))
 """
 FAULTS = {
-    "a byte's nibbles change places": (ROWS, "(q_field, slot, pair)", "(q_field, slot, pair ^ 1)"),
+    "nibbles change places": (ROWS, "(q_computed_pair,", "([&](int i, int p) { return q_computed_pair(i, p ^ 1); },"),
     "a scale is the next group's": (ROWS, "s_field(warp_column, warp_k,", "s_field(warp_column, warp_k ^ 128,"),
     "signed codes are taken as unsigned": (ROWS, "biased<P, 4, true>", "biased<P, 4, false>"),
     "a word's nibbles change places": (SHIFTS, "(q_field, slot, pair)", "(q_field, slot, pair ^ pair % 4 / 2)"),
-    "a zero point is the next column's": (SHIFTS, "(z_field, slot, pair)", "(z_field, slot ^ 1, pair)"),
+    "a zero point is the next column's": (SHIFTS, "(z_field, slot,", "(z_field, slot ^ 1,"),
     "a power of two is another block's": (MXFP4, "s_field(warp_column, warp_k,", "s_field(warp_column, warp_k ^ 128,"),
 }
 
