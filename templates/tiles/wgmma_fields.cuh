@@ -93,7 +93,8 @@ class QuadField {
     for (int n = 0; n < kHeld; ++n) {
       const unsigned i = (n * kLanes + lane % kLanes) % kCount;
       const int own_outer = outer + Order::own_outer(lane) + Order::outer(i / kLoads * kLoadSlots);
-      next_[n] = ld_global_if<sizeof(T)>(inside(own_outer), at(own_outer, k + i % kLoads * kLanes * kLoadTerms)).word[0];
+      const int own_k = k + i % kLoads * kLanes * kLoadTerms;
+      next_[n] = ld_global_if<sizeof(T)>(inside(own_outer), at(own_outer, own_k)).word[0];
     }
   }
 
