@@ -1,5 +1,5 @@
 //--- Margins: packed, greater, lesser, <type_traits>
-// kCount tests of the form `own + step >= 0`, made together in the fields of one word. They say whether a pixel's tap is
+// kCount tests of the form `own + step >= 0`, made together in the fields of one word. They say if a pixel's tap is
 // inside an image. A row has its `own` for a whole tile, and a k-tile's steps are from 0 to kReach.
 template <int kCount, int kReach>
 struct Margins {
@@ -30,7 +30,7 @@ struct Margins {
 
 //--- KeptRows: Share, kept, start_copies, cp_async_zfill, cp_async
 // A thread's copies of a K-major tile whose rows may lie anywhere, as an image's pixels or gathered rows do. Where each
-// row starts is worked out once for a tile. All of a thread's copies have one `column`, so a k-tile adds one step to all.
+// row starts is worked out once for a tile. All of a thread's copies have one `column`, so a k-tile adds one step.
 template <typename Tile, typename A, int kThreads, typename Tests>
 class KeptRows {
   using Own = Share<Tile, A, kThreads>;

@@ -45,9 +45,9 @@ def _sources(value: Expr) -> set[str]:
 def _rows(work: Work, route: Datum, kernel: Kernel) -> tuple[Axis, ...]:
     """The axes that the selected operand lacks, as they lie in the data; or none, if inlining has given it one."""
     keys = free_axes(route.value, work.axes)
-    selected = (each for each in work.reductions[0].value.operands[::-1] if route_of(each))
-    own = next((x for each in selected if not {*keys} & {*(x := free_axes(with_index(each, route), work.axes))}), None)
-    if own is None:
+    selected = filter(route_of, work.reductions[0].value.operands)
+    spans = (free_axes(with_index(each, route), work.axes) for each in selected)
+    if (own := next((each for each in spans if {*keys}.isdisjoint(each)), None)) is None:
         return ()
     for node in reads(route.value)[:1]:
         keys = by_stride(keys, node, kernel.typical_sizes[-1])
@@ -75,6 +75,5 @@ def _sort(routing: Routing, user: Work) -> SortWork:
     strides = dense_strides(tuple(axis.extent for axis in routing.axes))
     row = sum((Poly.of(axis.name) * stride for axis, stride in zip(routing.axes, strides, strict=True)), ZERO)
     order, starts = read(routing.order, [row]), read(routing.starts, [Poly.of(EXPERT)])
-    return SortWork(
-        routing.axes, (Store(order, routing.route.value), Store(starts, Const(I32, 0))), user.place, routing
-    )
+    stores = Store(order, routing.route.value), Store(starts, Const(I32, 0))
+    return SortWork(routing.axes, stores, user.place, routing)
