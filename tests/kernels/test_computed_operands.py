@@ -23,7 +23,7 @@ INT4 = """
 
 def assert_all_pass(built):
     for plan in built.module.plans:
-        (step,), name = plan.steps, plan.kernel.name
+        step, name = plan.steps[-1], plan.kernel.name
         assert isinstance(step.variants[0], ConvertingVariant) == (name not in THROUGH_SHARED_MEMORY), name
         built.assert_passes(name)
     built.assert_compiles_cleanly()
