@@ -26,6 +26,7 @@ BUILT = Built(
       compute: y[i] = sum(x[i, j] * z[i, j + 1])
     """)
 )
+PITCHED = '{type: "u8[1080, 1917]", strides: [2048, 1]}'
 
 
 def widths(text):
@@ -63,18 +64,23 @@ def test_compiles_cleanly():
     [
         ('"f16[4096, 4099]"', '"f16[4096, 4099]"', "y[i, j] = x[i, j] + bias[j]"),
         ('"f16[4097, 4099]"', '"f16[4096, 4099]"', "y[i, j] = x[i + 1, j] - x[0 + i, j]"),
-        ('{type: "u8[1080, 1917]", strides: [2048, 1]}', '{type: "u8[1080, 1917]", strides: [2048, 1]}', "y[i, j] = 2 * x[i, j]"),
+        (PITCHED, PITCHED, "y[i, j] = 2 * x[i, j]"),
         ('"f32[1001, 1001]"', '"f32[1001]"', "y[j] = sum(x[i, j])"),
     ],
-)  # fmt: skip
+)
 def test_an_odd_pitch_keeps_whole_vectors(x, y, value):
     assert widths(f'inputs: {{x: {x}, bias: "f16[4099]"}}\noutputs: {{y: {y}}}\ncompute: {value}') == {16}
 
 
 @pytest.mark.parametrize(
     ("new", "old", "is_stencil"),
-    [("(t + 1) % 2", "t % 2", True), ("1 - t % 2", "t % 2", True), ("(t + 2) % 3", "t % 3", True), ("t % 3", "t % 2", False)],
-)  # fmt: skip
+    [
+        ("(t + 1) % 2", "t % 2", True),
+        ("1 - t % 2", "t % 2", True),
+        ("(t + 2) % 3", "t % 3", True),
+        ("t % 3", "t % 2", False),
+    ],
+)
 def test_buffers_that_take_turns_are_a_stencils(new, old, is_stencil):
     plan = plan_one(f"""
     inputs: {{u: "f32[3, 513, 513]"}}
