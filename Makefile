@@ -22,7 +22,8 @@ test: $(VENV)/dev
 	$(PYTEST) -m 'not long'
 
 # Fuzzing, more random kernels, the manual's examples and the models at their real sizes, and the GPU report on a mock.
-test-long: $(VENV)/dev
+# It holds the example models to transformers and timm, which bring PyTorch's several GB.
+test-long: $(VENV)/models
 	$(PYTEST) -m long
 
 # Kernels from Triton, CUTLASS and CUB, run in the CPU executor. Downloads about 1 GB.
@@ -67,7 +68,7 @@ $(VENV)/ready: pyproject.toml
 	@if $(BIN)/python -c 'from kernwright.devices.choosing import has_gpu; exit(not has_gpu())'; then \
 	  echo "Building PyCUDA for the GPU."; $(MAKE) pycuda || echo "That failed, so checks will use the CPU."; fi
 
-$(VENV)/dev $(VENV)/oracles: $(VENV)/%: $(VENV)/ready
+$(VENV)/dev $(VENV)/models $(VENV)/oracles: $(VENV)/%: $(VENV)/ready
 	$(PIP) install --editable '.[$*]'
 	@touch $@
 

@@ -113,7 +113,9 @@ class Reader:
             assert words in [["install", "."], *(["install", f".[{extra}]"] for extra in extras)]
         elif program == "make" and "-C" not in words and not Path("Makefile").exists():
             self._make_in_the_checkout(words)
-        elif program == "python" and re.match(r"-m bench\.|tools/", " ".join(words)):  # These take minutes, or a GPU.
+        elif program == "python" and re.match(
+            r"-m bench\.|tools/|examples/", " ".join(words)
+        ):  # These take minutes, or a GPU.
             if self._compiles:
                 subprocess.check_output([sys.executable, *words, "--help"], cwd=ROOT)
         elif QUICK.match(command) or (self._compiles and not NEEDS_A_GPU.match(command)):
