@@ -113,10 +113,8 @@ class Reader:
             assert words in [["install", "."], *(["install", f".[{extra}]"] for extra in extras)]
         elif program == "make" and "-C" not in words and not Path("Makefile").exists():
             self._make_in_the_checkout(words)
-        elif program == "python" and re.match(
-            r"-m bench\.|tools/|examples/", " ".join(words)
-        ):  # These take minutes, or a GPU.
-            if self._compiles:
+        elif program == "python" and re.match(r"-m bench\.|tools/|examples/", " ".join(words)):
+            if self._compiles:  # These take minutes, or a GPU.
                 subprocess.check_output([sys.executable, *words, "--help"], cwd=ROOT)
         elif QUICK.match(command) or (self._compiles and not NEEDS_A_GPU.match(command)):
             done = subprocess.run(["bash", "-c", command], stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)

@@ -38,8 +38,8 @@ MERGED = "softmax.total[0] = fma(both.at[1], share, softmax.total[0]);"
 FAULTS = {
     "a missed rescale": (WINDOW, "if (softmax.has_risen()) softmax.rescale(weighted);", ""),
     "a total that is not rescaled": (WINDOW, "fma(total[i], decay[i], scores[i][j])", "add(total[i], scores[i][j])"),
-    "one key too many": (WINDOW, "(step < stop)", "(step <= stop)"),
-    "one key too few": (WINDOW, "step >= start", "step > start"),
+    "one key too many": (WINDOW, "before(live.stop)", "before(live.stop + 1)"),
+    "one key too few": (WINDOW, "before(live.start)", "before(live.start + 1)"),
     "a sink counted twice": (DECODE, "exp(sink_held", "2 * exp(sink_held"),
     "dead slots are loaded": (DECODE, "tile < count ? stop_in_last : 0", "tile < count ? kTileKeys : 0"),
     "a row with no live key in a tile": (DECODE, "top == -INFINITY ? 0 : top", "top"),

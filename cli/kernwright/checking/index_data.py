@@ -11,7 +11,7 @@ from kernwright.ir.dtypes import DType
 from kernwright.ir.tensor import Sizes, Tensor
 from kernwright.ptx.memory import Array
 
-Style = Literal["even", "varied", "skewed", "wild", "empty", "same", "tiles"]
+Style = Literal["even", "varied", "skewed", "wild", "empty", "short", "same", "tiles"]
 
 STYLES: dict[Style, str] = {
     "even": "evenly spread indices and full lengths",
@@ -19,6 +19,7 @@ STYLES: dict[Style, str] = {
     "skewed": "one index or row far commoner than the rest",
     "wild": "indices that are out of range",
     "empty": "lengths of zero",
+    "short": "lengths of one, two and three",
     "same": "one index throughout",
     "tiles": "indices that each fill a tile, give or take a row, but for the first and the last",
 }
@@ -58,6 +59,8 @@ class IndexData:
         role, low, high = self._use.role, self._low, self._high
         if self._style in ("even", "empty") and role not in ("subscript", "compared"):
             return np.array([low if (role == "start") == (self._style == "even") else high])
+        if self._style == "short" and role in ("start", "stop"):
+            return np.minimum(low + np.arange(1, 4) * (role == "stop"), high)
         if self._style in ("even", "empty"):
             return self._random(count) if self._dtype.is_float else self._distinct(count)
         if self._style in ("same", "tiles") and role == "subscript" and not self._dtype.is_float:

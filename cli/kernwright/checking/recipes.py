@@ -16,7 +16,7 @@ from kernwright.checking.reference import is_plain_move
 from kernwright.checking.supplied import NOTHING, Supplied
 from kernwright.ir.expr import reductions
 from kernwright.ir.kernel import Kernel
-from kernwright.ir.poly import product
+from kernwright.ir.poly import DATA, product
 from kernwright.ir.reducers import MAX, MIN
 from kernwright.ir.tensor import Scalar, Sizes
 from kernwright.plan.routed_tiling import RoutedTiling
@@ -123,6 +123,8 @@ def _for_attention(kernel: Kernel, thorough: bool) -> Iterator[Recipe]:
     if own := attending(kernel):
         yield Recipe("exact", scores="level", indices="varied", has_dead_slots=any(each.span.limits for each in own))
         yield from (Recipe("exact", scores=each, indices="varied") for each in ("rising", "falling") if thorough)
+        if thorough and any(DATA in each.span.names for each in own):  # Some warps then have no live key.
+            yield Recipe("exact", indices="short")
 
 
 def _most_telling(kernel: Kernel, sizes: Sizes, supplied: Supplied, recipes: list[Recipe]) -> tuple[Recipe, bool]:
