@@ -51,7 +51,10 @@ def read(folder: Path) -> Checkpoint:
     if not files:
         raise ValueError(f"{folder} has no model.safetensors")
     tensors = {name: each.astype(bfloat16, copy=False) for file in files for name, each in load_file(file).items()}
+    return arranged(config, tensors)
 
+
+def arranged(config: dict[str, Any], tensors: Arrays) -> Checkpoint:
     width, heads = config["hidden_size"], config["num_attention_heads"]
     head_width = config.get("head_dim") or width // heads
     sizes = {"V": config["vocab_size"], "D": width, "H": heads, "G": config.get("num_key_value_heads") or heads}

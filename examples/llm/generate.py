@@ -48,8 +48,8 @@ def quantised(model: Checkpoint) -> Checkpoint:
     def converted(layer: Arrays) -> Arrays:
         found = {"gains": layer["gains"]}
         for name, w in (item for item in layer.items() if item[0] != "gains"):
-            codes, scales = quantise(w.reshape(-1, w.shape[-1]))
-            found |= {f"{name}_codes": codes.reshape(w.shape), f"{name}_scales": scales.reshape(*w.shape[:-1], -1)}
+            codes, scales = (each.reshape(*w.shape[:-1], -1) for each in quantise(w.reshape(-1, w.shape[-1])))
+            found |= {f"{name}_codes": codes, f"{name}_scales": scales}
         return found
 
     return replace(model, layers=[converted(each) for each in tqdm(model.layers, "quantising", leave=False)])
@@ -59,20 +59,40 @@ def layer_kernel(model: Checkpoint) -> str:
     return "layer" if "wq" in model.layers[0] else "layer_int4"
 
 
+class Text(NamedTuple):
+    """All that changes as a text grows."""
+
+    ids: Any
+    start: Any  # How many of them are in the caches.
+    pages: Any
+    caches: Any  # Each layer's keys and values.
+
+    @classmethod
+    def of(cls, model: Checkpoint, job: Job) -> "Text":
+        pages = np.arange(-(-(len(job.prompt) + job.count) // PAGE), dtype=np.int32)
+        caches = np.zeros((len(model.layers), 2, len(pages), model.sizes["G"], PAGE, model.sizes["E"]), bfloat16)
+        ids = np.zeros(PAGE * len(pages), np.int32)
+        ids[: len(job.prompt)] = job.prompt
+        return cls(ids, np.zeros(1, np.int32), pages, caches)
+
+
+def forward(kernels: kernwright.Kernels, model: Checkpoint, text: Text, tokens: int, job: Job) -> Any:
+    """As in main.c, on the arrays of NumPy, PyTorch or CuPy. Gives the logits from which it drew the next token."""
+    ids, start, pages, caches = text
+    x, turn = kernels.embed(ids, start, model.table, model.frequency, T=tokens)
+    for weights, (keys, values) in zip(tqdm(model.layers, "layers", leave=False), caches, strict=True):
+        kernels[layer_kernel(model)](x, keys, values, pages, start, turn, model.epsilon, **weights)
+    return kernels.sample(ids, start, x, model.epsilon, model.gain, model.head, job.temperature, job.seed)[-1]
+
+
 def on_executor(model: Checkpoint, job: Job) -> Iterator[tuple[int, np.ndarray]]:
-    """Each new token, with the logits from which it was drawn. These are the calls of `forward` in main.c."""
+    """Each new token, with its logits."""
     kernels = kernwright.load(spec_of(model, "embed", layer_kernel(model), "sample"), device="cpu")
-    pages = np.arange(-(-(len(job.prompt) + job.count) // PAGE), dtype=np.int32)
-    caches = np.zeros((len(model.layers), 2, len(pages), model.sizes["G"], PAGE, model.sizes["E"]), bfloat16)
-    ids, start = np.zeros(PAGE * len(pages), np.int32), np.zeros(1, np.int32)
-    ids[: len(job.prompt)] = job.prompt
-    for tokens in [len(job.prompt), *[1] * job.count][: job.count]:
-        x, turn = kernels.embed(ids, start, model.table, model.frequency, T=tokens)
-        for weights, (keys, values) in zip(tqdm(model.layers, "layers", leave=False), caches, strict=True):
-            kernels[layer_kernel(model)](x, keys, values, pages, start, turn, model.epsilon, **weights)
-        *_, logits = kernels.sample(ids, start, x, model.epsilon, model.gain, model.head, job.temperature, job.seed)
-        yield int(ids[start[0]]), logits
-        if ids[start[0]] in model.stop_ids:
+    text = Text.of(model, job)
+    for step in range(job.count):
+        logits = forward(kernels, model, text, 1 if step else len(job.prompt), job)
+        yield (token := int(text.ids[text.start[0]])), logits
+        if token in model.stop_ids:
             return
 
 
