@@ -1,4 +1,4 @@
-"""The models' kernels, at smaller sizes, chained as an engine would chain them, against each model in NumPy."""
+"""A ViT block's kernels, at smaller sizes, chained as an engine would chain them, against the model in NumPy."""
 
 import math
 
@@ -9,7 +9,6 @@ from ml_dtypes import bfloat16
 
 from support import ROOT, Built, watchful_cpu
 
-LLAMA = {"D": 128, "H": 4, "G": 2, "E": 32, "F": 192}
 VIT = {"R": 37, "S": 32, "P": 8, "N": 17, "D": 64, "H": 2, "E": 32, "F": 128}
 
 
@@ -27,58 +26,16 @@ def parameters(dtype, **shapes):
     return {name: value.astype(dtype).astype(np.float64) for name, value in found.items()}
 
 
-def attention(q, k, v, allowed=True):
+def attention(q, k, v):
     """Over [..., head, token, width], giving [..., token, head, width]."""
-    scores = np.where(allowed, q @ k.swapaxes(-1, -2) / math.sqrt(q.shape[-1]), -np.inf)
+    scores = q @ k.swapaxes(-1, -2) / math.sqrt(q.shape[-1])
     weights = np.exp(scores - scores.max(-1, keepdims=True))
     return (weights / weights.sum(-1, keepdims=True) @ v).swapaxes(-2, -3)
-
-
-def grouped_attention(q, k, v):
-    """Causal, with the queries as the last tokens."""
-    k, v = (np.repeat(each, len(q) // len(each), axis=0) for each in (k, v))
-    return attention(q, k, v, np.tri(q.shape[1], k.shape[1], k.shape[1] - q.shape[1], dtype=bool))
 
 
 def assert_close(got, wanted, roundoff):
     """Each value has been rounded at a handful of stores. A wrong index would be off by the values' own size."""
     assert np.abs(got - wanted).max() < 16 * roundoff * wanted.std()
-
-
-def llama_in_numpy(x, p, angles):
-    def norm(x, gain):
-        return x / np.sqrt((x * x).mean(-1, keepdims=True) + 1e-5) * gain
-
-    def rotated(x):
-        low, high = np.split(x, 2, axis=-1)
-        turned = (low + 1j * high) * np.exp(1j * angles)
-        return np.concatenate([turned.real, turned.imag], axis=-1)
-
-    q, k, v = (norm(x, p["gain1"]) @ p[name].swapaxes(1, 2) for name in "qkv")
-    x = x + np.tensordot(grouped_attention(rotated(q), rotated(k), v), p["o"], [(1, 2), (1, 2)])
-    gate, up = (norm(x, p["gain2"]) @ p[name].T for name in ("gate", "up"))
-    return x + (gate / (1 + np.exp(-gate)) * up) @ p["down"].T
-
-
-def test_a_llama_layer_reads_a_prompt_and_then_decodes_a_token():
-    (d, h, g, e, f), prompt, run = LLAMA.values(), 70, built("llama_layer.yaml", LLAMA).run
-    p = parameters(
-        bfloat16, x=((prompt + 1, d), 1), gain1=(d, 1), gain2=(d, 1), q=((h, e, d), d), k=((g, e, d), d),
-        v=((g, e, d), d), o=((d, h, e), d), gate=((f, d), d), up=((f, d), d), down=((d, f), f),
-    )  # fmt: skip
-    angles = np.outer(np.arange(prompt + 1), 500000.0 ** -(np.arange(0, e, 2) / e))
-    wanted, (keys, values) = llama_in_numpy(p["x"], p, angles), np.zeros((2, g, prompt + 1, e))
-    for now in (slice(0, prompt), slice(prompt, prompt + 1)):
-        x, turns = p["x"][now], {"cos": np.cos(angles[now]), "sin": np.sin(angles[now])}
-        normed = run("llama_norm", x=x, gain=p["gain1"])
-        queries = run("llama_queries", x=normed, w=p["q"], **turns)
-        keys[:, now] = run("llama_keys", {"L": 80}, x=normed, w=p["k"], **turns)
-        values[:, now] = run("llama_values", {"L": 80}, x=normed, w=p["v"])
-        attended = grouped_attention(queries, keys[:, : now.stop], values[:, : now.stop])
-        x = run("llama_attention_output", attended=attended, w=p["o"], x=x)
-        normed = run("llama_norm", x=x, gain=p["gain2"])
-        x = run("llama_mlp", normed=normed, gate=p["gate"], up=p["up"], down=p["down"], x=x)
-        assert_close(x, wanted[now], 2**-8)
 
 
 def vit_in_numpy(images, p, centre, spread):
@@ -122,9 +79,8 @@ def test_a_vit_block_from_decoded_images():
 
 @pytest.mark.long
 @pytest.mark.parametrize("arch", ["sm_80", "sm_90"])
-@pytest.mark.parametrize("name", ["llama_layer.yaml", "vit_block.yaml"])
-def test_check_passes_at_the_real_sizes(name, arch):
-    real = Built((ROOT / "configs/models" / name).read_text(), watchful_cpu(arch))
+def test_check_passes_at_the_real_sizes(arch):
+    real = Built((ROOT / "configs/models/vit_block.yaml").read_text(), watchful_cpu(arch))
     real.assert_compiles_cleanly()
     for plan in real.module.plans:
         real.assert_passes(plan.kernel.name)

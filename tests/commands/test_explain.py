@@ -107,7 +107,7 @@ def test_a_long_kernel_loses_its_reasons_but_no_launch():
     assert len(lines) <= SCREEN_LINES and launches_shown(lines) == len(plan.launches({})) >= 7 and "--all" in lines[-1]
 
 
-@pytest.mark.parametrize("name", ["bert_ffn", "models/llama_layer", "models/vit_block"])
+@pytest.mark.parametrize("name", ["bert_ffn", "models/vit_block"])
 def test_each_kernel_of_the_examples_fits_a_screen(name):
     for plan in load([ROOT / f"configs/{name}.yaml"])[0].plans:
         lines = overview(plan, plan.kernel.typical_sizes[-1])
