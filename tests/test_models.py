@@ -5,7 +5,6 @@ import math
 import numpy as np
 import pytest
 import yaml
-from ml_dtypes import bfloat16
 
 from support import ROOT, Built, watchful_cpu
 

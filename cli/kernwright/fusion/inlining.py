@@ -7,25 +7,22 @@ from kernwright.fusion.added_products import in_one_sum
 from kernwright.fusion.edges import may_pass_edges, past_edges, suits_past_edges
 from kernwright.fusion.grouping import fits_one_launch, grouped, together
 from kernwright.fusion.marks import marked, products
+from kernwright.fusion.operands import Products
 from kernwright.fusion.ordering import Ordering
 from kernwright.fusion.packing import with_packing
 from kernwright.fusion.phases import Phase, phases
 from kernwright.fusion.rankings import with_rankings_joined
 from kernwright.fusion.renaming import renamed
-from kernwright.fusion.repeats import has_few_terms, is_read_once, why_not_reduced_here
-from kernwright.ir.dtypes import BOOL, F32, U8
+from kernwright.fusion.repeats import has_few_terms, why_not_reduced_here
 from kernwright.ir.expr import (
     MOST_DATA_DEPTH,
-    Argument,
     Axis,
-    Cast,
     Const,
     Expr,
     Named,
     Read,
     Reduce,
     bare,
-    cast,
     read,
     reads,
     reductions,
@@ -34,21 +31,16 @@ from kernwright.ir.expr import (
 )
 from kernwright.ir.kernel import Kernel, Statement
 from kernwright.ir.ordered import as_extremes
-from kernwright.ir.poly import ONE, ZERO, Datum, Poly
-from kernwright.ir.products import factors, with_factors
+from kernwright.ir.poly import ONE, ZERO, Poly
 from kernwright.ir.ranges import Ranges
 from kernwright.ir.reducers import ARGTOPK, ONLINE_MAX, ONLINE_SUM
-from kernwright.ir.scales import with_scales
 from kernwright.ir.substitution import everywhere, replaced, substituted
-from kernwright.ir.tensor import Scalar, Tensor, temporary
+from kernwright.ir.tensor import Tensor, temporary
 from kernwright.place import Place
-from kernwright.plan.attention import OF_A_BYTE, softmax_of, value_of
 from kernwright.plan.edges import with_edges
-from kernwright.plan.reductions import MARK, can_be_computed, expert_selector, has_gathered_rows, is_matrix_product
-from kernwright.plan.routing import EXPERT, Selector
+from kernwright.plan.reductions import MARK, expert_selector, is_matrix_product
 from kernwright.plan.unrolling import without_reductions
-from kernwright.plan.windows import as_image
-from kernwright.plan.work import Store, Work, by_stride, free_axes, normalise
+from kernwright.plan.work import Store, Work, free_axes, normalise
 from kernwright.plan.workspace import Buffer
 
 _MOST_INLINED_NODES = 2000
@@ -96,33 +88,33 @@ class _Fusion:
         self._most_products = most_products
         self._kernel = kernel
         self._kept = kept
-        self._latest: dict[str, tuple[int, Statement]] = {}  # What each name now holds, already inlined.
+        self.latest: dict[str, tuple[int, Statement]] = {}  # What each name now holds, already inlined.
         self._ordering = ordering
         self._marked: dict[str, Poly] = {}  # The extent of each marked index.
         self._reducing: dict[str, list[int]] = {}  # The inlined statements that reduce into each name.
         self._last_writes = {statement.target.name: n for n, statement in enumerate(phase.statements)}
         self._inlined: set[int] = set()  # The statements whose values have been copied into others.
         self._operations: Counter[str] = Counter()  # In what each name now holds, at most.
-        self._operands: dict[tuple[Expr, tuple[Axis, ...]], Read] = {}
+        self._products = Products(self, kernel, ordering)
         self._rankings: set[Tensor] = set()  # The places found so far, if what reads them may count on joining them.
 
     def run(self, pairs: bool) -> list[Work]:
         parts = []
         for number, statement in enumerate(self._phase.statements):
             name, axes, place = statement.target.name, statement.axes, statement.place
-            value = self._fitted(statement.stored, self._inline(statement.value, axes, place), axes, place)
+            value = self.fitted(statement.stored, self.inline(statement.value, axes, place), axes, place)
             if not statement.is_whole:
                 parts.append(self._part(statement, value))
                 continue
             own = list(walk(statement.value))
             operations = len(own) + sum(self._operations[each.tensor.name] for each in own if isinstance(each, Read))
-            self._latest[name], self._operations[name] = (number, replace(statement, value=value)), operations
+            self.latest[name], self._operations[name] = (number, replace(statement, value=value)), operations
             if number in self._kept:
                 self._store(name)
             elif reductions(statement.value):
                 self._reducing.setdefault(name, []).append(number)
 
-        finals = [self._latest[tensor.name][1] for tensor in self._phase.results] + parts
+        finals = [self.latest[tensor.name][1] for tensor in self._phase.results] + parts
         works = [Work(s.axes, (Store(s.stored, s.value),), s.place) for s in finals if s.value is not s.stored]
         works = self._ordering.steps(grouped(works, self._kernel, self._most_products, pairs), pairs)
         works = [normalise(work, self._kernel) for work in works]
@@ -141,27 +133,27 @@ class _Fusion:
                 return own
             free = free_axes(own, axes)
             element = read(temporary("", own.dtype, tuple(axis.extent for axis in free)), bare(free))
-            return self._ordering.keep(name, free, self._fitted(element, own, free, place), "a scatter needs it", place)
+            return self._ordering.keep(name, free, self.fitted(element, own, free, place), "a scatter needs it", place)
 
         term = plain("term", value) if statement.adds else value
-        data = {own: plain("index", self._inline(own, axes, place)) for own in statement.element.operands}
+        data = {own: plain("index", self.inline(own, axes, place)) for own in statement.element.operands}
         found = statement.with_computed(lambda own: data.get(own, own))
         return replace(found, value=term)
 
     def _store(self, name: str) -> None:
         """Puts what a name now holds in memory: in its output, if that is its last value and nothing else is there."""
-        number, statement = self._latest[name]
+        number, statement = self.latest[name]
         target, axes, value, place = statement.target, statement.axes, statement.value, statement.place
         if self._ordering.is_vacant(target) and self._last_writes[name] == number:
             self._ordering.early.append(Work(axes, (Store(statement.element, value),), place))
             value = statement.element
         else:
             value = self._ordering.keep(name, axes, value, self._kept[number], place, like=target)
-        self._latest[name], self._operations[name] = (number, replace(statement, value=value)), 0
+        self.latest[name], self._operations[name] = (number, replace(statement, value=value)), 0
 
-    def _must_keep(self, name: str, reason: str) -> None:
+    def must_keep(self, name: str, reason: str) -> None:
         """Inlining need start again only if it has already copied the value somewhere."""
-        number, _ = self._latest[name]
+        number, _ = self.latest[name]
         if number in self._inlined:
             raise _MustKeep(number, reason)
         self._kept[number] = reason
@@ -169,26 +161,26 @@ class _Fusion:
             self._reducing[name] = others
         self._store(name)
 
-    def _inline(self, value: Expr, axes: tuple[Axis, ...], place: Place) -> Expr:
+    def inline(self, value: Expr, axes: tuple[Axis, ...], place: Place) -> Expr:
         """`value` in terms of memory."""
 
         def inline(node: Expr) -> Expr:
             if (plain := as_extremes(node, self._kernel.size_bounds)) is not node:
-                return self._inline(plain, axes, place)
+                return self.inline(plain, axes, place)
             if isinstance(node, Reduce) and node.reducer in (ONLINE_MAX, ONLINE_SUM):
-                return self._inline_attention(node, axes, place)
+                return self._products.attention(node, axes, place)
             if isinstance(node, Reduce) and node.reducer is ARGTOPK:
                 return self._ranked(node, axes, place)
             if isinstance(node, Reduce) and (selector := expert_selector(node, axes, self._kernel)):
-                return self._inline_grouped(node, selector, axes, place)
+                return self._products.grouped(node, selector, axes, place)
             if isinstance(node, Reduce):
                 is_gemm = is_matrix_product(node, axes, self._kernel)
-                return (self._inline_product if is_gemm else self._inline_terms)(node, axes, place)
+                return (self._products.product if is_gemm else self._inline_terms)(node, axes, place)
             return self._resolve(node, axes) if isinstance(node, Read) else node
 
         return rewrite(value, inline, into_reductions=False)
 
-    def _fitted(self, element: Read, value: Expr, axes: tuple[Axis, ...], place: Place) -> Expr:
+    def fitted(self, element: Read, value: Expr, axes: tuple[Axis, ...], place: Place) -> Expr:
         """`value`, with no more reductions left in it than one launch can compute."""
         keep = self._ordering.keep
 
@@ -239,7 +231,7 @@ class _Fusion:
                 unique += MARK
             indices[name] = Poly.of(unique)
             own.append(Axis(unique, extent))
-        value = self._inline(substituted(node.value, indices), (*axes, *own), place)
+        value = self.inline(substituted(node.value, indices), (*axes, *own), place)
         return node.over(tuple(own), value) if own else value
 
     def _ranked(self, node: Reduce, axes: tuple[Axis, ...], place: Place) -> Expr:
@@ -247,114 +239,22 @@ class _Fusion:
         value = self._inline_terms(node, axes, place)
         own = free_axes(value, axes)
         element = read(temporary("", value.dtype, tuple(axis.extent for axis in own)), bare(own))
-        value = self._fitted(element, value, own, place)
+        value = self.fitted(element, value, own, place)
         places = self._ordering.keep("places", own, value, "a later step needs what argtopk finds", place)
         self._rankings |= set() if _ALL_THAT_FOLLOW in self._kept else {places.tensor}
         return places
 
-    def _inline_grouped(self, node: Reduce, selector: Selector, axes: tuple[Axis, ...], place: Place) -> Expr:
-        """It is inlined as a product for each expert, so an operand that must be in memory is there once for each."""
-
-        def in_memory(datum: Datum) -> Poly:
-            reason, own = "rows are sorted by it", free_axes(datum.value, axes)
-            value = self._without_reductions(datum.value, reason, axes, place)
-            value = self._written_out("expert", value, own, reason, place) if reductions(value) else value
-            return Poly.of(replace(datum, value=value))
-
-        inlined = selector._replace(subscript=selector.subscript.map_data(in_memory))
-        route = inlined.route(Ranges(dict(axes), self._kernel.size_bounds))
-        each = node.over(node.axes, selector.as_index(node.value))
-        value = self._inline_product(each, (Axis(EXPERT, route.high + 1), *axes), place)
-        return substituted(value, {EXPERT: Poly.of(route)})
-
-    def _inline_product(self, node: Reduce, axes: tuple[Axis, ...], place: Place) -> Expr:
-        """An operand stays an expression, for the GEMM to compute or to write out, unless it must be in memory."""
-        stored = [each for each in factors(node) if isinstance(each, Read) and each.tensor.name not in self._latest]
-        axes += by_stride(node.axes, stored[0], self._kernel.typical_sizes[-1]) if stored else node.axes
-
-        def operand(factor: Expr) -> Expr:
-            reason, own, is_made_here = "it is an operand of a product", free_axes(factor, axes), False
-            if isinstance(factor, Read) and factor.tensor.name in self._latest:
-                value, is_once = self._latest[factor.tensor.name][1].value, is_read_once(factor, own, self._kernel)
-                # One that is cut up, as an image is into patches, is better made in the order that the product wants.
-                parts = ({axis in node.axes for axis in own if axis.name in each.names} for each in factor.subscripts)
-                is_cut_up = {True, False} in parts
-                is_made_here = is_cut_up and is_once and not reductions(value)
-                is_fused = is_once and factor.tensor.is_temporary and can_be_computed(value, (), self._kernel)
-                if not ((isinstance(value, Read) and not value.data) or is_made_here or is_fused):
-                    self._must_keep(factor.tensor.name, reason)
-            inlined = self._inline(cast(U8, factor) if factor.dtype is BOOL else factor, own, place)
-            if (not isinstance(inlined, Read) or inlined.data) and (image := self._image(inlined, own, node, place)):
-                return image
-            is_whole = not is_made_here and free_axes(inlined, axes) == own
-            is_computed = is_whole and can_be_computed(inlined, node.axes, self._kernel)
-            is_gathered = is_whole and has_gathered_rows(inlined, node, own, self._kernel)
-            if is_computed or is_gathered or (isinstance(inlined, Read) and not inlined.data):
-                return inlined
-            name = factor.tensor.name if isinstance(factor, Read) and factor.tensor.is_temporary else "operand"
-            return self._written_out(name, inlined, own, reason, place)
-
-        def scale(value: Expr) -> Expr:
-            return self._without_reductions(value, "it is a group scale of a product", axes, place)
-
-        return with_scales(with_factors(node, *map(operand, factors(node))), scale)
-
-    def _image(self, operand: Expr, axes: tuple[Axis, ...], node: Reduce, place: Place) -> Read | None:
-        """A convolution's image that is computed is written out, so that each pixel is computed once."""
-        outer, summed = tuple(x for x in axes if x not in node.axes), tuple(x for x in axes if x in node.axes)
-        if reductions(operand) or not (image := as_image(operand, outer, summed, self._kernel.typical_sizes[-1])):
-            return None
-        reason = "each of its pixels is in several windows of a convolution"
-        return read(self._written_out("image", image.value, image.axes, reason, place).tensor, image.subscripts)
-
-    def _inline_attention(self, node: Reduce, axes: tuple[Axis, ...], place: Place) -> Expr:
-        """Queries, keys and values must be in memory. Every block reads the last two, so none computes them."""
-        softmax, reason = softmax_of(node), "attention reads it"
-        axes += (softmax.keys,)
-
-        def operand(factor: Expr) -> Expr:
-            if isinstance(factor, Cast) and factor.value.dtype in OF_A_BYTE and softmax.keys.name in factor.names:
-                factor = factor.value
-            name = factor.tensor.name if isinstance(factor, Read) else ""
-            if name in self._latest and not isinstance(self._latest[name][1].value, Read):
-                self._must_keep(name, reason)
-            own = free_axes(factor, axes + softmax.product.axes)
-            inlined = self._inline(factor, own, place)
-            return inlined if isinstance(inlined, Read) else self._written_out("operand", inlined, own, reason, place)
-
-        stand_in = Argument(F32, Scalar(MARK, F32))  # For the product, while the rest of the score is inlined.
-        score = self._inline(replaced(softmax.top.value, {softmax.product: stand_in}), axes, place)
-        product = with_factors(softmax.product, *map(operand, factors(softmax.product)))
-        own = replace(softmax, top=softmax.top.over((softmax.keys,), replaced(score, {stand_in: product})))
-        if value := value_of(node):
-            return own.weighted(factors(node)[0].dtype, operand(value))
-        return own.top if node is softmax.top else own.total
-
-    def _written_out(self, name: str, value: Expr, axes: tuple[Axis, ...], reason: str, place: Place) -> Read:
-        if (value, axes) not in self._operands:
-            element = read(temporary("", value.dtype, tuple(axis.extent for axis in axes)), bare(axes))
-            fitted = self._fitted(element, value, axes, place)
-            self._operands[value, axes] = self._ordering.keep(name, axes, fitted, reason, place)
-        return self._operands[value, axes]
-
-    def _without_reductions(self, value: Expr, reason: str, axes: tuple[Axis, ...], place: Place) -> Expr:
-        """Inlined for a GEMM's main loop or scheduler, which have no room for those of the statements that it reads."""
-        for name in (each.tensor.name for each in reads(value) if each.tensor.name in self._latest):
-            if reductions(self._latest[name][1].value):
-                self._must_keep(name, reason)
-        return self._inline(value, axes, place)
-
     def _resolve(self, node: Read, axes: tuple[Axis, ...]) -> Expr:
         """What a read gives: the inlined value of the last statement to write it, or else memory."""
         ranges = Ranges(dict(axes), self._kernel.size_bounds)
-        if node.tensor.name not in self._latest:
+        if node.tensor.name not in self.latest:
             return with_edges(node, ranges)
         name = node.tensor.name
-        number, statement = self._latest[name]
+        number, statement = self.latest[name]
         obstacle = why_not_reduced_here(node, statement, axes, self._kernel)
         if number not in self._kept and (reason := self._why_kept(node, ranges, obstacle)):
-            self._must_keep(name, reason)
-        value = self._latest[name][1].value
+            self.must_keep(name, reason)
+        value = self.latest[name][1].value
         if number in self._kept:
             assert isinstance(value, Read)
             return with_edges(read(value.tensor, node.subscripts), ranges)
@@ -368,7 +268,7 @@ class _Fusion:
     def _why_kept(self, node: Read, ranges: Ranges, obstacle: str) -> str:
         """Why this read needs its tensor to be in memory, if it does. `obstacle` is one to inlining its reductions."""
         name = node.tensor.name
-        _, statement = self._latest[name]
+        _, statement = self.latest[name]
         is_repeatable = node.tensor.is_temporary and has_few_terms(statement.value) and not self._kernel.program
         if may_pass_edges(node, ranges) and not (is_repeatable and suits_past_edges(node, statement.value)):
             return "it is read past its edges"
