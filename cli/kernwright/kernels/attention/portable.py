@@ -109,9 +109,10 @@ class PortablePlanner:
         return self._ranked[0][0]
 
     def candidates(self) -> list[Pins]:
-        """The quickest of each shape and way of splitting."""
-        best = {(x.shape, x.cluster, x.splits): x for _, x in reversed(self._ranked)}.values()
-        found = (self._pins(each) for _, each in self._ranked if each in best)
+        """The quickest of each shape and way of splitting. Those that keep little in flight come last."""
+        every = [*(each for _, each in self._ranked), *sorted(self._choices(), key=self._microseconds)]
+        best = {(x.shape, x.cluster, x.splits): x for x in reversed(every)}.values()
+        found = (self._pins(each) for each in every if each in best)
         return list({repr(pins): pins for pins in found}.values())[:_MOST_CANDIDATES]
 
     def _pins(self, choice: Choice) -> Pins:
