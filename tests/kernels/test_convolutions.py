@@ -144,3 +144,20 @@ def test_no_plan_for_channels_first_spills(chip):
       compute: y[b, f, i, j] = sum(x[b, c, i + r - 1, j + s - 1] * w[f, c, r, s])
     """
     Built(kernels(spec), watchful_cpu(chip)).assert_compiles_cleanly()
+
+
+@pytest.mark.parametrize("apart", [68, 72])
+def test_no_box_of_a_group_s_channels_starts_off_16_bytes(apart):
+    spec = f"""
+    k:
+      arch: sm_90
+      inputs: {{x: {{type: "f16[1, 8, 8, 136]", outside: 0}}, w: "f16[2, 64, 3, 3, 64]"}}
+      outputs: {{y: "f32[1, 8, 8, 2, 64]"}}
+      compute: y[b, i, j, g, f] = sum(x[b, i + r - 1, j + s - 1, {apart} * g + c] * w[g, f, r, s, c])
+      {HOPPER}
+    """
+    built = Built(kernels(spec), watchful_cpu("sm_90"))
+    x, w = small_integers(1, 8, 8, 136), small_integers(2, 64, 3, 3, 64, seed=1)
+    groups = [correlated(x[..., apart * g :][..., :64], w[g], (1, 1), (1, 1), (1, 1), (1, 1)) for g in range(2)]
+    np.testing.assert_array_equal(built.run("k", x=x.astype(np.float16), w=w.astype(np.float16)), np.stack(groups, 3))
+    assert "im2col" in built.compiled.ptx

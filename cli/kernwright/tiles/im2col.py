@@ -7,10 +7,12 @@ from typing import NamedTuple
 from kernwright.ir.expr import Axis, Read
 from kernwright.ir.poly import ONE, ZERO, Poly, total
 from kernwright.ir.ranges import Ranges
+from kernwright.ir.tensor import VECTOR_BYTES
 from kernwright.plan.computed import is_computed
 from kernwright.plan.edges import mask
 from kernwright.plan.request import Request
 from kernwright.plan.tiling import Group
+from kernwright.plan.transfer import coefficients
 from kernwright.plan.work import Work
 from kernwright.tiles.tensor_maps import Dimension, PixelAxis, TensorMap
 
@@ -77,7 +79,10 @@ def find_im2col(
     if not fits or any((b.stride - a.extent * a.stride).evaluate(typical) < 0 for a, b in pairwise(dimensions)):
         return None
     caps = (*_caps(request, pixels, dimensions, walks, span),)
-    multiples = () if is_alone else ((channel.extent, line),)
+    # A box starts at a multiple of 16 bytes: in any group, and past the end of K too.
+    starts = end, *coefficients(along - Poly.of(channel.name), dict(work.all_axes))
+    aligned = ((each, VECTOR_BYTES // element.dtype.bytes) for each in starts)
+    multiples = () if is_alone else ((channel.extent, line), *aligned)
     found = TensorMap(element, origin, tuple(dimensions), multiples, tuple(walks), caps)
     return found if found.can_assume(request) else None
 
