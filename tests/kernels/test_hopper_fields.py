@@ -66,3 +66,20 @@ def test_the_check_fails_just_when_there_is_a_fault(number):
     results = FAULTY.check("k", M=number)
     assert verdict(results) == ("failed" if number in FAULTS else "passed")
     assert number not in FAULTS or FAULTS[number][2] in results[0].detail
+
+
+def test_rows_are_zero_where_there_are_no_experts():
+    """An empty tensor has no tensor map, so no kernel that would load by one may run."""
+    spec = """
+    k:
+      arch: sm_90
+      sizes: {E: {typical: 3}}
+      inputs: {x: "f16[40, 128]", q: {type: "i4[E, 64, 128]", outside: 0}, expert: "i32[40]"}
+      outputs: {y: "f16[40, 64]"}
+      compute: y[t, f] = sum(x[t, d] * f16(q[expert[t], f, d]))
+      schedule: {tile: [16, 64, 128], warps: 4, cluster: 1, split_k: 1}
+    """
+    built = Built(kernels(spec), watchful_cpu("sm_90"))
+    assert "cp.async.bulk.tensor" in built.compiled.ptx
+    results = built.check("k", E=0)
+    assert verdict(results) == "passed", results[0].detail

@@ -59,6 +59,7 @@ def field_map(
         dimensions = [Dimension(Poly.of(LINE_BYTES), ONE, LINE_BYTES, ZERO, "SlabBytes", 1), *across, slabs]
         multiples.append((length, LINE_BYTES))
 
+    caps = []
     for subscript, extent, stride in zip(field.element.subscripts, tensor.shape, tensor.strides, strict=True):
         place = flatten(subscript, groups)
         if place.names.isdisjoint({outer.symbol, k.symbol}) and (place.names or tensor.outside is not None):
@@ -66,11 +67,13 @@ def field_map(
                 return None
             dimensions.append(Dimension(extent, in_bytes(stride), 1, place, "", 1))
             rest -= subscript * stride
+            if tensor.outside is not None:  # An empty tensor has no map, but would still be read.
+                caps.append((ONE - extent, 0))
     if flatten(rest, groups).names - {outer.symbol, k.symbol, *sizes} or len(dimensions) > MOST_RANK:
         return None
     origin = rest.substitute(dict.fromkeys(rest.names - sizes.keys(), ZERO))
     view = read(replace(tensor, dtype=U8, is_packed=False), field.element.subscripts)
-    found = TensorMap(view, in_bytes(origin), tuple(dimensions), tuple(multiples))
+    found = TensorMap(view, in_bytes(origin), tuple(dimensions), tuple(multiples), caps=tuple(caps))
     return found if found.can_assume(request) else None
 
 
