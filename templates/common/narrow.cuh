@@ -53,7 +53,9 @@ struct E2M1 {
 
   // Its bits go either side of a float's binary point, subnormals too, and a product corrects the exponent's bias.
   __device__ __forceinline__ explicit operator float() const {
-    return __fmul_rn(__uint_as_float(int(uint32_t(code) << 28) >> 6 & 0x81c00000), 0x1p126f);
+    float x = __uint_as_float(int(uint32_t(code) << 28) >> 6 & 0x81c00000);
+    asm("mul.rn.f32 %0, %0, %1;" : "+f"(x) : "f"(0x1p126f));  // In C++, -ftz=true would make 0.5 into 0.
+    return x;
   }
 };
 

@@ -9,7 +9,7 @@ import yaml
 
 from kernwright.checking.reports import verdict
 from kernwright.devices.base import LaunchError
-from support import Built, diagnostics, kernels, kernwright, plan_one, watchful_cpu
+from support import Bare, Built, diagnostics, kernels, kernwright, plan_one, watchful_cpu, with_helpers
 
 TEXT = Path(__file__).with_name("four_bits.yaml").read_text()
 FAMILIES, NAMES = Built(TEXT), [*yaml.safe_load(TEXT)["kernels"]]
@@ -184,3 +184,21 @@ def test_an_output_is_set_whole_and_the_fix_works(statement):
 def test_misuse(x, y, message):
     found = diagnostics(plan_one, yaml.dump({"inputs": {"x": x}, "outputs": {"y": y}, "compute": "y[n] = x"}))
     assert [each.message for each in found] == [message]
+
+
+def test_e2m1_keeps_its_halves_where_subnormals_are_flushed():
+    source = """
+    __global__ void widen(float *y) {
+      E2M1 number;
+      number.code = threadIdx.x;
+      y[threadIdx.x] = float(number);
+    }
+
+    extern "C" int run(float *y) {
+      widen<<<1, 8>>>(y);
+      return 0;
+    }
+    """
+    y = np.zeros(8, np.float32)
+    Bare(with_helpers(source), "--use_fast_math").call("run", y)
+    assert y.tolist() == E2M1
