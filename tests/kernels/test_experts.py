@@ -197,3 +197,13 @@ def test_the_fault_is_caught(name):
     results = Built(kernels(ONE.format(arch=arch)), Saboteur(arch, (old, new))).check("k", T=tokens)
     assert verdict(results) == "failed"
     assert any(result.status == "failed" and "reduced" not in result.case for result in results)
+
+
+def test_each_image_may_choose_its_filters():
+    plan = plan_one("""
+        arch: sm_80
+        inputs: {x: {type: "f16[3, 6, 6, 16]", outside: 0}, expert: "u8[3]", w: "f16[4, 16, 3, 3, 16]"}
+        outputs: {y: "f16[3, 6, 6, 16]"}
+        compute: y[b, i, j, f] = sum(x[b, i + r - 1, j + s - 1, c] * w[expert[b] % 4, f, r, s, c])
+    """)
+    assert plan.steps[-1].kind == "gemm"

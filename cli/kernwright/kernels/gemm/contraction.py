@@ -181,7 +181,7 @@ def recognise(request: Request) -> Contraction:
     both = (_recognised(request, request.work.replaced({found.node: term})) for term in found.terms)
     second, first = sorted(both, key=lambda each: each.typical.k)
     second = replace(second, rows=first.rows)  # In the same order, however its own operand lies.
-    return replace(first, typical=first.typical._replace(k=first.typical.k + second.typical.k), second=second)
+    return replace(first, typical=first.typical.with_k(first.typical.k + second.typical.k), second=second)
 
 
 def _operands(request: Request, work: Work, node: Reduce) -> tuple[Read, Read]:

@@ -35,8 +35,14 @@ class RoutedExtents(Extents):
         return self.batch // self.experts * own * others
 
     def transposed(self) -> Extents:
-        found = type(self)(*super().transposed())
-        found.experts, found.all_rows, found.by_rows = self.experts, self.all_rows, not self.by_rows
+        return self._routed(super().transposed(), not self.by_rows)
+
+    def with_k(self, k: int) -> Extents:
+        return self._routed(super().with_k(k), self.by_rows)
+
+    def _routed(self, plain: Extents, by_rows: bool) -> Self:
+        found = type(self)(*plain)
+        found.experts, found.all_rows, found.by_rows = self.experts, self.all_rows, by_rows
         return found
 
 
