@@ -123,6 +123,12 @@ NEAR_MISSES = {
     "rounded before they are added up": TOP
     + f"p[h, t, u] = f16(exp(s[h, t, u] - m[h, t])); {WEIGHED} / sum(p[h, t, u])",
     "hold 2 products": f"s[h, t, u] = {DOT} + sum(q[t, h, e] * k[u, 0, e]); {SOFTMAX}",
+    "`f16(k[u, h // 2, e] * wide[u, 0, e // 16])`": (
+        f"s[h, t, u] = sum(q[t, h, e] * k[u, h // 2, e] * wide[u, 0, e // 16]); {SOFTMAX}"
+    ),
+    "c runs over heads and their columns": (
+        SCORES + "p[h, t, u] = softmax(s[h, t, u], u); o[t, h, c] = sum(f16(p[c // 4, t, u]) * v[u, c // 8, c % 4])"
+    ),
     "p is needed for more": SCORES + SOFTMAX + " + sum(p[h, t, u] * p[h, t, u])",
 }
 
@@ -134,6 +140,36 @@ def test_a_near_miss_is_planned_as_written_with_a_note_of_what_stood_in_the_way(
     assert obstacle in note and "attention" not in [step.kind for step in plan.steps]
     (error,) = diagnostics(lambda text: planned(text, more="kind: attention"), NEAR_MISSES[obstacle])
     assert obstacle in error.message
+
+
+@pytest.mark.parametrize(
+    ("other", "launches"),
+    [(f"sum(f16(p[3 - h, t, u]) * {VALUE})", 2), ("sum(q[t, h, e] * k[c % 4, 0, e])", 1), ("max(q[t, h, e])", 1)],
+)
+def test_attention_stays_fused_beside_another_reduction_of_its_statement(other, launches):
+    plan = planned(f"{SCORES}{SOFTMAX} - 0.5 * {other}")
+    assert [step.kind for step in plan.steps].count("attention") == launches and plan.notes == ()
+    sources = {name: lambda at, own=own: Interval.exactly(own[at]) for name, own in arrays().items()}
+    unfused = planned(f"{SCORES}{SOFTMAX} - 0.5 * {other}", more="kind: pipeline")
+    found, wanted = (Reference(x.kernel, {}, sources, {}, True).at("o", grid((T, 4, 16))) for x in (plan, unfused))
+    assert np.allclose(found.high, wanted.high, atol=5e-3)
+
+
+def test_scores_may_be_divided_by_the_norms_of_their_queries_and_keys():
+    norms = "a[t, h] = sqrt(sum(q[t, h, e] * q[t, h, e])); b[u, g] = sqrt(sum(k[u, g, e] * k[u, g, e]));"
+    plan = planned(f"{norms} s[h, t, u] = {DOT} / (a[t, h] * b[u, h // 2]); {SOFTMAX}")
+    assert [step.kind for step in plan.steps] == ["pipeline", "pipeline", "attention"]
+
+
+def test_a_rows_total_beside_another_reduction_is_planned():
+    lse = "; lse[t, h] = log(sum(exp(s[h, t, u] - m[h, t]))) + max(q[t, h, e])"
+    plan = planned(WEIGHTS + WEIGHED + lse, f", lse: 'f32[{T}, 4]'")
+    assert {"o", "lse"} <= {element.tensor.name for step in plan.steps for element, _ in step.work.stores}
+
+
+def test_computed_values_are_written_with_their_columns_last():
+    plan = planned(SCORES + SOFTMAX.replace(VALUE, f"f16(2 * {VALUE})"))
+    assert [[each.constant for each in buffer.tensor.shape][-2:] for buffer, _ in plan.buffers] == [[U, 16]]
 
 
 def test_weights_that_are_an_output_are_named():

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from kernwright.fusion.scores import Mask, masked
 from kernwright.ir.assuming import assuming
+from kernwright.ir.c_names import unused
 from kernwright.ir.dtypes import BF16, BOOL, F16, F32, I64, DType
 from kernwright.ir.expr import (
     Axis,
@@ -22,7 +23,9 @@ from kernwright.ir.expr import (
     Read,
     Reduce,
     as_text,
+    bare,
     position,
+    read,
     reads,
     reductions,
     rewrite,
@@ -32,9 +35,13 @@ from kernwright.ir.kernel import Kernel, Statement
 from kernwright.ir.poly import ONE, Poly, product
 from kernwright.ir.products import factors, is_product
 from kernwright.ir.reducers import MAX, ONLINE_MAX, SUM
+from kernwright.ir.scales import group_length, scale_of
 from kernwright.ir.substitution import replaced, substituted
-from kernwright.plan.attention import MASKED, OF_A_BYTE, Softmax, online, value_of
+from kernwright.ir.tensor import temporary
+from kernwright.place import Place
+from kernwright.plan.attention import MASKED, OF_A_BYTE, Softmax, online, softmax_of, value_of
 from kernwright.plan.reductions import MARK
+from kernwright.plan.work import free_axes
 
 _ONE = Const(F32, 1.0)
 _WIDEST_HEAD = 1024
@@ -96,22 +103,36 @@ class _Derivation:
         self.products: set[frozenset[str]] = set()  # Those whose softmax weighs values.
         self.scores: set[str] = set()  # The tensors that hold their scores or weights.
         self.statements: list[Statement] = []
+        self._names = {each.name for each in kernel.arguments} | {each.target.name for each in kernel.statements}
         for statement in kernel.statements:
             self._add(statement)
 
     def _add(self, statement: Statement) -> None:
         name, self._axes = statement.target.name, statement.axes
         value = rewrite(statement.value, self._online_if_so, into_reductions=False)
-        self.statements.append(replace(statement, value=value))
+        last = value if _is_one_attention(value) else self._apart(value, statement.place)
+        self.statements.append(replace(statement, value=last))
         try:
             whole = self._expanded(value) if statement.is_whole and statement.target.outside is None else None
         except _Unlike:
             whole = None
         self._known[name] = replace(statement, value=whole or value)
         is_mask = whole and MASKED in walk(whole, into_reductions=False)
-        if not whole or not (reductions(whole) or is_mask) or any(map(value_of, online(whole))):
+        if not whole or not (any(map(_may_score, reductions(whole))) or is_mask) or any(map(value_of, online(whole))):
             del self._known[name]
         self._known = {k: own for k, own in self._known.items() if all(x.tensor.name != name for x in own.reads)}
+
+    def _apart(self, node: Expr, place: Place) -> Expr:
+        """With each attention in a statement of its own, as a launch has room for no other reduction."""
+        if _is_one_attention(node):
+            axes, name = free_axes(node, self._axes), unused("attention", self._names)
+            target = temporary(name, node.dtype, tuple(axis.extent for axis in axes))
+            self._names.add(name)
+            self.statements.append(Statement(target, axes, node, place))
+            return read(target, bare(axes))
+        if isinstance(node, Read | Reduce) or not any(map(value_of, online(node))):
+            return node
+        return node.with_operands(tuple(self._apart(each, place) for each in node.operands))
 
     def _online_if_so(self, node: Expr) -> Expr:
         if not isinstance(node, Reduce) or node.reducer not in (MAX, SUM) or node.dtype is not F32:
@@ -172,6 +193,9 @@ class _Derivation:
         # Values have columns of their own, and are shared by the queries that share keys.
         weighs = bool(values - found.power.names) and values.isdisjoint(query - key)
         if not weighs:
+            for axis in free_axes(found.power, self._axes) if found.values and values.isdisjoint(query - key) else ():
+                if group_length([found.power], (axis,)) > 1 == group_length(found.values, (axis,)):
+                    raise NearMiss(f"{axis.name} runs over heads and their columns; give the result an axis for each")
             return self._total(keys, found, _tensors(scores))
         softmax, factor = self._at_the_top(keys, found)
         self._check_operands(softmax, found)
@@ -276,11 +300,24 @@ class _Derivation:
         if any(width.bounds(self._sizes)[1] > _WIDEST_HEAD for width in widths):
             raise NearMiss(f"a head may be wider than {_WIDEST_HEAD:,}; fix its size, or give that a `max`")
         narrow = next((x for x in (query.dtype, key.dtype, term.dtype, value.dtype) if x in (F16, BF16)), BF16)
+        for each in (each for each in softmax.product.value.operands if scale_of(each)):  # No MMA here applies one.
+            query, key = (query, each) if softmax.keys.name in each.names else (each, key)
         pairs = [(as_text(query), query.dtype), ("...", term.dtype)]
         pairs += [(as_text(each), each.dtype) for each in (key, value) if each.dtype not in OF_A_BYTE]
         if casts := [f"`{narrow}({text.replace(MARK, '')})`" for text, dtype in pairs if dtype is not narrow]:
             fix = " and ".join(casts).replace("(...)`", "(...)` round the weights")
             raise NearMiss(f"its products do not use tensor cores, which would lower their precision; {fix} would")
+
+
+def _may_score(node: Reduce) -> bool:
+    """Not a norm, whose factors have the same indices: the scores read that from memory."""
+    return not is_product(node) or len({each.names for each in factors(node)}) > 1
+
+
+def _is_one_attention(value: Expr) -> bool:
+    """Whether it has a weighted sum, and no reductions but those of that one's softmax."""
+    sums = [node for node in online(value) if value_of(node)]
+    return len(sums) == 1 and set(reductions(value)) <= {*reductions(sums[0]), softmax_of(sums[0]).total}
 
 
 def _bare_products(value: Expr) -> list[Reduce]:

@@ -26,7 +26,7 @@ _STORED_ELEMENT = 128  # Written to the workspace, and read again.
 
 def in_cheapest_order(kernel: Kernel) -> Kernel:
     """The same kernel, if no sum gains by it."""
-    if kernel.kind and kernel.kind.value not in ("gemm", "attention"):
+    if not kernel.allows_gemms:
         return kernel
     taken = {each.name for each in (*kernel.arguments, *kernel.sizes, *(s.target for s in kernel.statements))}
     statements = tuple(each for statement in kernel.statements for each in _ordered(statement, kernel, taken))

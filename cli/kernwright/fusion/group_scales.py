@@ -31,7 +31,7 @@ class _Factor(NamedTuple):
 
 def with_group_scales(kernel: Kernel) -> Kernel:
     """The same kernel, if no product reaches the tensor cores by it."""
-    if kernel.kind and kernel.kind.value != "gemm":
+    if not kernel.allows_gemms:
         return kernel
     statements: list[Statement] = []
     formulas: dict[str, Statement] = {}

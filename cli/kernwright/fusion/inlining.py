@@ -37,6 +37,7 @@ from kernwright.ir.reducers import ARGTOPK, ONLINE_MAX, ONLINE_SUM
 from kernwright.ir.substitution import everywhere, replaced, substituted
 from kernwright.ir.tensor import Tensor, temporary
 from kernwright.place import Place
+from kernwright.plan.attention import online
 from kernwright.plan.edges import with_edges
 from kernwright.plan.reductions import MARK, expert_selector, is_matrix_product
 from kernwright.plan.unrolling import without_reductions
@@ -196,7 +197,8 @@ class _Fusion:
             if inlined := [node for node in self._inlined_reductions(value) if marked(node)]:
                 enough = (node for node in inlined if fits(replaced(value, {node: Const(node.dtype, 0)})))
                 raise _MustKeep(self._reducing[next(enough, inlined[0]).name][-1], reason)
-            node = min(marked(value), key=lambda each: len(free_axes(each, axes)))
+            # An online reduction is kept whole, with those inside it.
+            node = min(online(value)[-1:] or marked(value), key=lambda each: len(free_axes(each, axes)))
             value = everywhere(value, node, keep(node.reducer.name, free_axes(node, axes), node, reason, place))
         if len(nodes := products(value)) < 2:
             return value

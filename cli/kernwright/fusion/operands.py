@@ -119,6 +119,7 @@ class Products:
             if name in self._fusion.latest and not isinstance(self._fusion.latest[name][1].value, Read):
                 self._fusion.must_keep(name, reason)
             own = free_axes(factor, axes + softmax.product.axes)
+            own = tuple(sorted(own, key=lambda axis: axis.name not in softmax.top.names))  # A value's columns last.
             inlined = self._fusion.inline(factor, own, place)
             return inlined if isinstance(inlined, Read) else self._written_out("operand", inlined, own, reason, place)
 

@@ -133,6 +133,11 @@ class Kernel:
         return tuple(dict.fromkeys(each.target for each in self.statements if not each.is_whole))
 
     @property
+    def allows_gemms(self) -> bool:
+        """Whether its `kind` lets a sum be rearranged for tensor cores."""
+        return not self.kind or self.kind.value in ("gemm", "attention")
+
+    @property
     def has_narrow_outputs(self) -> bool:
         """Whether every output is a number narrower than f32, which admits the quick forms of functions."""
         return all(tensor.dtype.bytes < 4 and tensor.dtype is not BOOL for tensor in self.outputs)

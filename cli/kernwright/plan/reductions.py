@@ -70,7 +70,7 @@ def has_gathered_rows(operand: Expr, node: Reduce, axes: tuple[Axis, ...], kerne
 
 def expert_selector(node: Reduce, axes: tuple[Axis, ...], kernel: Kernel) -> Selector | None:
     """For a product as it is written: the subscript that makes it a grouped GEMM, if one does."""
-    may_sort = kernel.sorts_rows and not kernel.program and (not kernel.kind or kernel.kind.value == "gemm")
+    may_sort = kernel.sorts_rows and not kernel.program and kernel.allows_gemms
     found = _selector(node, axes) if may_sort else None
     return found if found and found.extent.evaluate(kernel.typical_sizes[-1]) <= _MOST_EXPERTS else None
 
