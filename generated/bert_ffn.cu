@@ -19,8 +19,8 @@ static_assert(kTargets[sizeof(kTargets) / sizeof(int) - 1] >= 800,
 // A resource that takes `slots` tiles in each wave, with the microseconds of a tile and of each of its iterations.
 struct Resource { int slots; double tile, iteration; };
 
-// A launch's microseconds by Kernwright's cost model: that of any launch, and then that of the slowest resource on the chip
-// or of device memory, whichever is longer, with a part of the other.
+// A launch's microseconds by Kernwright's cost model: that of any launch, and then that of the slowest resource on the
+// chip or of device memory, whichever is longer, with a part of the other.
 static double estimate(int64_t tiles, int64_t iterations, int64_t bytes, double launch, double startup, double byte,
                        std::initializer_list<Resource> resources) {
   constexpr double kUnhidden = 0.2, kNever = 1e300;

@@ -16,12 +16,11 @@ from kernwright.ir.tensor import Sizes, Tensor
 from kernwright.plan.attention import Softmax, online, softmax_of, value_of
 from kernwright.ptx.memory import Array
 
-Scores = Literal["level", "rising", "falling"]
+Scores = Literal["level", "rising"]
 
 SCORES: dict[Scores, str] = {
     "level": "queries of zero, so that every live key counts alike",
     "rising": "scores that keep rising",
-    "falling": "scores that keep falling",
 }
 _KEYS_A_STEP = 16  # Over which a score rises by about 1, before it is scaled.
 _MOST_SLOTS = 2**22  # Elements of keys or values, among which the dead ones are sought.
@@ -56,12 +55,12 @@ def shaped(kind: Scores, tensor: Tensor, values: Array, own: list[Attending], si
             continue
         if query:
             return values * 0 if kind == "level" else np.abs(values) / (2 * width**0.5)
-        if key and kind != "level":
+        if key and kind == "rising":
             along = [softmax.keys.name in subscript.names for subscript in key.subscripts]
             layout = zip(tensor.shape_at(sizes), tensor.strides_at(sizes), along, strict=True)
             extent, stride = min(((n, step) for n, step, moves in layout if moves), key=lambda x: x[1], default=(1, 1))
             place = np.arange(len(values)) // max(stride, 1) % max(extent, 1)
-            return (place / _KEYS_A_STEP + values) * (1 if kind == "rising" else -1) / width**0.5
+            return (place / _KEYS_A_STEP + values) / width**0.5
     return values
 
 

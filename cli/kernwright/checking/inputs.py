@@ -160,6 +160,7 @@ class Inputs:
             value = self._index_data(scalar.name, dtype).values(1)
         else:
             value = self._values(scalar.name, dtype, 1)
+            value = np.abs(value) if recipe.scores else value  # A scale keeps the scores' order.
         return stored(dtype, value).item()
 
     @cached_property

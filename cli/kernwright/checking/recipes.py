@@ -119,10 +119,10 @@ def _for_extremes(kernel: Kernel, sizes: Sizes, thorough: bool) -> Iterator[Reci
 
 
 def _for_attention(kernel: Kernel, thorough: bool) -> Iterator[Recipe]:
-    """Level scores show one key too many or too few. Kernels take their tiles in either order."""
+    """Level scores show one key too many or too few. Rising ones need a rescale in every tile."""
     if own := attending(kernel):
         yield Recipe("exact", scores="level", indices="varied", has_dead_slots=any(each.span.limits for each in own))
-        yield from (Recipe("exact", scores=each, indices="varied") for each in ("rising", "falling") if thorough)
+        yield from [Recipe("exact", scores="rising", indices="varied")] * thorough
         if thorough and any(DATA in each.span.names for each in own):  # Some warps then have no live key.
             yield Recipe("exact", indices="short")
 
