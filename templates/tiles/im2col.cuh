@@ -13,7 +13,8 @@ static cudaError_t encode_im2col_map(TensorMap &map, const T *start, const Dimen
                                      const PixelAxis (&axes)[kRank - 2]) {
   using Encode = int (*)(TensorMap *, int type, uint32_t rank, const void *start, const uint64_t *extents,
                          const uint64_t *strides, const int *lower, const int *upper, uint32_t channels,
-                         uint32_t pixels, const uint32_t *steps, int interleave, int swizzle, int l2_promotion, int fill);
+                         uint32_t pixels, const uint32_t *steps, int interleave, int swizzle, int l2_promotion,
+                         int fill);
   static const auto encode = reinterpret_cast<Encode>(driver_function("cuTensorMapEncodeIm2col"));
   if (!encode) return cudaErrorCallRequiresNewerDriver;
 
