@@ -94,3 +94,15 @@ def test_the_fault_is_caught(name):
     results = Built(kernels(pinned), Saboteur("sm_80", change)).check("k")
     assert verdict(results) == "failed"
     assert any(result.status == "failed" and "reduced" not in result.case for result in results)
+
+
+@pytest.mark.parametrize("asked", ["kind: pipeline", "schedule: {threads: 256, tile: {k: 2048}}"])
+def test_a_kind_or_a_pin_may_be_for_the_step_that_writes_an_operand_out(asked):
+    plan = plan_one(f"""
+        arch: sm_80
+        inputs: {{x: "f16[16, 4096]", w: "f16[64, 4096]"}}
+        outputs: {{y: "f16[16, 64]"}}
+        compute: y[m, n] = sum(f16(relu(x[m, k])) * w[n, k])
+        {asked}
+    """)
+    assert [step.kind for step in plan.steps] == ["pipeline", "gemm"]

@@ -19,6 +19,12 @@ BUILT = Built(
       inputs: {x: {type: "u8[11, 301]", strides: [307, 1], outside: 7}}
       outputs: {y: {type: "u8[11, 301]", strides: [303, 1]}}
       compute: y[i, j] = x[i + 1, j - 1] + x[i, j + 1]
+    cut:
+      arch: [sm_80]
+      inputs: {x: {type: "f16[11, 301]", outside: 0}}
+      outputs: {y: "f16[11, 301]"}
+      compute: y[i, j] = x[i + 1, j - 1] + x[i, j + 1]
+      schedule: {tile: {i: 4, j: 126}}
     rows:
       arch: [sm_80]
       inputs: {x: "f16[5, 301]", z: "f32[5, 303]"}
@@ -42,6 +48,12 @@ def test_a_tensor_is_updated_in_place_by_tiles_that_share_chunks():
     np.testing.assert_array_equal(BUILT.run("wave", u=u, old=old), expected)
     tiles = BUILT.plan("wave").steps[0].variants[0].halo_tiles
     assert [(each.is_shifted, each.is_realigned, each.is_exclusive) for each in tiles] == [(1, 1, 0), (1, 0, 1)]
+
+
+def test_a_pinned_tile_may_end_inside_a_chunk():
+    p = np.pad(x := small_integers(11, 301), 1)
+    np.testing.assert_array_equal(BUILT.run("cut", x=x), p[2:, :-2] + p[1:-1, 2:])
+    assert BUILT.plan("cut").steps[0].variants[0].pins["tile"]["j"] == 126
 
 
 def test_the_gaps_between_rows_are_left_alone():

@@ -57,7 +57,8 @@ def can_be_computed(operand: Expr, summed: tuple[Axis, ...], kernel: Kernel) -> 
         return False
     is_loops = kernel.program or (kernel.kind and kernel.kind.value == "loops")
     data = (each for node in gathers(operand) for each in node.operands) if summed else ()
-    return not (is_loops or reductions(operand)) and all(free_axes(each, summed) for each in data)
+    is_allowed = kernel.computes_operands and not (is_loops or reductions(operand))
+    return is_allowed and all(free_axes(each, summed) for each in data)
 
 
 def has_gathered_rows(operand: Expr, node: Reduce, axes: tuple[Axis, ...], kernel: Kernel) -> bool:

@@ -90,7 +90,14 @@ def _plan_in_order(kernel: Kernel, ordered: Kernel) -> Plan:
     if ordered is not kernel:
         with suppress(SpecError):  # Its pins may be for the sum as it is written.
             return _plan_statements(ordered)
-    return _plan_statements(kernel)
+    try:
+        return _plan_statements(kernel)
+    except SpecError:  # Its `kind` or its pins may be for a step that writes an operand out, or for what reads that.
+        apart = replace(kernel, computes_operands=False)
+        if not kernel.program and fuse(apart)[0] != fuse(kernel)[0]:
+            with suppress(SpecError):
+                return _plan_statements(apart)
+        raise
 
 
 def _plan_statements(kernel: Kernel, prefix: str = "") -> Plan:

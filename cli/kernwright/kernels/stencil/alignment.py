@@ -29,7 +29,9 @@ class Alignment:
         size = max(element.dtype.bytes for element in elements)
         are_rows = all(each.offset.stride(name) == ONE and not each.tensor.is_packed for each in elements)
         is_long = self._request.typical(extent) * size >= _LEAST_SHIFTED_BYTES
-        return VECTOR_BYTES // size if are_rows and is_long and not work.scatters else 1
+        tile = self._request.pinned("tile", {})
+        is_cut = isinstance(tile, dict) and tile.get(name, 0) * size % VECTOR_BYTES  # A pinned tile ends in a chunk.
+        return VECTOR_BYTES // size if are_rows and is_long and not (work.scatters or is_cut) else 1
 
     @property
     def has_odd_outputs(self) -> bool:
