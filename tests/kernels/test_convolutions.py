@@ -161,3 +161,14 @@ def test_no_box_of_a_group_s_channels_starts_off_16_bytes(apart):
     groups = [correlated(x[..., apart * g :][..., :64], w[g], (1, 1), (1, 1), (1, 1), (1, 1)) for g in range(2)]
     np.testing.assert_array_equal(built.run("k", x=x.astype(np.float16), w=w.astype(np.float16)), np.stack(groups, 3))
     assert "im2col" in built.compiled.ptx
+
+
+def test_hoppers_pins_hold_for_windows_that_its_loader_cannot_take():
+    plan = plan_one("""
+        arch: sm_90
+        inputs: {x: {type: "f16[2, 4, 4, 16]", outside: 0}, w: "f16[16, 3, 3, 16]"}
+        outputs: {y: "f16[2, 8, 8, 16]"}
+        compute: y[b, i, j, f] = sum(x[b, (i + r - 1) // 2, (j + s - 1) // 2, c] * w[f, r, s, c])
+        schedule: [{when: {arch: sm_90}, tile: [64, 16, 64], cluster: 2, stages: 12}]
+    """)
+    assert plan.on(TARGETS["sm_90"]).launches({})[-1][1].pins["cluster"] == 2 and plan.can_go_without_workspace

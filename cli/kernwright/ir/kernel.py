@@ -111,7 +111,7 @@ class Kernel:
     program: Program | None = None  # Where there are explicit loops, this stands in place of `statements`.
     parts_segments: bool = True  # Whether each pass over segments is a launch, at the price of a workspace.
     packed_apart: frozenset[str] = frozenset()  # The four-bit outputs that a launch of their own packs.
-    computes_operands: bool = True  # Whether a GEMM may take an expression, or else a step before it writes that out.
+    fuses_operands: bool = True  # Whether a GEMM may take an expression or an image's windows, not written out.
     sorts_rows: bool = True  # Whether an operand that data selects makes a grouped GEMM, which needs a workspace.
 
     @property

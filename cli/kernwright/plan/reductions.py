@@ -57,7 +57,7 @@ def can_be_computed(operand: Expr, summed: tuple[Axis, ...], kernel: Kernel) -> 
         return False
     is_loops = kernel.program or (kernel.kind and kernel.kind.value == "loops")
     data = (each for node in gathers(operand) for each in node.operands) if summed else ()
-    is_allowed = kernel.computes_operands and not (is_loops or reductions(operand))
+    is_allowed = kernel.fuses_operands and not (is_loops or reductions(operand))
     return is_allowed and all(free_axes(each, summed) for each in data)
 
 

@@ -12,8 +12,10 @@ from kernwright.fusion.group_scales import with_group_scales
 from kernwright.fusion.inlining import fuse
 from kernwright.fusion.shared_operands import with_shared_operands
 from kernwright.fusion.sorts import with_sorts
+from kernwright.ir.expr import reductions
 from kernwright.ir.kernel import Kernel, Spec
 from kernwright.ir.poly import ZERO
+from kernwright.ir.products import is_product
 from kernwright.ir.targets import Target
 from kernwright.ir.tensor import Sizes
 from kernwright.kernels import loops
@@ -93,10 +95,9 @@ def _plan_in_order(kernel: Kernel, ordered: Kernel) -> Plan:
     try:
         return _plan_statements(kernel)
     except SpecError:  # Its `kind` or its pins may be for a step that writes an operand out, or for what reads that.
-        apart = replace(kernel, computes_operands=False)
-        if not kernel.program and fuse(apart)[0] != fuse(kernel)[0]:
+        if not kernel.program and any(map(is_product, reductions(*(each.value for each in kernel.statements)))):
             with suppress(SpecError):
-                return _plan_statements(apart)
+                return _plan_statements(replace(kernel, fuses_operands=False))
         raise
 
 
