@@ -8,6 +8,7 @@ from kernwright.ir.expr import Axis, Call, Const, Expr, Named, Read, Reduce, rea
 from kernwright.ir.lengths import Span
 from kernwright.ir.poly import ONE, ZERO, Atom, Factor, Poly, apply, product, total
 from kernwright.ir.ranges import Ranges
+from kernwright.ir.tensor import Sizes
 from kernwright.plan.attention import MASKED, Attention, as_attention
 from kernwright.plan.costs import as_read
 from kernwright.plan.reductions import MARK
@@ -87,10 +88,18 @@ class Problem:
 
     @cached_property
     def mean_keys(self) -> Poly:
-        """The live keys of a middle row, taking bounds that data gives as full."""
-        middle = {name: extent // 2 for name, extent in self.work.axes}
-        start = self.live.start.map_data(lambda datum: datum.low).substitute(middle)
-        stop = self.live.stop.map_data(lambda datum: datum.high).substitute(middle)
+        """Those of a middle row."""
+        return self._live_keys({name: extent // 2 for name, extent in self.work.axes})
+
+    def most_keys(self, sizes: Sizes) -> int:
+        """Of the first row, a middle one and the last."""
+        ends = ({name: (extent - 1) * is_last for name, extent in self.work.axes} for is_last in (0, 1))
+        return int(max(each.evaluate(sizes) for each in (self.mean_keys, *map(self._live_keys, ends))))
+
+    def _live_keys(self, row: dict[str, Poly]) -> Poly:
+        """Bounds that data gives are taken as full."""
+        start = self.live.start.map_data(lambda datum: datum.low).substitute(row)
+        stop = self.live.stop.map_data(lambda datum: datum.high).substitute(row)
         return self._simpler(apply("max", stop - start, ZERO))
 
     def live_bytes(self, work: Work) -> Poly:

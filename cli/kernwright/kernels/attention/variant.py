@@ -101,7 +101,7 @@ class AttentionVariant(Variant):
 
     def effort(self, work: Work, sizes: Sizes) -> Effort:
         problem, (*_, rows) = self.problem, self.lengths(sizes)
-        keys = min(2 * problem.mean_keys.evaluate(sizes) + self.keys.tile, problem.keys.extent.evaluate(sizes))
+        keys = min(problem.most_keys(sizes) + 2 * self.keys.tile, problem.keys.extent.evaluate(sizes))
         keys /= self.tiling.launch_splits.evaluate(sizes) if self.tiling.launch_splits else self.tiling.splits
         width, narrowest = problem.head_width + problem.value_width, min(each.width for each in self.staged[1:])
         for_each_key = self.rows.span * (width * 1e-9 + 2e-7) + width / narrowest * 3e-7 + (width + 8 * rows) * 4e-8
