@@ -24,7 +24,7 @@ def test_pictures_of_any_size_get_timms_logits():
     import torch
 
     pictures = [picture(*shape).astype(np.uint8) for shape in ((333, 517), (97, 64))]
-    theirs = timm.create_model(PRETRAINED, pretrained=True).eval()
+    theirs = timm.create_model(f"hf-hub:{PRETRAINED}", pretrained=True).eval()
     transform = timm.data.create_transform(**timm.data.resolve_model_data_config(theirs))
     batch = torch.stack([transform(Image.fromarray(each)) for each in pictures])
     wanted = theirs(batch).detach().numpy()
