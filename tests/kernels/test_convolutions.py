@@ -172,3 +172,14 @@ def test_hoppers_pins_hold_for_windows_that_its_loader_cannot_take():
         schedule: [{when: {arch: sm_90}, tile: [64, 16, 64], cluster: 2, stages: 12}]
     """)
     assert plan.on(TARGETS["sm_90"]).launches({})[-1][1].pins["cluster"] == 2 and plan.can_go_without_workspace
+
+
+def test_pinned_warps_hold_though_their_rows_addresses_may_spill():
+    plan = plan_one("""
+        arch: sm_80
+        inputs: {x: {type: "f16[8, 56, 56, 64]", outside: clamp}, w: "f16[64, 3, 3, 64]"}
+        outputs: {y: "f16[8, 56, 56, 64]"}
+        compute: y[b, i, j, f] = sum(x[b, i + r - 1, j + s - 1, c] * w[f, r, s, c])
+        schedule: {tile: [128, 64, 64], warps: 2}
+    """)
+    assert plan.launches({})[-1][1].threads == 64

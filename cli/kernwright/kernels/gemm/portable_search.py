@@ -27,6 +27,7 @@ _ACCUMULATOR_REGISTERS = 128
 _MARGIN_REGISTERS = 40
 _COMPUTING_REGISTERS = 48  # For the vectors that an operand is computed from.
 _OTHER_REGISTERS = 40  # Addresses, counters and guards.
+_MOST_REGISTERS = 240  # With an allowance below the chip's limit.
 _RAGGED_REGISTERS = 8  # For an uneven operand, where K may end inside a k-tile.
 _LARGE_WARP = 64 * 64
 
@@ -90,8 +91,17 @@ class PortableSearch(Search):
 
     def _free_registers(self, shape: Shape) -> int:
         """Kept rows are counted exactly, so they may take the allowance below the chip's limit."""
-        most = min(240 + min(loaders.row_registers(self._layouts, shape), 16), SM_REGISTERS // shape.threads)
+        most = min(
+            _MOST_REGISTERS + min(loaders.row_registers(self._layouts, shape), 16), SM_REGISTERS // shape.threads
+        )
         return most - self._registers(shape) - self._mma.scale_registers(shape)
+
+    def _has_registers(self, shape: Shape) -> bool:
+        """Where pins suit no plan that fuses its operands, they are obeyed though the rows' addresses may spill."""
+        if self._request.kernel.fuses_operands:
+            return self._free_registers(shape) >= 0
+        needed = self._warp_registers(shape.warp_rows, shape.warp_columns) + _OTHER_REGISTERS
+        return needed + self._mma.scale_registers(shape) <= min(_MOST_REGISTERS, SM_REGISTERS // shape.threads)
 
     def _rivals(self, shape: Shape) -> Hashable:
         return tuple(shape.tile)
@@ -163,7 +173,7 @@ class PortableSearch(Search):
                 has_accumulators = mma.accumulator_registers(height, width) <= _ACCUMULATOR_REGISTERS
                 is_least = height == width == LEAST_SIDE and shape.warps <= 8  # If it spills, so would any other.
                 is_tried = is_small and self._is_plausible(shape)
-                if is_tried and (is_least or (has_accumulators and self._free_registers(shape) >= 0)):
+                if is_tried and (is_least or (has_accumulators and self._has_registers(shape))):
                     found.append(shape)
         return found
 
