@@ -126,6 +126,7 @@ NEAR_MISSES = {
     "`f16(k[u, h // 2, e] * wide[u, 0, e // 16])`": (
         f"s[h, t, u] = sum(q[t, h, e] * k[u, h // 2, e] * wide[u, 0, e // 16]); {SOFTMAX}"
     ),
+    "and the values with their scales": SCORES + SOFTMAX.replace("p[h, t, u])", "p[h, t, u] * wide[u, 0, 0])"),
     "c runs over heads and their columns": (
         SCORES + "p[h, t, u] = softmax(s[h, t, u], u); o[t, h, c] = sum(f16(p[c // 4, t, u]) * v[u, c // 8, c % 4])"
     ),

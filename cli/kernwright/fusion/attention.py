@@ -293,7 +293,8 @@ class _Derivation:
         if sum(softmax.keys.name in each.names for each in factors(softmax.product)) > 1:
             raise NearMiss("both factors of its scores change from key to key")
         if len(term.values) > 1 or term.dtype is I64:
-            raise NearMiss("its weights and values are not the only factors that change from key to key")
+            fix = "cast the weights alone, and the values with their scales"
+            raise NearMiss(f"its weights and values are not the only factors that change from key to key; {fix}")
         (value,), query, key = term.values, softmax.query, softmax.key
         columns = [extent for name, extent in self._axes if name in value.names - softmax.top.names]
         widths = softmax.product.axes[0].extent, product(columns)
