@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
-from itertools import chain
+from itertools import chain, islice
 
 from kernwright.errors import SpecError, spec_error
 from kernwright.ir.tensor import Sizes
@@ -12,7 +12,10 @@ from kernwright.kernels.gemm.variant import GemmVariant, Planner, StoreLimit
 from kernwright.plan.parts import end_to_end
 from kernwright.plan.request import Request
 from kernwright.plan.work import JointWork
+from kernwright.tiles.search import Choice
 from kernwright.tiles.shapes import Extents, JointExtents
+
+_MOST_TRIED = 8  # Schedules.
 
 
 def contractions(request: Request) -> list[Contraction]:
@@ -41,16 +44,22 @@ def plan(request: Request, planner: Planner, parts: Sequence[Contraction]) -> Ge
         return planner.plan()
     planners = [planner.for_part(part) for part in parts]
     alike = ([each.like(choice) for each in planners] for choice in planner.choices)
-    if not (choices := next((list(filter(None, own)) for own in alike if all(own)), None)):
-        raise _refusal(request)
+    for choices in islice((list(filter(None, own)) for own in alike if all(own)), _MOST_TRIED):
+        if variants := _with_one_main_loop(planners, choices):
+            return _joined(request, variants, variants[parts.index(leading(parts))])
+    raise _refusal(request)
+
+
+def _with_one_main_loop(planners: list[Planner], choices: list[Choice]) -> list[GemmVariant]:
+    """Empty if the parts cannot agree on one, as where their operands' conversions take K in other orders."""
     stages, limit = min(choice.stages for choice in choices), None
     while True:
         names, pairs = set[str](), zip(planners, choices, strict=True)
         variants = [each.plan_part(choice._replace(stages=stages), names, limit) for each, choice in pairs]
         if len({each.main_loop for each in variants}) == 1:
-            return _joined(request, variants, variants[parts.index(leading(parts))])
+            return variants
         if (tighter := _common_limit(variants)) == limit:
-            raise _refusal(request)
+            return []
         limit = tighter
 
 
