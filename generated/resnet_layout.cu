@@ -359,8 +359,9 @@ __device__ __forceinline__ auto gather_vector(At at) {
 }
 
 // Drops the first `shift` % kUnit bytes of some words, which are whole elements of kSize bytes. This is how a vector
-// at any address is made from the aligned accesses that cover it, and the reverse.
-template <int kSize, int kUnit, int kWords>
+// at any address is made from the aligned accesses that cover it, and the reverse. With kSpare, so many of the last
+// words are not wanted.
+template <int kSize, int kUnit, int kSpare = 0, int kWords>
 __device__ __forceinline__ void shift_down(uint32_t (&words)[kWords], int shift) {
   if constexpr (kUnit > 8) {
     #pragma unroll
@@ -372,7 +373,9 @@ __device__ __forceinline__ void shift_down(uint32_t (&words)[kWords], int shift)
   }
   if constexpr (kSize < 4) {
     #pragma unroll
-    for (int i = 0; i < kWords; ++i) words[i] = __funnelshift_r(words[i], words[i + (i + 1 < kWords)], 8 * shift);
+    for (int i = 0; i < kWords - kSpare; ++i) {
+      words[i] = __funnelshift_r(words[i], words[i + (i + 1 < kWords)], 8 * shift);
+    }
   }
 }
 
@@ -382,7 +385,7 @@ __device__ __forceinline__ Bits<kBytes> window(Bits<kBytes> low, Bits<kBytes> hi
   uint32_t words[kBytes / 2];
   memcpy(&words[0], &low, kBytes);
   memcpy(&words[kBytes / 4], &high, kBytes);
-  shift_down<kSize, kBytes>(words, shift);
+  shift_down<kSize, kBytes, kBytes / 4>(words, shift);
   memcpy(&low, words, kBytes);
   return low;
 }

@@ -42,7 +42,7 @@ struct TwoEndedScheduler {
   unsigned tiles, taken = blockIdx.x, from_end = blockIdx.x;
   bool is_back = false;
 
-  __device__ __forceinline__ bool has_tile() const { return taken < tiles; }
+  __device__ __forceinline__ bool has_more() const { return taken < tiles; }
   __device__ __forceinline__ bool is_last() const { return taken + gridDim.x >= tiles; }
   __device__ __forceinline__ int tile() const { return is_back ? tiles - 1 - from_end : from_end; }
 

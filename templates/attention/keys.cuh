@@ -8,7 +8,7 @@ struct alignas(2 * sizeof(Key)) KeyRange {
 
   // The part of it that is in a tile, counted from the tile's first key.
   template <int kTileKeys>
-  __device__ __forceinline__ KeyRange<int> in_tile(Key first_key) const {
+  __device__ __forceinline__ KeyRange<int> within_keys(Key first_key) const {
     const auto within = [&](Key key) { return int(lesser(greater(key - first_key, 0), kTileKeys)); };
     return {within(start), within(stop)};
   }
@@ -103,7 +103,7 @@ struct KeyTiles {
     asm volatile("" : "+r"(layout.own_row));  // Or the rows' ranges would take registers all through the main loop.
     #pragma unroll
     for (int i = 0; i < Layout::kRows; ++i) {
-      const KeyRange<int> live = keys_of(layout, i).template in_tile<kTileKeys>(first_key(tile));
+      const KeyRange<int> live = keys_of(layout, i).template within_keys<kTileKeys>(first_key(tile));
       const auto before = [&](int key) {  // How many of the lane's scores are of earlier keys.
         const unsigned step = greater(key - layout.own_column, 0);
         const int vectors = step / Layout::kVectorStep, rest = step % Layout::kVectorStep;
@@ -132,7 +132,7 @@ struct KeySet {
     if (tile >= tiles.count || tiles.is_whole(tile)) return set;
     #pragma unroll 1
     for (int top = 0; top < kBlockRows; top += 32) {
-      const auto own = keys_of(lesser(top + lane, rows - 1)).template in_tile<kTileKeys>(tiles.first_key(tile));
+      const auto own = keys_of(lesser(top + lane, rows - 1)).template within_keys<kTileKeys>(tiles.first_key(tile));
       #pragma unroll
       for (int w = 0; w < kWords; ++w) {
         set.words[w] |= __reduce_or_sync(0xffffffff, bits_between(own, w));

@@ -68,7 +68,7 @@ struct FetchedAhead {
   }
 
   // A function from a tile's keys to their subscripts.
-  __device__ __forceinline__ auto of_tile(int tile) const {
+  __device__ __forceinline__ auto of_visit(int tile) const {
     return [entries = slot(tile)](int key) { return entries[key]; };
   }
 

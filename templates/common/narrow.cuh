@@ -33,7 +33,7 @@ struct E2M1 {
   E2M1() = default;
 
   // `word`, with the code that is nearest to x shifted in from below. A tie gives the even code, and NaN gives 0.
-  __device__ __forceinline__ static uint32_t shift_in(uint32_t word, float x) {
+  __device__ __forceinline__ static uint32_t shift_into(uint32_t word, float x) {
     float eighth;
     asm("mul.rn.sat.f32 %0, %1, 0f3E000000;" : "=f"(eighth) : "f"(fabsf(x)));  // By 1 / 8. NaN becomes 0.
     // A magnitude's code is the least of 2x, x + 2, x / 2 + 4 and 7. Beside 2^23, each is rounded into the lowest bits.
@@ -43,7 +43,7 @@ struct E2M1 {
     return with_sign * 8 + (__float_as_uint(least) - __float_as_uint(0x1p23f));
   }
 
-  __device__ __forceinline__ explicit E2M1(float x) { code = shift_in(0, x); }
+  __device__ __forceinline__ explicit E2M1(float x) { code = shift_into(0, x); }
 
   // A float whose last bit says whether any were cut off rounds as the double would.
   __device__ __forceinline__ explicit E2M1(double x) {

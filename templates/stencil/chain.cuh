@@ -65,8 +65,8 @@ __device__ __forceinline__ void mend_edges(uint32_t tile, Edge edge, Place<Index
   #pragma unroll 1
   for (uint32_t n = threadIdx.x; n < more_columns * kPlanes * kRows; n += kThreads) {
     const int plane = n / kRows % kPlanes, row = n % kRows;
-    const bool is_inside = first.plane <= plane && plane < end.plane && first.row <= row && row < end.row;
-    if (is_inside) mend(plane, row, outside(n / (kPlanes * kRows), first.column, end.column));
+    const bool lies_within = first.plane <= plane && plane < end.plane && first.row <= row && row < end.row;
+    if (lies_within) mend(plane, row, outside(n / (kPlanes * kRows), first.column, end.column));
   }
   __syncthreads();  // The edges are whole.
 }

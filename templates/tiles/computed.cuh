@@ -1,8 +1,8 @@
-//--- compute_tile: Share, lesser, Bits, st_shared, <cstring>
+//--- compute_operand: Share, lesser, Bits, st_shared, <cstring>
 // The whole block fills a tile with the vectors that compute(row, column) gives. A few are computed before the first
 // is stored, so that their loads are in flight together.
 template <typename Tile, typename A, int kThreads, typename Compute>
-__device__ __forceinline__ void compute_tile(uint32_t tile, Compute compute) {
+__device__ __forceinline__ void compute_operand(uint32_t tile, Compute compute) {
   using Own = Share<Tile, A, kThreads>;
   constexpr int kBatch = lesser(Own::kRounds, 2);
   if (Own::is_empty()) return;

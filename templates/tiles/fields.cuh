@@ -175,14 +175,14 @@ struct SkewedCopies {
   }
 };
 
-//--- bit_in_tile
+//--- bit_of_field
 // Where a field's code lies, before any swizzle. Places has its line of the tile, and its bit in that.
 template <typename Tile, typename Places>
-__device__ constexpr uint32_t bit_in_tile(uint32_t outer, uint32_t k) {
+__device__ constexpr uint32_t bit_of_field(uint32_t outer, uint32_t k) {
   return Places::line(outer, k) * 8 * Tile::kRowBytes + Places::bit(outer, k);
 }
 
-//--- StagedField: lesser, ld_shared, Code, greater, bit_in_tile, Bits
+//--- StagedField: lesser, ld_shared, Code, greater, bit_of_field, Bits
 // A lane's codes of a field that passes through the ring.
 // One load of kLoadBytes brings those of kLoadSlots slots and kLoadTerms terms. With kSkewed, it may start at any bit.
 template <typename Tile, typename Places, typename Order, int kSlots, int kLoadBytes, int kLoadSlots, int kLoadTerms,
@@ -230,7 +230,7 @@ class StagedField {
   static constexpr int kElementBits = 8 * sizeof(typename Tile::Element);
   static constexpr int kLoads = greater(Order::kStepTerms / kLoadTerms, 1);  // For a step, of each slot.
 
-  __device__ static constexpr uint32_t place(int outer, int k) { return bit_in_tile<Tile, Places>(outer, k); }
+  __device__ static constexpr uint32_t place(int outer, int k) { return bit_of_field<Tile, Places>(outer, k); }
 
   // Those in which the first places of a block's lanes may differ.
   __device__ static constexpr uint32_t lanes_bits() {
@@ -244,7 +244,7 @@ class StagedField {
   uint32_t own_, shift_;  // The second is how far up in a word this lane's codes are.
 };
 
-//--- MatrixField: Quarter, ldmatrix_x4, Code, bit_in_tile
+//--- MatrixField: Quarter, ldmatrix_x4, Code, bit_of_field
 // Likewise for 16-bit elements that lie along K, in the order of memory. ldmatrix leaves them in the very registers
 // that an MMA wants, which for A no other load does.
 template <typename Tile, typename Places, typename Order, int kSlots, bool kIsA>
@@ -273,14 +273,14 @@ class MatrixField {
   static_assert(Order::k(2) == 8, "lanes take a pair each in turn");
 
   __device__ static constexpr uint32_t offset(int outer, int k) {
-    return Tile::offset(0, bit_in_tile<Tile, Places>(outer, k) / (8 * sizeof(typename Tile::Element)));
+    return Tile::offset(0, bit_of_field<Tile, Places>(outer, k) / (8 * sizeof(typename Tile::Element)));
   }
 
   uint32_t held_[kSlots / 2][2][4];
   uint32_t own_;
 };
 
-//--- TransposedField: ldmatrix_x4, Code, bit_in_tile
+//--- TransposedField: ldmatrix_x4, Code, bit_of_field
 // Likewise where each term has a line, in which eight lanes' codes for kLoadSlots slots are 16 bits each, side by side.
 // ldmatrix then gives a lane those of a pair in one word.
 template <typename Tile, typename Places, typename Order, int kSlots, int kLoadSlots>
@@ -308,7 +308,7 @@ class TransposedField {
   static_assert(Order::high(0) == 1, "a word has neighbouring terms");
   static constexpr int kElementBits = 8 * sizeof(typename Tile::Element);
 
-  __device__ static constexpr uint32_t place(int outer, int k) { return bit_in_tile<Tile, Places>(outer, k); }
+  __device__ static constexpr uint32_t place(int outer, int k) { return bit_of_field<Tile, Places>(outer, k); }
 
   uint32_t held_[kSlots / kLoadSlots][4];
   uint32_t own_;

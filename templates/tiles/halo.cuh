@@ -265,8 +265,8 @@ class ShiftedHaloTile {
     const auto locate = [&](int plane, int row) {
       const Index p = Edge::moved(origin.plane + (kShift ? 0 : plane), extent.plane);
       const Index r = Edge::moved(origin.row + row, extent.row), first = origin.column + plane * kShift;
-      const bool is_inside = !Edge::kIsPadded || ((0 <= p) & (p < extent.plane) & (0 <= r) & (r < extent.row));
-      const bool exists = is_inside & (wanted.first_plane <= plane) & (plane < wanted.planes) & (row < wanted.rows);
+      const bool lies_within = !Edge::kIsPadded || ((0 <= p) & (p < extent.plane) & (0 <= r) & (r < extent.row));
+      const bool exists = lies_within & (wanted.first_plane <= plane) & (plane < wanted.planes) & (row < wanted.rows);
       const int columns = greater(lesser(wanted.columns - plane * kShift, kColumns), 0);
       const int from = greater(lesser(-first, kPitch), kIsExclusive ? 0 : -kWidth);
       const int to = greater(lesser(extent.column - first, kIsExclusive ? columns : kPitch), 0);
@@ -324,9 +324,9 @@ class ShiftedHaloTile {
         [[maybe_unused]] Bits<kSize> held[kWidth];
         #pragma unroll
         for (int e = 0; e < kWidth; ++e) {
-          const int in_tile = column + e - line.shift;
-          const Index moved = moved_column<Edge>(first + in_tile, extent.column);
-          const bool has = (0 <= in_tile) & (in_tile < line.columns) & (0 <= moved) & (moved < extent.column);
+          const int from_first = column + e - line.shift;
+          const Index moved = moved_column<Edge>(first + from_first, extent.column);
+          const bool has = (0 <= from_first) & (from_first < line.columns) & (0 <= moved) & (moved < extent.column);
           if constexpr (kSize >= 4) {
             copy<kSize>(place(tile, plane, row, column + e), line.start + (moved - first), has, number);
           } else {  // cp.async cannot move it.

@@ -63,11 +63,11 @@ class KeptRows {
     #pragma unroll
     for (int round = 0; round < Own::kRounds; ++round) {
       const uint32_t to = tile + Own(round).offset;
-      bool is_inside;
-      if constexpr (Tests::kIsSteady) is_inside = (count > 0 ? margins_[0] : 0) >> round & 1;
-      else is_inside = Tests::pass(margins_[round], steps, count > 0);
-      if constexpr (kCut) cp_async_zfill<A::kBytes>(to, starts_[round] + step, is_inside * count * sizeof(**starts_));
-      else cp_async<A::kBytes>(to, starts_[round] + step, !is_inside);
+      bool lies_within;
+      if constexpr (Tests::kIsSteady) lies_within = (count > 0 ? margins_[0] : 0) >> round & 1;
+      else lies_within = Tests::pass(margins_[round], steps, count > 0);
+      if constexpr (kCut) cp_async_zfill<A::kBytes>(to, starts_[round] + step, lies_within * count * sizeof(**starts_));
+      else cp_async<A::kBytes>(to, starts_[round] + step, !lies_within);
     }
   }
 

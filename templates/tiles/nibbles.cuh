@@ -60,7 +60,7 @@ __device__ __forceinline__ uint32_t nibble_word(const From *values) {
     word = saturated_word<4, T::kLowest != 0, kCount>(values);
   } else {
     #pragma unroll
-    for (int e = kCount - 1; e >= 0; --e) word = T::shift_in(word, values[e]);
+    for (int e = kCount - 1; e >= 0; --e) word = T::shift_into(word, values[e]);
   }
   return word;
 }

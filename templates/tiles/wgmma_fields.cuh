@@ -29,7 +29,7 @@ struct DeepTile {
   static constexpr int kBytes = kCount * Tile::kBytes, kWgmmaK = 16;
 
   // wgmma's, for the terms from `k` on. As a sum in 64 bits it takes one instruction, and otherwise up to three.
-  __device__ static __forceinline__ uint64_t descriptor_at(MatrixAddress tile, int k) {
+  __device__ static __forceinline__ uint64_t descriptor_from(MatrixAddress tile, int k) {
     const MatrixAddress origin = {0};
     const uint64_t own = descriptor<Slab>(origin + k / kLineK * Slab::kBytes, 0, k % kLineK / kWgmmaK);
     return descriptor<Slab>(tile, 0, 0) + (own - descriptor<Slab>(origin, 0, 0));
@@ -51,7 +51,7 @@ struct DeepTile {
   }
 };
 
-//--- WordField: ldmatrix_x4, Code, bit_in_tile
+//--- WordField: ldmatrix_x4, Code, bit_of_field
 // Like StagedField, where a lane's codes for a step are one word, and its four neighbours' lie side by side.
 // One ldmatrix then brings those of two slots for two steps.
 template <typename Tile, typename Places, typename Order, int kSlots>
@@ -70,12 +70,12 @@ class WordField {
 
   __device__ __forceinline__ Code code(int slot, int term) const {
     const int i = term / Order::kStepTerms % 2 * 2 + slot % 2;
-    return {held_[slot / 2][i], i, int(bit_in_tile<Tile, Places>(0, term % Order::kStepTerms))};
+    return {held_[slot / 2][i], i, int(bit_of_field<Tile, Places>(0, term % Order::kStepTerms))};
   }
 
  private:
   __device__ static constexpr uint32_t offset(int outer, int k) {
-    return Tile::offset(0, bit_in_tile<Tile, Places>(outer, k) / 8);
+    return Tile::offset(0, bit_of_field<Tile, Places>(outer, k) / 8);
   }
 
   uint32_t held_[kSlots / 2][4];

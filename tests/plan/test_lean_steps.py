@@ -15,7 +15,7 @@ BUILT = Built(
       compute: y[i] = sum(a[i, j] * b[j, k] * x[k])
     bilinear:  # As it is written, it is a loop nest.
       arch: sm_80
-      inputs: {x: "f16[40, 32]", w: "f16[16, 32, 32]", z: "f16[40, 32]"}
+      inputs: {x: "f16[40, 64]", w: "f16[16, 64, 8]", z: "f16[40, 8]"}
       outputs: {y: "f32[40, 16]"}
       compute: y[n, o] = sum(x[n, i] * w[o, i, j] * z[n, j])
     segment_variance:

@@ -8,26 +8,6 @@ constexpr int kThreads = 64, kRounds = 2;
 // Whole warps arrive, and then wait. What they did before is then visible to the whole cluster.
 __device__ __forceinline__ void cluster_arrive() { asm volatile("barrier.cluster.arrive.aligned;" ::: "memory"); }
 
-__device__ __forceinline__ void cluster_sync() {
-  cluster_arrive();
-  cluster_wait();
-}
-
-template <int kBytes>
-__device__ __forceinline__ Bits<kBytes> ld_shared_cluster(uint32_t from) {
-  Bits<kBytes> bits;
-  uint32_t *const w = bits.word;
-  if constexpr (kBytes == 16) {
-    asm volatile("ld.shared::cluster.v4.b32 {%0, %1, %2, %3}, [%4];"
-                 : "=r"(w[0]), "=r"(w[1]), "=r"(w[2]), "=r"(w[3]) : "r"(from) : "memory");
-  } else if constexpr (kBytes == 8) {
-    asm volatile("ld.shared::cluster.v2.b32 {%0, %1}, [%2];" : "=r"(w[0]), "=r"(w[1]) : "r"(from) : "memory");
-  } else {
-    asm volatile("ld.shared::cluster.u%2 %0, [%1];" : "=r"(w[0]) : "r"(from), "n"(kBytes * 8) : "memory");
-  }
-  return bits;
-}
-
 template <int kBytes>
 __device__ __forceinline__ void st_shared_cluster(uint32_t to, const Bits<kBytes> &bits) {
   const uint32_t *const w = bits.word;

@@ -51,7 +51,7 @@ def row_registers(layouts: Sequence[Layout], shape: Shape) -> int:
 
 
 def computed_batches(layouts: Sequence[Layout], shape: Shape) -> int:
-    """How often a thread waits for loads in `compute_tile`, for a k-tile."""
+    """How often a thread waits for loads in `compute_operand`, for a k-tile."""
     vectors = (each.own(shape.rows, shape.columns) * shape.k // each.width for each in layouts if each.is_computed)
     return sum(-(-count // (2 * shape.threads)) for count in vectors)
 
