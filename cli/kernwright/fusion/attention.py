@@ -5,15 +5,12 @@ row shares. So a sum along the keys of such terms is one of `plan/attention.py`'
 other factors come to at the top. Statements that hold scores are then read by nothing, and go.
 """
 
-from collections.abc import Callable, Iterator
 from dataclasses import replace
-from math import inf, log, nan
-from typing import NamedTuple
 
-from kernwright.fusion.scores import Mask, masked
-from kernwright.ir.assuming import assuming
+from kernwright.fusion.scores import masked
+from kernwright.fusion.weights import NearMiss, Term, Unlike, at_the_top, moves, times
 from kernwright.ir.c_names import unused
-from kernwright.ir.dtypes import BF16, BOOL, F16, F32, I64, DType
+from kernwright.ir.dtypes import BF16, BOOL, F16, F32, I64
 from kernwright.ir.expr import (
     Axis,
     Call,
@@ -24,7 +21,6 @@ from kernwright.ir.expr import (
     Reduce,
     as_text,
     bare,
-    position,
     read,
     reads,
     reductions,
@@ -34,26 +30,16 @@ from kernwright.ir.expr import (
 from kernwright.ir.kernel import Kernel, Statement
 from kernwright.ir.poly import ONE, Poly, product
 from kernwright.ir.products import factors, is_product
-from kernwright.ir.reducers import MAX, ONLINE_MAX, SUM
+from kernwright.ir.reducers import MAX, SUM
 from kernwright.ir.scales import group_length, scale_of
-from kernwright.ir.substitution import replaced, substituted
+from kernwright.ir.substitution import substituted
 from kernwright.ir.tensor import temporary
 from kernwright.place import Place
 from kernwright.plan.attention import MASKED, OF_A_BYTE, Softmax, online, softmax_of, value_of
 from kernwright.plan.reductions import MARK
 from kernwright.plan.work import free_axes
 
-_ONE = Const(F32, 1.0)
 _WIDEST_HEAD = 1024
-_RATES = {"exp": 1.0, "exp2": log(2)}
-
-
-class NearMiss(Exception):
-    """The math is attention, but this stands in the way of fusing it."""
-
-
-class _Unlike(Exception):
-    """A reduction is no part of a softmax."""
 
 
 def with_online_softmax(kernel: Kernel) -> Kernel:
@@ -83,16 +69,6 @@ def _tensors(node: Reduce) -> frozenset[str]:
     return frozenset(each.tensor.name for each in reads(node))
 
 
-class _Term(NamedTuple):
-    """One term of a sum along the keys, taken apart."""
-
-    power: Call  # The `exp`.
-    factor: Expr = _ONE  # What the whole row shares.
-    dtype: DType = F32  # To which the weight is rounded.
-    guards: tuple[Expr, ...] = ()  # The term is 0 unless all are true.
-    values: tuple[Expr, ...] = ()  # The other factors that change along the keys.
-
-
 class _Derivation:
     """Rewrites the statements in order. Only softmaxes of the `wanted` products change; with None, it finds those."""
 
@@ -114,7 +90,7 @@ class _Derivation:
         self.statements.append(replace(statement, value=last))
         try:
             whole = self._expanded(value) if statement.is_whole and statement.target.outside is None else None
-        except _Unlike:
+        except Unlike:
             whole = None
         self._known[name] = replace(statement, value=whole or value)
         is_mask = whole and MASKED in walk(whole, into_reductions=False)
@@ -140,7 +116,7 @@ class _Derivation:
         keys, term = self._along("keys", node)
         try:
             return self._top(keys, self._expanded(term)).top if node.reducer is MAX else self._sum(keys, term)
-        except _Unlike:
+        except Unlike:
             return node
 
     def _along(self, role: str, node: Reduce) -> tuple[Axis, Expr]:
@@ -169,7 +145,7 @@ class _Derivation:
                     return node if _would_capture(known.value, values) else substituted(known.value, values)
                 case Reduce() if MARK not in node.axes[0].name:
                     if not is_product(node) or node.dtype is not F32 or reductions(node.value):
-                        raise _Unlike
+                        raise Unlike
                     head, term = self._along("head", node)
                     return node.over((head,), term)
             return node
@@ -179,14 +155,14 @@ class _Derivation:
     def _top(self, keys: Axis, score: Expr) -> Softmax:
         found = [node for node in reductions(score) if keys.name in node.names]
         if not found or online(score) or (self._wanted is not None and _tensors(found[0]) not in self._wanted):
-            raise _Unlike
+            raise Unlike
         mask, live = masked(score)
         return Softmax.of(keys, mask.condition, live)
 
     def _sum(self, keys: Axis, term: Expr) -> Expr:
         found = self._taken_apart(keys, term, is_expanded=False)
         if not found:
-            raise _Unlike
+            raise Unlike
         scores = next(node for node in _bare_products(found.power) if keys.name in node.names)
         query, key = (each.names for each in sorted(factors(scores), key=lambda each: keys.name in each.names))
         values = frozenset().union(*(each.names for each in found.values)) - self._sizes.keys()
@@ -197,29 +173,29 @@ class _Derivation:
                 if group_length([found.power], (axis,)) > 1 == group_length(found.values, (axis,)):
                     raise NearMiss(f"{axis.name} runs over heads and their columns; give the result an axis for each")
             return self._total(keys, found, _tensors(scores))
-        softmax, factor = self._at_the_top(keys, found)
+        softmax, factor = at_the_top(keys, found)
         self._check_operands(softmax, found)
         self.products.add(_tensors(scores))
         for name, known in self._known.items():
             self.scores |= {name} if _tensors(scores) in map(_tensors, _bare_products(known.value)) else set()
-        return _times(softmax.weighted(found.dtype, found.values[0]), factor)
+        return times(softmax.weighted(found.dtype, found.values[0]), factor)
 
-    def _total(self, keys: Axis, term: _Term, tensors: frozenset[str]) -> Expr:
+    def _total(self, keys: Axis, term: Term, tensors: frozenset[str]) -> Expr:
         """Until it is known that these weights weigh values, nothing about them is an obstacle."""
         if term.values or (self._wanted is not None and tensors not in self._wanted):
-            raise _Unlike
+            raise Unlike
         try:
-            softmax, factor = self._at_the_top(keys, term)
+            softmax, factor = at_the_top(keys, term)
         except NearMiss:
-            raise _Unlike from None
+            raise Unlike from None
         if term.dtype is not F32 and self._wanted:
             raise NearMiss("the weights are rounded before they are added up; round them only in the product")
-        return _times(softmax.total, factor)
+        return times(softmax.total, factor)
 
-    def _taken_apart(self, keys: Axis, node: Expr, is_expanded: bool) -> _Term | None:
+    def _taken_apart(self, keys: Axis, node: Expr, is_expanded: bool) -> Term | None:
         """None unless it is proportional to one `exp` of scores. Values stay as they are written."""
 
-        def inner(each: Expr) -> _Term | None:
+        def inner(each: Expr) -> Term | None:
             return self._taken_apart(keys, each, is_expanded)
 
         def shared(each: Expr) -> Expr:
@@ -231,7 +207,7 @@ class _Derivation:
             case Call(_, "exp" | "exp2"):
                 power = self._expanded(node)
                 assert isinstance(power, Call)
-                return _Term(power) if any(keys.name in each.names for each in _bare_products(power)) else None
+                return Term(power) if any(keys.name in each.names for each in _bare_products(power)) else None
             case Cast(dtype, value) if found := inner(value):
                 if dtype is not F32 and (found.values or found.dtype not in (F32, dtype)):
                     return found._replace(dtype=I64)
@@ -240,54 +216,17 @@ class _Derivation:
                 return found._replace(guards=(*found.guards, self._expanded(test)))
             case Call(_, "where", (test, Const(_, 0), value)) if found := inner(value):
                 return found._replace(guards=(*found.guards, Call(BOOL, "not", (self._expanded(test),))))
-            case Call(_, "/", (value, divisor)) if not _moves(divisor, keys) and (found := inner(value)):
+            case Call(_, "/", (value, divisor)) if not moves(divisor, keys) and (found := inner(value)):
                 return found._replace(factor=Call(F32, "/", (found.factor, shared(divisor))))
             case Call(_, "*" | "rounded *", (a, b)):
                 for value, other in (a, b), (b, a):
                     if found := inner(value):
-                        if not _moves(other, keys):
-                            return found._replace(factor=_times(found.factor, shared(other)))
+                        if not moves(other, keys):
+                            return found._replace(factor=times(found.factor, shared(other)))
                         return found._replace(values=(*found.values, other.value if isinstance(other, Cast) else other))
         return None
 
-    def _at_the_top(self, keys: Axis, term: _Term) -> tuple[Softmax, Expr]:
-        """The softmax whose weights the term is proportional to, and the ratio."""
-        exponent = term.power.operands[0]
-        if not (tops := [node for node in online(exponent) if node.reducer is ONLINE_MAX and node.axes == (keys,)]):
-            raise NearMiss("its `exp` does not subtract the `max` of the scores; write it with `softmax`")
-        softmax, is_guarded = Softmax(tops[0]), bool(term.guards)
-        wanted, guards = masked(softmax.top.value), Mask()
-        for guard in term.guards:
-            match guard:
-                case Call(_, "not", (Call(_, "is -inf", (score,)),)) if masked(score) == wanted:
-                    continue
-            guards = guards.also(guard)
-
-        def is_score(node: Expr) -> bool:
-            mask, live = masked(node)
-            return (guards.also(*mask), live) == wanted
-
-        try:
-            slopes = list(_slopes(exponent, keys, is_score))
-        except _Unlike:
-            raise NearMiss("its `max` and its `exp` are not of the same scores, under the same mask") from None
-        if (slope := sum(each for _, each in slopes)) <= 0:
-            raise NearMiss("its weights do not rise with the scores")
-        softmax = replace(softmax, rate=slope * _RATES[term.power.function])
-        power = replaced(term.power, {node: softmax.top for node, _ in slopes})
-        is_plain = power.operands[0] is Call(F32, "-", (softmax.top, softmax.top))
-        is_empty = Call(BOOL, "is -inf", (softmax.top,))
-        if is_guarded:
-            factor = assuming(term.factor if is_plain else _times(power, term.factor), {is_empty: False})
-            return softmax, Call(F32, "where", (is_empty, Const(F32, 0.0), _without_ones(factor)))
-        # In the plain math, a row of masked keys has exp(-inf - -inf); but one of no keys has nothing.
-        has_keys = Call(BOOL, "<", (Const(I64, 0), position(keys.extent)))
-        is_lost = is_empty if keys.extent.constant else Call(BOOL, "and", (is_empty, has_keys))
-        if is_plain:
-            return softmax, Call(F32, "where", (is_lost, Const(F32, nan), term.factor))
-        return softmax, Call(F32, "where", (has_keys, _times(power, term.factor), _ONE))
-
-    def _check_operands(self, softmax: Softmax, term: _Term) -> None:
+    def _check_operands(self, softmax: Softmax, term: Term) -> None:
         if len(products := reductions(softmax.top.value)) > 1:
             raise NearMiss(f"its scores hold {len(products)} products; join their operands into one query and one key")
         if sum(softmax.keys.name in each.names for each in factors(softmax.product)) > 1:
@@ -330,44 +269,3 @@ def _would_capture(value: Expr, subscripts: dict[str, Poly]) -> bool:
     """Whether one of its reductions would take an arriving index for its own."""
     pairs = ((node, name) for node in reductions(value) for name in node.names & subscripts.keys())
     return any(node.axes[0].name in subscripts[name].names for node, name in pairs)
-
-
-def _moves(value: Expr, keys: Axis) -> bool:
-    """Whether it changes from key to key. An online reduction has such an index of its own."""
-    outer = (
-        node for node in walk(value, into_reductions=False) if not node.operands or isinstance(node, Read | Reduce)
-    )
-    return any(keys.name in node.names and not (isinstance(node, Reduce) and keys in node.axes) for node in outer)
-
-
-def _slopes(
-    node: Expr, keys: Axis, is_score: Callable[[Expr], bool], slope: float = 1.0
-) -> Iterator[tuple[Expr, float]]:
-    """Each place at which an exponent has the score, with its constant factor. Nothing else in it may move."""
-    if not _moves(node, keys):
-        return
-    match node:
-        case _ if is_score(node):
-            yield node, slope
-        case Call(_, "+" | "-" as sign, (a, b)):
-            yield from _slopes(a, keys, is_score, slope)
-            yield from _slopes(b, keys, is_score, slope if sign == "+" else -slope)
-        case Call(_, "neg", (a,)):
-            yield from _slopes(a, keys, is_score, -slope)
-        case Call(_, "*", (a, Const(_, number)) | (Const(_, number), a)) if abs(number) < inf:
-            yield from _slopes(a, keys, is_score, slope * number)
-        case Call(_, "/", (a, Const(_, number))) if number:
-            yield from _slopes(a, keys, is_score, slope / number)
-        case _:
-            raise _Unlike
-
-
-def _times(a: Expr, b: Expr) -> Expr:
-    return b if a is _ONE else a if b is _ONE else Call(F32, "*", (a, b))
-
-
-def _without_ones(value: Expr) -> Expr:
-    def change(node: Expr) -> Expr:
-        return _times(*node.operands) if isinstance(node, Call) and node.function == "*" else node
-
-    return rewrite(value, change, into_reductions=False)

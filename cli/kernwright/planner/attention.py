@@ -4,8 +4,9 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from kernwright.errors import SpecError, spec_error
-from kernwright.fusion.attention import NearMiss, with_online_softmax
+from kernwright.fusion.attention import with_online_softmax
 from kernwright.fusion.inlining import fuse
+from kernwright.fusion.weights import NearMiss
 from kernwright.ir.kernel import Kernel
 from kernwright.plan.attention import as_attention, online
 from kernwright.plan.steps import Plan
@@ -16,9 +17,8 @@ def plan_attention(kernel: Kernel, plan: Callable[[Kernel], Plan], plan_unfused:
         fused = _fused(kernel)
     except NearMiss as miss:
         if kernel.kind and kernel.kind.value == "attention":
-            raise spec_error(
-                kernel.kind.place, f"this attention cannot be fused: {miss}", "or leave `kind` out"
-            ) from None
+            fix = "remove that obstacle, or leave `kind` out"
+            raise spec_error(kernel.kind.place, f"this attention cannot be fused: {miss}", fix) from None
         return _noted(plan_unfused(), str(miss))
     if fused is kernel:
         return plan_unfused()
@@ -35,9 +35,8 @@ def _fused(kernel: Kernel) -> Kernel:
     if (fused := with_online_softmax(kernel)) is not kernel:
         for work in fuse(fused, pairs=True)[0]:
             if online(*work.values) and not as_attention(work):
-                raise NearMiss(
-                    f"{work.stores[0].element.tensor.name} cannot be stored by the launch that weighs the values"
-                )
+                name = work.stores[0].element.tensor.name
+                raise NearMiss(f"{name} cannot be stored by the launch that weighs the values")
     return fused
 
 
