@@ -111,6 +111,16 @@ def test_each_spelling_is_one_launch_with_the_plain_maths_value(name):
     assert np.nanmax(found.high - found.low) < 2e-3
 
 
+@pytest.mark.parametrize("key, is_judged", [(np.inf, True), (6e4, False)])
+def test_an_infinite_score_demands_nan_unless_only_its_scale_overflows(key, is_judged):
+    given = arrays() | {"q": np.ones((T, 4, 32))}
+    given["k"][3] = key
+    sources = {name: lambda at, own=own: Interval.exactly(own[at]) for name, own in given.items()}
+    kernel = planned(f"s[h, t, u] = {DOT} * 1e33; {SOFTMAX}").kernel
+    found = Reference(kernel, {}, sources, {}, whole=True).at("o", grid((T, 4, 16)))
+    assert (np.isnan(found.low) if is_judged else found.is_unknown).all()
+
+
 NEAR_MISSES = {
     "f16(...)` round the weights": SCORES
     + f"p[h, t, u] = softmax(s[h, t, u], u); o[t, h, c] = sum(p[h, t, u] * {VALUE})",

@@ -80,6 +80,7 @@ class OnlineReductions:
         for _, own in scores:
             extreme.add(own)
         top = Interval(*(end[:, None] for end in extreme.result()))
+        overflows = self._overflows(rows, scores) if (top.low == np.inf).any() else np.zeros(1, bool)
         for node in self._nodes.values():
             if node.reducer.selects:
                 yield intervals.widened(top, APPROXIMATION_ERROR)
@@ -96,7 +97,15 @@ class OnlineReductions:
                     is_nan = is_nan | (np.isfinite(own.low).astype(np.float32) @ np.isnan(values.low).T > 0)
             is_spoilt = self._spoilt(node, columns, self._around(start, stop, _NEAR_KEYS)) | (2 * reach > F32.highest)
             found = intervals.widened(total.result(), APPROXIMATION_ERROR).forgetting(is_spoilt | top.is_unknown, F32)
-            yield Interval(*(np.where(is_nan, np.nan, end) for end in found))
+            yield Interval(*(np.where(is_nan, np.nan, end) for end in found)).forgetting(overflows, F32)
+
+    def _overflows(self, rows: Indices, scores: list[tuple[Array, Interval]]) -> Array:
+        """The rows in which a finite product scores +inf. A kernel that scales only the exponent need not give NaN."""
+        found = np.zeros(1, bool)
+        for keys, own in scores:
+            product = self._evaluate(self.softmax.product, rows | {self._keys: keys[None]})
+            found = found | ((own.low == np.inf) & np.isfinite(product.low)).any(-1, keepdims=True)
+        return found
 
     def _around(self, start: Array, stop: Array, margin: int) -> range:
         """With a margin, bounds that were too narrow would show."""
