@@ -75,8 +75,7 @@ __device__ __forceinline__ Bits<kBytes> ld_shared_cluster(uint32_t from) {
   } else if constexpr (kBytes == 8) {
     asm volatile("ld.shared::cluster.v2.b32 {%0, %1}, [%2];" : "=r"(w[0]), "=r"(w[1]) : "r"(from) : "memory");
   } else {
-    static_assert(kBytes == 4);
-    asm volatile("ld.shared::cluster.b32 %0, [%1];" : "=r"(w[0]) : "r"(from) : "memory");
+    asm volatile("ld.shared::cluster.u%2 %0, [%1];" : "=r"(w[0]) : "r"(from), "n"(kBytes * 8) : "memory");
   }
   return bits;
 }
