@@ -62,7 +62,8 @@ def _kernel(generator: Random, extents: dict[str, int], dtype: str, tensors: dic
         sizes[first] = {"typical": sizes[first]}
     types = {name: f"{dtype}[{', '.join(indices.upper())}]" for name, indices in tensors.items()}
     inputs = {name: each for name, each in types.items() if name != "out" and f"{name}[" in compute}
-    return {"sizes": sizes, "inputs": inputs, "outputs": {"out": types["out"]}, "compute": compute}
+    ranks = {"ranges": {"c": 20}} if "argtopk" in compute else {}
+    return {"sizes": sizes, "inputs": inputs, "outputs": {"out": types["out"]}, "compute": compute, **ranks}
 
 
 def _at(name: str, indices: str) -> str:
@@ -89,8 +90,7 @@ def _total(generator: Random) -> Kernel:
 
 def _rows(generator: Random) -> Kernel:
     dtype, tensors = generator.choice(_FLOATS), {"x": "mn", "y": "mn", "b": "n", "out": "mn"}
-    kernel = _kernel(generator, _extents(generator, "mn", dtype, 64), dtype, tensors, generator.choice(_ROWS))
-    return kernel | ({"ranges": {"c": 20}} if "argtopk" in kernel["compute"] else {})
+    return _kernel(generator, _extents(generator, "mn", dtype, 64), dtype, tensors, generator.choice(_ROWS))
 
 
 def _gather(generator: Random) -> Kernel:

@@ -140,7 +140,7 @@ def _summary(records: list[Record]) -> Iterator[str]:
     for each in sorted(records, key=lambda each: -each["strain"])[:_WORST]:
         yield from [f"  {each['name']}: {'; '.join(each['misses'][:3])}"] * bool(each["misses"])
     for kind, count in Counter(each.get("kind") for each in records).items():
-        held = sum(each.get("kind") == kind and not each["misses"] for each in records)
+        held = sum(each.get("kind") == kind and not (each["misses"] or each["failure"]) for each in records)
         yield f"{kind}: {count}" + f", of which {held} meet every gate" * (kind != _UNPROFILED)
     yield f"{sum(not each['unclean'] for each in records)} of {len(records)} compile with no warning or spill"
     checked = [each for each in records if each.get("is_checked", True)]
