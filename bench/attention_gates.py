@@ -36,7 +36,8 @@ def gates(profile: Profile) -> Iterator[Gate]:
     if variant.problem.rows.extent.evaluate(sizes) <= _FEW_ROWS:
         yield from _decoding(profile, variant)
         return
-    yield from of_main_loop(variant, profile.sass)
+    if (variant.keys.group.extent.constant or np.inf) > variant.keys.tile:  # Or else it has no loop.
+        yield from of_main_loop(variant, profile.sass)
     yield from _visits(profile, variant)
     if isinstance(variant, HopperVariant):  # With fewer, setmaxnreg would wait for ever.
         yield Gate("registers", profile.resources.registers, 2**16 // variant.threads // 8 * 8, is_floor=True)
