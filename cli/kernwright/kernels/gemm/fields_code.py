@@ -7,7 +7,7 @@ from kernwright.emit.helpers import use
 from kernwright.emit.integers import Integers
 from kernwright.emit.text import Text
 from kernwright.ir.dtypes import BF16
-from kernwright.ir.expr import Expr, Read
+from kernwright.ir.expr import Expr, Read, walk
 from kernwright.ir.poly import ZERO, Poly
 from kernwright.kernels.gemm.code import GemmCode
 from kernwright.kernels.gemm.variant import Operand
@@ -138,6 +138,7 @@ class ConversionCode:
         leaves: dict[Expr, str] = {
             leaf: f"{use('element_of')}<{use(leaf.dtype.cuda)}, {x.field.bits}>({x.name}_field.code(slot, term))"
             for leaf, x in self._by_leaf.items()
+            if leaf in walk(*self._conversion.pair.scalars)
         }
         found = []
         for value in self._conversion.pair.scalars:
