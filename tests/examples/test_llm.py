@@ -8,8 +8,10 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from click.testing import CliRunner
 from ml_dtypes import bfloat16
 from safetensors.numpy import save_file
+from tokenizers import Tokenizer, models, pre_tokenizers
 
 import checkpoint
 import generate
@@ -31,7 +33,7 @@ JOB = generate.Job(list(range(3, 190, 6)), count=3)  # Its 32 tokens end a page,
 
 
 @pytest.fixture(scope="module")
-def small(tmp_path_factory):
+def folder(tmp_path_factory):
     folder, generator = tmp_path_factory.mktemp("model"), np.random.default_rng(0)
     shapes = {"model.embed_tokens": (200, 128), "lm_head": (200, 128), "model.norm": (128,)}
     for layer in ("model.layers.0", "model.layers.1"):
@@ -43,6 +45,14 @@ def small(tmp_path_factory):
     }
     save_file({f"{name}.weight": each.astype(bfloat16) for name, each in tensors.items()}, folder / "model.safetensors")
     (folder / "config.json").write_text(json.dumps(CONFIG))
+    tokenizer = Tokenizer(models.WordLevel({f"w{number}": number for number in range(200)}, "w0"))
+    tokenizer.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
+    tokenizer.save(str(folder / "tokenizer.json"))
+    return folder
+
+
+@pytest.fixture(scope="module")
+def small(folder):
     return checkpoint.read(checkpoint.fetch(str(folder)))
 
 
@@ -81,6 +91,12 @@ def test_a_prompt_and_then_single_tokens_match_numpy(small, is_int4):
     model = generate.quantised(small) if is_int4 else small
     tokens, logits = zip(*generate.on_executor(model, JOB), strict=True)
     assert_follows(logits_in_numpy(model, [*JOB.prompt, *tokens[:-1]])[-JOB.count :], tokens, logits)
+
+
+def test_the_command_prints_the_prompt_and_its_continuation(folder, small, monkeypatch):
+    monkeypatch.setattr(generate, "has_gpu", lambda: False)
+    result = CliRunner().invoke(generate.main, ["w3 w9", "--model", folder, "--tokens", 1], catch_exceptions=False)
+    assert result.stdout == f"w3 w9 w{logits_in_numpy(small, [3, 9])[-1].argmax()}\n"
 
 
 @pytest.mark.long
@@ -219,7 +235,7 @@ def test_a_pretrained_model_has_the_logits_and_the_greedy_tokens_of_transformers
     from transformers import AutoModelForCausalLM
 
     folder = checkpoint.fetch(PRETRAINED)
-    prompt = generate.Tokenizer.from_file(str(folder / "tokenizer.json")).encode("The capital of France is").ids
+    prompt = Tokenizer.from_file(str(folder / "tokenizer.json")).encode("The capital of France is").ids
     tokens, logits = zip(*generate.on_executor(checkpoint.read(folder), generate.Job(prompt, 4)), strict=True)
     theirs = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
     wanted = theirs(torch.tensor([[*prompt, *tokens[:-1]]])).logits[0, -4:].detach().numpy()
