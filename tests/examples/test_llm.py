@@ -95,8 +95,8 @@ def test_a_prompt_and_then_single_tokens_match_numpy(small, is_int4):
 
 def test_the_command_prints_the_prompt_and_its_continuation(folder, small, monkeypatch):
     monkeypatch.setattr(generate, "has_gpu", lambda: False)
-    result = CliRunner().invoke(generate.main, ["w3 w9", "--model", folder, "--tokens", 1], catch_exceptions=False)
-    assert result.stdout == f"w3 w9 w{logits_in_numpy(small, [3, 9])[-1].argmax()}\n"
+    result = CliRunner().invoke(generate.main, ["w3 w9 w15", "--model", folder, "--tokens", 1], catch_exceptions=False)
+    assert result.stdout == f"w3 w9 w15 w{logits_in_numpy(small, [3, 9, 15])[-1].argmax()}\n"
 
 
 @pytest.mark.long
