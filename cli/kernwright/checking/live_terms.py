@@ -14,7 +14,7 @@ from kernwright.checking.numbers import wide_dtype
 from kernwright.checking.ordered import Terms, ordered_reduction
 from kernwright.checking.temporaries import expanded
 from kernwright.ir.expr import Expr, Reduce, position, reductions
-from kernwright.ir.kernel import Kernel, Statement
+from kernwright.ir.kernel import Kernel, Statement, needed
 from kernwright.ir.lengths import Length, index_bounds, length_of
 from kernwright.ir.products import Mma
 from kernwright.ir.tensor import Sizes
@@ -38,17 +38,8 @@ def with_lengths(kernel: Kernel) -> tuple[Kernel, dict[Reduce, Length]]:
         lengths |= own
     if not lengths:
         return kernel, {}
-    return replace(kernel, statements=tuple(_needed(statements))), lengths
-
-
-def _needed(statements: list[Statement]) -> list[Statement]:
-    """A mask that is no longer read would have an element for every result and term."""
-    found, wanted = [], set[str]()
-    for each in reversed(statements):
-        if each.target.is_output or each.target.name in wanted:
-            found.append(each)
-            wanted |= {node.tensor.name for node in each.reads}
-    return found[::-1]
+    # A mask that is no longer read would have an element for every result and term.
+    return replace(kernel, statements=needed(statements)), lengths
 
 
 def live_reduction(

@@ -27,7 +27,7 @@ from kernwright.ir.expr import (
     rewrite,
     walk,
 )
-from kernwright.ir.kernel import Kernel, Statement
+from kernwright.ir.kernel import Kernel, Statement, needed
 from kernwright.ir.poly import ONE, Poly, product
 from kernwright.ir.products import factors, is_product
 from kernwright.ir.reducers import MAX, SUM
@@ -47,21 +47,12 @@ def with_online_softmax(kernel: Kernel) -> Kernel:
     first = _Derivation(kernel, None)
     if not first.products:
         return kernel
-    statements = _needed(_Derivation(kernel, first.products).statements)
+    statements = needed(_Derivation(kernel, first.products).statements)
     for statement in reversed(statements):
         if statement.target.name in first.scores:
             how = "is an output" if statement.target.is_output else "is needed for more than the softmax"
             raise NearMiss(f"{statement.target.name} {how}")
     return replace(kernel, statements=statements)
-
-
-def _needed(statements: list[Statement]) -> tuple[Statement, ...]:
-    kept, wanted = list[Statement](), set[str]()
-    for statement in reversed(statements):
-        if statement.target.is_output or statement.target.name in wanted:
-            kept.insert(0, statement)
-            wanted |= {node.tensor.name for node in statement.reads}
-    return tuple(kept)
 
 
 def _tensors(node: Reduce) -> frozenset[str]:

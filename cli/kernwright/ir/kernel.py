@@ -1,6 +1,6 @@
 """A kernel, and the file of them that one spec describes."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
 from typing import Any, NamedTuple
@@ -73,6 +73,16 @@ class Statement:
 
     def among_loops(self, name: str, text: str) -> Whole:
         return Whole(name, ((self.element, self.value),), text, self.place, self.axes)
+
+
+def needed(statements: Sequence[Statement]) -> tuple[Statement, ...]:
+    """Those on which an output may depend."""
+    found, wanted = [], set[str]()
+    for each in reversed(statements):
+        if each.target.is_output or each.target.name in wanted:
+            found.append(each)
+            wanted |= {node.tensor.name for node in each.reads}
+    return tuple(reversed(found))
 
 
 def is_offset(subscript: Poly, indices: Collection[str]) -> bool:
