@@ -50,7 +50,7 @@ gates: $(VENV)/dev
 survey: $(VENV)/dev
 	$(BIN)/python -m bench.survey $(FLAGS)
 
-# Needs no network and no virtual environment: see docs/performance.md. `value` leaves a $VARIABLE to the shell.
+# Needs no network and no virtual environment: see docs/benchmarking.md. `value` leaves a $VARIABLE to the shell.
 gpu-report:
 	$(PYTHON) -m bench.report $(if $(value WHEELS),--wheels $(value WHEELS)) $(value FLAGS) $(PART)
 
