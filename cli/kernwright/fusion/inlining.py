@@ -49,6 +49,8 @@ _MOST_INLINED_REDUCTIONS = 8  # Each pass computes again, for every term, what t
 _MOST_PRODUCTS = 4  # In one step.
 _ALL_THAT_FOLLOW = -1  # In place of a statement: what follows a ranking must fit a launch of its own.
 
+Fused = tuple[list[Work], list[Buffer]]
+
 
 class _MustKeep(Exception):
     """Starts inlining again, with one more statement's result kept in memory."""
@@ -60,7 +62,7 @@ class _MustKeep(Exception):
 
 def fuse(
     kernel: Kernel, joins_products: bool = True, pairs: bool = False, links: frozenset[str] = frozenset()
-) -> tuple[list[Work], list[Buffer]]:
+) -> Fused:
     """The steps in order, and the buffers that they need. With `pairs`, a step may store two parts of one tensor,
     or a map beside a reduction. The temporaries in `links` are not inlined.
     """

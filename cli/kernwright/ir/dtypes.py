@@ -1,6 +1,7 @@
 """The table of element types."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -18,7 +19,7 @@ class DType:
     def __repr__(self) -> str:
         return self.name
 
-    @property
+    @cached_property
     def bytes(self) -> int:
         """Of one value on its own, as in a register or a NumPy array. For memory, see `Tensor.bits`."""
         return -(-self.bits // 8)

@@ -14,7 +14,7 @@ from weakref import WeakValueDictionary
 
 from kernwright.ir.dtypes import I64, DType
 from kernwright.ir.functions import OPERATORS
-from kernwright.ir.poly import DATA, Datum, Poly
+from kernwright.ir.poly import DATA, Datum, Poly, remembered
 from kernwright.ir.reducers import Reducer
 from kernwright.ir.tensor import Scalar, Tensor
 
@@ -154,7 +154,7 @@ class Read(Indexed):
     def with_polys(self, change: Callable[[Poly], Poly]) -> Read:
         return read(self.tensor, map(change, self.subscripts))
 
-    @property
+    @cached_property
     def offset(self) -> Poly:
         return self.tensor.offset(self.subscripts)
 
@@ -275,17 +275,23 @@ def _is_entered(node: Expr, into_reductions: bool, into_data: bool) -> bool:
 
 def walk(*roots: Expr, into_reductions: bool = True, into_data: bool = True) -> Iterator[Expr]:
     """Every node once, operands before their users."""
-    seen: set[Expr] = set()
+    return iter(_walked(roots, into_reductions, into_data))
+
+
+@remembered
+def _walked(roots: tuple[Expr, ...], into_reductions: bool, into_data: bool) -> list[Expr]:
+    found, seen = [], set[Expr]()
     stack = [(root, False) for root in reversed(roots)]
     while stack:
         node, ready = stack.pop()
         if ready:
-            yield node
+            found.append(node)
         elif node not in seen:
             seen.add(node)
             stack.append((node, True))
             if _is_entered(node, into_reductions, into_data):
                 stack.extend((operand, False) for operand in reversed(node.operands))
+    return found
 
 
 def reads(*roots: Expr, into_reductions: bool = True) -> list[Read]:

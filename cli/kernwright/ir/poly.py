@@ -30,7 +30,7 @@ _MOST_TERMS = 64
 _MOST_WEIGHT = 200
 _MOST_CHARACTERS = 200  # Of a datum's text, which would double with each level of `x[a, a]`.
 
-_remembered = lru_cache(4096)  # A search works out the same few sums and products again and again.
+remembered = lru_cache(4096)  # Planning at many sizes works out the same few things again and again.
 
 # Written without branches, so that they serve Python integers and NumPy arrays alike.
 _EVALUATE: dict[Operator, Callable[[Any, Any], Any]] = {
@@ -59,6 +59,9 @@ class Atom:
         left = f"({self.left})" if len(self.left.terms) > 1 else str(self.left)
         right = str(self.right)
         return f"{left} {self.operator} {right if right.isalnum() else f'({right})'}"
+
+    def evaluate(self, values: Mapping[Any, Any]) -> Any:
+        return _EVALUATE[self.operator](self.left.evaluate(values), self.right.evaluate(values))
 
     def bounds(self, ranges: Mapping[str, Bounds]) -> Bounds:
         """Divisors count as positive: a kernel's requirements see to that."""
@@ -92,10 +95,6 @@ class Datum:
     def reindexed(self, change: Callable[[Poly], Poly]) -> Datum:
         return Datum(self.value.reindexed(change), change(self.low), change(self.high))
 
-    @_remembered  # Or data that are nested, each twice, would take exponential time.
-    def substituted(self, values: frozenset[tuple[str, Poly]]) -> Datum:
-        return self.reindexed(partial(Poly.substitute, values=dict(values)))
-
 
 Factor: TypeAlias = str | Atom | Datum
 Monomial: TypeAlias = tuple[Factor, ...]
@@ -109,21 +108,11 @@ class Poly:
     def of(value: Poly | Factor | int) -> Poly:
         if isinstance(value, Poly):
             return value
-        if isinstance(value, int):
-            return Poly((((), value),) if value else ())
-        return Poly((((value,), 1),))
+        return _ordered((((), value) if isinstance(value, int) else ((value,), 1),))
 
     @staticmethod
     def from_terms(terms: Iterable[tuple[Monomial, int]]) -> Poly:
-        """Sums the terms, and orders them as people write an offset: the largest stride first."""
-        total: dict[Monomial, int] = {}
-        for monomial, coefficient in terms:
-            key = tuple(sorted(monomial, key=str)) if len(monomial) > 1 else monomial
-            total[key] = total.get(key, 0) + coefficient
-        kept = [term for term in total.items() if term[1]]
-        if len(kept) > 1:
-            kept.sort(key=lambda term: (-len(term[0]), term[1] < 0, -abs(term[1]), [*map(str, term[0])]))
-        return Poly(tuple(kept))
+        return _ordered(tuple(terms))
 
     def __hash__(self) -> int:
         return self._hash
@@ -132,7 +121,7 @@ class Poly:
     def _hash(self) -> int:
         return hash(self.terms)
 
-    @_remembered
+    @remembered
     def __add__(self, other: Poly | int) -> Poly:
         return Poly.from_terms(self.terms + Poly.of(other).terms)
 
@@ -142,7 +131,7 @@ class Poly:
     def __sub__(self, other: Poly | int) -> Poly:
         return self + -other
 
-    @_remembered
+    @remembered
     def __mul__(self, other: Poly | int) -> Poly:
         other = Poly.of(other)
         for scaled, factor in ((self, other.constant), (other, self.constant)):
@@ -179,7 +168,7 @@ class Poly:
         factors = (factor for monomial, _ in self.terms for factor in monomial)
         return sum(1 + each.left.weight + each.right.weight if isinstance(each, Atom) else 1 for each in factors)
 
-    @property
+    @cached_property
     def constant(self) -> int | None:
         """The value, if it depends on no name."""
         if not self.terms:
@@ -187,7 +176,7 @@ class Poly:
         monomial, coefficient = self.terms[0]
         return None if monomial else coefficient
 
-    @property
+    @cached_property
     def name(self) -> str | None:
         """The name, if this is one bare name."""
         match self.terms:
@@ -229,17 +218,21 @@ class Poly:
 
     def evaluate(self, values: Mapping[Any, Any]) -> Any:
         """The value at the given integers, or arrays of them."""
-
-        def value(factor: Factor) -> Any:
-            if not isinstance(factor, Atom):
-                return values[factor]
-            return _EVALUATE[factor.operator](factor.left.evaluate(values), factor.right.evaluate(values))
-
-        return sum(prod(map(value, monomial), start=coefficient) for monomial, coefficient in self.terms)
+        found: Any = 0
+        for monomial, term in self.terms:
+            for factor in monomial:
+                term = term * (factor.evaluate(values) if isinstance(factor, Atom) else values[factor])
+            found = found + term
+        return found
 
     def substitute(self, values: Mapping[str, Poly], into_data: bool = True) -> Poly:
         if all(name not in values or values[name].name == name for name in self.names):
             return self
+        return self._substituted(frozenset(values.items()), into_data)
+
+    @remembered  # Or data that are nested, each twice, would take exponential time.
+    def _substituted(self, items: frozenset[tuple[str, Poly]], into_data: bool) -> Poly:
+        values = dict(items)
 
         def value(factor: Factor) -> Poly:
             if isinstance(factor, str):
@@ -247,7 +240,7 @@ class Poly:
             if _names(factor).isdisjoint(values):
                 return Poly.of(factor)
             if isinstance(factor, Datum):
-                return Poly.of(factor.substituted(frozenset(values.items())) if into_data else factor)
+                return Poly.of(factor.reindexed(partial(Poly.substitute, values=values)) if into_data else factor)
             return apply(factor.operator, *(each.substitute(values, into_data) for each in (factor.left, factor.right)))
 
         return self.map_factors(value)
@@ -255,7 +248,7 @@ class Poly:
     def map_factors(self, value: Callable[[Factor], Poly]) -> Poly:
         return total(product(map(value, monomial)) * coefficient for monomial, coefficient in self.terms)
 
-    @_remembered
+    @remembered
     def stride(self, name: str) -> Poly | None:
         """What one step in `name` adds, or None where that varies with `name`."""
         found = []
@@ -294,6 +287,7 @@ class Poly:
 
         return gcd(*(prod(map(known, monomial), start=coefficient) for monomial, coefficient in self.terms))
 
+    @remembered
     def split(self, divisor: Poly | int) -> tuple[Poly, Poly]:
         """(quotient, rest) with self = divisor * quotient + rest, term by term. The divisor has one term."""
         ((factors, number),) = Poly.of(divisor).terms
@@ -314,6 +308,19 @@ class Poly:
         return None if rest.terms else quotient
 
 
+@remembered
+def _ordered(terms: tuple[tuple[Monomial, int], ...]) -> Poly:
+    """Sums the terms, and orders them as people write an offset: the largest stride first."""
+    total: dict[Monomial, int] = {}
+    for monomial, coefficient in terms:
+        key = tuple(sorted(monomial, key=str))
+        total[key] = total.get(key, 0) + coefficient
+    kept = [term for term in total.items() if term[1]]
+    if len(kept) > 1:
+        kept.sort(key=lambda term: (-len(term[0]), term[1] < 0, -abs(term[1]), [*map(str, term[0])]))
+    return Poly(tuple(kept))
+
+
 ZERO, ONE = Poly.of(0), Poly.of(1)
 
 
@@ -323,6 +330,7 @@ def _names(factor: Factor) -> frozenset[str]:
     return frozenset([factor]) if isinstance(factor, str) else factor.left.names | factor.right.names
 
 
+@remembered
 def apply(operator: Operator, left: Poly, right: Poly) -> Poly:
     if operator == "*":
         return left * right

@@ -5,7 +5,20 @@ from collections.abc import Collection, Mapping
 from functools import partial, reduce
 from math import lcm
 
-from kernwright.ir.poly import DATA, ZERO, Atom, Bounds, Datum, Factor, Poly, apply, ceil_div, product, total
+from kernwright.ir.poly import (
+    DATA,
+    ZERO,
+    Atom,
+    Bounds,
+    Datum,
+    Factor,
+    Poly,
+    apply,
+    ceil_div,
+    product,
+    remembered,
+    total,
+)
 
 _DIVIDING = ("//", "%")
 _MOST_REMAINDERS = 256
@@ -21,6 +34,7 @@ class Ranges:
         self._moving = {*extents, DATA}
         self._simpler: dict[Datum, Datum] = {}
 
+    @remembered
     def ends(self, subscript: Poly) -> tuple[Poly, Poly]:
         """A lowest and a highest value in terms of sizes, exact for affine subscripts."""
         low, high = self._ends(subscript)

@@ -5,11 +5,12 @@ from functools import reduce
 
 from kernwright.ir.dtypes import BOOL, F32, F64
 from kernwright.ir.expr import Call, Const, Expr, Read, cast, position, read, rewrite
-from kernwright.ir.poly import ZERO, Atom, Poly, apply
+from kernwright.ir.poly import ZERO, Atom, Poly, apply, remembered
 from kernwright.ir.ranges import Ranges
 from kernwright.ir.tensor import Tensor, folded
 
 
+@remembered
 def mask(node: Read, ranges: Ranges) -> tuple[Poly, ...]:
     """For a tensor padded with a number, the values that are negative where the read is outside it."""
     if not isinstance(node.tensor.outside, int | float):

@@ -10,7 +10,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from kernwright.ir.expr import Axis
-from kernwright.ir.poly import DATA, ONE, ZERO, Poly, apply, ceil_div, lesser, product
+from kernwright.ir.poly import DATA, ONE, ZERO, Poly, apply, ceil_div, lesser, product, remembered
 from kernwright.ir.tensor import Sizes
 
 BLOCK = "@block"  # Names of our own start with a character that a user's cannot.
@@ -38,7 +38,8 @@ class Group:
     def extent(self) -> Poly:
         return product(axis.extent for axis in self.axes)
 
-    def runs(self, offset: Poly, indices: frozenset[str]) -> list[tuple[Axis, ...]]:
+    @remembered
+    def runs(self, offset: Poly, indices: frozenset[str]) -> tuple[tuple[Axis, ...], ...]:
         """The axes cut into the longest runs over which `offset` moves evenly."""
         runs: list[tuple[Axis, ...]] = []
         expected = None
@@ -51,7 +52,7 @@ class Group:
             else:
                 runs.insert(0, (axis,))
             expected = None if stride is None else stride * axis.extent
-        return runs
+        return tuple(runs)
 
     def coordinates(self, runs: Iterable[tuple[Axis, ...]] | None = None) -> dict[str, Poly]:
         """Each index in terms of `symbol`. The last index of a run stands for the whole run."""
@@ -76,7 +77,11 @@ def divisions(value: Poly, groups: Iterable[Group]) -> int:
 
 def flatten(value: Poly, groups: Iterable[Group]) -> Poly:
     """`value` in terms of positions along the groups, with as few divisions as its strides allow."""
-    groups = list(groups)
+    return _flattened(value, tuple(groups))
+
+
+@remembered
+def _flattened(value: Poly, groups: tuple[Group, ...]) -> Poly:
     indices = frozenset([DATA, *(axis.name for group in groups for axis in group.axes)])
     coordinates: dict[str, Poly] = {}
     for group in groups:

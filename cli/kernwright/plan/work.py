@@ -2,16 +2,17 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import product
 from typing import Any, NamedTuple
 
 from kernwright.ir.c_names import unused
 from kernwright.ir.expr import Axis, Expr, Read, Reduce, free_names, read, reads, reductions, reindex, rewrite
 from kernwright.ir.kernel import Kernel
-from kernwright.ir.poly import ONE, ZERO, Poly
+from kernwright.ir.poly import ONE, ZERO, Poly, remembered
 from kernwright.ir.ranges import Ranges
 from kernwright.ir.substitution import replaced
-from kernwright.ir.tensor import Scattered, Sizes
+from kernwright.ir.tensor import Scattered, Size, Sizes
 from kernwright.place import Place
 
 
@@ -44,7 +45,7 @@ class Work:
         """Those that say where it scatters."""
         return reads(*(each for element, _ in self.stores for each in element.operands))
 
-    @property
+    @cached_property
     def all_reads(self) -> list[Read]:
         return [*dict.fromkeys(reads(*self.values) + self.address_reads)]
 
@@ -52,7 +53,7 @@ class Work:
     def reductions(self) -> list[Reduce]:
         return reductions(*self.values)
 
-    @property
+    @cached_property
     def all_axes(self) -> tuple[Axis, ...]:
         return self.axes + tuple(axis for node in self.reductions for axis in node.axes)
 
@@ -74,7 +75,7 @@ class Work:
         return free_names(node) >= {axis.name for axis in self.axes}
 
     def ranges(self, kernel: Kernel) -> Ranges:
-        return Ranges(dict(self.all_axes), kernel.size_bounds)
+        return _ranges(self.all_axes, kernel.sizes)
 
     def with_values(self, change: Callable[[Expr], Expr]) -> "Work":
         return replace(self, stores=tuple(Store(element, change(value)) for element, value in self.stores))
@@ -113,6 +114,12 @@ class JointWork(Work):
     def of(cls, parts: Sequence[Work]) -> "JointWork":
         axes = dict.fromkeys(axis for part in parts for axis in part.axes)
         return cls((*axes,), tuple(store for part in parts for store in part.stores), parts[0].place, (*parts,))
+
+
+@remembered
+def _ranges(axes: tuple[Axis, ...], sizes: tuple[Size, ...]) -> Ranges:
+    """One object for a step's every plan, so that what is worked out from it is remembered."""
+    return Ranges(dict(axes), {size.name: (size.min, size.max) for size in sizes})
 
 
 def with_sizes(node: Read, values: Mapping[str, Poly]) -> Read:

@@ -9,7 +9,7 @@ from kernwright.fusion.aliases import harmless_aliases
 from kernwright.fusion.chains import between_stencils
 from kernwright.fusion.contraction_order import in_cheapest_order
 from kernwright.fusion.group_scales import with_group_scales
-from kernwright.fusion.inlining import fuse
+from kernwright.fusion.inlining import Fused, fuse
 from kernwright.fusion.shared_operands import with_shared_operands
 from kernwright.fusion.sorts import with_sorts
 from kernwright.ir.expr import reductions
@@ -70,11 +70,12 @@ def _plan_with_lean(kernel: Kernel) -> Plan:
 def _plan_lean(kernel: Kernel) -> Plan | None:
     """One that takes each sum as it is written and keeps no value in the workspace, if there is such a plan."""
     kernel = replace(kernel, parts_segments=False, sorts_rows=False)
-    if fuse(kernel, pairs=True)[1]:
+    if (fused := fuse(kernel, pairs=True))[1]:
         return None
-    for own in (kernel, replace(kernel, kind=None, schedules=())):  # Its pins may suit only the other plan.
+    # Its pins may suit only the other plan.
+    for own, steps in ((kernel, fused), (replace(kernel, kind=None, schedules=()), None)):
         with suppress(SpecError):
-            plan = _plan_statements(own, "lean_")
+            plan = _plan_statements(own, steps, "lean_")
             return plan if plan.can_go_without_workspace else None
     return None
 
@@ -101,9 +102,9 @@ def _plan_in_order(kernel: Kernel, ordered: Kernel) -> Plan:
         raise
 
 
-def _plan_statements(kernel: Kernel, prefix: str = "") -> Plan:
-    """`prefix` starts the name of each device function."""
-    fused = None if kernel.program else fuse(kernel, pairs=True)
+def _plan_statements(kernel: Kernel, fused: Fused | None = None, prefix: str = "") -> Plan:
+    """A caller that has `fused` them passes that on. `prefix` starts the name of each device function."""
+    fused = None if kernel.program else fused or fuse(kernel, pairs=True)
     if not fused or any(loops.wants(work, kernel) for work in fused[0]):
         from kernwright.planner.loops import plan_loops  # It imports islpy.
 

@@ -1,10 +1,11 @@
 """A 16-bit operand that lanes compute between the ring and the MMA: what that takes for a tile, and what it costs."""
 
 from collections.abc import Sequence
-from functools import cache
+from dataclasses import dataclass
+from functools import cache, cached_property, lru_cache
 from typing import NamedTuple
 
-from kernwright.ir.expr import Read
+from kernwright.ir.expr import Expr, Read
 from kernwright.ir.poly import Poly
 from kernwright.plan.computed import value_of
 from kernwright.plan.guards import Assumptions
@@ -61,19 +62,24 @@ class Source(NamedTuple):
         return slots * max(STEP_TERMS // self.fetch.terms, 1) * self.fetch.words + pointers
 
 
-class Conversion(NamedTuple):
+@dataclass(frozen=True)
+class Conversion:
     lanes: Lanes
     sources: tuple[Source, ...]
     pair: Pairwise
     instructions: float  # A lane's, for a k-tile.
 
-    @property
+    @cached_property
     def registers(self) -> int:
         return sum(each.registers(self.lanes) for each in self.sources)
 
     @property
     def wavefronts(self) -> int:
         return sum(each.wavefronts(self.lanes) for each in self.sources)
+
+    @cached_property
+    def conflicts(self) -> int:
+        return sum(each.conflicts(self.lanes) for each in self.sources)
 
     @property
     def form(self) -> object:
@@ -82,14 +88,48 @@ class Conversion(NamedTuple):
         return self.lanes, self.pair, *lines, *((each.field.period == FOREVER, *each[1:]) for each in self.sources)
 
 
+class _Computation:
+    """How an operand follows from its fields. Its plans for all sizes share one, and so the conversions it has made."""
+
+    def __init__(self, value: Expr, fields: tuple[Field, ...], is_computed: bool) -> None:
+        self.fields, self.pair = fields, in_pairs(value, {field.leaf: field for field in fields})
+        self.moving, self._is_computed = [field for field in fields if field.period == 1], is_computed
+        self.conversion, self._pair_cost = cache(self._conversion), cache(self._count_instructions)
+
+    def _conversion(self, outer: int, k: int, lanes: Lanes, stagings: tuple[Staging | None, ...]) -> Conversion | None:
+        """None if a field that is not staged cannot be held either."""
+        sources = []
+        for field, staging in zip(self.fields, stagings, strict=True):
+            if not (fetch := field.fetch(staging, outer, k, lanes) if staging else field.held(lanes)):
+                return None
+            sources.append(Source(field, staging, fetch))
+        for_each_pair = self._pair_cost(lanes.run, lanes.terms, lanes.pair_step)
+        count = sum(each.instructions(lanes) for each in sources) + lanes.slots * lanes.terms / 2 * for_each_pair
+        is_moved = not self._is_computed and lanes.is_a and lanes.pair_step == 1
+        count += lanes.slots * lanes.terms / 2 * _MOVES * (is_moved and sources[0].fetch.way != "matrix")
+        return Conversion(lanes, tuple(sources), self.pair, count)
+
+    def _count_instructions(self, run: int, terms: int, pair_step: int) -> float:
+        """For each pair. Codes that are not in the halves of one word are first permuted."""
+        periods = {field.leaf: field.period for field in self.fields}
+
+        def repeats(leaf: Read) -> int:
+            return min(max(periods[leaf] // 4, min(periods[leaf], run)), terms)
+
+        permutes = (field.permutes(pair_step, self.pair.takes(field.leaf)) for field in self.moving)
+        return self.pair.cost(repeats) + sum(permutes)
+
+
+_computation = lru_cache(32)(_Computation)
+
+
 class Converter:
     """For an operand that is computed, or for a plain one that must take K in the same order."""
 
-    def __init__(self, layout: Layout, fields: Sequence[Field], pair: Pairwise, assumptions: Assumptions) -> None:
-        self.layout, self.fields, self.pair, self._assumptions = layout, fields, pair, assumptions
-        self.stagings, self.conversion = cache(self._stagings), cache(self._conversion)
-        self._pair_cost = cache(self._count_instructions)
-        self._moving = [field for field in fields if field.period == 1]
+    def __init__(self, layout: Layout, computation: _Computation, assumptions: Assumptions) -> None:
+        self.layout, self.fields, self._assumptions = layout, computation.fields, assumptions
+        self.stagings, self.conversion = cache(self._stagings), computation.conversion
+        self.pair_steps = [1, *(field.pair_step for field in computation.moving)]  # Those that are worth trying.
 
     @classmethod
     def of(
@@ -102,12 +142,7 @@ class Converter:
         value, fields = found
         if not layout.is_computed:
             fields = [as_copied(field, layout.is_k_major) for field in fields]
-        return cls(layout, fields, in_pairs(value, {field.leaf: field for field in fields}), request.assumptions)
-
-    @property
-    def pair_steps(self) -> list[int]:
-        """Those that are worth trying."""
-        return [1, *(field.pair_step for field in self._moving)]
+        return cls(layout, _computation(value, tuple(fields), layout.is_computed), request.assumptions)
 
     @property
     def _extent(self) -> Poly:
@@ -132,29 +167,6 @@ class Converter:
 
     def stage_bytes(self, outer: int, k: int) -> int:
         return sum(each.bytes for each in self.stagings(outer, k) if each)
-
-    def _conversion(self, outer: int, k: int, lanes: Lanes, stagings: tuple[Staging | None, ...]) -> Conversion | None:
-        """None if a field that is not staged cannot be held either."""
-        sources = []
-        for field, staging in zip(self.fields, stagings, strict=True):
-            if not (fetch := field.fetch(staging, outer, k, lanes) if staging else field.held(lanes)):
-                return None
-            sources.append(Source(field, staging, fetch))
-        for_each_pair = self._pair_cost(lanes.run, lanes.terms, lanes.pair_step)
-        count = sum(each.instructions(lanes) for each in sources) + lanes.slots * lanes.terms / 2 * for_each_pair
-        is_moved = not self.layout.is_computed and lanes.is_a and lanes.pair_step == 1
-        count += lanes.slots * lanes.terms / 2 * _MOVES * (is_moved and sources[0].fetch.way != "matrix")
-        return Conversion(lanes, tuple(sources), self.pair, count)
-
-    def _count_instructions(self, run: int, terms: int, pair_step: int) -> float:
-        """For each pair. Codes that are not in the halves of one word are first permuted."""
-        periods = {field.leaf: field.period for field in self.fields}
-
-        def repeats(leaf: Read) -> int:
-            return min(max(periods[leaf] // 4, min(periods[leaf], run)), terms)
-
-        permutes = (field.permutes(pair_step, self.pair.takes(field.leaf)) for field in self._moving)
-        return self.pair.cost(repeats) + sum(permutes)
 
     def assume(self, conversion: Conversion) -> None:
         for field, staging, _ in conversion.sources if self.layout.is_computed else ():

@@ -105,7 +105,7 @@ class ConvertingSearch(PortableSearch):
                 lanes = Lanes(side, k, vec_size, run, pair_step, is_a, is_swapped)
                 found.append(each.conversion(outer, shape.k, lanes, each.stagings(outer, shape.k)))
             if len(conversions := tuple(filter(None, found))) == len(found):
-                conflicts = (x.conflicts(each.lanes) for each in conversions for x in each.sources)
+                conflicts = (each.conflicts for each in conversions)
                 cost = sum(each.instructions for each in conversions) + _CONFLICT_INSTRUCTIONS * sum(conflicts)
                 yield Arrangement(cost, conversions)
 

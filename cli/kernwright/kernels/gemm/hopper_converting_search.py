@@ -1,6 +1,7 @@
 """The shapes and the costs of Hopper's kernel where consumers compute A in registers."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cache
 from typing import NamedTuple
 
@@ -148,7 +149,7 @@ class ConvertingHopperSearch(HopperSearch):
         saved = sum(
             old.instructions(lanes) - new.instructions(lanes) for old, new in zip(found.sources, sources, strict=True)
         )
-        return found._replace(sources=sources, instructions=found.instructions - saved)
+        return replace(found, sources=sources, instructions=found.instructions - saved)
 
     def _orders(self, shape: Shape) -> Iterator[Lanes]:
         """wgmma's own, and any that warps beside the producer could give B. Each of those takes whole lines of it."""
