@@ -73,7 +73,7 @@ def cases(plan: Plan) -> list[Case]:
         for variant in reversed(step.variants):
             own = list(_Edges(plan, step, variant, switches.seats(variant)).cases())
             small = own[0].sizes if own else small
-            is_far = not variant.standing.is_spare or variant is switches.furthest
+            is_far = variant.standing.serves_largest or variant is switches.furthest
             found += [*own, *(_past_int32(plan, small) if is_far else ())]
         found += [Case(sizes, purpose) for sizes, purpose in switches.sides()]
     found += [Case({**small, size.name: size.min}, "least") for size in kernel.sizes]
@@ -181,7 +181,8 @@ class _Edges:
                 targets = {}
             if side.halo:
                 targets[side.span + side.halo - 2] = "within the halo"
-            is_swizzled = self._variant.tiling.swizzle > 1 and not self._variant.standing.is_spare  # All swizzle alike.
+            # All of a tier swizzle alike.
+            is_swizzled = self._variant.tiling.swizzle > 1 and self._variant.standing.serves_largest
             if is_swizzled and side == self._variant.tiling.sides[-2]:
                 targets[(self._variant.tiling.swizzle + 1) * side.span + 1] = "two swizzle groups"
             if side.least_blocks:  # Only a launch that fills the chip has blocks of several tiles.

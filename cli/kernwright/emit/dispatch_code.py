@@ -22,7 +22,7 @@ class Offer(NamedTuple):
 
     guard: str  # Beyond its tier's.
     function: str
-    homes: list[str]
+    buckets: list[str]
     estimates: list[str]
 
 
@@ -81,16 +81,16 @@ class DispatchCode:
         ]
 
     def tiers(self, step: Step, variants: Iterable[Variant]) -> Iterator[Tier]:
-        for rivals in tiers(variants):
-            tests = [self._tests(step, each) for each in rivals]
+        for alternatives in tiers(variants):
+            tests = [self._tests(step, each) for each in alternatives]
             common = [test for test in tests[0] if all(test in own for own in tests)]
-            moved = Counter(own.memory_bytes for each in rivals for own in each.standing.estimates)
+            moved = Counter(own.memory_bytes for each in alternatives for own in each.standing.estimates)
             usual = next((value for value, count in moved.most_common(1) if count > 1), None)
             offers = [
                 Offer(
                     " && ".join(t for t in own if t not in common), self._function(each), *self._standing(each, usual)
                 )
-                for each, own in zip(rivals, tests, strict=True)
+                for each, own in zip(alternatives, tests, strict=True)
             ]
             yield Tier(" && ".join(common), offers, self._integers.text(usual) if usual else "")
 
@@ -100,9 +100,9 @@ class DispatchCode:
 
     def _standing(self, variant: Variant, usual_bytes: Poly | None) -> tuple[list[str], list[str]]:
         member, text = self._integers.member, self._integers.text
-        homes = [
-            " && ".join(f"{low} <= {member(name)} && {member(name)} <= {high}" for name, (low, high) in home.items())
-            for home in variant.standing.homes
+        buckets = [
+            " && ".join(f"{low} <= {member(name)} && {member(name)} <= {high}" for name, (low, high) in bucket.items())
+            for bucket in variant.standing.buckets
         ]
         estimates = []
         for (launch, startup, byte, limits), tiles, iterations, moved in variant.standing.estimates:
@@ -112,7 +112,7 @@ class DispatchCode:
                 f"{use('estimate')}(/*tiles=*/{text(tiles)}, /*iterations=*/{text(iterations)}, {size},"
                 f" /*launch=*/{launch:g}, /*startup=*/{startup:g}, /*byte=*/{byte:g}, /*resources=*/{{{own}}})"
             )
-        return homes, estimates
+        return buckets, estimates
 
     def guard(self, guard: Guard) -> str:
         return " && ".join(self._conditions(guard))

@@ -169,9 +169,9 @@ def tiers(variants: Iterable[Variant]) -> Iterator[list[Variant]]:
     return (list(tier) for _, tier in groupby(variants, lambda variant: variant.standing.tier))
 
 
-def best_at(rivals: list[Variant], sizes: Sizes) -> Variant:
-    at_home = [variant for variant in rivals if variant.standing.is_at_home(sizes)]
-    return at_home[0] if at_home else min(rivals, key=lambda variant: variant.standing.microseconds(sizes))
+def best_at(alternatives: list[Variant], sizes: Sizes) -> Variant:
+    in_bucket = [variant for variant in alternatives if variant.standing.has_bucket_for(sizes)]
+    return in_bucket[0] if in_bucket else min(alternatives, key=lambda variant: variant.standing.microseconds(sizes))
 
 
 @dataclass(frozen=True)
@@ -272,7 +272,7 @@ class Plan:
         A variant for small sizes may have many blocks for each element, and has none at sizes beyond those.
         """
         for step in self.all_steps:
-            for variant in (each for each in step.all_variants if not each.standing.is_spare):
+            for variant in (each for each in step.all_variants if each.standing.serves_largest):
                 serves = Guard(limits=variant.guard.limits, caps=variant.guard.caps)
                 yield from ((serves, each.tiling.blocks) for _, each in step.launches(variant))
 

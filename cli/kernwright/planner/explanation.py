@@ -121,10 +121,10 @@ def _explain_variants(step: Step, sizes: Sizes) -> list[str]:
 
 def condition(variant: Variant) -> str:
     """When a launcher takes it, if that is not just whenever it is reached."""
-    homes = [
-        " and ".join(f"{name} is {low} to {high}" for name, (low, high) in h.items()) for h in variant.standing.homes
+    buckets = [
+        " and ".join(f"{name} is {low} to {high}" for name, (low, high) in h.items()) for h in variant.standing.buckets
     ]
-    quickest = ", or ".join(["its estimate is the least", *homes]) * bool(variant.standing.estimates)
+    quickest = ", or ".join(["its estimate is the least", *buckets]) * bool(variant.standing.estimates)
     return " and ".join(filter(None, [str(variant.guard), quickest]))
 
 

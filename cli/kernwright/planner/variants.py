@@ -11,7 +11,7 @@ from kernwright.ir.tensor import Sizes
 from kernwright.plan.standing import Standing
 from kernwright.plan.steps import Step, Variant
 from kernwright.plan.work import Work
-from kernwright.planner.rivals import rivals
+from kernwright.planner.alternatives import alternatives
 from kernwright.planner.variant_planner import VariantPlanner, is_among, numbered
 
 
@@ -50,7 +50,7 @@ def plan_step(
         return replace(next(each for each in known if is_among(each, [variant])), standing=variant.standing)
 
     def form(variants: tuple[Variant, ...]) -> list[object]:
-        return [(each.namespace, each.standing.tier, each.standing.homes) for each in variants]
+        return [(each.namespace, each.standing.tier, each.standing.buckets) for each in variants]
 
     variants = tuple(named(variant, "") for variant in portable)
     by_target = {target: tuple(named(each, f"sm{target.number}_") for each in own[target]) for target in own}
@@ -78,7 +78,7 @@ def _in_tiers(planner: VariantPlanner, has_workspace: bool, covers: bool) -> lis
     typicals = planner.kernel.typical_sizes
     pins = [{key: pin.value for key, pin in planner.pins(each, tuned=False).items()} for each in typicals]
     if covers and all(own == pins[0] and "tile" not in own for own in pins):
-        found = [rivals(planner, has_workspace)]
+        found = [alternatives(planner, has_workspace)]
     else:
         found = [[variant] for variant in _in_order(planner)]
     if all(each.guard.needs_fallback for each in found[-1]):

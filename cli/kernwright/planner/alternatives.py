@@ -12,7 +12,7 @@ from kernwright.ir.tensor import Sizes
 from kernwright.plan.guards import Guard
 from kernwright.plan.request import Request
 from kernwright.plan.sketches import Point, Sketcher
-from kernwright.plan.standing import Home, Standing
+from kernwright.plan.standing import Bucket, Standing
 from kernwright.plan.steps import Pins, Variant
 from kernwright.planner.cover import Offer, further_plans, times_of
 from kernwright.planner.estimates import estimate, least_us
@@ -25,12 +25,12 @@ _MOST_PLANS = 4  # Beyond those of the typical sizes.
 _MOST_WGMMA_PLANS = 10  # With one block to an SM, a part-filled wave costs most; and that kernel compiles quickly.
 
 
-def rivals(planner: VariantPlanner, has_workspace: bool) -> list[Variant]:
+def alternatives(planner: VariantPlanner, has_workspace: bool) -> list[Variant]:
     """`has_workspace` says that the kernel needs one, whatever this step does."""
     typicals = planner.kernel.typical_sizes
     own = [_estimated(planner, planner.for_typical(each), each) for each in typicals]
     *lesser, last = numbered([each for number, each in enumerate(own) if not is_among(each, own[number + 1 :])])
-    found = [*map(_as_spare, lesser), last]
+    found = [*map(_for_lesser_sizes, lesser), last]
     is_split = last.after or any(step.variants[0].after for step in last.before)
     if is_split and planner.has_scratch(last) and not has_workspace:
         unsplit = planner.fallback("unsplit", typicals[-1], has_workspace=False)
@@ -41,8 +41,8 @@ def rivals(planner: VariantPlanner, has_workspace: bool) -> list[Variant]:
         number = next(number for number, each in enumerate(found) if is_among(each, [variant]))
         is_tuned = planner.pins(typical) != planner.pins(typical, tuned=False)
         if len(found) > 1 and (is_tuned or not _is_quickest(found[number], found, typical)):
-            homes = (*found[number].standing.homes, _home(planner.kernel, typical))
-            found[number] = replace(found[number], standing=found[number].standing._replace(homes=homes))
+            buckets = (*found[number].standing.buckets, _bucket(planner.kernel, typical))
+            found[number] = replace(found[number], standing=found[number].standing._replace(buckets=buckets))
     return found
 
 
@@ -70,8 +70,8 @@ def _further(planner: VariantPlanner, given: list[Variant], guards: list[Guard])
         except SpecError:  # A pin need not suit these sizes.
             return None
         reason = f"planned for {describe_sizes(at)}: the cost model finds the other plans slow there"
-        variant = _as_spare(_estimated(planner, replace(variant, reasons=(*variant.reasons, reason)), at, _HANDICAP))
-        return variant if variant.guard.values == guard.values else None
+        variant = _estimated(planner, replace(variant, reasons=(*variant.reasons, reason)), at, _HANDICAP)
+        return _for_lesser_sizes(variant) if variant.guard.values == guard.values else None
 
     @cache
     def sketcher() -> Sketcher | None:
@@ -96,8 +96,8 @@ def _estimated(planner: VariantPlanner, variant: Variant, typical: Sizes, handic
     return replace(variant, standing=Standing(estimates=estimates))
 
 
-def _as_spare(variant: Variant) -> Variant:
-    return replace(variant, standing=variant.standing._replace(is_spare=True))
+def _for_lesser_sizes(variant: Variant) -> Variant:
+    return replace(variant, standing=variant.standing._replace(serves_largest=False))
 
 
 def _is_quickest(variant: Variant, among: list[Variant], sizes: Sizes) -> bool:
@@ -105,12 +105,12 @@ def _is_quickest(variant: Variant, among: list[Variant], sizes: Sizes) -> bool:
     return all(each.standing.microseconds(sizes) > variant.standing.microseconds(sizes) for each in others)
 
 
-def _home(kernel: Kernel, typical: Sizes) -> Home:
+def _bucket(kernel: Kernel, typical: Sizes) -> Bucket:
     """Within a factor of √2 of each size, and nearer to it than to another typical value."""
-    home = {}
+    bucket = {}
     for size in kernel.sizes:
         value = typical[size.name]
         below = [isqrt(value * other) + 1 for other in size.typical if other < value]
         above = [isqrt(value * other) for other in size.typical if other > value]
-        home[size.name] = max([isqrt(value**2 // 2), *below]), min([isqrt(2 * value**2), *above])
-    return home
+        bucket[size.name] = max([isqrt(value**2 // 2), *below]), min([isqrt(2 * value**2), *above])
+    return bucket
