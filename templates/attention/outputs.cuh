@@ -34,7 +34,7 @@ struct WidenedLayout : Pairs {
 
 //--- PartialRows: LaneLayout, OnlineSoftmax, st_shared, packed, maximum, quick_exp2, mul, sub, Vector, Bits, ld_shared, ld_shared_cluster, map_shared_rank, <cstring>
 // Where the kSlices sets of warps in each of kCluster blocks have walked different keys: their rows, in shared memory.
-// Each row's weighted sums are followed by its top and its total, which also keeps four rows apart in the banks.
+// Each row's weighted sums are followed by its maximum and its total, which also keeps four rows apart in the banks.
 template <int kRows, int kColumns, int kSlices, int kCluster>
 struct PartialRows {
   static constexpr int kVecSize = 4, kVectors = kColumns / kVecSize, kParts = kSlices * kCluster;
@@ -47,7 +47,7 @@ struct PartialRows {
                                         const float (&weighted)[Own::kRows][Own::kColumns]) const {
     #pragma unroll
     for (int i = 0; i < Own::kRows; ++i) {
-      const float both[] = {softmax.top[i], softmax.total[i]};
+      const float both[] = {softmax.row_max[i], softmax.total[i]};
       if (own.own_column == 0) st_shared(place(slice, own.row(i), kColumns), packed<2>(both));
       #pragma unroll
       for (int j = 0; j < Own::kVectors; ++j) {
@@ -60,13 +60,13 @@ struct PartialRows {
   __device__ __forceinline__ void merge(Layout own, OnlineSoftmax<1> &softmax, float (&weighted)[1][kVecSize]) const {
     #pragma unroll
     for (int part = 0; part < kParts; ++part) {
-      softmax.top[0] = maximum(softmax.top[0], read<1>(part, own.own_row, kColumns).at[0]);
+      softmax.row_max[0] = maximum(softmax.row_max[0], read<1>(part, own.own_row, kColumns).at[0]);
     }
     #pragma unroll 8
     for (int part = 0; part < kParts; ++part) {
       const auto both = read<2>(part, own.own_row, kColumns);
       const auto sums = read<kVecSize>(part, own.own_row, own.own_column);
-      const float share = quick_exp2(mul(sub(both.at[0], softmax.base_of(softmax.top[0])), softmax.factor));
+      const float share = quick_exp2(mul(sub(both.at[0], softmax.base_of(softmax.row_max[0])), softmax.factor));
       softmax.total[0] = fma(both.at[1], share, softmax.total[0]);
       #pragma unroll
       for (int e = 0; e < kVecSize; ++e) weighted[0][e] = fma(sums.at[e], share, weighted[0][e]);

@@ -1,31 +1,31 @@
 //--- OnlineSoftmax: mul, maximum, quick_exp2, sub, add, rescale
 // The softmax of a lane's rows, taken a tile of scores at a time. Four neighbouring lanes share each row, as tensor
-// cores leave it. `top` is the greatest score so far; `total`, and the caller's sums, are in units of exp(top).
-// Scores come without their positive `scale`, which then costs nothing. After `finish`, `top` has it too. A `rate`
-// multiplies each exponent, and not the top.
+// cores leave it. `row_max` is the greatest score so far; `total` and the caller's sums are in units of exp(row_max).
+// Scores come without their positive `scale`, which then costs nothing. After `finish`, `row_max` has it too. A `rate`
+// multiplies each exponent, and not the maximum.
 template <int kRows>
 struct OnlineSoftmax {
   float scale, factor;  // The second takes a score to a power of two.
-  float top[kRows], total[kRows], decay[kRows];
+  float row_max[kRows], total[kRows], decay[kRows];
 
   __device__ __forceinline__ explicit OnlineSoftmax(float scale, double rate = 1)
       : scale(scale), factor(mul(scale, float(rate * 1.4426950408889634))) {
     #pragma unroll
-    for (int i = 0; i < kRows; ++i) top[i] = -INFINITY, total[i] = 0;
+    for (int i = 0; i < kRows; ++i) row_max[i] = -INFINITY, total[i] = 0;
   }
 
-  // Replaces each score by its weight, exp(score - top). Earlier sums then need `rescale`.
+  // Replaces each score by its weight, exp(score - row_max). Earlier sums then need `rescale`.
   template <int kColumns>
   __device__ __forceinline__ void update(float (&scores)[kRows][kColumns]) {
     const float binade = __uint_as_float(__float_as_uint(factor) & 0x7f800000);
     #pragma unroll
     for (int i = 0; i < kRows; ++i) {
-      const float before = top[i];
+      const float before = row_max[i];
       #pragma unroll
-      for (int j = 0; j < kColumns; ++j) top[i] = maximum(top[i], scores[i][j]);
-      top[i] = maximum(top[i], __shfl_xor_sync(0xffffffff, top[i], 1));
-      top[i] = maximum(top[i], __shfl_xor_sync(0xffffffff, top[i], 2));
-      const float base = base_of(top[i]);
+      for (int j = 0; j < kColumns; ++j) row_max[i] = maximum(row_max[i], scores[i][j]);
+      row_max[i] = maximum(row_max[i], __shfl_xor_sync(0xffffffff, row_max[i], 1));
+      row_max[i] = maximum(row_max[i], __shfl_xor_sync(0xffffffff, row_max[i], 2));
+      const float base = base_of(row_max[i]);
       decay[i] = quick_exp2(mul(sub(before, base), factor));
       // The rounding of a huge offset would overflow the powers, so a power of two then stands in for the factor.
       // Such scores are too coarse to tell the difference.
@@ -38,7 +38,7 @@ struct OnlineSoftmax {
     }
   }
 
-  // Whether any row of the warp needs `rescale`. In a long row, most tiles leave the top as it was.
+  // Whether any row of the warp needs `rescale`. In a long row, most tiles leave the maximum as it was.
   __device__ __forceinline__ bool has_risen() const {
     bool own = false;
     #pragma unroll
@@ -46,7 +46,7 @@ struct OnlineSoftmax {
     return __any_sync(0xffffffff, own);
   }
 
-  // Brings sums from the `top` before the last update to the one after it.
+  // Brings sums from the `row_max` before the last update to the one after it.
   template <int kColumns>
   __device__ __forceinline__ void rescale(float (&sums)[kRows][kColumns]) const {
     #pragma unroll
@@ -61,12 +61,12 @@ struct OnlineSoftmax {
     for (int i = 0; i < kRows; ++i) {
       total[i] = add(total[i], __shfl_xor_sync(0xffffffff, total[i], 1));
       total[i] = add(total[i], __shfl_xor_sync(0xffffffff, total[i], 2));
-      top[i] = mul(top[i], scale);
+      row_max[i] = mul(row_max[i], scale);
     }
   }
 
   // What a row's scores are measured from. While all are masked, -inf less itself would be NaN.
-  __device__ static __forceinline__ float base_of(float top) { return top == -INFINITY ? 0 : top; }
+  __device__ static __forceinline__ float base_of(float row_max) { return row_max == -INFINITY ? 0 : row_max; }
 };
 
 //--- is_plain_scale

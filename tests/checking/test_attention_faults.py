@@ -42,8 +42,8 @@ FAULTS = {
     "one key too few": (WINDOW, "before(live.start)", "before(live.start + 1)"),
     "a sink counted twice": (DECODE, "exp(sink_held", "2 * exp(sink_held"),
     "dead slots are loaded": (DECODE, "tile < count ? stop_in_last : 0", "tile < count ? kTileKeys : 0"),
-    "a row with no live key in a tile": (DECODE, "top == -INFINITY ? 0 : top", "top"),
-    "shares merge at their own tops": (DECODE, MERGED, "softmax.total[0] += both.at[1];"),
+    "a row with no live key in a tile": (DECODE, "row_max == -INFINITY ? 0 : row_max", "row_max"),
+    "shares merge at their own maxima": (DECODE, MERGED, "softmax.total[0] += both.at[1];"),
 }
 
 

@@ -55,10 +55,10 @@ class OnlineReductions:
             own[name], own[name + _WITHIN] = np.divmod(own[name], size)
         values = [each for each in map(value_of, self._nodes.values()) if each]
         of_values = frozenset().union(*(each.names for each in values))
-        own = {name: each for name, each in own.items() if name in self.softmax.top.names | of_values}
+        own = {name: each for name, each in own.items() if name in self.softmax.row_max.names | of_values}
         shape = np.broadcast_shapes((1,), *(each.shape for each in own.values()))
         flat = {name: np.broadcast_to(each, shape).ravel() for name, each in own.items()}
-        columns = flat.keys() - self.softmax.top.names
+        columns = flat.keys() - self.softmax.row_max.names
         batch = flat.keys() & (self.softmax.key.names | of_values) - columns
 
         ends = np.empty((len(self._nodes), 2, count := prod(shape)))
@@ -79,16 +79,16 @@ class OnlineReductions:
         scores, extreme = list(self._scores(rows, near)), Extreme(F32, MAX)
         for _, own in scores:
             extreme.add(own)
-        top = Interval(*(end[:, None] for end in extreme.result()))
-        overflows = self._overflows(rows, scores) if (top.low == np.inf).any() else np.zeros(1, bool)
+        row_max = Interval(*(end[:, None] for end in extreme.result()))
+        overflows = self._overflows(rows, scores) if (row_max.low == np.inf).any() else np.zeros(1, bool)
         for node in self._nodes.values():
             if node.reducer.selects:
-                yield intervals.widened(top, APPROXIMATION_ERROR)
+                yield intervals.widened(row_max, APPROXIMATION_ERROR)
                 continue
-            total, is_nan = SumOfProducts(F32, Mma("fma", (F32, F32))), ~(top.low < np.inf)
+            total, is_nan = SumOfProducts(F32, Mma("fma", (F32, F32))), ~(row_max.low < np.inf)
             reach = np.zeros(1)  # Under a running maximum, any live key may have weighed up to 1.
             for keys, own in scores:
-                values, weights = self._values(node, columns, keys), _weights(node, own, top, len(near))
+                values, weights = self._values(node, columns, keys), _weights(node, own, row_max, len(near))
                 finite = Interval.between(*(np.where(np.isfinite(end), end, 0)[None] for end in values))
                 total.add(Interval.between(*(end[:, None] for end in weights)), finite, len(keys))
                 if (sizes := np.maximum(np.abs(finite.low), np.abs(finite.high))[0]).max() > _HUGE:
@@ -96,7 +96,8 @@ class OnlineReductions:
                 if np.isnan(values.low).any():
                     is_nan = is_nan | (np.isfinite(own.low).astype(np.float32) @ np.isnan(values.low).T > 0)
             is_spoilt = self._spoilt(node, columns, self._around(start, stop, _NEAR_KEYS)) | (2 * reach > F32.highest)
-            found = intervals.widened(total.result(), APPROXIMATION_ERROR).forgetting(is_spoilt | top.is_unknown, F32)
+            found = intervals.widened(total.result(), APPROXIMATION_ERROR)
+            found = found.forgetting(is_spoilt | row_max.is_unknown, F32)
             yield Interval(*(np.where(is_nan, np.nan, end) for end in found)).forgetting(overflows, F32)
 
     def _overflows(self, rows: Indices, scores: list[tuple[Array, Interval]]) -> Array:
@@ -114,7 +115,7 @@ class OnlineReductions:
     def _scores(self, rows: Indices, keys: range) -> Iterator[tuple[Array, Interval]]:
         count = max(map(len, rows.values()), default=1)
         for own in _parts(keys, _SCORES_AT_ONCE // max(count, 64)):
-            scores = self._evaluate(self.softmax.top.value, rows | {self._keys: own[None]})
+            scores = self._evaluate(self.softmax.row_max.value, rows | {self._keys: own[None]})
             yield own, Interval.between(*(np.broadcast_to(end, (count, len(own))) for end in scores))
 
     def _values(self, node: Reduce, columns: Indices, keys: Array) -> Interval:
@@ -138,17 +139,17 @@ class OnlineReductions:
 
 
 def softmaxes_of(statement: Statement, kernel: Kernel, sizes: Sizes) -> list[OnlineReductions]:
-    by_top: dict[Reduce, list[Reduce]] = {}
+    by_max: dict[Reduce, list[Reduce]] = {}
     for node in online(statement.value):
-        by_top.setdefault(softmax_of(node).top, []).append(node)
-    return [OnlineReductions(nodes, statement.axes, kernel, sizes) for nodes in by_top.values()]
+        by_max.setdefault(softmax_of(node).row_max, []).append(node)
+    return [OnlineReductions(nodes, statement.axes, kernel, sizes) for nodes in by_max.values()]
 
 
-def _weights(node: Reduce, scores: Interval, top: Interval, count: int) -> Interval:
+def _weights(node: Reduce, scores: Interval, row_max: Interval, count: int) -> Interval:
     """Each may have been rounded under any running maximum, and then rescaled once for each later tile."""
-    rate, is_dead = softmax_of(node).rate, ~(scores.high > -np.inf) | ~np.isfinite(top.high)
-    slack = APPROXIMATION_ERROR * rate * (np.abs(scores.high) + np.abs(top.high))
-    low, high = np.exp(rate * (scores.low - top.high) - slack), np.exp(rate * (scores.high - top.low) + slack)
+    rate, is_dead = softmax_of(node).rate, ~(scores.high > -np.inf) | ~np.isfinite(row_max.high)
+    slack = APPROXIMATION_ERROR * rate * (np.abs(scores.high) + np.abs(row_max.high))
+    low, high = np.exp(rate * (scores.low - row_max.high) - slack), np.exp(rate * (scores.high - row_max.low) + slack)
     dtype = factors(node)[0].dtype if value_of(node) else F32
     relative = 2.0**-dtype.precision + APPROXIMATION_ERROR * (1 + count / _LEAST_TILE)
     absolute = max(2.0 ** (dtype.min_exponent - dtype.precision), 2.0**F32.min_exponent)

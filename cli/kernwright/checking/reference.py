@@ -94,7 +94,7 @@ class Reference:
         self._online = {each.value: softmaxes_of(each, kernel, sizes) for each in kernel.statements}
         softmaxes = [each.softmax for own in self._online.values() for each in own]
         self._products |= {each.product for each in softmaxes}
-        self._in_scores = set(walk(*(each.top.value for each in softmaxes), into_reductions=False))
+        self._in_scores = set(walk(*(each.row_max.value for each in softmaxes), into_reductions=False))
         self._is_hastened = kernel.has_narrow_outputs and any(node not in self._products for node, _ in found)
         for statement in kernel.statements:
             source: Source = partial(self._statement, statement, dict(self._sources))

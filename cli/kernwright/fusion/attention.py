@@ -1,16 +1,16 @@
 """Derives the online softmax from a kernel's statements, however they spell it.
 
-With `top` for the largest score of a row, `exp(score - m)` is `exp(score - top) * exp(top - m)` for any `m` that the
-row shares. So a sum along the keys of such terms is one of `plan/attention.py`'s online sums, times what the term's
-other factors come to at the top. Statements that hold scores are then read by nothing, and go.
+For any `m` that a row shares, `exp(score - m)` is `exp(score - row_max) * exp(row_max - m)`. So a sum along the keys
+of such terms is one of `plan/attention.py`'s online sums, times what the term's other factors come to at the row's
+maximum. Statements that hold scores are then read by nothing, and go.
 """
 
 from dataclasses import replace
 
 from kernwright.fusion.scores import masked
-from kernwright.fusion.weights import NearMiss, Term, Unlike, at_the_top, moves, times
+from kernwright.fusion.weights import NearMiss, Term, Unlike, at_row_max, moves, times
 from kernwright.ir.c_names import unused
-from kernwright.ir.dtypes import BF16, BOOL, F16, F32, I64
+from kernwright.ir.dtypes import BF16, BOOL, F16, F32
 from kernwright.ir.expr import (
     Axis,
     Call,
@@ -106,7 +106,7 @@ class _Derivation:
             return node
         keys, term = self._along("keys", node)
         try:
-            return self._top(keys, self._expanded(term)).top if node.reducer is MAX else self._sum(keys, term)
+            return self._softmax(keys, self._expanded(term)).row_max if node.reducer is MAX else self._sum(keys, term)
         except Unlike:
             return node
 
@@ -143,7 +143,7 @@ class _Derivation:
 
         return rewrite(value, change, into_reductions=False, into_data=False)
 
-    def _top(self, keys: Axis, score: Expr) -> Softmax:
+    def _softmax(self, keys: Axis, score: Expr) -> Softmax:
         found = [node for node in reductions(score) if keys.name in node.names]
         if not found or online(score) or (self._wanted is not None and _tensors(found[0]) not in self._wanted):
             raise Unlike
@@ -164,7 +164,7 @@ class _Derivation:
                 if group_length([found.power], (axis,)) > 1 == group_length(found.values, (axis,)):
                     raise NearMiss(f"{axis.name} runs over heads and their columns; give the result an axis for each")
             return self._total(keys, found, _tensors(scores))
-        softmax, factor = at_the_top(keys, found)
+        softmax, factor = at_row_max(keys, found)
         self._check_operands(softmax, found)
         self.products.add(_tensors(scores))
         for name, known in self._known.items():
@@ -176,10 +176,10 @@ class _Derivation:
         if term.values or (self._wanted is not None and tensors not in self._wanted):
             raise Unlike
         try:
-            softmax, factor = at_the_top(keys, term)
+            softmax, factor = at_row_max(keys, term)
         except NearMiss:
             raise Unlike from None
-        if term.dtype is not F32 and self._wanted:
+        if (term.is_miscast or term.dtype is not F32) and self._wanted:
             raise NearMiss("the weights are rounded before they are added up; round them only in the product")
         return times(softmax.total, factor)
 
@@ -201,7 +201,7 @@ class _Derivation:
                 return Term(power) if any(keys.name in each.names for each in _bare_products(power)) else None
             case Cast(dtype, value) if found := inner(value):
                 if dtype is not F32 and (found.values or found.dtype not in (F32, dtype)):
-                    return found._replace(dtype=I64)
+                    return found._replace(is_miscast=True)
                 return found if dtype is F32 else found._replace(dtype=dtype)
             case Call(_, "where", (test, value, Const(_, 0))) if found := inner(value):
                 return found._replace(guards=(*found.guards, self._expanded(test)))
@@ -218,15 +218,15 @@ class _Derivation:
         return None
 
     def _check_operands(self, softmax: Softmax, term: Term) -> None:
-        if len(products := reductions(softmax.top.value)) > 1:
+        if len(products := reductions(softmax.row_max.value)) > 1:
             raise NearMiss(f"its scores hold {len(products)} products; join their operands into one query and one key")
         if sum(softmax.keys.name in each.names for each in factors(softmax.product)) > 1:
             raise NearMiss("both factors of its scores change from key to key")
-        if len(term.values) > 1 or term.dtype is I64:
+        if len(term.values) > 1 or term.is_miscast:
             fix = "cast the weights alone, and the values with their scales"
             raise NearMiss(f"its weights and values are not the only factors that change from key to key; {fix}")
         (value,), query, key = term.values, softmax.query, softmax.key
-        columns = [extent for name, extent in self._axes if name in value.names - softmax.top.names]
+        columns = [extent for name, extent in self._axes if name in value.names - softmax.row_max.names]
         widths = softmax.product.axes[0].extent, product(columns)
         if any(width.bounds(self._sizes)[1] > _WIDEST_HEAD for width in widths):
             raise NearMiss(f"a head may be wider than {_WIDEST_HEAD:,}; fix its size, or give that a `max`")

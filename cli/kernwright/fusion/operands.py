@@ -119,17 +119,17 @@ class Products:
             if name in self._fusion.latest and not isinstance(self._fusion.latest[name][1].value, Read):
                 self._fusion.must_keep(name, reason)
             own = free_axes(factor, axes + softmax.product.axes)
-            own = tuple(sorted(own, key=lambda axis: axis.name not in softmax.top.names))  # A value's columns last.
+            own = tuple(sorted(own, key=lambda axis: axis.name not in softmax.row_max.names))  # A value's columns last.
             inlined = self._fusion.inline(factor, own, place)
             return inlined if isinstance(inlined, Read) else self._written_out("operand", inlined, own, reason, place)
 
         stand_in = Argument(F32, Scalar(MARK, F32))  # For the product, while the rest of the score is inlined.
-        score = self._fusion.inline(replaced(softmax.top.value, {softmax.product: stand_in}), axes, place)
+        score = self._fusion.inline(replaced(softmax.row_max.value, {softmax.product: stand_in}), axes, place)
         product = with_factors(softmax.product, *map(operand, factors(softmax.product)))
-        own = replace(softmax, top=softmax.top.over((softmax.keys,), replaced(score, {stand_in: product})))
+        own = replace(softmax, row_max=softmax.row_max.over((softmax.keys,), replaced(score, {stand_in: product})))
         if value := value_of(node):
             return own.weighted(factors(node)[0].dtype, operand(value))
-        return own.top if node is softmax.top else own.total
+        return own.row_max if node is softmax.row_max else own.total
 
     def _written_out(self, name: str, value: Expr, axes: tuple[Axis, ...], reason: str, place: Place) -> Read:
         if (value, axes) not in self._operands:

@@ -43,15 +43,16 @@ class Term(NamedTuple):
     dtype: DType = F32  # To which the weight is rounded.
     guards: tuple[Expr, ...] = ()  # The term is 0 unless all are true.
     values: tuple[Expr, ...] = ()  # The other factors that change along the keys.
+    is_miscast: bool = False  # Whether a cast takes in those too, or the weight is rounded to two dtypes.
 
 
-def at_the_top(keys: Axis, term: Term) -> tuple[Softmax, Expr]:
+def at_row_max(keys: Axis, term: Term) -> tuple[Softmax, Expr]:
     """The softmax whose weights the term is proportional to, and the ratio."""
     exponent = term.power.operands[0]
-    if not (tops := [node for node in online(exponent) if node.reducer is ONLINE_MAX and node.axes == (keys,)]):
+    if not (maxima := [node for node in online(exponent) if node.reducer is ONLINE_MAX and node.axes == (keys,)]):
         raise NearMiss("its `exp` does not subtract the `max` of the scores; write it with `softmax`")
-    softmax, is_guarded = Softmax(tops[0]), bool(term.guards)
-    wanted, guards = masked(softmax.top.value), Mask()
+    softmax, is_guarded = Softmax(maxima[0]), bool(term.guards)
+    wanted, guards = masked(softmax.row_max.value), Mask()
     for guard in term.guards:
         match guard:
             case Call(_, "not", (Call(_, "is -inf", (score,)),)) if masked(score) == wanted:
@@ -69,9 +70,9 @@ def at_the_top(keys: Axis, term: Term) -> tuple[Softmax, Expr]:
     if (slope := sum(each for _, each in slopes)) <= 0:
         raise NearMiss("its weights do not rise with the scores")
     softmax = replace(softmax, rate=slope * _RATES[term.power.function])
-    power = replaced(term.power, {node: softmax.top for node, _ in slopes})
-    is_plain = power.operands[0] is Call(F32, "-", (softmax.top, softmax.top))
-    is_empty = Call(BOOL, "is -inf", (softmax.top,))
+    power = replaced(term.power, {node: softmax.row_max for node, _ in slopes})
+    is_plain = power.operands[0] is Call(F32, "-", (softmax.row_max, softmax.row_max))
+    is_empty = Call(BOOL, "is -inf", (softmax.row_max,))
     if is_guarded:
         factor = assuming(term.factor if is_plain else times(power, term.factor), {is_empty: False})
         return softmax, Call(F32, "where", (is_empty, Const(F32, 0.0), _without_ones(factor)))

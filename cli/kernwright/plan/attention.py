@@ -3,8 +3,8 @@
 `fusion/attention.py` has put the math in terms of three reductions along the keys, which one pass can keep up to date.
 In a row with no live key they are -inf, 0 and 0:
 
-    top      = online max(score)                   score = where(mask, live score, -inf), or just the live score
-    total    = online sum(weight)                  weight = exp((score - top) * rate)
+    row_max  = online max(score)                   score = where(mask, live score, -inf), or just the live score
+    total    = online sum(weight)                  weight = exp((score - row_max) * rate)
     weighted = online sum(f16(weight) * value)
 
 The step's stores are any expressions of the three. Those that lack `weighted` may lack its columns too.
@@ -31,7 +31,7 @@ OF_A_BYTE = (E4M3, E5M2, I8, U8)  # Keys and values may have these, which 16-bit
 class Softmax:
     """One along the keys, of scores that hold one product."""
 
-    top: Reduce
+    row_max: Reduce
     rate: float = 1.0  # Positive.
 
     @classmethod
@@ -41,12 +41,12 @@ class Softmax:
 
     @property
     def keys(self) -> Axis:
-        return self.top.axes[0]
+        return self.row_max.axes[0]
 
     @property
     def mask(self) -> Expr | None:
         """True for a live key. It does not hold the product."""
-        match self.top.value:
+        match self.row_max.value:
             case Call(_, "where", (mask, _, other)) if other is MASKED and not reductions(mask):
                 return mask
         return None
@@ -54,12 +54,12 @@ class Softmax:
     @property
     def live_score(self) -> Expr:
         """An f32, in terms of `product`. It may still be -inf, as where a bias is."""
-        return self.top.value.operands[1] if self.mask else self.top.value
+        return self.row_max.value.operands[1] if self.mask else self.row_max.value
 
     @property
     def product(self) -> Reduce:
         """Of a query and a key, along one index."""
-        return reductions(self.top.value)[-1]
+        return reductions(self.row_max.value)[-1]
 
     @property
     def query(self) -> Expr:
@@ -71,7 +71,7 @@ class Softmax:
 
     @property
     def weight(self) -> Expr:
-        distance = Call(F32, "-", (self.top.value, self.top))
+        distance = Call(F32, "-", (self.row_max.value, self.row_max))
         return Call(F32, "exp", (distance if self.rate == 1 else Call(F32, "*", (distance, Const(F32, self.rate))),))
 
     @property
@@ -98,8 +98,8 @@ def softmax_of(node: Reduce) -> Softmax:
         return Softmax(node)
     weight = factors(node)[0].operands[0] if value_of(node) else node.value
     match weight.operands[0]:
-        case Call(_, "*", (Call(_, "-", (_, Reduce() as top)), Const(_, rate))):
-            return Softmax(top, rate)
+        case Call(_, "*", (Call(_, "-", (_, Reduce() as row_max)), Const(_, rate))):
+            return Softmax(row_max, rate)
     return Softmax(reductions(weight)[-1])
 
 
@@ -139,7 +139,7 @@ class Attention:
     @cached_property
     def columns(self) -> tuple[Axis, ...]:
         """The axes that the values have, and the scores lack."""
-        scores = self.softmax.top.names
+        scores = self.softmax.row_max.names
         return tuple(axis for axis in free_axes(self.value, self.work.axes) if axis.name not in scores)
 
     @cached_property
@@ -155,10 +155,10 @@ class Attention:
 
 
 def fits_attention(work: Work) -> bool:
-    """Whether it is attention, or stores only what a row's `top` and `total` give, and so may join that step."""
+    """Whether it is attention, or stores only what a row's `row_max` and `total` give, and so may join that step."""
     own = online(*work.values)
     softmax = softmax_of(own[-1])
-    return bool(as_attention(work)) or set(work.reductions) <= {softmax.top, softmax.total, softmax.product}
+    return bool(as_attention(work)) or set(work.reductions) <= {softmax.row_max, softmax.total, softmax.product}
 
 
 def as_attention(work: Work) -> Attention | None:
@@ -167,7 +167,12 @@ def as_attention(work: Work) -> Attention | None:
     if len(sums) != 1 or work.adds:
         return None
     softmax = softmax_of(sums[0])
-    if not is_product(softmax.product) or set(work.reductions) - {*sums, softmax.top, softmax.total, softmax.product}:
+    if not is_product(softmax.product) or set(work.reductions) - {
+        *sums,
+        softmax.row_max,
+        softmax.total,
+        softmax.product,
+    }:
         return None
     query, key, value = softmax.query, softmax.key, value_of(sums[0])
     if not (isinstance(query, Read) and isinstance(key, Read) and isinstance(value, Read)):

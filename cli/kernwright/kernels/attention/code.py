@@ -93,7 +93,7 @@ class AttentionCode(VariantCode):
 
     def _stored(self, epilogue: Epilogue, scope: Integers, leaves: dict[Expr, str]) -> list[str]:
         attention, values = self._problem.attention, [value for _, value in epilogue.stores]
-        leaves = leaves | {attention.softmax.top: "softmax.top[i]", attention.softmax.total: "softmax.total[i]"}
+        leaves = leaves | {attention.softmax.row_max: "softmax.row_max[i]", attention.softmax.total: "softmax.total[i]"}
         quotients = _quotients(values, {axis.name for axis in attention.columns})
         return self.speller(scope, leaves, quotients).statements(self.results(epilogue.stores))
 

@@ -39,7 +39,7 @@ def split(request: Request, problem: Problem, tiling: Tiling, count: Poly, most_
     work, attention, share = problem.work, problem.attention, Axis(request.fresh_name("share"), count)
     by_row = tuple(axis for axis in work.axes if axis not in attention.columns)
     parts = {
-        "top": (attention.softmax.top, by_row, 1),
+        "row_max": (attention.softmax.row_max, by_row, 1),
         "total": (attention.softmax.total, by_row, 1),
         "weighted": (attention.weighted, work.axes, problem.value_width),
     }
@@ -66,10 +66,10 @@ def split(request: Request, problem: Problem, tiling: Tiling, count: Poly, most_
 
 
 def _merged(partials: list[Store], share: Axis, rate: float) -> dict[Expr, Expr]:
-    """Each share's sums are in units of its own top, which is -inf if it had no live key."""
-    (tops, top), *sums = partials
-    highest = Reduce(F32, tops, MAX, (share,))
+    """Each share's sums are in units of its own maximum, which is -inf if it had no live key."""
+    (maxima, row_max), *sums = partials
+    highest = Reduce(F32, maxima, MAX, (share,))
     base = Call(F32, "where", (Call(BOOL, "==", (highest, MASKED)), Const(F32, 0.0), highest))
-    distance = Call(F32, "-", (tops, base))
+    distance = Call(F32, "-", (maxima, base))
     power = Call(F32, "exp", (distance if rate == 1 else Call(F32, "*", (distance, Const(F32, rate))),))
-    return {top: highest} | {node: Reduce(F32, Call(F32, "*", (own, power)), SUM, (share,)) for own, node in sums}
+    return {row_max: highest} | {node: Reduce(F32, Call(F32, "*", (own, power)), SUM, (share,)) for own, node in sums}
