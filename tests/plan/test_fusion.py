@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from kernwright.planner.explanation import notes
-from support import Built, kernels, small_integers
+from support import Built, kernels, plan_one, small_integers
 
 BUILT = Built(
     kernels("""
@@ -157,3 +157,17 @@ def test_check_passes(name):
 
 def test_compiles_cleanly():
     BUILT.assert_compiles_cleanly()
+
+
+def test_a_shared_log_sum_exp_takes_its_maximum_into_its_own_launch():
+    plan = plan_one("""
+        inputs: {x: "bf16[512, 2048]"}
+        outputs: {loss: "f32[]", p: "bf16[512, 2048]"}
+        compute: |
+          top[t] = max(x[t, v])
+          lse[t] = top[t] + log(sum(exp(x[t, v] - top[t])))
+          each[t] = lse[t] - mean(x[t, v])
+          loss = sum(each[t])
+          p[t, v] = exp(x[t, v] - lse[t]) / loss
+    """)
+    assert "top" not in [buffer.tensor.name for buffer, _ in plan.buffers]

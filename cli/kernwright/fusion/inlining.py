@@ -215,12 +215,12 @@ class _Fusion:
         return [node for node in walk(*values) if isinstance(node, Named) and node.name in self._reducing]
 
     def _check_none_repeats(self, works: list[Work]) -> None:
-        """A reduction that two steps need is better computed once."""
+        """A reduction that two steps need is better computed once. The last goes first, as it may take others in."""
         counts: Counter[str] = Counter()
         for work in works:
             names = [node.name for node in self._inlined_reductions(*work.values) if marked(node)]
             counts.update({*names, *(element.tensor.name for element, value in work.stores if marked(value))})
-        for name, numbers in self._reducing.items():
+        for name, numbers in reversed(self._reducing.items()):
             if counts[name] > 1:
                 raise _MustKeep(numbers[-1], "several steps need it")
 
