@@ -157,3 +157,11 @@ def test_a_bad_range_is_refused(tmp_path, size, message):
     (tmp_path / "ops.yaml").write_text(SPEC)
     result = kernwright("explain", tmp_path / "ops.yaml", "--size", size)
     assert result.exit_code == 2 and message in result.output
+
+
+def test_every_block_of_a_cluster_is_counted(tmp_path):
+    text = 'k: {inputs: {x: "f32[4, 131072]"}, outputs: {y: "f32[4]"}, compute: "y[m] = max(x[m, n])"}'
+    (spec := tmp_path / "rows.yaml").write_text("arch: sm_90\n" + kernels(text))
+    shown = kernwright("explain", spec, "--json", tmp_path / "rows.json").output + kernwright("explain", spec).output
+    (launch,) = json.loads((tmp_path / "rows.json").read_text())[0]["launches"]
+    assert launch["blocks"] > 4 and f"{launch['blocks']} blocks of" in shown

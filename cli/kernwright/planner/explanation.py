@@ -129,10 +129,10 @@ def condition(variant: Variant) -> str:
 
 
 def describe_grid(variant: Variant, sizes: Sizes) -> str:
-    blocks, threads = variant.tiling.blocks.evaluate(sizes), _counted(variant.threads, "thread")
+    blocks, threads = variant.tiling.blocks.evaluate(sizes) * variant.cluster, _counted(variant.threads, "thread")
     grid = f"{_counted(blocks, 'block')} of {threads}"
     if variant.is_persistent:
-        grid = f"{_counted(blocks * variant.cluster, 'tile')} on persistent blocks of {threads}"
+        grid = f"{_counted(blocks, 'tile')} on persistent blocks of {threads}"
     return grid + f", with {variant.shared_bytes} bytes of shared memory" * bool(variant.shared_bytes)
 
 
