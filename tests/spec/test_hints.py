@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import yaml
 
-from kernwright.spec.slips import FORMULAS
+from kernwright.spec.slips import FORMULAS, STATEMENTS
 from support import Built, diagnostics, plan_text
 
 REALS = np.array([0, 1e-9, -1e-9, 0.5, -0.5, 0.49999997, 1, -1, 2.5, -2.5, 3, 10, 1000, -40, 80, np.nan], np.float32)
@@ -24,6 +24,8 @@ MEANT = {
     "relu6": lambda x: x.clip(0, 6), "leaky_relu": lambda x: np.maximum(x, x / 100),
     "elu": lambda x: np.maximum(x, 0) + np.expm1(np.minimum(x, 0)), "softplus": lambda x: np.logaddexp(0, x),
     "logsigmoid": lambda x: -np.logaddexp(0, -x), "log_sigmoid": lambda x: -np.logaddexp(0, -x),
+    "hardswish": lambda x: x * (x / 6 + 0.5).clip(0, 1), "mish": lambda x: x * np.tanh(np.logaddexp(0, x)),
+    "clamp_min": np.maximum, "clamp_max": np.minimum,
     "hardsigmoid": lambda x: (x / 6 + 0.5).clip(0, 1), "quick_gelu": lambda x: x * sigmoid(1.702 * x),
 }  # fmt: skip
 
@@ -84,7 +86,42 @@ def test_so_are_the_other_hints():
         np.testing.assert_allclose(got, meant(a, b), 1e-6, err_msg=slip)
 
 
-@pytest.mark.parametrize("name", ["nanmax", "cummax", "erfc", "erfcf", "asinh", "selu", "sinc", "signbit", "lround"])
+X, IDS = np.random.default_rng(0).normal(size=(6, 8)).round(1), np.array([3, 0, 5, 1, 2, 4])
+OF_ROWS = {
+    "logsumexp": np.log(np.exp(X).sum(1)), "log_softmax": X - np.log(np.exp(X).sum(1, keepdims=True)),
+    "var": X.var(1, ddof=1), "std": X.std(1, ddof=1), "norm": np.linalg.norm(X, axis=1),
+    "rms_norm": X / np.sqrt((X * X).mean(1, keepdims=True)), "count_nonzero": np.count_nonzero(X, 1),
+    "layer_norm": (X - X.mean(1, keepdims=True)) / X.std(1, keepdims=True), "cummax": np.maximum.accumulate(X, 1),
+    "sort": np.sort(X), "take": X[IDS], "gather": X[range(6), IDS], "scatter": X[IDS.argsort()],
+    "bincount": np.bincount(IDS, minlength=8), "one_hot": np.eye(8)[IDS], "tril": np.tril(X), "triu": np.triu(X),
+    "roll": np.roll(X, 1, 1), "flip": np.flip(X, 1), "cat": np.hstack([X, X]),
+}  # fmt: skip
+
+
+def of_rows(name):
+    return {
+        "sizes": {"N": 8, "ddof": 1},
+        "inputs": {"x": {"type": "f32[6, N]", "outside": 0}, "ids": "i32[6]"},
+        "outputs": {"y": f"{'i32' if name == 'bincount' else 'f32'}{[*OF_ROWS[name].shape]}"},
+        "compute": hint(f"{name}(x)")[0],
+    }
+
+
+@pytest.mark.long
+def test_so_are_the_statements_for_a_function_of_rows():
+    assert {STATEMENTS[name] for name in OF_ROWS} == {*STATEMENTS.values()}
+    built = Built(yaml.dump({"arch": "sm_80", "kernels": {f"by_{name}": of_rows(name) for name in OF_ROWS}}))
+    for name, wanted in OF_ROWS.items():
+        np.testing.assert_allclose(built.run(f"by_{name}", x=X, ids=IDS), wanted, 1e-4, 1e-6, err_msg=name)
+
+
+def test_the_hint_for_attention_is_fused():
+    tensors = dict.fromkeys("qkv", "bf16[256, 64]") | {"scale": "f32"}
+    own = {"inputs": tensors, "outputs": {"o": "bf16[256, 64]"}, "kind": "attention", "compute": hint("sdpa(x)")[0]}
+    assert plan_text(yaml.dump({"arch": "sm_80", "kernels": {"k": own}})).plans
+
+
+@pytest.mark.parametrize("name", ["nanmax", "cumprod", "erfc", "erfcf", "asinh", "selu", "sinc", "signbit", "lround"])
 def test_another_function_is_not_taken_for_one_of_ours(name):
     (found,) = diagnostics(plan_text, yaml.dump({"kernels": {"k": kernel("f32", [f"{name}(x)"])}}))
     assert "did you mean" not in found.fix

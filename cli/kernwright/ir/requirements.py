@@ -82,8 +82,13 @@ def _writes_inside(kernel: Kernel, statement: Statement) -> Iterator[Requirement
     for subscript, extent in zip(statement.subscripts or (), statement.target.shape, strict=False):
         if is_offset(subscript, dict(statement.axes)):
             low, high = ranges.ends(subscript)
-            yield Requirement(Poly.of(0), low, breach, fix, statement.place, extents)
+            yield Requirement(Poly.of(0), low, breach, _from_end(subscript, extent) or fix, statement.place, extents)
             yield Requirement(high, extent - 1, breach, fix, statement.place, extents)
+
+
+def _from_end(subscript: Poly, extent: Poly) -> str:
+    """The fix for a negative number, which `outside` would not give NumPy's meaning."""
+    return f"a subscript does not count from the end: write `{extent + subscript}`" * ((subscript.constant or 0) < 0)
 
 
 def _reads_inside(kernel: Kernel, statement: Statement, axes: tuple[Axis, ...], root: Expr) -> Iterator[Requirement]:
@@ -96,6 +101,7 @@ def _reads_inside(kernel: Kernel, statement: Statement, axes: tuple[Axis, ...], 
             if tensor.outside is None:
                 low, high = ranges.ends(subscript)
                 fix = f"narrow the indices with `ranges`, or {for_reading_outside(tensor)}"
+                fix = _from_end(subscript, extent) or fix
                 if subscript.data:
                     breach, fix = f"{node} may read outside {tensor.name}", for_gathering(tensor, subscript, extent)
                 yield Requirement(Poly.of(0), low, breach, fix, statement.place, extents)

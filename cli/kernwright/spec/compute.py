@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from kernwright.errors import Faults, SpecError
 from kernwright.ir.dtypes import BOOL, DTYPES, F32, F64, I64, U64, DType
-from kernwright.ir.expr import MOST_DATA_DEPTH, Argument, Axis, Expr, Read, free_names, position, read
+from kernwright.ir.expr import MOST_DATA_DEPTH, Argument, Axis, Call, Expr, Read, free_names, position, read
 from kernwright.ir.functions import FUNCTIONS, OPERATIONS, Typing
 from kernwright.ir.kernel import Statement
 from kernwright.ir.poly import Poly
@@ -24,6 +24,7 @@ from kernwright.spec.integers import Integers, Span, from_zero
 from kernwright.spec.left import Left, for_unequal_extents, for_unwritten, left_name
 from kernwright.spec.multiply_adds import consistent_rounding
 from kernwright.spec.ordered import FORMS, FormReader
+from kernwright.spec.readers import extents_from_readers
 from kernwright.spec.scope import Scope, check_name
 from kernwright.spec.subscripts import ROUNDINGS, Subscripts, is_arithmetic
 from kernwright.spec.syntax import Element, Source, brief, subscripts
@@ -36,6 +37,7 @@ OPERATORS: dict[type, str] = {
     ast.BitAnd: "&", ast.BitOr: "|", ast.BitXor: "^", ast.Invert: "invert", ast.LShift: "<<", ast.RShift: ">>",
 }  # fmt: skip
 _CONSTANTS = {"inf": math.inf, "pi": math.pi}
+_TRUNCATING = ("int", "long", "short")
 _CALLABLE = dict.fromkeys([*FUNCTIONS, *REDUCTIONS, *FORMS, *DTYPES])
 
 
@@ -48,10 +50,10 @@ def read_statements(
     temporaries = Temporaries(nodes, scope)
     statements: list[Statement] = []
     twins = set()
-    for node in nodes:
+    for node, wanted in zip(nodes, extents_from_readers(nodes, scope, ranges), strict=True):
         left = left_name(node)
         with faults.gather():
-            statement, *twin = StatementReader(source, scope, ranges, written, temporaries).read(node)
+            statement, *twin = StatementReader(source, scope, ranges, written, temporaries).read(node, wanted)
             scope.values[left] = statement.target
             statements += [*temporaries.take_hoisted(statement.place), statement, *twin]
             twins |= {len(statements) - 1} if twin else set()
@@ -101,11 +103,12 @@ class StatementReader:
         self._faults = Faults()
         self._elements: list[tuple[Read, Place]] = []
 
-    def read(self, node: ast.stmt) -> list[Statement]:
-        """The statement, and after it any twin in f64."""
+    def read(self, node: ast.stmt, wanted: Mapping[str, Poly] | None = None) -> list[Statement]:
+        """The statement, and after it any twin in f64. `wanted` has extents for indices to which it gives none."""
         left = Left(self._source, self._scope, node)
         name, target, right, self._left = left.name, left.target, left.right, [*left.indices]
         self._find_extents(left.element, target, left.computed)
+        self._extents |= {index: extent for index, extent in (wanted or {}).items() if index not in self._extents}
         axes = tuple(self._axis(*each) for each in left.indices.items())
         is_literal = target is None and self._is_literal(right)
         self._choose_types(name.id, target, left.computed, is_literal)
@@ -218,7 +221,8 @@ class StatementReader:
         if count != len(tensor.shape):
             given = f"{count} subscript{'s' * (count != 1)}"
             message = f"{tensor.name} is {tensor}, of rank {len(tensor.shape)}, but has {given} here"
-            raise self._source.error(node, message, "give it one subscript for each axis")
+            example = f"{tensor.name}[{', '.join(f'i{n}' for n in range(len(tensor.shape)))}]".removesuffix("[]")
+            raise self._source.error(node, message, f"give it one subscript for each axis, as `{example}`")
 
     def _index(self, node: ast.Name, inside: bool) -> Poly:
         """A size or an index. Only `inside` a reduction may an index be missing from the left."""
@@ -235,7 +239,7 @@ class StatementReader:
     def _check_is_bound(self, index: ast.Name) -> None:
         self._axis(index.id, index)
         if index.id not in self._left:
-            fix = "put it on the left, or reduce over it with sum, mean, max or min"
+            fix = "put it on the left, or reduce over it with sum, mean, max or min, of just one argument"
             raise self._source.error(index, f"the index {index.id} is not on the left", fix)
 
     def _element(self, tensor: Tensor, node: Element, inside: bool) -> Read:
@@ -302,6 +306,11 @@ class StatementReader:
                 return self._chain("and", [self._math.call(OPERATORS[type(o)], a, b) for o, a, b in pairs])
             case ast.Call(ast.Name() as function, arguments, []):
                 return self._call(function, arguments, inside)
+            case ast.Call(ast.Name(name) | ast.Attribute(_, name), _, keywords) if name in FORMS:
+                fix = slips.instead_of_keywords(keywords) or f"write it like `{FORMS[name]}`"
+                raise self._source.error(node, f"{name} is no method, and takes no `dim`, `axis` or other keyword", fix)
+            case ast.Call(ast.Name() as function):
+                self._check_function(function)
         raise self._source.error(node, f"`{brief(node)}` is not part of the compute language", slips.instead_of(node))
 
     def _operand(self, node: ast.expr, inside: bool) -> Expr:
@@ -388,7 +397,12 @@ class StatementReader:
         if name in FUNCTIONS:
             return self._math.call(name, *[self._operand(argument, inside) for argument in arguments])
         assert dtype
-        return self._math.cast(dtype, self._value(arguments[0], inside))
+        value = self._value(arguments[0], inside)
+        is_whole = isinstance(value, Call) and value.function in ROUNDINGS
+        if name in _TRUNCATING and name not in self._scope.dtypes and value.dtype.is_float and not is_whole:
+            fix = f"write `{name}(trunc(...))` to drop it, or `{dtype}(...)` to round"
+            raise self._source.error(function, f"a cast rounds a fraction, where C's `{name}` drops it", fix)
+        return self._math.cast(dtype, value)
 
     def _reduction(self, function: ast.Name, argument: ast.expr, inside: bool) -> Expr:
         if inside:

@@ -2,19 +2,18 @@
 
 import ast
 import math
-import re
 from dataclasses import replace
 from typing import Any, get_args
 
 from kernwright.errors import spec_error
-from kernwright.ir.dtypes import BOOL, DTYPES, SCALAR_DTYPES, DType, find_dtype
+from kernwright.ir.dtypes import BOOL, SCALAR_DTYPES, DType
 from kernwright.ir.poly import Poly
 from kernwright.ir.tensor import VECTOR_BYTES, EdgeMode, Outside, Scalar, Size, Tensor, dense_strides
 from kernwright.place import Place
 from kernwright.spec.model import SizeModel, TemporaryModel, TensorModel
 from kernwright.spec.node import Node
 from kernwright.spec.scope import Scope
-from kernwright.spec.slips import FOR_DTYPE
+from kernwright.spec.slips import FOR_OUTSIDE, instead_of_dtype
 from kernwright.spec.syntax import Source, brief, subscripts
 
 MOST_RANK = 32
@@ -48,9 +47,7 @@ def read_type(model: TemporaryModel, node: Node, scope: Scope) -> tuple[DType, t
         case other:
             raise source.error(other, f"`{brief(other)}` is not a type", "write it like `f16[M, 128]`")
     if (dtype := scope.dtype(name.id)) is None:
-        bare = find_dtype(re.sub(r"^_*(nv_)?|_t$", "", name.id))  # As C++ spells it.
-        advice = f"write `{bare}`" if bare else FOR_DTYPE.get(name.id.lower(), f"use one of: {', '.join(DTYPES)}")
-        raise scope.unknown(source, name, "dtype", (), advice)
+        raise scope.unknown(source, name, "dtype", (), instead_of_dtype(name.id))
     return dtype, None if extents is None else tuple(scope.extent(source, extent) for extent in extents)
 
 
@@ -101,9 +98,8 @@ def _read_outside(value: Any, dtype: DType, place: Place) -> Outside:
         mode: Outside = value
         return mode
     if (isinstance(value, bool) and dtype is not BOOL) or not isinstance(value, int | float):
-        raise spec_error(
-            place, f"`outside` cannot be {str(value)[:60]!r}", "use a number, clamp, wrap, reflect or symmetric"
-        )
+        fix = FOR_OUTSIDE.get(str(value).lower(), "use a number, clamp, wrap, reflect or symmetric")
+        raise spec_error(place, f"`outside` cannot be {str(value)[:60]!r}", fix)
     if dtype.lowest <= value <= dtype.highest:
         if dtype.is_float:
             return float(value)

@@ -189,7 +189,7 @@ class Left:
     def _misfit(self, node: ast.expr) -> SpecError:
         fix = (
             "give each axis a constant, data, or an index of its own with any offset, as `320 + c`;"
-            " or a bare index, and do the arithmetic on the right"
+            " or a bare index, and do the arithmetic on the right, as `y[j] = x[j // 2, j % 2]`"
         )
         return self._source.error(node, f"`{brief(node)}` cannot be a subscript on the left", fix)
 

@@ -7,7 +7,8 @@ from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from kernwright.errors import suggest
-from kernwright.ir.dtypes import DTYPES
+from kernwright.ir.dtypes import DTYPES, find_dtype
+from kernwright.ir.functions import FUNCTIONS
 
 
 class Slip(NamedTuple):
@@ -86,6 +87,10 @@ IN_A_FORMULA = (
 _REDUCE = "a reduction takes one argument, and runs over the indices that are not on the left: `y[m] = sum(x[m, k])`"
 _SWAP = "transpose by swapping subscripts, as `y[j, i] = x[i, j]`"
 _CAST = "cast with the dtype's name, as `f16(x[i])`; that rounds, so to drop a fraction write `i32(trunc(x[i]))`"
+_PADDING = "the padding is the tensor's `outside`"
+_ATTENTION = (
+    "write it like `p[t, u] = softmax(sum(q[t, e] * k[u, e]) * scale, u); o[t, e] = sum(bf16(p[t, u]) * v[u, e])`"
+)
 
 # Other libraries' functions of `x`, or of `a` and `b`, in the compute language.
 FORMULAS = {
@@ -139,12 +144,69 @@ FORMULAS = {
         "softplus": "(relu(x) + log1p(exp(-abs(x))))",
         "logsigmoid log_sigmoid": "(min(x, 0) - log1p(exp(-abs(x))))",
         "hardsigmoid": "(clamp(x + 3, 0, 6) / 6)",
+        "hardswish": "(x * clamp(x + 3, 0, 6) / 6)",
+        "mish": "(x * tanh(log1p(exp(x))))",
+        "clamp_min": "max(a, b)",
+        "clamp_max": "min(a, b)",
         "quick_gelu": "(x * sigmoid(1.702 * x))",
     }.items()
     for name in names.split()
 }
+# And those along the rows of `x`, of which there are M with N elements, or with the integers `ids`.
+STATEMENTS = {
+    name: statements
+    for names, statements in {
+        "logsumexp": "top[m] = max(x[m, n]); y[m] = top[m] + log(sum(exp(x[m, n] - top[m])))",
+        "log_softmax": "top[m] = max(x[m, j]); y[m, n] = x[m, n] - top[m] - log(sum(exp(x[m, j] - top[m])))",
+        "var": "centre[m] = mean(x[m, n]); y[m] = sum((x[m, n] - centre[m]) ** 2) / (N - ddof)",
+        "std": "centre[m] = mean(x[m, n]); y[m] = sqrt(sum((x[m, n] - centre[m]) ** 2) / (N - ddof))",
+        "norm": "y[m] = sqrt(sum(x[m, n] ** 2))",
+        "rms_norm": "y[m, n] = x[m, n] * rsqrt(mean(x[m, j] ** 2) + 1e-6)",
+        "layer_norm": "d[m, n] = x[m, n] - mean(x[m, j]); y[m, n] = d[m, n] * rsqrt(mean(d[m, j] ** 2) + 1e-5)",
+        "count_nonzero": "y[m] = sum(x[m, n] != 0)",
+        "cummax": "y[m, n] = max(where(j <= n, x[m, j], -inf))",
+        "sort": "place[m, c] = argtopk(-x[m, n], c); y[m, c] = x[m, place[m, c]]",
+        "take index_select embedding": "y[m, n] = x[ids[m], n]",
+        "gather take_along_axis": "y[m] = x[m, ids[m]]",
+        "scatter index_put index_copy": "y[ids[m], n] = x[m, n]",
+        "bincount": "y[b] = 0; y[ids[m]] += 1",
+        "one_hot": "y[m, n] = n == ids[m]",
+        "tril": "y[m, n] = where(n <= m, x[m, n], 0)",
+        "triu": "y[m, n] = where(n >= m, x[m, n], 0)",
+        "roll": "y[m, n] = x[m, (n - 1) % N]",
+        "flip": "y[m, n] = x[m, N - 1 - n]",
+        "cat concat concatenate": "y[m, 0 + n] = x[m, n]; y[m, N + n] = x[m, n]",
+    }.items()
+    for name in names.split()
+}
+FOR_DTYPE = {
+    "boolean": "use bool",
+    "bool_": "use bool",
+    "fp8": "use e4m3 or e5m2",
+    "fp4": "use e2m1",
+    "float4": "use e2m1 for FP4; CUDA's vector is f32, with a last axis of 4",
+    "float4_e2m1fn_x2": "use e2m1, with extents that count the elements and not the pairs",
+    "mxfp4": "use e2m1, with scales of e8m0",
+    "mxfp8": "use e4m3, with scales of e8m0",
+    "nvfp4": "use e2m1, with scales of e4m3",
+    "nf4": "use u4, as the subscript of a table of the 16 values",
+    **dict.fromkeys(["i2", "u2", "u1"], "use u8, and take its fields by shifts and masks"),
+    "s4": "use i4",
+    "bfloat": "use bf16",
+    "tf32": "use f32, with `precision: tf32`",
+}
 _FOR_FUNCTION = {
+    **FOR_DTYPE,
     **{name: f"write `{formula}`" for name, formula in FORMULAS.items()},
+    **{name: f"write it like `{statements}`" for name, statements in STATEMENTS.items()},
+    **dict.fromkeys(["shape", "size", "len", "numel"], "write the size itself, by its name under `sizes`"),
+    **dict.fromkeys(["reshape", "view", "flatten"], "do the arithmetic in the subscripts, as `x[k // N, k % N]`"),
+    **dict.fromkeys(["rand", "randn", "dropout"], "give the random numbers as an input"),
+    **dict.fromkeys(
+        ["conv1d", "conv2d", "conv3d", "convolve"], f"write it like `sum(x[i + r - 1] * w[r])`; {_PADDING}"
+    ),
+    **dict.fromkeys(["attention", "sdpa", "scaled_dot_product_attention"], _ATTENTION),
+    "pad": f"shift the subscript, as `y[i] = x[i - 1]`; {_PADDING}",
     **dict.fromkeys(["matmul", "dot", "mm", "bmm", "einsum", "linear"], _PRODUCT),
     **dict.fromkeys(["transpose", "permute", "T", "t"], _SWAP),
     **dict.fromkeys(["cast", "to", "astype", "int", "long", "short"], _CAST),
@@ -154,13 +216,13 @@ _FOR_FUNCTION = {
     "any": "reduce truth values with `max`, as `max(x[m, k] != 0)`",
     "all": "reduce truth values with `min`, as `min(x[m, k] != 0)`",
     "clip": "use `clamp`",
-    "select": _WHERE,
+    **dict.fromkeys(["select", "masked_fill"], _WHERE),
     **dict.fromkeys(["topk", "top_k", "argsort"], "write `best[m, c] = argtopk(x[m, n], c)`, then `x[m, best[m, c]]`"),
 }
 # These are no slips of the finger, however like one of ours they look.
 _OTHER_FUNCTIONS = re.compile(
     r"a(rc)?(sinh|cosh)|erf(c|cx|c?inv)|[sc]elu|[pr]relu|glu|\w*shrink|hardtanh|(sin|cos)(c|pi|cos)|sign(bit|um)|logb"
-    r"|logit|ldexp|frexp|(arg|cum|nan|soft|log_?soft)(max|min|sum|mean)|median|logsumexp|l*round"
+    r"|logit|ldexp|frexp|(arg|cum|nan|soft|log_?soft)(max|min|sum|mean|prod)|median|l*round"
 )
 FOR_ARGUMENTS = {
     **dict.fromkeys(["sum", "mean"], _REDUCE),
@@ -170,17 +232,16 @@ FOR_ARGUMENTS = {
 }
 _FOR_KEYWORD = {
     "approximate": "use `gelu_tanh(x)` for the tanh form, and `gelu(x)` for the other",
+    **dict.fromkeys(["largest", "descending"], "the largest come first; for the least, write `argtopk(-x[m, n], c)`"),
+    "where": "put the condition in the term, as `sum(where(condition, x[m, k], 0))`",
     **dict.fromkeys(["min", "max", "a_min", "a_max"], "write `clamp(x, low, high)`, with `-inf` or `inf` for no bound"),
 }
-FOR_DTYPE = {
-    "boolean": "use bool",
-    "fp8": "use e4m3 or e5m2",
-    "fp4": "use e2m1",
-    "mxfp4": "use e2m1, with scales of e8m0",
-    "ue8m0": "use e8m0",
-    "s4": "use i4",
-    "bfloat": "use bf16",
-    "tf32": "use f32, with `precision: tf32`",
+FOR_OUTSIDE = {
+    **dict.fromkeys(["zero", "zeros", "constant"], "write the number, as `outside: 0`"),
+    **dict.fromkeys(["edge", "replicate", "nearest", "border"], "use `clamp`"),
+    **dict.fromkeys(["circular", "periodic"], "use `wrap`"),
+    **dict.fromkeys(["mirror", "reflection"], "use `reflect`, or `symmetric` to repeat the element at the edge"),
+    "nan": "write `.nan`",
 }
 FOR_NAME = {
     **dict.fromkeys(["pi", "m_pi"], "write `pi`"),
@@ -209,6 +270,18 @@ def instead_of_function(name: str, known: Collection[str]) -> str:
     return suggest(name, known)
 
 
+def instead_of_keywords(keywords: Sequence[ast.keyword]) -> str:
+    """Empty if none has a fix of its own."""
+    return next((_FOR_KEYWORD[each.arg] for each in keywords if each.arg in _FOR_KEYWORD), "")
+
+
+def instead_of_dtype(name: str) -> str:
+    bare = re.sub(r"^_*(nv_)?|_t$", "", name)  # As C++ spells it.
+    if found := find_dtype(bare) or find_dtype(re.sub(r"^(u|fp?\d_?)?(e\dm\d)(fnu?)?$", r"\2", bare.lower())):
+        return f"write `{found}`"
+    return FOR_DTYPE.get(name.lower(), f"use one of: {', '.join(DTYPES)}")
+
+
 def instead_of_number(number: int | float) -> str:
     """For a literal that is too large."""
     if isinstance(number, float):
@@ -231,10 +304,12 @@ def instead_of(node: ast.expr) -> str:
             return (_FOR_FUNCTION | FOR_NAME)[name]
         case ast.Attribute(_, "e"):
             return "write `exp(1)`"
+        case ast.Attribute(_, name) if name in FUNCTIONS or find_dtype(name):
+            return f"there are no modules or methods: write just `{name}`, as in `{name}(...)`"
         case ast.Attribute(_, name):
-            return f"there are no modules or methods: write just `{name[:60]}`, as in `exp(x[i])`"
-        case ast.Call(ast.Name(), _, [ast.keyword(str(word)), *_]) if word in _FOR_KEYWORD:
-            return _FOR_KEYWORD[word]
+            return f"there are no modules or methods; {instead_of_function(name, FUNCTIONS)}"
+        case ast.Call(ast.Name(), _, keywords) if fix := instead_of_keywords(keywords):
+            return fix
         case ast.Call(ast.Name("sum" | "mean" | "max" | "min")) | ast.GeneratorExp() | ast.ListComp():
             return _REDUCE
         case ast.Call(ast.Name()):
@@ -253,6 +328,8 @@ def instead_of(node: ast.expr) -> str:
             return "remove the comma; a fraction takes a point, as in 0.5"
         case ast.Constant(str()):
             return "remove the quotes"
+        case ast.Constant(value) if value is None or value is ...:
+            return "name an index for each axis; a tensor is broadcast along the indices that it lacks"
         case ast.BinOp(_, ast.MatMult()):
             return _PRODUCT
     return "use numbers, tensors, operators and functions"
@@ -268,6 +345,9 @@ def instead_of_statement(node: ast.stmt) -> str:
             return "a loop runs over its whole range; narrow that, or use `where`"
         case ast.Assign([ast.Subscript() as left]) | ast.AugAssign(ast.Subscript() as left):
             return instead_of(left)
+        case ast.Assign([ast.Tuple()], value):
+            function = ast.unparse(value.func).split(".")[-1] if isinstance(value, ast.Call) else ""
+            return _FOR_FUNCTION.get(function, "give each tensor a statement of its own")
         case ast.Assign([_, _, *_]):
             return "a statement has one `=`; compare with `==`"
         case ast.Expr(ast.UnaryOp()):

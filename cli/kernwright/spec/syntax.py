@@ -173,7 +173,7 @@ _INSTEAD: dict[type, str] = {
     ast.Pow: "write the number out, or multiply with *",
     **dict.fromkeys([ast.LShift, ast.RShift], "shift by a fixed count, from 0 up"),
     ast.BitAnd: "put a mask of low bits on the right, as `i & 7`; for others, use // and %",
-    ast.Slice: "name an index for this axis; there are no slices",
+    ast.Slice: "name an index for this axis; there are no slices, so bound it with `ranges`, an offset or `where`",
     ast.Subscript: "this cannot depend on a tensor's values",
 }
 

@@ -121,6 +121,8 @@ def _fix_for_key(key: str, known: Collection[str], value: Node) -> str:
         return f"write `{run_together[1]}: {run_together[2]}`, with a space after the colon"
     if key in ("dtype", "shape") and "type" in known:
         return f"give the dtype and the shape together, as {_EXAMPLES['type']}"
+    if key in ("pad", "padding", "padding_mode", "fill", "mode", "boundary", "border") and "outside" in known:
+        return "say what a read past an edge gives with `outside`"
     for home in (home for home, model in _HOMES.items() if key in model.model_fields):
         return f"it belongs under {home}: check its indentation"
     if value.is_anchored:
