@@ -72,7 +72,7 @@ def _is_one_launch(work: Work, kernel: Kernel) -> bool:
         return True
     if not (passes := as_passes(normalise(work, kernel), kernel)):
         return False
-    if kernel.parts_segments and mixes_segments(passes, kernel):
+    if kernel.fusion.parts_segments and mixes_segments(passes, kernel):
         return False
     sizes = kernel.typical_sizes[-1]
     return len({passes.lies_along_terms(sizes, node) for node in passes.work.reductions}) == 1

@@ -14,14 +14,14 @@ _REASON = "the threads that compute {} do not each hold both halves of a byte"
 
 
 def with_packing(works: list[Work], buffers: list[Buffer], kernel: Kernel) -> tuple[list[Work], list[Buffer]]:
-    """Each of `kernel.packed_apart` is stored an element to a byte, and then packed by a map."""
+    """Each of `kernel.fusion.packed_apart` is stored an element to a byte, and then packed by a map."""
     taken = {each.name for each in (*kernel.arguments, *kernel.sizes, *(each.tensor for each in buffers))}
     buffers = [*buffers]
 
     def steps(work: Work) -> Iterator[Work]:
         stores, maps = [], []
         for element, value in work.stores:
-            if (output := element.tensor).name in kernel.packed_apart:
+            if (output := element.tensor).name in kernel.fusion.packed_apart:
                 taken.add(name := unused(f"unpacked_{output.name}", taken))
                 unpacked = temporary(name, output.dtype, output.shape)
                 buffers.append(Buffer(unpacked, _REASON.format(output.name), work.place))

@@ -1,7 +1,7 @@
 """A kernel, and the file of them that one spec describes."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import product
 from typing import Any, NamedTuple
 
@@ -105,6 +105,15 @@ class Schedule:
     target: Target | None = None  # None for all.
 
 
+class FusionOptions(NamedTuple):
+    """No spec sets these. The planner changes them where its first plan fails, or to find one with no workspace."""
+
+    parts_segments: bool = True  # Whether each pass over segments is a launch, at the price of a workspace.
+    packed_apart: frozenset[str] = frozenset()  # The four-bit outputs that a launch of their own packs.
+    fuses_operands: bool = True  # Whether a GEMM may take an expression or an image's windows, not written out.
+    sorts_rows: bool = True  # Whether an operand that data selects makes a grouped GEMM, which needs a workspace.
+
+
 @dataclass(frozen=True)
 class Kernel:
     name: str
@@ -119,10 +128,10 @@ class Kernel:
     targets: tuple[Target, ...]  # Lowest first.
     place: Place
     program: Program | None = None  # Where there are explicit loops, this stands in place of `statements`.
-    parts_segments: bool = True  # Whether each pass over segments is a launch, at the price of a workspace.
-    packed_apart: frozenset[str] = frozenset()  # The four-bit outputs that a launch of their own packs.
-    fuses_operands: bool = True  # Whether a GEMM may take an expression or an image's windows, not written out.
-    sorts_rows: bool = True  # Whether an operand that data selects makes a grouped GEMM, which needs a workspace.
+    fusion: FusionOptions = field(default_factory=FusionOptions)
+
+    def with_fusion(self, **options: Any) -> "Kernel":
+        return replace(self, fusion=self.fusion._replace(**options))
 
     @property
     def tensors(self) -> tuple[Tensor, ...]:

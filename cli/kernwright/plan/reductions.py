@@ -57,7 +57,7 @@ def can_be_computed(operand: Expr, summed: tuple[Axis, ...], kernel: Kernel) -> 
         return False
     is_loops = kernel.program or (kernel.kind and kernel.kind.value == "loops")
     data = (each for node in gathers(operand) for each in node.operands) if summed else ()
-    is_allowed = kernel.fuses_operands and not (is_loops or reductions(operand))
+    is_allowed = kernel.fusion.fuses_operands and not (is_loops or reductions(operand))
     return is_allowed and all(free_axes(each, summed) for each in data)
 
 
@@ -71,7 +71,7 @@ def has_gathered_rows(operand: Expr, node: Reduce, axes: tuple[Axis, ...], kerne
 
 def expert_selector(node: Reduce, axes: tuple[Axis, ...], kernel: Kernel) -> Selector | None:
     """For a product as it is written: the subscript that makes it a grouped GEMM, if one does."""
-    may_sort = kernel.sorts_rows and not kernel.program and kernel.allows_gemms
+    may_sort = kernel.fusion.sorts_rows and not kernel.program and kernel.allows_gemms
     found = _selector(node, axes) if may_sort else None
     return found if found and found.extent.evaluate(kernel.typical_sizes[-1]) <= _MOST_EXPERTS else None
 

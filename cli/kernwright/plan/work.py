@@ -68,7 +68,7 @@ class Work:
 
     def packs(self, kernel: Kernel) -> bool:
         """Whether it is the map that packs a four-bit output, after the step that computes that."""
-        return any(element.tensor.name in kernel.packed_apart for element, _ in self.stores)
+        return any(element.tensor.name in kernel.fusion.packed_apart for element, _ in self.stores)
 
     def spans(self, node: Read) -> bool:
         """Whether the read moves with every index."""

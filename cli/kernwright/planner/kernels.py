@@ -43,8 +43,8 @@ def plan_spec(spec: Spec, faults: Faults) -> Module:
 def plan_kernel(kernel: Kernel) -> Plan:
     plan = _plan_with_lean(kernel)
     if torn := _torn(plan):
-        assert not torn <= kernel.packed_apart, "a map that only packs stores whole bytes"
-        return plan_kernel(replace(kernel, packed_apart=kernel.packed_apart | torn))
+        assert not torn <= kernel.fusion.packed_apart, "a map that only packs stores whole bytes"
+        return plan_kernel(kernel.with_fusion(packed_apart=kernel.fusion.packed_apart | torn))
     return plan
 
 
@@ -69,7 +69,7 @@ def _plan_with_lean(kernel: Kernel) -> Plan:
 
 def _plan_lean(kernel: Kernel) -> Plan | None:
     """One that takes each sum as it is written and keeps no value in the workspace, if there is such a plan."""
-    kernel = replace(kernel, parts_segments=False, sorts_rows=False)
+    kernel = kernel.with_fusion(parts_segments=False, sorts_rows=False)
     if (fused := fuse(kernel, pairs=True))[1]:
         return None
     # Its pins may suit only the other plan.
@@ -98,7 +98,7 @@ def _plan_in_order(kernel: Kernel, ordered: Kernel) -> Plan:
     except SpecError:  # Its `kind` or its pins may be for a step that writes an operand out, or for what reads that.
         if not kernel.program and any(map(is_product, reductions(*(each.value for each in kernel.statements)))):
             with suppress(SpecError):
-                return _plan_statements(replace(kernel, fuses_operands=False))
+                return _plan_statements(kernel.with_fusion(fuses_operands=False))
         raise
 
 
@@ -108,7 +108,7 @@ def _plan_statements(kernel: Kernel, fused: Fused | None = None, prefix: str = "
     if not fused or any(loops.wants(work, kernel) for work in fused[0]):
         from kernwright.planner.loops import plan_loops  # It imports islpy.
 
-        return plan_loops(replace(kernel, sorts_rows=False), _check_kind_and_pins, prefix)
+        return plan_loops(kernel.with_fusion(sorts_rows=False), _check_kind_and_pins, prefix)
     if (joint := with_shared_operands(fused[0], kernel)) != fused[0]:
         with suppress(SpecError):  # No one schedule suits all the parts.
             return _plan(kernel, joint, fused[1], prefix)

@@ -44,7 +44,7 @@ def _prepared(request: Request, contraction: Contraction, slowdown: Slowdown, in
     is_plain = not (
         contraction.computed or contraction.rows.is_sorted or any(scales(x.node) for x in contraction.products)
     )
-    if not (elements and is_plain and request.kernel.fuses_operands):
+    if not (elements and is_plain and request.kernel.fusion.fuses_operands):
         return Packing(contraction)
     contraction = contraction.over(by_stride(contraction.k.axes, elements[0], typical))
     layouts = [each for each in operands.layouts(request, contraction) if each.is_window]

@@ -125,7 +125,7 @@ def _packed(request: Request, contraction: Contraction, slowdown: Slowdown, in_p
     for layout in layouts(request, contraction) if may_pack(request) else ():
         if EXPERT in value_of(layout.element).names:  # A copy of an expert's operand would read the idle ones.
             continue
-        is_in_place = layout.is_window and request.kernel.fuses_operands
+        is_in_place = layout.is_window and request.kernel.fusion.fuses_operands
         if is_in_place or not (loss := slowdown(contraction, layout) * multiplying):
             continue
         name = packing.after(request).fresh_name(f"{layout.element.tensor.name}_as_{layout.wanted}")

@@ -98,7 +98,7 @@ class PortableSearch(Search):
 
     def _has_registers(self, shape: Shape) -> bool:
         """Where pins suit no plan that fuses its operands, they are obeyed though the rows' addresses may spill."""
-        if self._request.kernel.fuses_operands:
+        if self._request.kernel.fusion.fuses_operands:
             return self._free_registers(shape) >= 0
         needed = self._warp_registers(shape.warp_rows, shape.warp_columns) + _OTHER_REGISTERS
         return needed + self._mma.scale_registers(shape) <= min(_MOST_REGISTERS, SM_REGISTERS // shape.threads)
