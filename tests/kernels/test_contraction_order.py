@@ -54,6 +54,18 @@ def test_the_narrow_end_goes_first(rows, columns, first):
     assert kernel_demand(plan, {}).flops == 2 * 2 * 16 * 512 * 512
 
 
+def test_the_note_of_a_wide_operand_has_a_fix_that_a_spec_can_follow():
+    def notes(text):
+        return {note for _, variant in plan_one(text).all_launches for note in variant.notes}
+
+    text = (CHAIN % (512, 64, 512, 64)).replace("f32", "f16") + "    arch: sm_80"
+    (note,) = notes(text)
+    inner = "f16(sum(b[j, k] * c[k, l]))"
+    assert f"`{inner}` in a statement of its own" in note
+    text = text.replace("b[j, k] * c[k, l]", "t[j, l]")
+    assert not notes(text.replace("y[i, l] =", f"t[j, l] = {inner}; y[i, l] ="))
+
+
 def test_a_four_index_transform_is_four_products():
     plan = plan_one("""
         inputs: {g: "f64[64, 64, 64, 64]", u: "f64[64, 64]"}

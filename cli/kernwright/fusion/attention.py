@@ -19,7 +19,6 @@ from kernwright.ir.expr import (
     Expr,
     Read,
     Reduce,
-    as_text,
     bare,
     read,
     reads,
@@ -64,7 +63,7 @@ class _Derivation:
     """Rewrites the statements in order. Only softmaxes of the `wanted` products change; with None, it finds those."""
 
     def __init__(self, kernel: Kernel, wanted: set[frozenset[str]] | None) -> None:
-        self._wanted, self._sizes = wanted, kernel.size_bounds
+        self._kernel, self._wanted, self._sizes = kernel, wanted, kernel.size_bounds
         self._marked: dict[tuple[str, Poly], Axis] = {}
         self._known: dict[str, Statement] = {}  # Those on the way from a product to its weights, written out in full.
         self.products: set[frozenset[str]] = set()  # Those whose softmax weighs values.
@@ -233,10 +232,11 @@ class _Derivation:
         narrow = next((x for x in (query.dtype, key.dtype, term.dtype, value.dtype) if x in (F16, BF16)), BF16)
         for each in (each for each in softmax.product.value.operands if scale_of(each)):  # No MMA here applies one.
             query, key = (query, each) if softmax.keys.name in each.names else (each, key)
-        pairs = [(as_text(query), query.dtype), ("...", term.dtype)]
-        pairs += [(as_text(each), each.dtype) for each in (key, value) if each.dtype not in OF_A_BYTE]
-        if casts := [f"`{narrow}({text.replace(MARK, '')})`" for text, dtype in pairs if dtype is not narrow]:
-            fix = " and ".join(casts).replace("(...)`", "(...)` round the weights")
+        wide = [query, *(each for each in (key, value) if each.dtype not in OF_A_BYTE)]
+        casts = [self._kernel.cast_in_spec(narrow.name, each) for each in wide if each.dtype is not narrow]
+        if term.dtype is not narrow:
+            casts.insert(query.dtype is not narrow, f"`{narrow}(...)` round the weights")
+        if fix := " and ".join(casts).replace(MARK, ""):
             raise NearMiss(f"its products do not use tensor cores, which would lower their precision; {fix} would")
 
 

@@ -135,7 +135,7 @@ class _Pairs:
         taken = self._taken | {each.target.name for each in self.statements}
         name = unused(f"sum_over_{'_'.join(axis.name for axis in total.axes)}", taken)
         target = temporary(name, total.dtype, tuple(axis.extent for axis in axes))
-        self.statements.append(Statement(target, axes, total, self._statement.place))
+        self.statements.append(Statement(target, axes, total, self._statement.place, is_implied=True))
         return read(target, bare(axes))
 
     def _cost(self, total: Expr, axes: tuple[Axis, ...]) -> int:

@@ -6,7 +6,7 @@ from itertools import product
 from typing import Any, NamedTuple
 
 from kernwright.ir.dtypes import BOOL
-from kernwright.ir.expr import Axis, Expr, Read, bare, read, reads, reductions, rewrite
+from kernwright.ir.expr import Axis, Expr, Named, Read, bare, read, reads, reductions, rewrite
 from kernwright.ir.loops import Program, Whole
 from kernwright.ir.poly import ONE, ZERO, Bounds, Poly
 from kernwright.ir.products import Precision
@@ -28,6 +28,7 @@ class Statement:
     subscripts: tuple[Poly, ...] | None = None  # None where they are the bare indices, and every element is set.
     is_scatter: bool = False  # Whether they have data. A write outside is then dropped, and two may collide.
     adds: bool = False  # Whether a scatter adds its value, a 64-bit integer, to the element, wrapping round.
+    is_implied: bool = False  # Whether the planner took it out of another, so that the spec has no such name.
 
     @property
     def is_whole(self) -> bool:
@@ -180,6 +181,13 @@ class Kernel:
         """Every combination of typical values, in ascending order."""
         names = [size.name for size in self.sizes]
         return [dict(zip(names, values, strict=True)) for values in product(*(s.typical for s in self.sizes))]
+
+    def cast_in_spec(self, dtype: str, value: Expr) -> str:
+        """What a user would write, for a note."""
+        name = value.name if isinstance(value, Named) else value.tensor.name if isinstance(value, Read) else None
+        if implied := [each for each in self.statements if each.is_implied and each.target.name == name]:
+            return f"`{dtype}({implied[0].value})` in a statement of its own"
+        return f"`{dtype}({f'{name}[...]' if isinstance(value, Named) else value})`"
 
     def pins_at(self, sizes: Sizes, target: Target) -> dict[str, Pin]:
         """The pins that hold for these typical sizes and this target. A later schedule outranks an earlier one."""

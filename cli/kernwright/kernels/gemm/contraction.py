@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 from kernwright.fusion.added_products import addition
 from kernwright.ir.dtypes import F32, I64
-from kernwright.ir.expr import Axis, Call, Named, Read, Reduce, cast, free_names, walk
+from kernwright.ir.expr import Axis, Call, Read, Reduce, cast, free_names, walk
+from kernwright.ir.kernel import Kernel
 from kernwright.ir.products import Mma, factors, mma_of, with_factors
 from kernwright.ir.scales import scales
 from kernwright.ir.tensor import Sizes
@@ -162,7 +163,7 @@ class Contraction:
             *(f"{a} * {b} goes into the same accumulators" for _, a, b in added),
         ]
 
-    def notes(self) -> tuple[str, ...]:
+    def notes(self, kernel: Kernel) -> tuple[str, ...]:
         """Says so where the dtypes keep a product off the tensor cores, unless it is a plain one in f32."""
         a, b = factors(node := self.products[0].node)
         if not self.mma.is_fma or a.dtype is b.dtype is F32:
@@ -170,7 +171,7 @@ class Contraction:
         narrow = min(a.dtype, b.dtype, key=lambda dtype: (not dtype.is_float, dtype.bytes))
         wanted = "i8" if node.dtype is I64 else narrow.name if narrow.is_float and narrow.bytes == 2 else "bf16"
         wide = [each for each in (a, b) if each.dtype.name != wanted and each.dtype.bytes > 1]
-        casts = [f"`{wanted}({f'{x.name}[...]' if isinstance(x, Named) else x})`" for x in wide]
+        casts = [kernel.cast_in_spec(wanted, each) for each in wide]
         cause = f"the product of {a.dtype} and {b.dtype} does not use tensor cores, which would lower its precision"
         return (f"{cause}; {' and '.join(casts)} would reach them",)
 

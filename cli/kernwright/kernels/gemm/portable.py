@@ -149,7 +149,7 @@ class PortablePlanner(Planner):
             chunk_rows=rows_at_once(epilogue, rows.group, most_rows, _EPILOGUE_REGISTERS),
             prefetched=prefetched(epilogue.loads, columns.group) if prefetches else (),
             pins={**search.pins(self.choices[0]), "stages": stages, "unroll": unroll},
-            notes=contraction.notes(),
+            notes=contraction.notes(self._request.kernel),
             reasons=(
                 *contraction.description(),
                 self._tile_reason(f"on {warps} warps"),
