@@ -77,6 +77,11 @@ class Variant:
         return self.stages * self.stage_bytes + self.result_bytes
 
     @property
+    def has_dynamic_shared(self) -> bool:
+        """Whether its launch asks for `shared_bytes`."""
+        return bool(self.staged)
+
+    @property
     def transfers(self) -> list[str]:
         """How each tensor moves, in words."""
         staged = (f"{access}, through shared memory" for access in self.staged)
