@@ -2,10 +2,11 @@
 
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future, wait
 from functools import partial
 
+from bench.report.models import Model
 from bench.report.page import PEERS
 from bench.report.records import Records
 from bench.report.stages import STAGES, Stage, Task, kinds, tasks_of
@@ -19,7 +20,12 @@ from kernwright.toolchain.parallel import CORES, Background
 
 class Agenda:
     def __init__(
-        self, workloads: dict[str, Workload], records: Records, chip: int, parts: Sequence[str] = (), only: str = ""
+        self,
+        workloads: Mapping[str, Workload | Model],
+        records: Records,
+        chip: int,
+        parts: Sequence[str] = (),
+        only: str = "",
     ) -> None:
         """`chip` is 90 for sm_90."""
         self._records = records
@@ -31,9 +37,11 @@ class Agenda:
         self._builds: dict[tuple[str, str], Future[object]] = {}
         self._lock = threading.Lock()
         names = {stage.name for stage in STAGES}.intersection(parts)
-        chosen = [each for each in workloads.values() if each.part in parts] or list(workloads.values())
+        kernels = [each for each in workloads.values() if isinstance(each, Workload)]
+        named = [each for each in kernels if each.part in parts]
+        models = [each for each in workloads.values() if isinstance(each, Model) and (each.part in parts or not named)]
         self._stages = [
-            (stage, [task for task in tasks_of(stage, chosen, self._target) if only in str(task)])
+            (stage, [task for task in tasks_of(stage, named or kernels, models, self._target) if only in str(task)])
             for stage in STAGES
             if stage.name in names or not names
         ]
@@ -73,6 +81,8 @@ class Agenda:
 
     def _needs(self, task: Task) -> dict[tuple[str, str], Callable[[], object]]:
         workload, chip = task.workload, self._chip
+        if isinstance(workload, Model):
+            return {}
         name = workload.plan.kernel.name
         needs: dict[tuple[str, str], Callable[[], object]] = {
             ("helpers", ""): partial(compile_for, chip, helper_module(self._target), one_image=True),

@@ -12,6 +12,7 @@ from pathlib import Path
 import click
 
 from bench.report.agenda import Agenda
+from bench.report.models import MODELS
 from bench.report.records import DOCS, Records
 from bench.report.stages import STAGES
 from bench.report.supervisor import Supervisor
@@ -57,12 +58,13 @@ def main(
         workloads = read_workloads([*sorted(folder.glob("*.yaml")), *([csv_spec(csv)] if csv else [])])
         if not workloads:
             raise click.UsageError(f"there is no workload in {folder}")
+        covered = workloads | MODELS
         known = list(dict.fromkeys([*(stage.name for stage in STAGES), *(each.part for each in workloads.values())]))
         if not set(parts) <= set(known):
             raise click.UsageError(f"the parts are: {', '.join(known)}{'' if csv else f'; and with --csv, {CSV_PART}'}")
         worker = [sys.executable, str(driver or "-m"), "bench.report.worker"]
         card, chip = _describe(worker)
-        agenda = Agenda(workloads, Records(workloads, card, output), chip, parts, only)
+        agenda = Agenda(covered, Records(covered, card, output), chip, parts, only)
         if not agenda.tasks:
             raise click.UsageError(f"no task of those parts has {only!r} in its SUBJECT:WORKLOAD")
         agenda.run(Supervisor(worker, started + seconds, launch_seconds), workers, lambda: time.monotonic() - started)

@@ -15,7 +15,8 @@ FUSED_CUDNN = "cuDNN fused"
 QUANTISED_PEERS = DEQUANTISED, INT4_PACK, INT8_PACK = "16-bit cuBLAS", "int4pack_mm", "int8pack_mm"
 _OWN_PEERS = (FUSED_CUDNN, *ATTENTION_PEERS, *QUANTISED_PEERS)  # Those of just one kind of workload.
 PEERS = ("PyTorch", "cuBLASLt", "cuTENSOR", "XLA", "torch.compile", "TVM", *_OWN_PEERS)
-TIMED = ("kernwright", *PEERS)
+MODEL_SUBJECTS = OUR_MODEL, EAGER, COMPILED = "our model", "eager model", "compiled model"
+TIMED = ("kernwright", *PEERS, *MODEL_SUBJECTS)
 _TUNING_GOAL = 0.05
 _FONT = 'font-family="sans-serif" font-size="12"'
 _SECTION = re.compile(r"(?s)(<!-- report -->\n).*(<!-- end of report -->)")
@@ -138,6 +139,16 @@ def _errors(results: Results) -> list[str]:
     return [caption, "", *_table(["workload", "tf32x3", "SGEMM", "tf32x3 / SGEMM"], rows)] if rows else []
 
 
+def _models(results: Results) -> list[str]:
+    rows = []
+    for name, records in ((name, records) for name, records in results.items() if OUR_MODEL in records):
+        ours, least = _seconds(records, OUR_MODEL), records[OUR_MODEL].get("copy_seconds")
+        share = f"{least / ours:.0%}" if ours and least else "-"
+        rows.append(_row(name, _cell(records, OUR_MODEL), share, _cell(records, EAGER), _cell(records, COMPILED)))
+    caption = "Whole models, in microseconds for one more token or for a batch of pictures."
+    return [caption, "", *_table(["model", "Kernwright", "of copy", "eager", "compiled"], rows)] if rows else []
+
+
 def _tuning(results: Results) -> list[str]:
     records = {name: own["tune"] for name, own in results.items() if "tune" in own}
     records = {name: each for name, each in records.items() if each.get("untuned_seconds") and each["best_seconds"]}
@@ -160,7 +171,7 @@ def section(by_device: dict[str, Results]) -> str:
     lines = []
     for device, results in by_device.items():
         lines += [f"### {device}", "", *_checks(results), *_transposes(results), *_timings(results)]
-        lines += [*_portable(results), *_errors(results), *_tuning(results)]
+        lines += [*_portable(results), *_errors(results), *_models(results), *_tuning(results)]
         lines += [f"![The best peer's time over ours, for each workload]({chart_name(device)})", ""]
     return "\n".join(lines) or "Not yet timed: no kernel has run on a GPU.\n"
 

@@ -2,11 +2,13 @@
 
 import json
 import threading
+from collections.abc import Mapping
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
 from bench.report import page
+from bench.report.models import Model
 from bench.report.workloads import CSV_PART, Workload
 from kernwright.errors import UsageError
 from kernwright.writer import as_json, write_files
@@ -33,7 +35,7 @@ def _merged(folders: tuple[Path, ...]) -> dict[str, page.Results]:
 class Records:
     """A run adds only to its own device's records. Tasks are named SUBJECT:WORKLOAD."""
 
-    def __init__(self, workloads: dict[str, Workload], device: str, output: Path, docs: Path = DOCS) -> None:
+    def __init__(self, workloads: Mapping[str, Workload | Model], device: str, output: Path, docs: Path = DOCS) -> None:
         """Those in `docs` count too, since a host may start each run with an empty `output`."""
         self._workloads = workloads
         self._output = output

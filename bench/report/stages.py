@@ -1,10 +1,11 @@
 """The report's stages, in the order of what a first run on a GPU most needs to learn."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
 from bench.report.convolution_peers import FUSED
-from bench.report.page import ATTENTION_PEERS, FUSED_CUDNN, PEERS, QUANTISED_PEERS
+from bench.report.models import Model
+from bench.report.page import ATTENTION_PEERS, FUSED_CUDNN, MODEL_SUBJECTS, OUR_MODEL, PEERS, QUANTISED_PEERS
 from bench.report.quantised_peers import has_quantised_peer
 from bench.report.workloads import CSV_PART, Workload
 from kernwright.ir.targets import Target
@@ -15,7 +16,7 @@ from kernwright.planner.demand import kernel_demand
 
 class Task(NamedTuple):
     subject: str
-    workload: Workload
+    workload: Workload | Model
 
     def __str__(self) -> str:
         return f"{self.subject}:{self.workload.name}"
@@ -38,6 +39,7 @@ STAGES = (
     Stage("vendors", (*_LIBRARIES, FUSED_CUDNN, "SDPA cuDNN", "SDPA flash", *QUANTISED_PEERS)),
     Stage("check", ("check", "executor"), 300),
     Stage("sanitizer", ("sanitizer",)),
+    Stage(Model.part, MODEL_SUBJECTS, 400, is_alone=True),
     *(
         Stage("compilers", (subject,), 240, is_alone=True)
         for subject in ("XLA", "torch.compile", "flex_attention", "TVM")
@@ -46,7 +48,9 @@ STAGES = (
 )
 
 
-def tasks_of(stage: Stage, workloads: list[Workload], chip: Target) -> list[Task]:
+def tasks_of(stage: Stage, workloads: list[Workload], models: Collection[Model], chip: Target) -> list[Task]:
+    if stage.name == Model.part:
+        return [Task(s, each) for s in stage.subjects for each in models if each.has_peers or s == OUR_MODEL]
     own = [each for each in workloads if each.part != CSV_PART]
     by_kernel = list({each.plan.kernel.name: each for each in own}.values())  # These choose their own sizes.
     products = [each for each in workloads if each.kind == "gemm"]
@@ -62,8 +66,10 @@ def tasks_of(stage: Stage, workloads: list[Workload], chip: Target) -> list[Task
     return [Task(subject, each) for subject in stage.subjects for each in chosen.get(subject, workloads)]
 
 
-def kinds(workload: Workload, chip: Target) -> set[tuple[str, str]]:
+def kinds(workload: Workload | Model, chip: Target) -> set[tuple[str, str]]:
     """Each template that it launches, with each choice that runs other code there."""
+    if isinstance(workload, Model):
+        return {(workload.example, workload.kind)}
     found = set()
     for _, variant in workload.plan.on(chip).launches(workload.sizes):
         choices = ["split" if variant.after else "whole"]

@@ -17,7 +17,8 @@ from typing import Any
 
 import click
 
-from bench.report import checks, cutlass_peer, peers, tvm_peer
+from bench.report import checks, cutlass_peer, model_runs, peers, tvm_peer
+from bench.report.models import MODELS
 from bench.report.named_peers import has_named_peer
 from bench.report.page import ATTENTION_PEERS, FUSED_CUDNN, PEERS, QUANTISED_PEERS
 from bench.report.supervisor import MARKER, Record
@@ -71,16 +72,23 @@ def _workloads(spec: str) -> dict[str, Workload]:
     return read_workloads([Path(spec)])
 
 
-def _record(request: Record, gpu: GpuDevice) -> Record:
+def _run(request: Record, gpu: GpuDevice) -> Record:
+    if "model" in request:
+        return model_runs.run(MODELS[request["model"]], request["subject"])
     subject, workload = request["subject"], _workloads(request["spec"])[request["workload"]]
+    is_loops = "loops" in workload.kind or not workload.plan.kernel.statements
+    if subject in PEERS and is_loops and not (has_named_peer(workload) and subject in ("PyTorch", "torch.compile")):
+        raise NotApplicableError("no such peer is written for loops")
+    record = SUBJECTS[subject](workload, gpu)
+    if request.get("beside") and record.get("seconds"):  # The card's clock drifts within minutes.
+        library = gpu.load(gpu.compile(workload.module))
+        record["ours"] = time_kernel(workload.plan, workload.sizes, gpu, library)._asdict()
+    return record
+
+
+def _record(request: Record, gpu: GpuDevice) -> Record:
     try:
-        is_loops = "loops" in workload.kind or not workload.plan.kernel.statements
-        if subject in PEERS and is_loops and not (has_named_peer(workload) and subject in ("PyTorch", "torch.compile")):
-            raise NotApplicableError("no such peer is written for loops")
-        record = {"status": "passed"} | SUBJECTS[subject](workload, gpu)
-        if request.get("beside") and record.get("seconds"):  # The card's clock drifts within minutes.
-            library = gpu.load(gpu.compile(workload.module))
-            record["ours"] = time_kernel(workload.plan, workload.sizes, gpu, library)._asdict()
+        record = {"status": "passed"} | _run(request, gpu)
     except NotApplicableError as error:
         return {"status": "skipped", "detail": str(error), "may_run_later": isinstance(error, NotInstalledError)}
     except CannotRunError as error:

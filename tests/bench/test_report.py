@@ -58,6 +58,13 @@ def test_the_page_compares_with_cutlass_and_with_sgemm():
     assert "| b |" not in text
 
 
+def test_the_page_shows_whole_models_apart():
+    ours = {"status": "passed", "seconds": 6e-3, "copy_seconds": 4.8e-3}
+    records = {page.OUR_MODEL: ours, page.EAGER: ours | {"seconds": 2e-2}, page.COMPILED: {"status": "failed"}}
+    text = page.section({"Card": {"Llama": records}})
+    assert "| Llama | 6000.0 | 80% | 20000.0 | failed |" in text and text.count("Llama") == 1
+
+
 def test_the_page_says_how_far_the_untuned_plan_is_from_the_best():
     def tuned(untuned, best, **pins):
         record = {"untuned_seconds": untuned * 1e-6, "best_seconds": best * 1e-6, "best": pins, "complete": not pins}

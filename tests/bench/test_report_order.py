@@ -9,6 +9,7 @@ import pytest
 
 from bench.report import agenda
 from bench.report.agenda import Agenda
+from bench.report.models import MODELS, Model
 from bench.report.records import Records
 from bench.report.stages import kinds, one_of_each_kind
 from bench.report.supervisor import MARKER, Supervisor
@@ -95,7 +96,8 @@ class Scripted:
 def run(tmp_path, monkeypatch):
     monkeypatch.setattr(agenda, "compile_for", lambda *arguments, **options: None)
     (tmp_path / "ops.yaml").write_text(SPEC)
-    workloads = read_workloads([tmp_path / "ops.yaml"])
+    monkeypatch.setattr(Model, "digest", "")
+    workloads = read_workloads([tmp_path / "ops.yaml"]) | MODELS
 
     def run(*parts, only="", outcomes=()):
         supervisor = Scripted(dict(outcomes))
@@ -109,11 +111,17 @@ def test_the_order_is_by_subject(run):
     ran = run()
     assert ran[:4] == [f"smoke:{ADD}", f"smoke:{TURN}", f"kernwright:{ADD}", f"kernwright:{LONG_ADD}"]
     assert [subject for subject, _ in itertools.groupby(task.split(":")[0] for task in ran)] == [
-        "smoke", "kernwright", "repeat", "PyTorch", "cuBLASLt", "cuTENSOR", "check", "executor", "sanitizer", "XLA",
-        "torch.compile", "TVM", "tune",
+        "smoke", "kernwright", "repeat", "PyTorch", "cuBLASLt", "cuTENSOR", "check", "executor", "sanitizer",
+        "our model", "eager model", "compiled model", "XLA", "torch.compile", "TVM", "tune",
     ]  # fmt: skip
     assert f"PyTorch:{ADD} beside ours" in ran and f"XLA:{ADD} alone beside ours" in ran
     assert run() == []
+
+
+def test_a_file_of_workloads_leaves_the_models_out(run):
+    assert not any("model" in task for task in run("ops"))
+    ran = run("models")
+    assert ran[:4] == [f"our model:{name} alone" for name in MODELS] and len(ran) == 10
 
 
 def test_a_hang_holds_its_workload_back_and_puts_its_like_last(run):

@@ -132,6 +132,13 @@ def test_the_sanitizer_gets_exact_allocations(report, tmp_path):
 
 @needs_pycuda
 @pytest.mark.long
+def test_a_worker_takes_a_whole_model(report):
+    status, text, records = report(PLANTED, "models", "--only=eager model:Llama")
+    assert status == 0 and records["eager model:Llama 3 8B in bf16"]["status"] == "passed", text
+
+
+@needs_pycuda
+@pytest.mark.long
 def test_one_deadline_ends_all_stages(report):
     status, text, records = report(PLANTED, "--seconds=0.01")
     assert (status, records) == (3, {}) and "are left for another run" in text

@@ -301,8 +301,13 @@ def install():
     imported = re.findall(r"U (cu[A-Z]\w+)", subprocess.check_output(["nm", "-D", extension], text=True))
     load_stubs("libcuda.so.1", {*imported, *GRAPH_CALLS}, 5, driver.call)
     load_stubs("libnvidia-ml.so.1", NVML_CALLS, 3, driver.call)
-    load_stubs("libcublasLt.so.13", [name for name in dir(driver) if name.startswith("cublas")], 16, driver.call)
+    load_stubs("libmockcublasLt.so.13", [name for name in dir(driver) if name.startswith("cublas")], 16, driver.call)
     from kernwright.devices import gpu, images
+    from kernwright.measuring import cublas
+
+    # Under its own name, the mock would take the place of the library that PyTorch links with.
+    find_library = cublas.find_library
+    cublas.find_library = lambda name, versions: find_library(name.replace("cublas", "mockcublas"), versions)
 
     class Library(gpu._GpuLibrary):
         def __init__(self, device, compiled):
