@@ -11,7 +11,6 @@ from kernwright.ir.expr import Argument, Axis, Read, position, walk
 from kernwright.ir.kernel import Kernel
 from kernwright.ir.lengths import Span
 from kernwright.ir.tensor import Sizes
-from kernwright.plan.lengths import live_share
 from kernwright.planner.needs import Share
 
 
@@ -24,7 +23,7 @@ def real_share(kernel: Kernel, supplied: Supplied) -> Share:
         names |= {node.scalar.name for node in walk(*ends) if isinstance(node, Argument)}
         shape, extent = tuple(each.extent.evaluate(sizes) for each in rows), span.extent.evaluate(sizes)
         if not (names and names <= supplied.found.keys() and extent * prod(shape)):
-            return live_share(span, results, sizes)
+            return span.live_share(results, sizes)
         inputs, at = Inputs(kernel, sizes, Recipe("exact"), supplied), dict(zip(dict(rows), grid(shape), strict=True))
         reference = Reference(kernel, sizes, inputs.sources(), inputs.scalars, whole=False)
         start, stop = (reference.evaluate(end, inputs.sources(), at).low for end in ends)

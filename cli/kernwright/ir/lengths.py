@@ -11,6 +11,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from itertools import islice
+from random import Random
 from typing import NamedTuple
 
 from kernwright.ir.assuming import assuming
@@ -19,10 +20,12 @@ from kernwright.ir.expr import Axis, Call, Const, Expr, Indexed, Read, Reduce, p
 from kernwright.ir.linear import Linear, LinearForms
 from kernwright.ir.poly import ZERO, Bounds, Datum, Poly, apply, product
 from kernwright.ir.reducers import ARGMAX, ARGMIN, BY_COMBINE
+from kernwright.ir.tensor import Sizes
 
 _NEGATED = {"<": ">=", "<=": ">", ">": "<=", ">=": "<", "==": "!=", "!=": "=="}
 _MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<="}
 _MOST_LIMITS = 32  # Each costs a pass over the expression.
+_SAMPLES = 64
 
 
 class Limit(NamedTuple):
@@ -61,6 +64,22 @@ class Span:
     def names(self) -> frozenset[str]:
         """Those on which its ends depend."""
         return self.start.names | self.stop.names
+
+    @cached_property
+    def live_terms(self) -> Poly:
+        """How many positions it has, taking the bounds that data gives as full."""
+        start, stop = self.start.map_data(lambda datum: datum.low), self.stop.map_data(lambda datum: datum.high)
+        return apply("max", stop - start, ZERO)
+
+    def live_share(self, results: tuple[Axis, ...], sizes: Sizes) -> float:
+        """Their mean over these results, as a share of the extent."""
+        extents = {name: extent.evaluate(sizes) for name, extent in results if name in self.names}
+        if not (whole := self.extent.evaluate(sizes)) or not all(extents.values()):
+            return 1
+        steps = [(2 * number + 1) / (2 * _SAMPLES) for number in range(_SAMPLES)]
+        samples = {name: [int(n * at) for at in Random(name).sample(steps, _SAMPLES)] for name, n in extents.items()}
+        points = ({**sizes, **{name: each[number] for name, each in samples.items()}} for number in range(_SAMPLES))
+        return float(sum(map(self.live_terms.evaluate, points)) / (_SAMPLES * whole))
 
     def _clamped(self, limit: Limit) -> Poly:
         extent = product(axis.extent for axis in limit.axes)

@@ -1,17 +1,13 @@
-"""What a step's bounded reductions mean for its plan: how many terms are live, and whether they are segments."""
+"""What a step's bounded reductions mean for its plan: whether they are segments."""
 
-from math import prod
-from random import Random
 from typing import NamedTuple
 
 from kernwright.ir.expr import Axis
 from kernwright.ir.kernel import Kernel
-from kernwright.ir.lengths import Length, Span, index_bounds, length_of, placed_length
+from kernwright.ir.lengths import Length, index_bounds, length_of, placed_length
 from kernwright.ir.poly import DATA, ONE, Poly, apply, product
-from kernwright.ir.tensor import Sizes
 from kernwright.plan.passes import Passes
 
-_SAMPLES = 64
 _MOST_BAND_TERMS = 256  # A band that is wider is better loaded in vectors,
 _LEAST_DEAD_TERMS = 8  # and so is one that leaves out fewer terms than this for each that it has.
 
@@ -46,7 +42,7 @@ def segments_of(passes: Passes, kernel: Kernel) -> Segments | None:
     if rows := _sharing(length, passes):
         return Segments(lengths, rows, product(axis.extent for axis in rows))
     rows = tuple(axis for axis in passes.results if axis.name in length.names)
-    terms = round(live_share(length, passes.results, sizes) * (extent := length.extent.evaluate(sizes)))
+    terms = round(length.live_share(passes.results, sizes) * (extent := length.extent.evaluate(sizes)))
     is_band = rows and DATA not in length.names and terms <= min(_MOST_BAND_TERMS, extent // _LEAST_DEAD_TERMS)
     return Segments(lengths, rows, length.extent // max(terms, 1)) if is_band else None
 
@@ -59,18 +55,3 @@ def mixes_segments(passes: Passes, kernel: Kernel) -> bool:
 
 def _sharing(length: Length, passes: Passes) -> tuple[Axis, ...]:
     return tuple(axis for axis in passes.results if axis.name in length.shared_by)
-
-
-def live_share(span: Span, results: tuple[Axis, ...], sizes: Sizes) -> float:
-    """The mean share of the terms that are within bounds, taking those that data gives as full."""
-    extents = {name: extent.evaluate(sizes) for name, extent in results if name in span.names}
-    if not (whole := span.extent.evaluate(sizes)) or not prod(extents.values()):
-        return 1
-    start = span.start.map_data(lambda datum: datum.low)
-    stop = span.stop.map_data(lambda datum: datum.high)
-    steps = [(2 * number + 1) / (2 * _SAMPLES) for number in range(_SAMPLES)]
-    samples = {
-        name: [int(extent * at) for at in Random(name).sample(steps, _SAMPLES)] for name, extent in extents.items()
-    }
-    points = ({**sizes, **{name: each[number] for name, each in samples.items()}} for number in range(_SAMPLES))
-    return float(sum(max(stop.evaluate(at) - start.evaluate(at), 0) for at in points) / (_SAMPLES * whole))

@@ -14,7 +14,8 @@ from kernwright.plan.costs import Costs, Estimate, Limit, as_read
 from kernwright.plan.steps import Plan, Step, Variant
 from kernwright.plan.tiling import Group, Side
 from kernwright.plan.work import Work
-from kernwright.planner.demand import launch_demand, product_terms
+from kernwright.planner.demand import launch_demand
+from kernwright.planner.needs import product_terms
 from kernwright.planner.traffic import block_bytes, memory_bytes
 from kernwright.tiles import rates
 from kernwright.tiles.costs import arithmetic_instructions, copy_microseconds, in_microseconds

@@ -97,10 +97,7 @@ class Problem:
         return int(max(each.evaluate(sizes) for each in (self.mean_keys, *map(self._live_keys, ends))))
 
     def _live_keys(self, row: dict[str, Poly]) -> Poly:
-        """Bounds that data gives are taken as full."""
-        start = self.live.start.map_data(lambda datum: datum.low).substitute(row)
-        stop = self.live.stop.map_data(lambda datum: datum.high).substitute(row)
-        return self._simpler(apply("max", stop - start, ZERO))
+        return self._simpler(self.live.live_terms.substitute(row))
 
     def live_bytes(self, work: Work) -> Poly:
         """What a launch that does this work moves, with each element once and counted `as_read`."""
