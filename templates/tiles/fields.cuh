@@ -314,27 +314,32 @@ class TransposedField {
   uint32_t own_;
 };
 
-//--- HeldField: ld_global_if, Code
+//--- HeldField: ld_global_if, Code, ceil_div
 // A lane's elements of a tensor that changes rarely along K, and that cp.async cannot stage. Each serves kLoadSlots of
 // its slots and kLoadTerms of its kTerms terms in a k-tile. They are loaded from global memory a k-tile ahead.
-template <typename T, typename Order, int kSlots, int kTerms, int kLoadSlots, int kLoadTerms>
+// With kShared, the four lanes that share a row need the same elements, and each loads a quarter of those.
+template <typename T, typename Order, int kSlots, int kTerms, int kLoadSlots, int kLoadTerms, bool kShared = false>
 class HeldField {
  public:
   // `at` and `inside` take a place in the tile, of which this warp's part starts at (outer, k).
   template <typename At, typename Inside>
   __device__ __forceinline__ void fetch(At at, Inside inside, int outer, int k, int lane) {
     #pragma unroll
-    for (int i = 0; i < kCount; ++i) {
+    for (int n = 0; n < kHeld; ++n) {
+      const unsigned i = (n * kLanes + unsigned(lane) % kLanes) % kCount, term = i % kLoads * kLoadTerms;
       const int own_outer = outer + Order::own_outer(lane) + Order::outer(i / kLoads * kLoadSlots);
-      const int own_k = k + Order::own_k(lane) + Order::k(i % kLoads * kLoadTerms);
-      next_[i] = ld_global_if<sizeof(T)>(inside(own_outer), at(own_outer, own_k)).word[0];
+      const int own_k = kShared ? k + kLanes * term : k + Order::own_k(lane) + Order::k(term);
+      next_[n] = ld_global_if<sizeof(T)>(inside(own_outer), at(own_outer, own_k)).word[0];
     }
   }
 
-  // What was fetched becomes this k-tile's.
+  // What was fetched becomes this k-tile's. The whole warp must call it.
   __device__ __forceinline__ void advance() {
     #pragma unroll
-    for (int i = 0; i < kCount; ++i) now_[i] = next_[i];
+    for (int i = 0; i < kCount; ++i) {
+      if constexpr (kShared) now_[i] = __shfl_sync(0xffffffff, next_[i / kLanes], i % kLanes, kLanes);
+      else now_[i] = next_[i];
+    }
   }
 
   __device__ __forceinline__ Code code(int slot, int term) const {
@@ -344,7 +349,8 @@ class HeldField {
 
  private:
   static constexpr int kLoads = kTerms / kLoadTerms, kCount = kSlots / kLoadSlots * kLoads;
-  uint32_t now_[kCount], next_[kCount];
+  static constexpr int kLanes = kShared ? 4 : 1, kHeld = ceil_div(kCount, kLanes);
+  uint32_t now_[kCount], next_[kHeld];
 };
 
 //--- PairFragments: Quarter

@@ -82,39 +82,6 @@ class WordField {
   uint32_t own_;
 };
 
-//--- QuadField: ld_global_if, Code, ceil_div
-// Like HeldField, where the four lanes that share a row need the same elements. Each loads a quarter of those.
-template <typename T, typename Order, int kSlots, int kTerms, int kLoadSlots, int kLoadTerms>
-class QuadField {
- public:
-  template <typename At, typename Inside>
-  __device__ __forceinline__ void fetch(At at, Inside inside, int outer, int k, unsigned lane) {
-    #pragma unroll
-    for (int n = 0; n < kHeld; ++n) {
-      const unsigned i = (n * kLanes + lane % kLanes) % kCount;
-      const int own_outer = outer + Order::own_outer(lane) + Order::outer(i / kLoads * kLoadSlots);
-      const int own_k = k + i % kLoads * kLanes * kLoadTerms;
-      next_[n] = ld_global_if<sizeof(T)>(inside(own_outer), at(own_outer, own_k)).word[0];
-    }
-  }
-
-  // What was fetched becomes this k-tile's. The whole warp must call it.
-  __device__ __forceinline__ void advance() {
-    #pragma unroll
-    for (int i = 0; i < kCount; ++i) now_[i] = __shfl_sync(0xffffffff, next_[i / kLanes], i % kLanes, kLanes);
-  }
-
-  __device__ __forceinline__ Code code(int slot, int term) const {
-    const int i = slot / kLoadSlots * kLoads + term / kLoadTerms;
-    return {now_[i], i, 0};
-  }
-
- private:
-  static constexpr int kLanes = 4, kLoads = kTerms / kLoadTerms, kCount = kSlots / kLoadSlots * kLoads;
-  static constexpr int kHeld = ceil_div(kCount, kLanes);
-  uint32_t now_[kCount], next_[kHeld];
-};
-
 //--- reorder_terms: Bits, ld_shared, stmatrix_x4, Swizzled
 // wgmma wants a lane's terms of A two at a time, and packed codes lie in longer runs. A sum's order is free, so this
 // puts B's in that `Order` instead: a warp rewrites kLines swizzled lines of 64 terms, eight at a time. Each lane loads
