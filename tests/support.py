@@ -81,7 +81,7 @@ def watchful_cpu(arch="sm_80"):
 
 
 class Saboteur(CpuDevice):
-    """Makes each (old, new) change to every source, and watches for hazards."""
+    """Makes each change to every source, and watches for hazards. A change is (old, new), or a function of the text."""
 
     def __init__(self, arch, *changes):
         super().__init__(TARGETS[arch], lambda launch: [Hazards()])
@@ -89,9 +89,9 @@ class Saboteur(CpuDevice):
 
     def source(self, module):
         source = super().source(module)
-        for old, new in self._changes:
-            assert old in source, old
-            source = source.replace(old, new)
+        for change in self._changes:
+            assert callable(change) or change[0] in source, change[0]
+            source = change(source) if callable(change) else source.replace(*change)
         return source
 
 

@@ -6,10 +6,7 @@ Each kernel is compiled once with all the faults in it. The last two digits of M
 import pytest
 
 from kernwright.checking.reports import verdict
-from kernwright.devices.cpu import CpuDevice
-from kernwright.ir.targets import TARGETS
-from kernwright.ptx.hazards import Hazards
-from support import Built, kernels
+from support import Built, Saboteur, kernels
 
 # One cluster takes all the tiles, each in five iterations round a pipeline of three stages.
 SPEC = """
@@ -76,27 +73,26 @@ ALL_FAULTS = FAULTS | TURN_FAULTS | SPLIT_FAULTS
 NUMBERS = {name: number for number, name in enumerate(ALL_FAULTS, 1)}
 
 
-class Saboteur(CpuDevice):
-    def __init__(self, faults):
-        super().__init__(TARGETS["sm_90"], lambda launch: [Hazards()])
-        self._patches = ARGS_IN_PIPELINE + ARGS_IN_SUMS * (faults is SPLIT_FAULTS)
-        self._patches += [
-            (place, text.replace("ON", f"(args.M % 100 == {NUMBERS[name]})"))
-            for name, (place, text, _) in faults.items()
-        ]
+def with_faults(faults):
+    patches = ARGS_IN_PIPELINE + ARGS_IN_SUMS * (faults is SPLIT_FAULTS)
+    patches += [
+        (at, text.replace("ON", f"(args.M % 100 == {NUMBERS[name]})")) for name, (at, text, _) in faults.items()
+    ]
 
-    def source(self, module):
-        source, changes = super().source(module), []
-        for place, text in self._patches:
+    def patched(source):
+        changes = []
+        for place, text in patches:
             assert source.count(place.replace("^", "")) == 1, place
             changes.append((source.index(place.replace("^", "")) + place.index("^"), text))
         for at, text in sorted(changes, reverse=True):
             source = source[:at] + text + source[at:]
         return source
 
+    return Saboteur("sm_90", patched)
+
 
 def built(rows, warps, faults):
-    return Built(kernels(SPEC.replace("ROWS", str(rows)).replace("WARPS", str(warps))), Saboteur(faults))
+    return Built(kernels(SPEC.replace("ROWS", str(rows)).replace("WARPS", str(warps))), with_faults(faults))
 
 
 BUILT = {"cooperative": built(128, 8, FAULTS), "ping-pong": built(64, 4, FAULTS | TURN_FAULTS)}
@@ -119,7 +115,7 @@ def test_the_fault_is_caught(kernel, name):
 
 def swapped(pins, faults):
     spec = SPEC.replace("ROWS, 192", "48, 64").replace("warps: WARPS, cluster: 2, stages: 3, split_k: 1", pins)
-    return Built(kernels(spec), Saboteur(faults))
+    return Built(kernels(spec), with_faults(faults))
 
 
 # In both, a pair of blocks shares the loads of wgmma's A.

@@ -10,9 +10,7 @@ import pytest
 from kernwright import KernwrightError, load
 from kernwright.checking.checker import plan_jobs, run_jobs
 from kernwright.checking.supplied import read_supplied
-from kernwright.devices.cpu import CpuDevice
-from kernwright.ir.targets import TARGETS
-from support import kernels, kernwright, plan_text
+from support import Saboteur, kernels, kernwright, plan_text
 
 SPEC = kernels("""
     mix:
@@ -45,11 +43,7 @@ def test_shapes_give_the_sizes(command, tmp_path):
 
 
 def test_check_finds_a_fault_that_only_the_supplied_data_shows(tmp_path):
-    class Faulty(CpuDevice):
-        def source(self, module):
-            return super().source(module).replace("args.s", "(args.s == 1234 ? 0 : args.s)")
-
-    module, device = plan_text(SPEC), Faulty(TARGETS["sm_80"])
+    module, device = plan_text(SPEC), Saboteur("sm_80", ("args.s", "(args.s == 1234 ? 0 : args.s)"))
     for s, status in ((1233, "passed"), (1234, "failed")):
         np.savez("in.npz", s=s)
         jobs = plan_jobs(module, device, module.plans, {}, read_supplied(tmp_path / "in.npz", [module], {}))

@@ -4,10 +4,8 @@ import numpy as np
 import pytest
 
 from kernwright.checking.reports import verdict
-from kernwright.devices.cpu import CpuDevice
 from kernwright.ir.targets import HOPPER, TARGETS
-from kernwright.ptx.hazards import Hazards
-from support import Built, kernels, plan_one, small_integers, watchful_cpu
+from support import Built, Saboteur, kernels, plan_one, small_integers, watchful_cpu
 
 SOFTMAX = "top[m] = max(x[m, n])\\ny[m, n] = exp(x[m, n] - top[m]) / sum(exp(x[m, j] - top[m]))"
 SPEC = kernels(f"""
@@ -127,18 +125,8 @@ FAULTS = {
     "no barrier before collecting": ("exchange->sum_so_far_by_block.wait", "if (!ON) ", "race"),
     "no block's results collected": ("exchange->sum_so_far_by_block.collect", "if (!ON) ", "y["),
 }
-
-
-class Saboteur(CpuDevice):
-    def source(self, module):
-        source = super().source(module)
-        for number, (place, text, _) in enumerate(FAULTS.values(), 1):
-            assert source.count(place) == 1, place
-            source = source.replace(place, text.replace("ON", f"(args.fault == {number})") + place)
-        return source
-
-
-SABOTAGED = Built(COLUMNS, Saboteur(HOPPER, lambda launch: [Hazards()]))
+CHANGES = [(at, text.replace("ON", f"(args.fault == {n})") + at) for n, (at, text, _) in enumerate(FAULTS.values(), 1)]
+SABOTAGED = Built(COLUMNS, Saboteur("sm_90", *CHANGES))
 
 
 def test_a_cluster_shares_columns_too():

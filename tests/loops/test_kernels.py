@@ -10,9 +10,8 @@ from kernwright.checking.checker import plan_jobs, run_jobs
 from kernwright.checking.reports import verdict
 from kernwright.checking.trial import Trial, check_before_timing
 from kernwright.devices.base import LaunchError
-from kernwright.devices.cpu import CpuDevice
 from kernwright.measuring.profile import profile
-from support import Built, kernels, small_integers, watchful_cpu
+from support import Built, Saboteur, kernels, small_integers
 
 TRIANGLE = """
       sizes: {N: {typical: 1200}, K: {typical: 1000}}
@@ -244,14 +243,8 @@ def test_check_passes(name):
     ],
 )
 def test_check_finds_a_seeded_fault(name, right, wrong):
-    class Faulty(CpuDevice):
-        def source(self, module):
-            text = super().source(module)
-            assert right in text
-            return text.replace(right, wrong).replace("add(y_sum, ", "add(float(y_sum), ")
-
     module = type(BUILT.module)(BUILT.module.spec, (BUILT.plan(name),))
-    device = Faulty(BUILT.device.target, watchful_cpu().watch)
+    device = Saboteur("sm_80", (right, wrong), lambda text: text.replace("add(y_sum, ", "add(float(y_sum), "))
     assert verdict(list(run_jobs(plan_jobs(module, device, module.plans, {}), workers=1))) == "failed"
 
 

@@ -2,12 +2,9 @@ import numpy as np
 import pytest
 
 from kernwright.devices.base import LaunchError
-from kernwright.devices.cpu import CpuDevice
-from kernwright.ir.targets import TARGETS
-from kernwright.ptx.hazards import Hazards
 from kernwright.ptx.parser import Module
 from kernwright.ptx.steering import is_steered_by_data
-from support import Built, kernels
+from support import Built, Saboteur, kernels
 
 START = """.entry k(.param .u64 p) { .reg .b32 %r<4>; .reg .b64 %rd<2>; .reg .pred %p<2>;
 ld.param.u64 %rd0, [p]; ld.global.u32 %r0, [%rd0]; setp.eq.u32 %p0, %r0, 0; mov.u32 %r1, %tid.x;
@@ -36,17 +33,13 @@ def test_whether_a_loaded_value_steers(text):
     assert is_steered_by_data(Module(f"{START}{text};\nend: ret; }}").entry("k")) == (text in STEERED)
 
 
-class Saboteur(CpuDevice):
-    def source(self, module):
-        return super().source(module).replace("store_vector<Access<float", RACE + "store_vector<Access<float", 1)
-
-
+STORE = "store_vector<Access<float"
 RACE = "if (y_out[0] == 8) *(volatile float *)args.y = block; "
 
 
 def test_a_race_that_only_later_data_brings_about_is_found():
     spec = 'k: {inputs: {x: "f32[4096]"}, outputs: {y: "f32[4096]"}, compute: "y[i] = x[i] + 1"}'
-    built = Built(kernels(spec), Saboteur(TARGETS["sm_80"], lambda launch: [Hazards()]))
+    built = Built(kernels(spec), Saboteur("sm_80", (STORE, RACE + STORE)))
     np.testing.assert_array_equal(built.run("k", x=np.zeros(4096)), 1)
     with pytest.raises(LaunchError, match="race"):
         built.run("k", x=np.full(4096, 7))
