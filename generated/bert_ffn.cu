@@ -2720,47 +2720,65 @@ static cudaError_t launch(const Args &args, cudaStream_t stream) {
     Quickest<Args> plans;
     plans.offer(launch_linear_gelu_sm90_wgmma<Sm90Tuned_128x128>,
         estimate(/*tiles=*/(args.M + 127) / 128 * 12, /*iterations=*/12, bytes, /*launch=*/2.28, /*startup=*/2.04,
-            /*byte=*/3.32e-07, /*resources=*/{{66, 0.0546, 0.335}, {1, 0, 0.00509}}));
+            /*byte=*/3.32e-07,
+            {{/*slots=*/66, /*tile=*/0.0546, /*iteration=*/0.335}, {/*slots=*/1, /*tile=*/0, /*iteration=*/0.00509}}));
     plans.offer(launch_linear_gelu_mma3<Sm90Plan2_16x16>,
         estimate(/*tiles=*/(args.M + 15) / 16 * 192, /*iterations=*/3, bytes, /*launch=*/2.28, /*startup=*/0,
-            /*byte=*/3.43e-07, /*resources=*/{{132, 0.116, 0.233}, {1, 0, 0.00175}, {396, 0.349, 0.272}}));
+            /*byte=*/3.43e-07,
+            {{/*slots=*/132, /*tile=*/0.116, /*iteration=*/0.233}, {/*slots=*/1, /*tile=*/0, /*iteration=*/0.00175},
+                {/*slots=*/396, /*tile=*/0.349, /*iteration=*/0.272}}));
     plans.offer(launch_linear_gelu_sm90_wgmma<Sm90Plan3_64x64>,
         estimate(/*tiles=*/(args.M + 63) / 64 * 48, /*iterations=*/12, bytes, /*launch=*/2.28, /*startup=*/1.02,
-            /*byte=*/3.46e-07, /*resources=*/{{132, 0.0563, 0.149}, {1, 0, 0.00175}}));
+            /*byte=*/3.46e-07,
+            {{/*slots=*/132, /*tile=*/0.0563, /*iteration=*/0.149}, {/*slots=*/1, /*tile=*/0, /*iteration=*/0.00175}}));
     plans.offer(launch_linear_gelu_sm90_wgmma<Sm90Plan4_64x96>,
         estimate(/*tiles=*/(args.M + 127) / 128 * 32, /*iterations=*/12, bytes, /*launch=*/2.28, /*startup=*/1.37,
-            /*byte=*/3.58e-07, /*resources=*/{{66, 0.0563, 0.187}, {1, 0, 0.00306}}));
+            /*byte=*/3.58e-07,
+            {{/*slots=*/66, /*tile=*/0.0563, /*iteration=*/0.187}, {/*slots=*/1, /*tile=*/0, /*iteration=*/0.00306}}));
     plans.offer(launch_linear_gelu_sm90_wgmma2<Sm90Plan5_128x144>,
         estimate(/*tiles=*/(args.M + 143) / 144 * 12, /*iterations=*/12, bytes, /*launch=*/2.28, /*startup=*/2.52,
-            /*byte=*/3.37e-07, /*resources=*/{{66, 0.0563, 0.384}, {1, 0, 0.00546}}));
+            /*byte=*/3.37e-07,
+            {{/*slots=*/66, /*tile=*/0.0563, /*iteration=*/0.384}, {/*slots=*/1, /*tile=*/0, /*iteration=*/0.00546}}));
     plans.offer(launch_linear_gelu_sm90_wgmma2<Sm90Plan6_256x80>,
         estimate(/*tiles=*/(args.M + 159) / 160 * 12, /*iterations=*/12, bytes, /*launch=*/2.28, /*startup=*/0.601,
-            /*byte=*/3.37e-07, /*resources=*/{{66, 1.5, 0.426}, {1, 0, 0.00568}}));
+            /*byte=*/3.37e-07,
+            {{/*slots=*/66, /*tile=*/1.5, /*iteration=*/0.426}, {/*slots=*/1, /*tile=*/0, /*iteration=*/0.00568}}));
     plans.offer(launch_linear_gelu_sm90_wgmma2<Sm90Plan7_128x96>,
         estimate(/*tiles=*/(args.M + 95) / 96 * 12, /*iterations=*/12, bytes, /*launch=*/2.28, /*startup=*/0.601,
-            /*byte=*/3.32e-07, /*resources=*/{{66, 0.943, 0.267}, {1, 0, 0.0048}}));
+            /*byte=*/3.32e-07,
+            {{/*slots=*/66, /*tile=*/0.943, /*iteration=*/0.267}, {/*slots=*/1, /*tile=*/0, /*iteration=*/0.0048}}));
     plans.offer(launch_linear_gelu_sm90_wgmma2<Sm90Plan8_128x112>,
         estimate(/*tiles=*/(args.M + 111) / 112 * 24, /*iterations=*/12, bytes, /*launch=*/2.28, /*startup=*/0.437,
-            /*byte=*/3.32e-07, /*resources=*/{{132, 1.13, 0.318}, {1, 0, 0.00327}}));
+            /*byte=*/3.32e-07,
+            {{/*slots=*/132, /*tile=*/1.13, /*iteration=*/0.318}, {/*slots=*/1, /*tile=*/0, /*iteration=*/0.00327}}));
     return plans.launch(args, stream);
   }
   const int64_t bytes = args.M * 9216 + 4724736;
   Quickest<Args> plans;
   plans.offer(launch_linear_gelu_mma<Tuned_128x128>,
       estimate(/*tiles=*/(args.M + 127) / 128 * 24, /*iterations=*/24, bytes, /*launch=*/2.4, /*startup=*/0,
-          /*byte=*/7.27e-07, /*resources=*/{{108, 1.67, 0.417}, {1, 0, 0.00336}, {216, 3.34, 0.423}}));
+          /*byte=*/7.27e-07,
+          {{/*slots=*/108, /*tile=*/1.67, /*iteration=*/0.417}, {/*slots=*/1, /*tile=*/0, /*iteration=*/0.00336},
+              {/*slots=*/216, /*tile=*/3.34, /*iteration=*/0.423}}));
   plans.offer(launch_linear_gelu_mma2<Plan2_16x64>,
       estimate(/*tiles=*/(args.M + 15) / 16 * 48, /*iterations=*/6, bytes, /*launch=*/2.4, /*startup=*/0,
-          /*byte=*/6.18e-07, /*resources=*/{{108, 0.755, 0.404}, {1, 0, 0.00433}, {216, 1.51, 0.419}}));
+          /*byte=*/6.18e-07,
+          {{/*slots=*/108, /*tile=*/0.755, /*iteration=*/0.404}, {/*slots=*/1, /*tile=*/0, /*iteration=*/0.00433},
+              {/*slots=*/216, /*tile=*/1.51, /*iteration=*/0.419}}));
   plans.offer(launch_linear_gelu_mma3<Plan3_16x32>,
       estimate(/*tiles=*/(args.M + 15) / 16 * 96, /*iterations=*/3, bytes, /*launch=*/2.4, /*startup=*/0,
-          /*byte=*/6e-07, /*resources=*/{{108, 1.56, 0.491}, {1, 0, 0.00519}}));
+          /*byte=*/6e-07,
+          {{/*slots=*/108, /*tile=*/1.56, /*iteration=*/0.491}, {/*slots=*/1, /*tile=*/0, /*iteration=*/0.00519}}));
   plans.offer(launch_linear_gelu_mma<Plan4_64x64>,
       estimate(/*tiles=*/(args.M + 63) / 64 * 48, /*iterations=*/12, bytes, /*launch=*/2.4, /*startup=*/0,
-          /*byte=*/6.54e-07, /*resources=*/{{108, 0.947, 0.328}, {1, 0, 0.00346}, {216, 1.89, 0.439}}));
+          /*byte=*/6.54e-07,
+          {{/*slots=*/108, /*tile=*/0.947, /*iteration=*/0.328}, {/*slots=*/1, /*tile=*/0, /*iteration=*/0.00346},
+              {/*slots=*/216, /*tile=*/1.89, /*iteration=*/0.439}}));
   plans.offer(launch_linear_gelu_mma<Plan5_64x128>,
       estimate(/*tiles=*/(args.M + 63) / 64 * 24, /*iterations=*/12, bytes, /*launch=*/2.4, /*startup=*/0,
-          /*byte=*/6.54e-07, /*resources=*/{{108, 1.2, 0.503}, {1, 0, 0.00519}, {216, 2.41, 0.513}}));
+          /*byte=*/6.54e-07,
+          {{/*slots=*/108, /*tile=*/1.2, /*iteration=*/0.503}, {/*slots=*/1, /*tile=*/0, /*iteration=*/0.00519},
+              {/*slots=*/216, /*tile=*/2.41, /*iteration=*/0.513}}));
   return plans.launch(args, stream);
 }
 
@@ -4681,54 +4699,74 @@ static cudaError_t launch(const Args &args, cudaStream_t stream) {
     Quickest<Args> plans;
     plans.offer(launch_linear_residual_sm90_wgmma<Sm90Tuned_128x192>,
         estimate(/*tiles=*/(args.M + 255) / 256 * 4, /*iterations=*/48, bytes, /*launch=*/2.28, /*startup=*/0.601,
-            /*byte=*/3.34e-07, /*resources=*/{{66, 0.908, 0.486}, {1, 0, 0.00593}}));
+            /*byte=*/3.34e-07,
+            {{/*slots=*/66, /*tile=*/0.908, /*iteration=*/0.486}, {/*slots=*/1, /*tile=*/0, /*iteration=*/0.00593}}));
     plans.offer(launch_linear_residual_sm90_wgmma2<Sm90Plan2_64x32>,
         estimate(/*tiles=*/(args.M + 31) / 32 * 12, /*iterations=*/12, bytes, /*launch=*/3.49, /*startup=*/-1.21,
-            /*byte=*/3.46e-07, /*resources=*/{{30, 2.2, 0.141}, {1, 0, 0.00524}}));
+            /*byte=*/3.46e-07,
+            {{/*slots=*/30, /*tile=*/2.2, /*iteration=*/0.141}, {/*slots=*/1, /*tile=*/0, /*iteration=*/0.00524}}));
     plans.offer(launch_linear_residual_sm90_wgmma3<Sm90Plan3_64x80>,
         estimate(/*tiles=*/(args.M + 79) / 80 * 6, /*iterations=*/12, bytes, /*launch=*/3.49, /*startup=*/-1.21,
-            /*byte=*/3.46e-07, /*resources=*/{{15, 2.74, 0.168}, {1, 0, 0.0114}}));
+            /*byte=*/3.46e-07,
+            {{/*slots=*/15, /*tile=*/2.74, /*iteration=*/0.168}, {/*slots=*/1, /*tile=*/0, /*iteration=*/0.0114}}));
     plans.offer(launch_linear_residual_sm90_wgmma3<Sm90Plan4_128x80>,
         estimate(/*tiles=*/(args.M + 79) / 80 * 3, /*iterations=*/12, bytes, /*launch=*/3.49, /*startup=*/-1.21,
-            /*byte=*/3.37e-07, /*resources=*/{{15, 3.56, 0.245}, {1, 0, 0.0183}}));
+            /*byte=*/3.37e-07,
+            {{/*slots=*/15, /*tile=*/3.56, /*iteration=*/0.245}, {/*slots=*/1, /*tile=*/0, /*iteration=*/0.0183}}));
     plans.offer(launch_linear_residual_sm90_wgmma4<Sm90Plan5_64x128>,
         estimate(/*tiles=*/(args.M + 63) / 64 * 6, /*iterations=*/24, bytes, /*launch=*/3.49, /*startup=*/-1.21,
-            /*byte=*/3.32e-07, /*resources=*/{{66, 2.8, 0.225}, {1, 0, 0.00524}}));
+            /*byte=*/3.32e-07,
+            {{/*slots=*/66, /*tile=*/2.8, /*iteration=*/0.225}, {/*slots=*/1, /*tile=*/0, /*iteration=*/0.00524}}));
     plans.offer(launch_linear_residual_sm90_wgmma3<Sm90Plan6_256x80>,
         estimate(/*tiles=*/(args.M + 159) / 160 * 3, /*iterations=*/12, bytes, /*launch=*/3.49, /*startup=*/-1.21,
-            /*byte=*/3.37e-07, /*resources=*/{{15, 4.69, 0.426}, {1, 0, 0.0227}}));
+            /*byte=*/3.37e-07,
+            {{/*slots=*/15, /*tile=*/4.69, /*iteration=*/0.426}, {/*slots=*/1, /*tile=*/0, /*iteration=*/0.0227}}));
     plans.offer(launch_linear_residual_sm90_wgmma4<Sm90Plan7_128x128>,
         estimate(/*tiles=*/(args.M + 127) / 128 * 6, /*iterations=*/24, bytes, /*launch=*/3.49, /*startup=*/-1.21,
-            /*byte=*/3.32e-07, /*resources=*/{{66, 3.68, 0.359}, {1, 0, 0.00699}}));
+            /*byte=*/3.32e-07,
+            {{/*slots=*/66, /*tile=*/3.68, /*iteration=*/0.359}, {/*slots=*/1, /*tile=*/0, /*iteration=*/0.00699}}));
     plans.offer(launch_linear_residual_sm90_wgmma5<Sm90Plan8_128x96>,
         estimate(/*tiles=*/(args.M + 191) / 192 * 6, /*iterations=*/48, bytes, /*launch=*/2.28, /*startup=*/0.601,
-            /*byte=*/3.32e-07, /*resources=*/{{66, 0.633, 0.265}, {1, 0, 0.00437}}));
+            /*byte=*/3.32e-07,
+            {{/*slots=*/66, /*tile=*/0.633, /*iteration=*/0.265}, {/*slots=*/1, /*tile=*/0, /*iteration=*/0.00437}}));
     plans.offer(launch_linear_residual_sm90_wgmma5<Sm90Plan9_128x144>,
         estimate(/*tiles=*/(args.M + 143) / 144 * 3, /*iterations=*/48, bytes, /*launch=*/2.28, /*startup=*/0.601,
-            /*byte=*/3.32e-07, /*resources=*/{{66, 1.01, 0.384}, {1, 0, 0.00546}}));
+            /*byte=*/3.32e-07,
+            {{/*slots=*/66, /*tile=*/1.01, /*iteration=*/0.384}, {/*slots=*/1, /*tile=*/0, /*iteration=*/0.00546}}));
     return plans.launch(args, stream);
   }
   const int64_t bytes = args.M * 9600 + 4720128;
   Quickest<Args> plans;
   if (args.workspace && args.M * 768 <= 396288) plans.offer(run_plan3,
       estimate(/*tiles=*/(args.M + 63) / 64 * 36, /*iterations=*/16, /*bytes=*/args.M * 17664 + 4718592, /*launch=*/2.4,
-          /*startup=*/0, /*byte=*/6.54e-07, /*resources=*/{{108, 0.784, 0.333}, {1, 0, 0.00346}, {216, 1.57, 0.341}}) +
-  estimate(/*tiles=*/(args.M * 768 + 2047) / 2048, /*iterations=*/1, /*bytes=*/args.M * 12672 + 1536, /*launch=*/2.4,
-      /*startup=*/0, /*byte=*/5.82e-07, /*resources=*/{{108, 0, 0.353}, {216, 0, 0.864}}));
+          /*startup=*/0, /*byte=*/6.54e-07,
+          {{/*slots=*/108, /*tile=*/0.784, /*iteration=*/0.333}, {/*slots=*/1, /*tile=*/0, /*iteration=*/0.00346},
+              {/*slots=*/216, /*tile=*/1.57, /*iteration=*/0.341}}) +
+      estimate(/*tiles=*/(args.M * 768 + 2047) / 2048, /*iterations=*/1, /*bytes=*/args.M * 12672 + 1536,
+          /*launch=*/2.4, /*startup=*/0, /*byte=*/5.82e-07,
+          {{/*slots=*/108, /*tile=*/0, /*iteration=*/0.353}, {/*slots=*/216, /*tile=*/0, /*iteration=*/0.864}}));
   if (args.workspace && args.M * 768 <= 592896) plans.offer(run_plan4,
       estimate(/*tiles=*/(args.M + 63) / 64 * 24, /*iterations=*/24, /*bytes=*/args.M * 21504 + 4718592, /*launch=*/2.4,
-          /*startup=*/0, /*byte=*/7.27e-07, /*resources=*/{{108, 0.877, 0.253}, {1, 0, 0.0026}, {216, 1.75, 0.259}}) +
-  estimate(/*tiles=*/(args.M * 768 + 2047) / 2048, /*iterations=*/1, /*bytes=*/args.M * 15744 + 1536, /*launch=*/2.4,
-      /*startup=*/0, /*byte=*/5.82e-07, /*resources=*/{{108, 0, 0.353}, {216, 0, 0.886}}));
+          /*startup=*/0, /*byte=*/7.27e-07,
+          {{/*slots=*/108, /*tile=*/0.877, /*iteration=*/0.253}, {/*slots=*/1, /*tile=*/0, /*iteration=*/0.0026},
+              {/*slots=*/216, /*tile=*/1.75, /*iteration=*/0.259}}) +
+      estimate(/*tiles=*/(args.M * 768 + 2047) / 2048, /*iterations=*/1, /*bytes=*/args.M * 15744 + 1536,
+          /*launch=*/2.4, /*startup=*/0, /*byte=*/5.82e-07,
+          {{/*slots=*/108, /*tile=*/0, /*iteration=*/0.353}, {/*slots=*/216, /*tile=*/0, /*iteration=*/0.886}}));
   plans.offer(launch_linear_residual_mma2<Tuned_128x256>,
       estimate(/*tiles=*/(args.M + 127) / 128 * 3, /*iterations=*/96, bytes, /*launch=*/2.4, /*startup=*/0,
-          /*byte=*/7.27e-07, /*resources=*/{{108, 2.79, 0.82}, {1, 0, 0.00504}}));
+          /*byte=*/7.27e-07,
+          {{/*slots=*/108, /*tile=*/2.79, /*iteration=*/0.82}, {/*slots=*/1, /*tile=*/0, /*iteration=*/0.00504}}));
   plans.offer(launch_linear_residual_mma3<Plan2_16x16>,
       estimate(/*tiles=*/(args.M + 15) / 16 * 48, /*iterations=*/12, bytes, /*launch=*/2.4, /*startup=*/0,
-          /*byte=*/6e-07, /*resources=*/{{108, 0.749, 0.314}, {1, 0, 0.00346}, {216, 1.5, 0.322}}));
+          /*byte=*/6e-07,
+          {{/*slots=*/108, /*tile=*/0.749, /*iteration=*/0.314}, {/*slots=*/1, /*tile=*/0, /*iteration=*/0.00346},
+              {/*slots=*/216, /*tile=*/1.5, /*iteration=*/0.322}}));
   plans.offer(launch_linear_residual_mma2<Plan5_64x128>,
       estimate(/*tiles=*/(args.M + 63) / 64 * 6, /*iterations=*/96, bytes, /*launch=*/2.4, /*startup=*/0,
-          /*byte=*/7.27e-07, /*resources=*/{{108, 0.877, 0.253}, {1, 0, 0.0026}, {216, 1.75, 0.259}}));
+          /*byte=*/7.27e-07,
+          {{/*slots=*/108, /*tile=*/0.877, /*iteration=*/0.253}, {/*slots=*/1, /*tile=*/0, /*iteration=*/0.0026},
+              {/*slots=*/216, /*tile=*/1.75, /*iteration=*/0.259}}));
   return plans.launch(args, stream);
 }
 

@@ -106,11 +106,11 @@ class DispatchCode:
         ]
         estimates = []
         for (launch, startup, byte, limits), tiles, iterations, moved in variant.standing.estimates:
-            own = ", ".join(f"{{{slots}, {tile:g}, {iteration:g}}}" for slots, tile, iteration in limits)
+            own = ", ".join(f"{{/*slots=*/{n}, /*tile=*/{tile:g}, /*iteration=*/{step:g}}}" for n, tile, step in limits)
             size = "bytes" if moved == usual_bytes else f"/*bytes=*/{text(moved)}"
             estimates.append(
                 f"{use('estimate')}(/*tiles=*/{text(tiles)}, /*iterations=*/{text(iterations)}, {size},"
-                f" /*launch=*/{launch:g}, /*startup=*/{startup:g}, /*byte=*/{byte:g}, /*resources=*/{{{own}}})"
+                f" /*launch=*/{launch:g}, /*startup=*/{startup:g}, /*byte=*/{byte:g},\n    {{{own}}})"
             )
         return buckets, estimates
 
