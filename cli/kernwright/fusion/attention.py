@@ -19,11 +19,10 @@ from kernwright.ir.expr import (
     Expr,
     Read,
     Reduce,
-    bare,
-    read,
     reads,
     reductions,
     rewrite,
+    temporary_element,
     walk,
 )
 from kernwright.ir.kernel import Kernel, Statement, needed
@@ -32,7 +31,6 @@ from kernwright.ir.products import factors, is_product
 from kernwright.ir.reducers import MAX, SUM
 from kernwright.ir.scales import group_length, scale_of
 from kernwright.ir.substitution import substituted
-from kernwright.ir.tensor import temporary
 from kernwright.place import Place
 from kernwright.plan.attention import MASKED, OF_A_BYTE, Softmax, online, softmax_of, value_of
 from kernwright.plan.reductions import MARK
@@ -92,10 +90,10 @@ class _Derivation:
         """With each attention in a statement of its own, as a launch has room for no other reduction."""
         if _is_one_attention(node):
             axes, name = free_axes(node, self._axes), unused("attention", self._names)
-            target = temporary(name, node.dtype, tuple(axis.extent for axis in axes))
+            element = temporary_element(name, node.dtype, axes)
             self._names.add(name)
-            self.statements.append(Statement(target, axes, node, place))
-            return read(target, bare(axes))
+            self.statements.append(Statement(element.tensor, axes, node, place, is_implied=True))
+            return element
         if isinstance(node, Read | Reduce) or not any(map(value_of, online(node))):
             return node
         return node.with_operands(tuple(self._apart(each, place) for each in node.operands))

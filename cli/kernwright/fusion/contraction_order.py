@@ -10,10 +10,21 @@ from math import prod
 
 from kernwright.ir.c_names import unused
 from kernwright.ir.dtypes import I64, DType
-from kernwright.ir.expr import Axis, Call, Cast, Expr, Read, Reduce, bare, cast, position, read, reductions, rewrite
+from kernwright.ir.expr import (
+    Axis,
+    Call,
+    Cast,
+    Expr,
+    Read,
+    Reduce,
+    cast,
+    position,
+    reductions,
+    rewrite,
+    temporary_element,
+)
 from kernwright.ir.kernel import Kernel, Statement
 from kernwright.ir.products import all_factors, factors, is_product, mma_of
-from kernwright.ir.tensor import temporary
 from kernwright.plan.reductions import expert_selector, is_window, shares_operands
 from kernwright.plan.routing import selectors
 from kernwright.plan.work import by_stride, free_axes
@@ -134,9 +145,9 @@ class _Pairs:
         axes = tuple(axis for axis in order if axis not in total.axes)
         taken = self._taken | {each.target.name for each in self.statements}
         name = unused(f"sum_over_{'_'.join(axis.name for axis in total.axes)}", taken)
-        target = temporary(name, total.dtype, tuple(axis.extent for axis in axes))
-        self.statements.append(Statement(target, axes, total, self._statement.place, is_implied=True))
-        return read(target, bare(axes))
+        element = temporary_element(name, total.dtype, axes)
+        self.statements.append(Statement(element.tensor, axes, total, self._statement.place, is_implied=True))
+        return element
 
     def _cost(self, total: Expr, axes: tuple[Axis, ...]) -> int:
         assert isinstance(total, Reduce)

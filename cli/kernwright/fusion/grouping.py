@@ -8,7 +8,7 @@ from itertools import permutations
 from kernwright.fusion.added_products import addition
 from kernwright.fusion.marks import marked, products
 from kernwright.fusion.renaming import renamed
-from kernwright.fusion.results import with_results_joined
+from kernwright.fusion.results import MOST_PERMUTED, with_results_joined
 from kernwright.ir.expr import Axis, Reduce, bare, reductions
 from kernwright.ir.kernel import Kernel
 from kernwright.ir.ordered import indexed
@@ -23,8 +23,6 @@ from kernwright.plan.passes import as_passes
 from kernwright.plan.reductions import has_only_windows, shares_operands
 from kernwright.plan.routing import route_of
 from kernwright.plan.work import Store, Work, free_axes, normalise
-
-_MOST_PERMUTED = 5  # Axes.
 
 
 def grouped(works: list[Work], kernel: Kernel, most_products: int, joins_maps: bool) -> list[Work]:
@@ -116,7 +114,7 @@ def _over(node: Reduce, axes: tuple[Axis, ...]) -> Reduce | None:
 def _matching_order(group: Work, work: Work) -> tuple[Axis, ...] | None:
     """The group's axes in an order that gives the work's shape; if some order shares its products, that one."""
     shape, shared = [axis.extent for axis in work.axes], set(products(*group.values))
-    if shared and products(*work.values) and len(shape) == len(group.axes) <= _MOST_PERMUTED:
+    if shared and products(*work.values) and len(shape) == len(group.axes) <= MOST_PERMUTED:
         for order in (each for each in permutations(group.axes) if [axis.extent for axis in each] == shape):
             if shared.issuperset(products(renamed(work.values[0], work.axes, bare(order)))):
                 return order

@@ -13,11 +13,11 @@ from kernwright.ir.expr import (
     Expr,
     Read,
     Reduce,
-    bare,
     cast,
     read,
     reads,
     reductions,
+    temporary_element,
 )
 from kernwright.ir.kernel import Kernel, Statement
 from kernwright.ir.poly import Datum, Poly
@@ -25,7 +25,7 @@ from kernwright.ir.products import factors, with_factors
 from kernwright.ir.ranges import Ranges
 from kernwright.ir.scales import with_scales
 from kernwright.ir.substitution import replaced, substituted
-from kernwright.ir.tensor import Scalar, temporary
+from kernwright.ir.tensor import Scalar
 from kernwright.place import Place
 from kernwright.plan.attention import OF_A_BYTE, softmax_of, value_of
 from kernwright.plan.reductions import MARK, can_be_computed, has_gathered_rows
@@ -133,8 +133,7 @@ class Products:
 
     def _written_out(self, name: str, value: Expr, axes: tuple[Axis, ...], reason: str, place: Place) -> Read:
         if (value, axes) not in self._operands:
-            element = read(temporary("", value.dtype, tuple(axis.extent for axis in axes)), bare(axes))
-            fitted = self._fusion.fitted(element, value, axes, place)
+            fitted = self._fusion.fitted(temporary_element("", value.dtype, axes), value, axes, place)
             self._operands[value, axes] = self._ordering.keep(name, axes, fitted, reason, place)
         return self._operands[value, axes]
 

@@ -16,7 +16,7 @@ from kernwright.plan.passes import as_passes, largest_read
 from kernwright.plan.reductions import has_only_windows
 from kernwright.plan.work import Work, by_stride, free_axes, normalise
 
-_MOST_PERMUTED = 5  # Axes.
+MOST_PERMUTED = 5  # Axes.
 _LEAST_TERMS = 16
 _LONG_TERMS = 1024  # So many are moved in vectors whatever their pitch.
 
@@ -42,7 +42,7 @@ def with_results_joined(
 
 def _placed(host: Work, guest: Work, among: tuple[Axis, ...]) -> Iterator[Work]:
     """Both as one, in each way that some of these axes can stand for the guest's."""
-    ways = permutations(among, len(guest.axes)) if len(among) <= _MOST_PERMUTED else [among]
+    ways = permutations(among, len(guest.axes)) if len(among) <= MOST_PERMUTED else [among]
     for axes in (each for each in ways if [axis.extent for axis in each] == [axis.extent for axis in guest.axes]):
         indices = {own.name: Poly.of(new.name) for own, new in zip(guest.axes, axes, strict=True)}
         yield replace(host, stores=host.stores + guest.reindexed(axes, partial(Poly.substitute, values=indices)).stores)

@@ -6,7 +6,7 @@ shared, and lets nodes be compared and hashed in constant time.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -16,7 +16,7 @@ from kernwright.ir.dtypes import I64, DType
 from kernwright.ir.functions import OPERATORS
 from kernwright.ir.poly import DATA, Datum, Poly, remembered
 from kernwright.ir.reducers import Reducer
-from kernwright.ir.tensor import Scalar, Tensor
+from kernwright.ir.tensor import Scalar, Tensor, temporary
 
 
 class Axis(NamedTuple):
@@ -267,6 +267,11 @@ def accumulated(function: str, total: Expr, term: Expr) -> Call:
 def bare(axes: Iterable[Axis]) -> tuple[Poly, ...]:
     """The subscripts that are just these indices."""
     return tuple(Poly.of(axis.name) for axis in axes)
+
+
+def temporary_element(name: str, dtype: DType, axes: Sequence[Axis]) -> Read:
+    """That of a new temporary, which has an element at each point of these axes."""
+    return read(temporary(name, dtype, tuple(axis.extent for axis in axes)), bare(axes))
 
 
 def _is_entered(node: Expr, into_reductions: bool, into_data: bool) -> bool:

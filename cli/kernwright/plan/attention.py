@@ -71,7 +71,10 @@ class Softmax:
 
     @property
     def weight(self) -> Expr:
-        distance = Call(F32, "-", (self.row_max.value, self.row_max))
+        return self.power(self.row_max.value, self.row_max)
+
+    def power(self, score: Expr, base: Expr) -> Expr:
+        distance = Call(F32, "-", (score, base))
         return Call(F32, "exp", (distance if self.rate == 1 else Call(F32, "*", (distance, Const(F32, self.rate))),))
 
     @property

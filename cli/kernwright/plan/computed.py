@@ -4,9 +4,10 @@ from dataclasses import dataclass
 from math import inf, prod
 
 from kernwright.ir.dtypes import DType
-from kernwright.ir.expr import Axis, Call, Cast, Expr, Read, Reduce, bare, cast, read, reads, walk
+from kernwright.ir.expr import Axis, Cast, Expr, Read, Reduce, bare, cast, read, reads, walk
 from kernwright.ir.poly import ZERO
 from kernwright.ir.tensor import Sizes, Tensor, dense_strides
+from kernwright.plan.costs import call_instructions
 from kernwright.plan.work import free_axes
 
 _FUNCTION_INSTRUCTIONS = 8
@@ -38,8 +39,8 @@ def loaded_bytes(element: Read) -> float:
 def instructions(element: Read) -> int:
     """Roughly, to compute one element of an operand on its own."""
     nodes = list(walk(value_of(element))) if is_computed(element) else []
-    calls = (_FUNCTION_INSTRUCTIONS if node.function.isalpha() else 1 for node in nodes if isinstance(node, Call))
-    return sum(calls) + sum(_READ_INSTRUCTIONS * isinstance(node, Read) + isinstance(node, Cast) for node in nodes)
+    calls = call_instructions(nodes, _FUNCTION_INSTRUCTIONS)
+    return calls + sum(_READ_INSTRUCTIONS * isinstance(node, Read) + isinstance(node, Cast) for node in nodes)
 
 
 def leading_read(value: Expr, sizes: Sizes) -> Read | None:

@@ -4,9 +4,11 @@ A launch works through tiles, each with a loop of some iterations. Several thing
 latency that a block cannot hide, L2, and device memory. The slowest sets the pace. `tiles/rates.py` has the figures.
 """
 
+from collections.abc import Iterable
 from math import inf
 from typing import NamedTuple, TypeVar
 
+from kernwright.ir.expr import Call, Expr
 from kernwright.ir.poly import Poly
 from kernwright.ir.tensor import Sizes
 
@@ -18,6 +20,11 @@ Bytes = TypeVar("Bytes", int, Poly)
 def as_read(read: Bytes, written: Bytes) -> Bytes:
     """The bytes that it takes as long to read. Device memory writes more slowly."""
     return read + written * 5 // 4
+
+
+def call_instructions(nodes: Iterable[Expr], for_function: int) -> int:
+    """Roughly, for one element. An operator takes one."""
+    return sum(for_function if node.function.isalpha() else 1 for node in nodes if isinstance(node, Call))
 
 
 class Limit(NamedTuple):

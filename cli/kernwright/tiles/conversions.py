@@ -12,7 +12,8 @@ from kernwright.plan.guards import Assumptions
 from kernwright.plan.request import Request
 from kernwright.plan.tiling import Group
 from kernwright.plan.work import Work
-from kernwright.tiles.fields import FOREVER, STEP_TERMS, Fetch, Field, Lanes, Staging, as_copied, split
+from kernwright.tiles.field_finding import as_copied, split
+from kernwright.tiles.fields import FOREVER, STEP_TERMS, Fetch, Field, Lanes, Staging
 from kernwright.tiles.pairs import Pairwise, in_pairs
 from kernwright.tiles.shapes import Layout
 

@@ -5,8 +5,7 @@ from dataclasses import replace
 from itertools import count
 from typing import NamedTuple
 
-from kernwright.ir.expr import Axis, Reduce, bare, read
-from kernwright.ir.tensor import temporary
+from kernwright.ir.expr import Axis, Reduce, temporary_element
 from kernwright.plan.request import Request
 from kernwright.plan.steps import Step
 from kernwright.plan.work import Store, Work
@@ -37,7 +36,7 @@ def in_partials(
         names = (f"partial_{node.dtype}_{each}".removesuffix("_1") for each in count(number))
         taken = {element.tensor.name for element, _ in stores}
         name = next(each for each in names if each == request.fresh_name(each) and each not in taken)
-        element = read(temporary(name, node.dtype, tuple(axis.extent for axis in axes)), bare(axes))
+        element = temporary_element(name, node.dtype, axes)
         stores.append(Store(element, node))
         totals[node] = node.over(axes[:1], element)
     return Partials(

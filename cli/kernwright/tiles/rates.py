@@ -13,12 +13,14 @@ from kernwright.plan.request import Request
 
 MEMORY_CYCLES = 1000  # Of a load from busy device memory.
 SHARED_BYTES_PER_CYCLE = 128
+SCHEDULERS = 4  # In an SM, each with its own tensor core.
 LANES = 128  # The threads' instructions that an SM issues in a cycle,
 DEPENDENT_CYCLES = 3  # and the cycles between one thread's, when no other warp fills them.
 BUSY_THREADS = 1024  # Enough to keep an SM at work.
 REREAD_SHARE = 24  # An operand that many threads share is read at most once for this many bytes of the others.
 
 _BESIDE_F16 = {"f16": 1, "bf16": 1, "int8": 2, "fp8": 2, "tf32": 1 / 2, "tf32x3": 1 / 6}
+_UNHIDDEN_WAITS = 0.1
 _EMULATED_FP8 = 0.7  # Beside f16, to which it is converted.
 _UNFITTED_OVERLAP = 0.85
 _SYNC_BESIDE_WGMMA = 0.6  # The share of its tensor cores' rate that mma.sync reaches.
@@ -58,6 +60,11 @@ def bytes_in_flight(request: Request) -> int:
     """For each of BUSY_THREADS: twice what an SM needs, on the hungriest target that may run the plan."""
     targets = request.kernel.targets if request.is_portable else [request.target]
     return 2 * 1024 * max(target.kib_in_flight for target in targets) // BUSY_THREADS
+
+
+def with_waits(working: float, waiting: float) -> float:
+    """The cycles of an SM's work, beside those of waits that it mostly hides."""
+    return max(working, waiting) + _UNHIDDEN_WAITS * waiting
 
 
 def memory_bytes_per_us(target: Target) -> float:

@@ -8,7 +8,7 @@ from kernwright.ir.products import mma_for
 from kernwright.ir.targets import WARP, Target
 from kernwright.kernels.attention.hopper_operands import padded
 from kernwright.kernels.attention.problem import MMA_K, Problem
-from kernwright.kernels.attention.shapes import POWERS_PER_CYCLE, SCHEDULERS
+from kernwright.kernels.attention.shapes import POWERS_PER_CYCLE
 from kernwright.plan.costs import Costs, Limit
 from kernwright.tiles import rates
 from kernwright.tiles.costs import in_microseconds, through_l2, together
@@ -82,7 +82,7 @@ class Model:
         for_each_score = _SOFTMAX_INSTRUCTIONS + problem.score_instructions + 2 * problem.score_loads
         instructions = (scores * for_each_score + shape.rows * self._columns) / WARP
         instructions += shape.warps * (_ITERATION_INSTRUCTIONS + 3 * (shape.keys + problem.head_width) / MMA_K)
-        softmax = together([instructions / SCHEDULERS, scores / POWERS_PER_CYCLE], _SOFTMAX_OVERLAP)
+        softmax = together([instructions / rates.SCHEDULERS, scores / POWERS_PER_CYCLE], _SOFTMAX_OVERLAP)
         iteration = _ITERATION_CYCLES + together([max(multiplying, read, loaded / card.sm_bytes), softmax], _OVERLAP)
 
         tile = _TILE_CYCLES + shape.rows * self._columns / 32

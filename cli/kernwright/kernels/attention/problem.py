@@ -10,7 +10,7 @@ from kernwright.ir.poly import ONE, ZERO, Atom, Factor, Poly, apply, product, to
 from kernwright.ir.ranges import Ranges
 from kernwright.ir.tensor import Sizes
 from kernwright.plan.attention import MASKED, Attention, as_attention
-from kernwright.plan.costs import as_read
+from kernwright.plan.costs import as_read, call_instructions
 from kernwright.plan.reductions import MARK
 from kernwright.plan.request import Request, power_of_two_above
 from kernwright.plan.tiling import Group
@@ -124,8 +124,7 @@ class Problem:
     @cached_property
     def score_instructions(self) -> int:
         """Roughly, those of one score's expression."""
-        calls = (node for node in walk(self.score, into_reductions=False) if isinstance(node, Call))
-        return sum(5 if node.function.isalpha() else 1 for node in calls)
+        return call_instructions(walk(self.score, into_reductions=False), for_function=5)
 
     @cached_property
     def score_loads(self) -> int:

@@ -20,7 +20,6 @@ _OWN_REGISTERS = {16: 48, 32: 58}  # For addresses, fragments and the softmax, b
 _MOST_HELD_REGISTERS = 32  # Of queries.
 _SIDES = (16, 32, 64, 128)
 _MOST_WARPS = 8
-SCHEDULERS = 4
 POWERS_PER_CYCLE = 16
 _OVERLAP = 0.7  # It gives FlashAttention-2's published rates, on an A100 and on an H100.
 _MERGE_CYCLES = 600
@@ -112,7 +111,7 @@ class Model:
         instructions += sum(self._copies(each, shape.keys) for each in streamed)
         units = (
             terms / rates.terms_per_cycle(mma, target, is_sync=True),
-            instructions / SCHEDULERS,
+            instructions / rates.SCHEDULERS,
             scores / POWERS_PER_CYCLE,
         )
         moving = (read + loaded) / rates.SHARED_BYTES_PER_CYCLE, loaded / card.sm_bytes / 2
@@ -123,11 +122,11 @@ class Model:
 
         def iteration(blocks: int) -> float:
             """A block's share of an SM's time, when so many hide each other's waits."""
-            busy = min(shape.warps * blocks / SCHEDULERS, 1)
+            busy = min(shape.warps * blocks / rates.SCHEDULERS, 1)
             working = together([*(each / busy for each in units), *moving], _OVERLAP)
-            return max(working, waiting / blocks) + 0.1 * waiting / blocks
+            return rates.with_waits(working, waiting / blocks)
 
-        epilogue = (shape.rows * problem.value_width / 4 + self._copies(queries, shape.rows)) / SCHEDULERS
+        epilogue = (shape.rows * problem.value_width / 4 + self._copies(queries, shape.rows)) / rates.SCHEDULERS
         merging = _MERGE_CYCLES * (shape.slices > 1) + card.sum_cycles * (cluster > 1)
         ends = (
             max(card.start_cycles, latency)

@@ -4,12 +4,11 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from kernwright.ir.dtypes import BOOL, F32
-from kernwright.ir.expr import Axis, Call, Const, Expr, Reduce, bare, read
+from kernwright.ir.expr import Axis, Call, Const, Expr, Reduce, temporary_element
 from kernwright.ir.poly import ONE, Poly, apply, ceil_div
 from kernwright.ir.reducers import MAX, SUM
-from kernwright.ir.tensor import temporary
 from kernwright.kernels.attention.problem import Problem
-from kernwright.plan.attention import MASKED
+from kernwright.plan.attention import MASKED, Softmax
 from kernwright.plan.request import Request
 from kernwright.plan.steps import Step
 from kernwright.plan.tiling import Group, Side, Tiling
@@ -45,11 +44,11 @@ def split(request: Request, problem: Problem, tiling: Tiling, count: Poly, most_
     }
     stores, scratch = list[Store](), list[Buffer]()
     for name, (node, axes, width) in parts.items():
-        tensor = temporary(request.fresh_name(f"partial_{name}"), F32, tuple(axis.extent for axis in (share, *axes)))
-        stores.append(Store(read(tensor, bare((share, *axes))), node))
-        scratch.append(Buffer(tensor, _REASON, work.place, most_rows and most_rows * width))
+        element = temporary_element(request.fresh_name(f"partial_{name}"), F32, (share, *axes))
+        stores.append(Store(element, node))
+        scratch.append(Buffer(element.tensor, _REASON, work.place, most_rows and most_rows * width))
 
-    merged = work.replaced(_merged(stores, share, attention.softmax.rate))
+    merged = work.replaced(_merged(stores, share, attention.softmax))
     shapes = {free_axes(store.element, work.axes): None for store in merged.stores}
     after = tuple(
         request.plan_step(Work(axes, tuple(x for x in merged.stores if free_axes(x[0], work.axes) == axes), work.place))
@@ -65,11 +64,10 @@ def split(request: Request, problem: Problem, tiling: Tiling, count: Poly, most_
     return Split(Work((share, *work.axes), tuple(stores), work.place), tiling, after, tuple(scratch))
 
 
-def _merged(partials: list[Store], share: Axis, rate: float) -> dict[Expr, Expr]:
+def _merged(partials: list[Store], share: Axis, softmax: Softmax) -> dict[Expr, Expr]:
     """Each share's sums are in units of its own maximum, which is -inf if it had no live key."""
     (maxima, row_max), *sums = partials
     highest = Reduce(F32, maxima, MAX, (share,))
     base = Call(F32, "where", (Call(BOOL, "==", (highest, MASKED)), Const(F32, 0.0), highest))
-    distance = Call(F32, "-", (maxima, base))
-    power = Call(F32, "exp", (distance if rate == 1 else Call(F32, "*", (distance, Const(F32, rate))),))
+    power = softmax.power(maxima, base)
     return {row_max: highest} | {node: Reduce(F32, Call(F32, "*", (own, power)), SUM, (share,)) for own, node in sums}

@@ -14,7 +14,7 @@ from kernwright.ir.scales import scales
 from kernwright.ir.tensor import Sizes
 from kernwright.kernels.gemm.routed import RoutedExtents
 from kernwright.plan.computed import is_computed, loaded_bytes, stand_in, value_of
-from kernwright.plan.costs import as_read
+from kernwright.plan.costs import as_read, call_instructions
 from kernwright.plan.request import Request
 from kernwright.plan.routing import RoutedWork
 from kernwright.plan.tiling import Group
@@ -108,8 +108,8 @@ class Contraction:
     @cached_property
     def epilogue_instructions(self) -> int:
         """Roughly, for each output."""
-        calls = (node for node in walk(*self.work.values, into_reductions=False) if isinstance(node, Call))
-        return 2 * len(self.work.stores) + sum(8 if node.function.isalpha() else 1 for node in calls)
+        nodes = walk(*self.work.values, into_reductions=False)
+        return 2 * len(self.work.stores) + call_instructions(nodes, for_function=8)
 
     def reading(self, operands: Mapping[tuple[Read, Group], Read]) -> "Contraction":
         """The same, with other tensors in place of some operands."""

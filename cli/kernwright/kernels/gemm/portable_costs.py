@@ -10,8 +10,6 @@ from kernwright.tiles.costs import Grid, in_microseconds, through_l2, together
 from kernwright.tiles.mmas import WarpMma
 from kernwright.tiles.shapes import Shape
 
-_SCHEDULERS = 4  # In an SM, each with its own tensor core.
-
 
 class Feeding(NamedTuple):
     """What it takes to bring a k-tile to the multipliers."""
@@ -23,7 +21,7 @@ class Feeding(NamedTuple):
 
 
 class PortableCosts:
-    issuing_warps = _SCHEDULERS  # Those with which an SM issues all that it can.
+    issuing_warps = rates.SCHEDULERS  # Those with which an SM issues all that it can.
 
     def __init__(self, contraction: Contraction, mma: WarpMma, target: Target) -> None:
         self._contraction, self._mma, self._target = contraction, mma, target
@@ -42,7 +40,7 @@ class PortableCosts:
         multiplying = mma.cycles(shape, target)
         issuing = (
             loads.instructions + shared_bytes / 512 + (25 + mma.scaling_instructions(shape)) * shape.warps
-        ) / _SCHEDULERS
+        ) / rates.SCHEDULERS
         moving = shared_bytes / rates.SHARED_BYTES_PER_CYCLE, loads.l2_bytes / card.sm_bytes
         ahead = max(stages - 1.5, 0.5)  # The k-tiles that hide a load.
         if held := loaders.held_registers(mma.layouts, shape):
@@ -54,11 +52,11 @@ class PortableCosts:
 
         def iteration(blocks: int) -> float:
             """A block's share of an SM's time, when so many hide each other's waits."""
-            busy, eager = (min(shape.warps * blocks / count, 1) for count in (_SCHEDULERS, self.issuing_warps))
+            busy, eager = (min(shape.warps * blocks / count, 1) for count in (rates.SCHEDULERS, self.issuing_warps))
             working = together(
                 (multiplying / busy, issuing / eager, *moving), rates.sync_overlap(mma.instruction, target)
             )
-            return max(working, waiting / blocks) + 0.1 * waiting / blocks
+            return rates.with_waits(working, waiting / blocks)
 
         limits = [Limit(target.sms, ends / resident, iteration(resident)), through_l2(target, 0, loads.l2_bytes)]
         limits += [Limit(target.sms * resident, ends, iteration(1))] * (resident > 1)
