@@ -18,7 +18,7 @@ from kernwright.plan.transfer import Transfers
 
 _STAGES, _MOST_STAGES = 2, 6
 _MOST_MASKED_KEYS = 128
-_MOST_TURN_WIDTH = 128  # With wider heads the softmax is brief beside the products, and turns only add waits.
+_PING_PONG_WIDTH = 128  # With wider heads the softmax is brief, and ping-pong only adds waits.
 _MOST_CANDIDATES = 6
 
 
@@ -31,7 +31,7 @@ class HopperVariant(AttentionVariant):
     shape: Shape
     boxes: tuple[Boxes, Boxes, Boxes]  # One for each that is staged.
     query_stages: int
-    takes_turns: bool
+    is_ping_pong: bool
     zeroes_values: bool  # Whether a tile may hold a key that is dead for every query.
 
     @property
@@ -108,7 +108,7 @@ class HopperPlanner:
     def _is_wanted(self, shape: Shape) -> bool:
         """A mask that moves with the rows wastes least of tiles that are short, and that end where those of rows do."""
         problem, is_even = self._packed, _MOST_MASKED_KEYS % shape.keys == 0
-        is_widest = not problem.has_start and shape.keys < _MOST_MASKED_KEYS and problem.head_width > _MOST_TURN_WIDTH
+        is_widest = not problem.has_start and shape.keys < _MOST_MASKED_KEYS and problem.head_width > _PING_PONG_WIDTH
         is_usual = is_even or is_widest or not problem.bounded_rows
         tile, warps = self._request.pinned("tile"), self._request.pinned("warps", shape.warps)
         return warps == shape.warps and (tile == list(shape) if tile else is_usual)
@@ -165,7 +165,7 @@ class HopperPlanner:
         transfers = Transfers(problem.work, request.kernel, problem.groups, request.assumptions, names)
         staged = tuple(transfers.unaligned(x.map.element, VECTOR_BYTES // x.map.element.dtype.bytes) for x in boxes)
         query_stages = 2 if is_persistent and self._fits(shape, stages, 2) else 1
-        takes_turns = max(problem.head_width, problem.value_width) <= _MOST_TURN_WIDTH
+        is_ping_pong = max(problem.head_width, problem.value_width) <= _PING_PONG_WIDTH
         zeroes_values = not _has_only_live_keys(request, self._packed) or boxes[2].is_by_axes
         return (HopperVariant if is_persistent else OneTileVariant)(
             **shared_fields(request, problem, problem.work, tiling, names),
@@ -180,17 +180,17 @@ class HopperPlanner:
             shape=shape,
             boxes=boxes,
             query_stages=query_stages,
-            takes_turns=takes_turns,
+            is_ping_pong=is_ping_pong,
             zeroes_values=zeroes_values,
             pins=_pins(choice),
-            reasons=(*problem.description(), *self._reasons(choice, takes_turns, zeroes_values)),
+            reasons=(*problem.description(), *self._reasons(choice, is_ping_pong, zeroes_values)),
         )
 
-    def _reasons(self, choice: Choice, takes_turns: bool, zeroes_values: bool) -> Iterator[str]:
+    def _reasons(self, choice: Choice, is_ping_pong: bool, zeroes_values: bool) -> Iterator[str]:
         request, (_, shape, stages, is_persistent) = self._request, choice
         why = request.why("tile", f"the quickest by the cost model, on {request.target.sms} SMs")
         yield f"tile of {shape.rows} rows and {shape.keys} keys, by TMA and wgmma: {why}"
-        turns = ", and they take turns on the tensor cores" * takes_turns
+        turns = ", in ping-pong on the tensor cores" * is_ping_pong
         yield f"each of {shape.consumers} warpgroups takes a tile's softmax while it weighs the values before{turns}"
         if is_persistent:
             yield "blocks are persistent, so that the next rows' loads overlap the epilogue"
