@@ -24,9 +24,11 @@ def spec_paths(paths: Iterable[Path]) -> list[Path]:
 
 
 def load(
-    paths: Iterable[Path], targets: tuple[Target, ...] = (), warn: Warn = note, linked: Iterable[Path] = ()
-) -> list[Module]:
-    """Raises the faults of all the specs at once. `targets`, if any, replace their own.
+    paths: Iterable[Path], targets: tuple[Target, ...] = (), warn: Warn = note, linked: Iterable[Path] = (),
+    names: Sequence[str] = (),
+) -> list[Module]:  # fmt: skip
+    """Raises the faults of all the specs at once. `targets`, if any, replace their own. With `names`, only those
+    kernels are planned.
 
     No two kernels may share a symbol. Of the `linked` specs only the symbols count, and not the faults.
     """
@@ -34,12 +36,14 @@ def load(
     for path in (path for path in spec_paths(linked) if real_path(path) not in own):
         with suppress(SpecError):
             read_definitions(path, Faults(), (), owners)
-    modules = [_load(path, targets, faults, owners, warn) for path in own.values()]
+    modules = [_load(path, targets, faults, owners, warn, names) for path in own.values()]
     faults.raise_any()
     return modules
 
 
-def _load(path: Path, targets: tuple[Target, ...], faults: Faults, owners: Owners, warn: Warn) -> Module:
+def _load(
+    path: Path, targets: tuple[Target, ...], faults: Faults, owners: Owners, warn: Warn, names: Sequence[str]
+) -> Module:
     definitions, tuned, plans = read_definitions(path, faults, targets, owners), None, []
     if not targets:  # Otherwise the command line has left out the targets that these speak of.
         for warning in dict.fromkeys(warning for each in definitions for warning in each.warnings):
@@ -48,7 +52,7 @@ def _load(path: Path, targets: tuple[Target, ...], faults: Faults, owners: Owner
         tuned = TunedFile(path)
     if tuned and not faults:
         tuned.warn_of_strays({each.kernel.name for each in definitions}, warn)
-    for definition in definitions:
+    for definition in (each for each in definitions if not names or each.kernel.name in names):
         with faults.gather():
             plans.append(_plan_tuned(definition.kernel, tuned.entries(definition, warn) if tuned else [], warn))
     return Module(as_spec(path, definitions), tuple(plans))
@@ -80,11 +84,17 @@ def load_for_output(paths: Sequence[Path], targets: tuple[Target, ...], linked: 
     return load(paths, targets, linked=linked)
 
 
+def load_selected(
+    paths: Iterable[Path], targets: tuple[Target, ...], names: Sequence[str], sizes: Sizes
+) -> list[Module]:
+    return select(load(paths, targets, names=names), names, sizes)
+
+
 def select(modules: list[Module], names: Sequence[str], sizes: Sizes) -> list[Module]:
     """Keeps the named kernels, or all if none is named; and makes sure that they can take `sizes`."""
     if not modules:
         raise UsageError("only tuned files were given\n  fix: name the specs that they stand beside")
-    known = [plan.kernel.name for module in modules for plan in module.plans]
+    known = [kernel.name for module in modules for kernel in module.spec.kernels]
     for name in (name for name in names if name not in known):
         raise UsageError(f"there is no kernel named {name!r}\n  fix: {suggest(name, known)}")
     narrowed = [replace(m, plans=tuple(p for p in m.plans if not names or p.kernel.name in names)) for m in modules]

@@ -8,7 +8,9 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 
+from kernwright import selection
 from kernwright.devices.cpu import CpuDevice
+from kernwright.planner.kernels import plan_kernel
 from support import CONFIGS, ROOT, banner, kernels, kernwright
 
 SPEC = kernels("""
@@ -177,3 +179,13 @@ def test_profile_counts_every_byte(tmp_path):
     size = 64 * 24 * 2
     assert launch["global_stores"] == {"accesses": size / 16, "bytes": size, "sectors": size / 32, "lines": size / 128}
     assert launch["global_loads"]["bytes"] == size and launch["roofline"]["least_bytes"] == 2 * size
+
+
+def test_only_the_named_kernel_is_planned(monkeypatch):
+    planned = []
+    monkeypatch.setattr(selection, "plan_kernel", lambda kernel: planned.append(kernel.name) or plan_kernel(kernel))
+    assert kernwright("explain", "ops.yaml", "--kernel", "count").exit_code == 0
+    assert planned == ["count"]
+    assert "did you mean scaled" in kernwright("explain", "ops.yaml", "--kernel", "scale").output.lower().replace(
+        "'", ""
+    )

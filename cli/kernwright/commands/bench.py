@@ -6,7 +6,7 @@ from kernwright.checking.supplied import read_supplied
 from kernwright.commands import display, options
 from kernwright.devices.choosing import open_gpu
 from kernwright.ir.targets import Target
-from kernwright.selection import load, select, sizes_for
+from kernwright.selection import load_selected, sizes_for
 from kernwright.terminal import say
 from kernwright.toolchain.parallel import in_parallel
 from kernwright.writer import as_json, write_files
@@ -29,7 +29,7 @@ def command(
 ) -> None:
     """Check each kernel on the GPU, then time it."""
     options.refuse_clashes(specs, json_file)
-    modules = select(load(specs, targets), names, sizes)
+    modules = load_selected(specs, targets, names, sizes)
     supplied, gpu = read_supplied(source, modules, sizes), open_gpu()
     from kernwright.measuring.bench import bench  # It imports PyCUDA, which open_gpu has found.
 

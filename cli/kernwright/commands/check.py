@@ -9,7 +9,7 @@ from kernwright.checking.supplied import read_supplied
 from kernwright.commands import display, options
 from kernwright.devices.choosing import choose_gpu
 from kernwright.ir.targets import Target
-from kernwright.selection import load, select
+from kernwright.selection import load_selected
 from kernwright.terminal import note, say
 from kernwright.writer import as_json, write_files
 
@@ -40,7 +40,7 @@ def command(
     """Build and run each kernel, and compare it with a reference."""
     options.refuse_clashes(specs, json_file, junit)
     gpu = choose_gpu(device, note)
-    modules = select(load(specs, targets if gpu else ()), names, sizes)
+    modules = load_selected(specs, targets if gpu else (), names, sizes)
     supplied = read_supplied(source, modules, sizes)
     jobs = gpu_jobs(modules, gpu, sizes, supplied) if gpu else cpu_jobs(modules, targets, sizes, supplied)
     say(f"Checking on {gpu.description if gpu else 'the CPU executor, with hazard detection'}.")

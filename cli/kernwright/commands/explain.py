@@ -14,7 +14,7 @@ from kernwright.planner.chart import Span, chart, points
 from kernwright.planner.explanation import explain
 from kernwright.planner.overview import overview
 from kernwright.planner.records import record
-from kernwright.selection import load, select, sizes_for
+from kernwright.selection import load_selected, sizes_for
 from kernwright.terminal import say
 from kernwright.writer import as_json, write_files
 
@@ -65,7 +65,7 @@ def command(
     """Show what each kernel launches at these sizes, and why."""
     options.refuse_clashes(specs, json_file)
     sizes, span = given
-    modules = select(load(specs, targets), names, {**sizes, **({span.name: span.last} if span else {})})
+    modules = load_selected(specs, targets, names, {**sizes, **({span.name: span.last} if span else {})})
     plans = [plan for module in modules for plan in module.plans]
     say("\n\n".join("\n".join(lines) for plan in plans for lines in _pages(plan, sizes, _own(span, plan), is_whole)))
     if json_file:

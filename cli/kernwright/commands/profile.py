@@ -5,7 +5,7 @@ from kernwright.commands import display, options
 from kernwright.ir.targets import Target
 from kernwright.measuring.profile import profile_modules
 from kernwright.measuring.profile_tables import tables
-from kernwright.selection import load, select
+from kernwright.selection import load_selected
 from kernwright.terminal import note, say
 from kernwright.toolchain.sass import INSTALL
 from kernwright.writer import as_json, write_files
@@ -28,7 +28,7 @@ def command(
 ) -> None:
     """Count memory traffic and instructions on the CPU."""
     options.refuse_clashes(specs, json_file)
-    modules = select(load(specs), names, sizes)
+    modules = load_selected(specs, (), names, sizes)
     supplied = read_supplied(source, modules, sizes)
     with display.progress("profiling") as update:
         profiles = profile_modules(modules, targets, sizes, update, supplied)

@@ -8,7 +8,7 @@ from kernwright.devices.choosing import choose_gpu
 from kernwright.devices.cpu import CpuDevice
 from kernwright.errors import UsageError
 from kernwright.ir.targets import Target
-from kernwright.selection import load, select
+from kernwright.selection import load_selected
 from kernwright.terminal import note, say
 from kernwright.writer import write_files
 
@@ -35,7 +35,7 @@ def command(
     """Run one kernel on your own arrays."""
     options.refuse_clashes([spec], result)
     gpu = choose_gpu(device, note)
-    (module,) = select(load([spec], targets if gpu else ()), names, sizes)
+    (module,) = load_selected([spec], targets if gpu else (), names, sizes)
     kernel, *others = (plan.kernel for plan in module.plans)
     if others:
         choices = ", ".join(each.name for each in (kernel, *others))
