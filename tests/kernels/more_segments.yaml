@@ -72,3 +72,25 @@ kernels:
     outputs: {y: "f32[2, 3]"}
     ranges: {b: 3}
     compute: y[c, b] = sum(where(first[b] <= k < first[b + 1], x[c, k], 0))
+
+  odd_columns:  # With an operand for each row and one for each column.
+    sizes: {R: {typical: 3000}, Z: {typical: 90000}}
+    inputs: {first: "i32[R + 1]", x: "f32[Z, 161]", q: "f32[R, 161]", bias: "f32[161]"}
+    outputs: {y: "bf16[R, 161]", place: "i32[R, 161]"}
+    ranges: {b: R}
+    compute: |
+      y[b, d] = sum(where(first[b] <= k < first[b + 1], x[k, d] * q[b, d], 0)) + bias[d]
+      place[b, d] = argmax(where(first[b] <= k < first[b + 1], x[k, d], -inf))
+
+  odd_bytes:  # A slice of the columns, from a table whose other rows are not zero.
+    inputs: {first: "i32[41]", ids: "i32[900]", table: {type: "i8[33, 203]", outside: 5}}
+    outputs: {y: "i8[40, 200]"}
+    ranges: {b: 40}
+    compute: y[b, d] = max(where(first[b] <= k < first[b + 1], table[ids[k], d + 3], -128))
+
+  few_wide_rows:
+    sizes: {R: {typical: 26}, Z: {typical: 6699}}
+    inputs: {first: "i32[R + 1]", x: "bf16[Z, 2544]"}
+    outputs: {y: "f32[R, 2544]"}
+    ranges: {b: R}
+    compute: y[b, d] = sum(where(first[b] <= k < first[b + 1], x[k, d], 0))

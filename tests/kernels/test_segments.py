@@ -8,13 +8,9 @@ import pytest
 import yaml
 
 from kernwright.checking import live_terms
-from kernwright.checking.checker import plan_jobs, run_jobs
-from kernwright.devices.cpu import CpuDevice
-from kernwright.ir.targets import TARGETS
 from kernwright.kernels.segmented.variant import RowsVariant
 from kernwright.ptx.batch import Observer
-from kernwright.ptx.hazards import Hazards
-from support import Built, plan_one
+from support import Built, Saboteur, plan_one
 
 SPEC, MORE_SPEC = (Path(__file__).with_name(name).read_text() for name in ("segments.yaml", "more_segments.yaml"))
 BUILT, MORE = Built(SPEC), Built(MORE_SPEC)
@@ -57,8 +53,25 @@ def test_bags_match_numpy():
     np.testing.assert_array_equal(found, by_row(first, w[:, None] * looked_up(table, ids)))
 
 
+def test_a_row_may_end_in_the_last_vector_of_an_axis_that_has_only_part_of_it():
+    given = csr_inputs(np.array([1, 6, 9, 9, 23]))
+    given |= {name: given[name][:23] for name in ("column", "value")}
+    terms = given["value"] * looked_up(given["x"], given["column"])
+    np.testing.assert_array_equal(BUILT.run("csr", **given), by_row(given["first"], terms))
+
+
+def test_bags_of_an_odd_count_of_columns_match_numpy():
+    layout = BUILT.plan("odd_bags").steps[0].variants[0].loop.layout
+    assert layout.is_shifted
+    assert layout.row_lanes * layout.column_threads > 32
+    first, ids = np.r_[0, 7, 7, 390, 391, 400, 40, 75], np.arange(400) % 54 - 2
+    w, table = GENERATOR.integers(-3, 4, 400), GENERATOR.integers(-3, 4, (50, 67))
+    found = BUILT.run("odd_bags", first=first, ids=ids, w=w, table=table)
+    np.testing.assert_array_equal(found, by_row(first, w[:, None] * looked_up(table, ids)))
+
+
 class Loads(Observer):
-    """The elements of `value` that each block loads."""
+    """The vectors of four elements of `value` that each block loads."""
 
     def __init__(self):
         self.by_block = {}
@@ -69,7 +82,7 @@ class Loads(Observer):
     def accessed(self, access):
         if access.allocation and access.allocation.name == "value":
             for block, offset in zip(self._blocks[access.lanes].tolist(), access.offsets.tolist(), strict=True):
-                self.by_block.setdefault(block, []).append(offset // 4)
+                self.by_block.setdefault(block, []).append(offset // 16)
 
 
 def loads_of(first):
@@ -80,36 +93,36 @@ def loads_of(first):
     return [own for each in launches for own in each.by_block.values()]
 
 
-def test_each_live_term_is_loaded_once_and_no_other():
-    first = OFFSETS["one long row"].clip(100, 11000)
-    assert sorted(np.concatenate(loads_of(first))) == [*range(100, 11000)]
+def test_each_row_loads_the_vectors_with_its_terms_once_and_no_other():
+    first = OFFSETS["one long row"].clip(101, 11001)
+    vectors = (range(start // 4, -(-stop // 4)) for start, stop in pairwise(first) if start < stop)
+    assert sorted(np.concatenate(loads_of(first))) == [each for own in vectors for each in own]
 
 
 def test_no_block_takes_much_of_a_row_with_half_of_the_terms():
-    assert max(map(len, loads_of(OFFSETS["one long row"]))) <= TERMS / 8
+    assert 4 * max(map(len, loads_of(OFFSETS["one long row"]))) <= TERMS / 8
 
 
 FAULTS = {
-    "a stop that is one late": ("left = span.stop - span.start - lane", "left = span.stop - span.start - lane + 1"),
+    "a stop that is one late": ("terms = lesser(left, lanes", "terms = lesser(left + 1, lanes"),
+    "terms of the row before": ("early = span.start -", "early = span.start - 1 -"),
+    "a vector past the end of the axis": ("is_whole = room >= Room(", "is_whole = room + 1 >= Room("),
     "a start that is one late": ("return TermSpan<Term>{Term(", "return TermSpan<Term>{1 + Term("),
     "a piece that is one short": ("lesser(row.stop - chunk, kTerms)", "lesser(row.stop - chunk, kTerms - 1)"),
     "pieces of another row": ("owns_pieces &= owner_of(slot) ==", "owns_pieces |= owner_of(slot) =="),
     "an offset that is not clamped": ("int64_t(0), int64_t(args.Z))", "int64_t(-9), int64_t(args.Z))"),
+}
+FAULTS = {name: ("csr", change) for name, change in FAULTS.items()} | {
+    "a last thread that loads nothing": ("odd_bags", ("shift > (column - columns)", "0 > (column - columns)")),
+    "a warp that is left out": ("odd_bags", ("warp < kWarps; ++warp", "warp < kWarps - 1; ++warp")),
 }
 
 
 @pytest.mark.long
 @pytest.mark.parametrize("fault", FAULTS)
 def test_check_finds_a_seeded_fault(fault):
-    class Faulty(CpuDevice):
-        def source(self, module):
-            text = super().source(module)
-            assert FAULTS[fault][0] in text
-            return text.replace(*FAULTS[fault])
-
-    device = Faulty(TARGETS["sm_80"], lambda launch: [Hazards()])
-    results = run_jobs(plan_jobs(BUILT.module, device, [BUILT.plan("csr")], {}), workers=1)
-    assert any(result.status == "failed" for result in results)
+    name, change = FAULTS[fault]
+    assert any(result.status == "failed" for result in Built(SPEC, Saboteur("sm_80", change)).check(name))
 
 
 @pytest.mark.long

@@ -3,14 +3,14 @@
 from kernwright.emit.expressions import Arithmetic, InVector, Leaves
 from kernwright.emit.helpers import use
 from kernwright.emit.integers import Integers, fits_int
-from kernwright.emit.text import ATOM, SUM, Text
+from kernwright.emit.text import ATOM, PRODUCT, SUM, Text
 from kernwright.emit.variant_code import Site, VariantCode, code_for
 from kernwright.ir.c_names import unused
-from kernwright.ir.expr import Expr, Reduce, position, walk
+from kernwright.ir.expr import Cast, Expr, Reduce, position, walk
 from kernwright.ir.poly import ONE, Bounds
 from kernwright.ir.tensor import Tensor
 from kernwright.kernels.segmented.variant import SegmentsVariant
-from kernwright.plan.tiling import Group, flatten
+from kernwright.plan.tiling import Group, Side, flatten
 from kernwright.plan.transfer import Access
 
 _ANY_TERM = 0, 2**41  # A thread may be past the last of an axis as long as any tensor.
@@ -51,6 +51,9 @@ class SegmentsCode(VariantCode):
     def has_column(self) -> str:
         return "column < columns" * (self.columns.span > 1 and self.is_ragged(self.columns))
 
+    def is_ragged(self, side: Side) -> bool:
+        return super().is_ragged(side) or (side == self.columns and self.variant.loop.layout.is_shifted)
+
     def reducer(self, node: Reduce) -> str:
         return f"{use(node.reducer.cuda)}<{node.dtype.cuda}>"
 
@@ -77,10 +80,24 @@ class SegmentsCode(VariantCode):
         statements, _ = speller.values(access.element.operands)
         return statements, *speller.place(access.element)
 
+    def _widened(self) -> dict[Expr, str]:
+        """The scalars' conversions, which nvcc would repeat for each column, and a name for each."""
+        loop = self.variant.loop
+        names = {each.element: each.name for each in loop.scalars if loop.layout.vec_size > 1}
+        nodes = walk(*(node.value for node in loop.reductions), into_data=False)
+        casts = (node for node in nodes if isinstance(node, Cast) and node.dtype.is_float)
+        return {node: f"{names[node.value]}_{node.dtype}" for node in casts if node.value in names}
+
+    def widening(self) -> list[str]:
+        widened = self._widened()
+        statements, values = self._speller(self._scalars("{}_in.at[u]")).values([*widened])
+        return [*statements, *map("const auto {} = {};".format, widened.values(), values)]
+
     def terms(self) -> tuple[list[str], list[str]]:
         """The statements that come first, and element e of each reduction's term."""
         loop = self.variant.loop
-        leaves = self._scalars("{}_in.at[u]") | {x.element: InVector(f"{x.name}_in[u]") for x in loop.vectors}
+        vectors = {x.element: InVector(x.name + ("_joined" if x.is_shifted else "_in[u]")) for x in loop.vectors}
+        leaves = self._scalars("{}_in.at[u]") | vectors | self._widened()
         return self._speller(leaves).values([node.value for node in loop.reductions])
 
     def _scalars(self, pattern: str) -> dict[Expr, str | InVector]:
@@ -97,7 +114,8 @@ class SegmentsCode(VariantCode):
 
     def finishing(self) -> list[str]:
         loads, stores = self.variant.epilogue.loads, self.variant.epilogue.stores
-        leaves: dict[Expr, str | InVector] = {node: f"{name}_of_row.at[e]" for node, name in self.names.items()}
+        result = "{}_of_column[own_row][column]" if self.variant.loop.layout.is_shifted else "{}_of_row.at[e]"
+        leaves: dict[Expr, str | InVector] = {node: result.format(name) for node, name in self.names.items()}
         leaves |= {each.element: InVector(f"{each.name}_in", "0" if each.is_uniform else "e") for each in loads}
         return self._speller(leaves).statements(self.results(stores))
 
@@ -115,6 +133,9 @@ class SegmentsCode(VariantCode):
 
     def buffer(self, tensor: Tensor) -> str:
         return self._scope.member(tensor.name)
+
+    def end_of(self, tensor: Tensor) -> str:
+        return f"{self.buffer(tensor)} + {self._scope.integer(tensor.span).text.within(PRODUCT)}"
 
     def _speller(self, leaves: Leaves, of_element: bool = True) -> Arithmetic:
         is_quick = self._kernel.has_narrow_outputs

@@ -26,6 +26,13 @@ class Layout(NamedTuple):
     row_lanes: int
     thread_terms: int  # In flight.
     chunk_terms: int  # A row with at least so many is long.
+    vec_terms: int  # Neighbouring terms that a thread takes, from a multiple of this. It is 1 where there are columns.
+    is_shifted: bool  # Whether a term's columns start anywhere. A lane's last thread then only loads for its neighbour.
+
+    @property
+    def columns(self) -> int:
+        """A block's."""
+        return (self.column_threads - self.is_shifted) * self.vec_size
 
     @property
     def block_lanes(self) -> int:
