@@ -68,6 +68,16 @@ def test_wild_subscripts():
     assert np.isnan(floats).any() and {np.inf, -np.inf} <= set(floats.tolist())
 
 
+@pytest.mark.parametrize(("live", "full"), [("50 - n[b] <= k", 50), ("k < 50 - n[b]", 0)])
+def test_a_length_that_is_taken_from_its_bound(live, full):
+    text = f"""
+        inputs: {{x: "f32[200, 50]", n: "i32[200]"}}
+        outputs: {{y: "f32[200]"}}
+        compute: y[b] = sum(where({live}, x[b, k], 0))
+    """
+    assert set(data(text, "even")["n"]) == {full} and set(data(text, "empty")["n"]) == {50 - full}
+
+
 def test_lengths():
     text = """
         inputs: {x: "f32[200, 50]", n: "i32[200]"}
