@@ -436,6 +436,27 @@ __device__ __forceinline__ void take_product(Partial<Reducer, kCount> &total, in
   total.at[e] = where(exists, fma(a, b, total.at[e]), total.at[e]);
 }
 
+// Rounds to 16-bit floats, two in one instruction.
+template <typename T, int kCount>
+__device__ __forceinline__ Vector<T, kCount> round_in_pairs(const float *values) {
+  Vector<T, kCount> vector;
+  if constexpr (kCount == 1) {
+    vector.at[0] = T(values[0]);
+  } else {
+    uint32_t words[kCount / 2];
+    #pragma unroll
+    for (int e = 0; e < kCount; e += 2) {
+      if constexpr (std::is_same_v<T, __half>) {
+        asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(words[e / 2]) : "f"(values[e + 1]), "f"(values[e]));
+      } else {
+        asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(words[e / 2]) : "f"(values[e + 1]), "f"(values[e]));
+      }
+    }
+    memcpy(&vector, words, sizeof(vector));
+  }
+  return vector;
+}
+
 // Waits until at most the kPending newest of this thread's groups are still in flight.
 template <int kPending>
 __device__ __forceinline__ void cp_async_wait_group() {
@@ -787,11 +808,7 @@ static __global__ __launch_bounds__(Config::kThreads, Config::kBlocksPerSm) void
   static_assert(kStages * kStageBytes + 2 * sizeof(Exchange) <= Config::kSharedBytes);
   const int own_row = Row::number() * kResultVecSize;
   const auto inside = [&](int row, int term) { return row < results; };
-  const auto x_at = [&](int row, int term) { return &args.x[(first_result + row) * 4096 + term]; };
-  const auto residual_at = [&](int row, int term) { return &args.residual[(first_result + row) * 4096 + term]; };
   const auto weight_at = [&](int row, int term) { return &args.weight[term]; };
-  const auto residual2_at = [&](int row, int term) { return &args.residual[(first_result + row) * 4096 + term]; };
-  const auto y_at = [&](int row, int term) { return &args.y[(first_result + row) * 4096 + term]; };
 
   Vector<__nv_bfloat16, kVecSize> weight_in[kThreadVectors];
   #pragma unroll
@@ -803,6 +820,8 @@ static __global__ __launch_bounds__(Config::kThreads, Config::kBlocksPerSm) void
   const auto fill = [&](int iteration, uint32_t stage) {
     if (iteration >= iterations) return;
     const int row = iteration * kTileResults + own_row;
+    const auto x_at = [&](int row, int term) { return &args.x[(first_result + row) * 4096 + term]; };
+    const auto residual_at = [&](int row, int term) { return &args.residual[(first_result + row) * 4096 + term]; };
     #pragma unroll
     for (int u = 0; u < kThreadVectors; ++u) {
       [[maybe_unused]] const int term = (u * kRowThreads + Row::rank()) * kTermVecSize;
@@ -825,6 +844,8 @@ static __global__ __launch_bounds__(Config::kThreads, Config::kBlocksPerSm) void
       x_in[u] = x_tile::read(ring.stage(), u);
       residual_in[u] = residual_tile::read(ring.stage() + x_tile::kBytes, u);
     }
+    const auto residual2_at = [&](int row, int term) { return &args.residual[(first_result + row) * 4096 + term]; };
+    const auto y_at = [&](int row, int term) { return &args.y[(first_result + row) * 4096 + term]; };
 
     Partial<Sum<float>, kResultVecSize> sum_so_far;
     #pragma unroll
@@ -849,16 +870,18 @@ static __global__ __launch_bounds__(Config::kThreads, Config::kBlocksPerSm) void
     #pragma unroll
     for (int u = 0; u < kThreadVectors; ++u) {
       [[maybe_unused]] const int term = (u * kRowThreads + Row::rank()) * kTermVecSize;
-      __nv_bfloat16 residual2_out[kVecSize];
-      __nv_bfloat16 y_out[kVecSize];
+      float residual2_out[kVecSize];
+      float y_out[kVecSize];
       #pragma unroll
       for (int e = 0; e < kVecSize; ++e) {
         const float s_value = to_float(x_in[u], e) + to_float(residual_in[u], e);
-        residual2_out[e] = __float2bfloat16_rn(s_value);
-        y_out[e] = __float2bfloat16_rn(mul(mul(s_value, r_of[0]), to_float(weight_in[u], e)));
+        residual2_out[e] = s_value;
+        y_out[e] = mul(mul(s_value, r_of[0]), to_float(weight_in[u], e));
       }
-      store_vector<Access<__nv_bfloat16, 8>, kVecSize>(residual2_out, residual2_at, inside, row, term);
-      store_vector<Access<__nv_bfloat16, 8>, kVecSize>(y_out, y_at, inside, row, term);
+      store_vector<Access<__nv_bfloat16, 8>, kVecSize>(round_in_pairs<__nv_bfloat16, kVecSize>(residual2_out).at,
+          residual2_at, inside, row, term);
+      store_vector<Access<__nv_bfloat16, 8>, kVecSize>(round_in_pairs<__nv_bfloat16, kVecSize>(y_out).at, y_at, inside,
+          row, term);
     }
     ring.advance(fill, iteration);
   }

@@ -67,6 +67,40 @@ __device__ __forceinline__ float reduce_in_pairs(const Vector<T, kCount> &vector
   return Reducer::combine(__low2float(pairs[0]), __high2float(pairs[0]));
 }
 
+//--- round_in_pairs: Vector, <cstring>, <type_traits>
+// Rounds to 16-bit floats, two in one instruction.
+template <typename T, int kCount>
+__device__ __forceinline__ Vector<T, kCount> round_in_pairs(const float *values) {
+  Vector<T, kCount> vector;
+  if constexpr (kCount == 1) {
+    vector.at[0] = T(values[0]);
+  } else {
+    uint32_t words[kCount / 2];
+    #pragma unroll
+    for (int e = 0; e < kCount; e += 2) {
+      if constexpr (std::is_same_v<T, __half>) {
+        asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(words[e / 2]) : "f"(values[e + 1]), "f"(values[e]));
+      } else {
+        asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(words[e / 2]) : "f"(values[e + 1]), "f"(values[e]));
+      }
+    }
+    memcpy(&vector, words, sizeof(vector));
+  }
+  return vector;
+}
+
+//--- magnitudes: Vector, Bits, <cstring>
+// A vector of 16-bit floats, without their signs.
+template <typename T, int kCount>
+__device__ __forceinline__ Vector<T, kCount> magnitudes(Vector<T, kCount> vector) {
+  Bits<sizeof(vector)> bits;
+  memcpy(&bits, &vector, sizeof(vector));
+  #pragma unroll
+  for (uint32_t &word : bits.word) word &= 0x7fff7fff;
+  memcpy(&vector, &bits, sizeof(vector));
+  return vector;
+}
+
 //--- rebase: where, mul
 // Online softmax: `total` is a sum of exp(term - largest), and the largest has gone from `before` to `after`. Brings
 // it up to date, and gives the base to take from further terms: while all are -inf, zero keeps them from being NaN.

@@ -103,7 +103,7 @@ def test_check_passes(arch):
 @pytest.mark.parametrize(
     ("name", "old", "new"),
     [
-        ("weights", " < int64_t(n_in.at[0])", " <= int64_t(n_in.at[0])"),
+        ("weights", "e % kTerms < stop", "e % kTerms <= stop"),
         ("weights", "clamp(int64_t(n_value), ", "clamp(int64_t(n_value) - 1, "),
         ("total", "own_before((stop + kTileTerms - 1) / kTileTerms)", "own_before(stop / kTileTerms)"),
     ],

@@ -1,15 +1,19 @@
 """Holds a planned reduction to the bounds that its conditions give: it skips the loads, and the tiles, outside them.
 
-The conditions stay in the arithmetic. So a vector or a tile that is only partly live needs no care of its own.
+A condition that only chooses between an operand and a number is applied once, to the vectors that are not wholly live.
+Any other stays in the arithmetic. Either way, a tile that is only partly live needs no care of its own.
 """
 
 from dataclasses import replace
-from functools import reduce
+from functools import partial, reduce
+from math import isinf
 
-from kernwright.ir.expr import Expr, position
+from kernwright.ir.assuming import assuming
+from kernwright.ir.dtypes import BF16, F16, F32, F64
+from kernwright.ir.expr import Call, Cast, Const, Expr, Named, Read, position, reads, rewrite, walk
 from kernwright.ir.lengths import Span, index_bounds, length_of, spans_needed
 from kernwright.ir.poly import ZERO, Datum, Poly, apply, product
-from kernwright.kernels.reduce.variant import Pass, ReductionVariant
+from kernwright.kernels.reduce.variant import Fill, Pass, ReductionVariant
 from kernwright.plan.request import Request
 from kernwright.plan.tiling import flatten
 from kernwright.plan.transfer import Access
@@ -17,6 +21,15 @@ from kernwright.plan.transfer import Access
 
 def within_bounds(variant: ReductionVariant, request: Request) -> ReductionVariant:
     return _Bounds(variant, request).variant()
+
+
+def _is_just(value: Expr, element: Read) -> bool:
+    """But for names and widening."""
+    while isinstance(value, Named) or (isinstance(value, Cast) and value.dtype in (F32, F64)):
+        if value.dtype.bytes < value.value.dtype.bytes:
+            break
+        value = value.value
+    return value is element
 
 
 class _Bounds:
@@ -35,6 +48,7 @@ class _Bounds:
             return tuple(masked[each] for each in accesses)
 
         passes = tuple(each._replace(loads=own(each.loads), live=self._live(each)) for each in variant.passes)
+        fills = tuple(filter(None, (self._fill(each) for each in masked if masked[each] != each)))
         names = dict.fromkeys(each.element.tensor.name for each in masked if masked[each] != each)
         skipped = [f"loads of {name}" for name in names] + ["tiles"] * any(each.live for each in passes)
         reason = f"a condition bounds {self._terms}, and outside it {' and '.join(skipped)} are skipped"
@@ -44,6 +58,7 @@ class _Bounds:
             staged=own(variant.staged),
             skewed=own(variant.skewed),
             preloaded=own(variant.preloaded),
+            fills=fills,
             bounds=tuple((name, datum.value) for datum, name in self._data.items()),
             reasons=(*variant.reasons, *[reason] * bool(skipped)),
         )
@@ -66,7 +81,7 @@ class _Bounds:
     def _masked(self, access: Access) -> Access:
         """It is tested at one term of a vector, and is wanted if any of those that follow is."""
         variant, span = self._variant, self._needed.get(access.element)
-        if not span or access in variant.hoisted or not self._is_steady(span):
+        if not span or access in variant.hoisted + variant.resident or not self._is_steady(span):
             return access
         term, others = Poly.of(self._terms.symbol), (variant.vec_size - 1) * variant.along_terms
         margins = [term + others - span.start] * (span.start != ZERO)
@@ -74,6 +89,23 @@ class _Bounds:
         return replace(
             access, mask=(*access.mask, *(flatten(self._named(each), variant.tiling.groups) for each in margins))
         )
+
+    def _fill(self, access: Access) -> Fill | None:
+        element, values = access.element, self._variant.reduction.work.values
+        if element.dtype not in (F16, BF16, F32, F64) or access.is_uniform:
+            return None
+        span, choices, numbers = self._needed[element], {}, set[Expr]()
+        for node in (each for each in walk(*values) if isinstance(each, Call) and each.function == "where"):
+            live = assuming(node, {each.test: each.holds for each in span.limits})
+            dead = {assuming(node, {each.test: not each.holds}) for each in span.limits}
+            if _is_just(live, element) and all(isinstance(each, Const) for each in dead):
+                choices[node], numbers = live, numbers | dead
+        match [*numbers]:
+            case [Const(_, number) as constant] if number == 0 or isinf(number):
+                rest = map(partial(rewrite, change=lambda each: constant if each in choices else each), values)
+                if element not in reads(*rest):
+                    return Fill(element, self._named(span.start), self._named(span.stop), number, (*choices.items(),))
+        return None
 
     def _live(self, current: Pass) -> tuple[Expr, Expr] | None:
         """What a pass must cover: the live terms, and a dead one if there is any, which stands for all."""
@@ -83,7 +115,6 @@ class _Bounds:
         lengths = [each for each in found if each and self._is_steady(each)]
         if len(lengths) < len(found):
             return None
-        skew = self._variant.reach - self._terms.extent
         start = reduce(lambda a, b: apply("min", a, b), (each.start for each in lengths))
         stop = reduce(lambda a, b: apply("max", a, b), (end for each in lengths for end in (each.stop, each.start)))
-        return position(self._named(start - 1)), position(self._named(stop + 1 + skew))
+        return position(self._named(start - 1)), position(self._named(stop + 1))

@@ -10,9 +10,24 @@ from kernwright.emit.integers import fits_int
 from kernwright.emit.variant_code import Site, code_for
 from kernwright.ir.c_names import unused
 from kernwright.ir.dtypes import BF16, F16, F32, I64
-from kernwright.ir.expr import Call, Cast, Expr, Named, Position, Read, Reduce, gathers, reductions, walk
+from kernwright.ir.expr import (
+    Call,
+    Cast,
+    Const,
+    Expr,
+    Named,
+    Position,
+    Read,
+    Reduce,
+    gathers,
+    reads,
+    reductions,
+    rewrite,
+    walk,
+)
 from kernwright.ir.poly import Poly
 from kernwright.ir.products import is_product
+from kernwright.ir.substitution import replaced
 from kernwright.kernels.reduce.positions import PositionsCode
 from kernwright.kernels.reduce.variant import Pass, ReductionVariant
 from kernwright.plan.transfer import Access
@@ -32,6 +47,10 @@ def _parts(node: Reduce) -> tuple[Expr, ...]:
 
 def _unnamed(value: Expr) -> Expr:
     return _unnamed(value.value) if isinstance(value, Named) else value
+
+
+def _bare(value: Expr) -> Expr:
+    return rewrite(value, _unnamed, into_data=False)
 
 
 class ReductionCode(PositionsCode):
@@ -74,7 +93,7 @@ class ReductionCode(PositionsCode):
         for node in reversed(list(walk(*pending, into_reductions=False))):
             if node in pending and not isinstance(node, Reduce) and (reductions(node) or self._gathers(node)):
                 if self._reduction.varies_by_term(node):
-                    pending += node.inputs
+                    pending += node.inputs if node not in self.choices else ()
                 elif not any(self.unrounded(*each) is not node for each in stores if each[1] is node):
                     found[node] = None
         return list(reversed(found))
@@ -94,11 +113,16 @@ class ReductionCode(PositionsCode):
 
     def paired(self, node: Reduce) -> Access | None:
         """The vector of 16-bit floats that is just its terms, if they can be combined two at a time."""
-        variant, value = self.variant, node.value
+        variant, value = self.variant, _unnamed(self.filled(node.value))
+        value = _unnamed(value.operands[0]) if self.is_magnitude(node) else value
         if not (node.reducer.cuda_pairs and variant.along_terms) or variant.ends_inside_vectors or variant.vec_size < 4:
             return None
         source = value.value if isinstance(value, Cast) and value.value.dtype in (F16, BF16) else None
         return next((each for each in variant.term_accesses if each.element is source and not each.is_uniform), None)
+
+    def is_magnitude(self, node: Reduce) -> bool:
+        value = _unnamed(self.filled(node.value))
+        return isinstance(value, Call) and value.function == "abs"
 
     def terms_of(self, current: Pass) -> Terms:
         """Those of the reductions that do not take a whole vector at once."""
@@ -107,9 +131,10 @@ class ReductionCode(PositionsCode):
     def is_placed(self, node: Reduce) -> bool:
         """Whether it is an `argmax` of floats, of which each vector has neighbours."""
         variant, (axis, *others) = self.variant, self.term_side.group.axes
+        is_cut = variant.ends_inside_vectors or variant.skewed
         match node.value:
             case Call(_, "with place", (term, Position(_, place))) if term.dtype is F32 and place.name == axis.name:
-                return variant.along_terms and variant.vec_size >= 4 and not (others or variant.ends_inside_vectors)
+                return variant.along_terms and variant.vec_size >= 4 and not (others or is_cut)
         return False
 
     def placed(self, current: Pass, node: Reduce) -> list[str]:
@@ -166,6 +191,13 @@ class ReductionCode(PositionsCode):
     def storing(self, current: Pass, stores: Iterable[tuple[Access, Expr]]) -> list[str]:
         return self._speller(self._known_by(current)).statements(self.results(stores))
 
+    def rounds_in_pairs(self, access: Access, value: Expr) -> bool:
+        is_narrowed = access.dtype in (F16, BF16) and isinstance(value, Cast) and value.value.dtype is F32
+        return is_narrowed and access.width > 1 and any((access, value) in each.stores for each in self.variant.passes)
+
+    def held_as(self, access: Access, value: Expr) -> str:
+        return "float" if self.rounds_in_pairs(access, value) else super().held_as(access, value)
+
     def finishing(self) -> list[str]:
         speller = self._speller(self._known_by(self.variant.passes[-1]), by_result=True)
         return speller.statements(self.results(self.variant.epilogue.stores))
@@ -184,12 +216,27 @@ class ReductionCode(PositionsCode):
         return [*self._powers(), *quotients] if self._kernel.has_narrow_outputs else []
 
     def _repeated(self) -> list[Expr]:
-        """The quick powers of terms in registers that several passes need. nvcc would compute each again."""
-        variant = self.variant
-        if not variant.is_held or not all(self.is_preloaded(each) for each in variant.passes[0].loads):
+        """Of terms in registers, what several passes need and nvcc would compute for each.
+
+        Those are the terms of a first pass that reads shared memory, and the quick powers.
+        """
+        variant, first = self.variant, self.variant.passes[0]
+        if not variant.is_held or not all(self.is_preloaded(each) or each in variant.resident for each in first.loads):
             return []
-        found = [node for node in self._powers() if node in self._hastened() and self._reduction.varies_by_term(node)]
-        return [node for node in found if sum(self._computes(each, node) for each in variant.passes) > 1]
+        resident = {each.element for each in variant.resident}
+        terms = (_unnamed(node.value) for node in first.reductions if not is_product(node))
+        found = [
+            node for node in terms if node.dtype is F32 and resident & {*reads(node)} and not isinstance(node, Read)
+        ]
+        found += [node for node in self._powers() if node in self._hastened() and self._reduction.varies_by_term(node)]
+        return [n for n in dict.fromkeys(found) if sum(self._computes(each, n) for each in variant.passes) > 1]
+
+    def loaded_as_it_goes(self, current: Pass) -> list[Access]:
+        """The operands that are not in registers, nor only in values that are."""
+        earlier = {node: Const(F32, 0.0) for node in self.kept if node not in self.newly_kept(current)}
+        needed = reads(*(replaced(each, earlier) for each in self._roots(current)), into_reductions=False)
+        late = (each for each in current.loads if not self.is_preloaded(each))
+        return [each for each in late if each not in self.variant.resident or not earlier or each.element in needed]
 
     def _roots(self, current: Pass) -> list[Expr]:
         """What a pass computes for each term."""
@@ -232,6 +279,8 @@ class ReductionCode(PositionsCode):
             leaves[access.element] = f"{access.name}_in.at[{'0' if access.is_uniform else own}]"
         for access in (access for each in variant.passes for access in each.loads):
             leaves[access.element] = InVector(self.vector(access), "0" if access.is_uniform else "e")
+        for choice, live in self.choices.items():
+            leaves[choice] = self.speller(self.at(), leaves).values([_bare(live)])[1][0]
         return self.speller(self.at(of_element=True), {**leaves, **(others or {})}, [*self._hastened(), *powers])
 
 

@@ -41,7 +41,7 @@ def obeying_pins(request: Request, operands: Operands, ideal: Shape) -> tuple[Sh
         raise request.refuse("tile", reason, {name: sizes.get(name, size) for name, size in tile.items()})
     shapes = [shape for shape in shapes if not any(misfit(shape))]
     shapes = [shape for shape in shapes if fits(shape, stages)] or [min(shapes, key=job.stage_bytes)]
-    is_held = operands.tile_terms(ideal) >= request.typical(operands.reach)
+    is_held = operands.held_terms(ideal) >= request.typical(operands.terms.extent)
 
     def cost(shape: Shape) -> float:
         rereads = is_held and job.passes > 1 and shape.row_vectors < job.term_vectors

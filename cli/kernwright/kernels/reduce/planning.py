@@ -16,8 +16,17 @@ from kernwright.kernels.reduce.clusters import cluster_shape
 from kernwright.kernels.reduce.folding import Folded, folded
 from kernwright.kernels.reduce.operands import Operands
 from kernwright.kernels.reduce.pins import obeying_pins, tile_pin
+from kernwright.kernels.reduce.row_table import with_row_table
 from kernwright.kernels.reduce.shapes import Shape
-from kernwright.kernels.reduce.splitting import FOLD_ROOM, Split, is_worth_splitting, most_split_results, split
+from kernwright.kernels.reduce.sharing import Sharing, sharing
+from kernwright.kernels.reduce.splitting import (
+    FOLD_ROOM,
+    Split,
+    is_worth_splitting,
+    most_split_results,
+    most_splits,
+    split,
+)
 from kernwright.kernels.reduce.variant import ReductionVariant, term_accesses
 from kernwright.plan.guards import Assumptions
 from kernwright.plan.passes import as_passes
@@ -26,7 +35,6 @@ from kernwright.plan.request import Request
 from kernwright.plan.steps import Pins, Step, Variant
 from kernwright.plan.tiling import Side, Tiling, flatten
 from kernwright.plan.work import Work, normalise
-from kernwright.tiles.rates import REREAD_SHARE
 from kernwright.tiles.registers import blocks_if_heavy
 
 _MOST_STAGES = 6
@@ -82,7 +90,9 @@ class _Planner:
     def in_blocks(self) -> ReductionVariant:
         job, operands = self._job, self._operands
         shape = None if self._will_split else job.holding(operands.can_hold_in_shared_memory)
-        shape = shape if shape and self._holds(shape) else job.streaming(self._will_split)
+        if not (shape and self._holds(shape)):
+            shape, terms = job.streaming(self._will_split), self._request.typical(operands.terms.extent)
+            shape = job.deepened(shape, most_splits(job, shape, terms) if self._will_split else 1)
         return self._variant(*obeying_pins(self._request, operands, shape))
 
     def _variant(self, shape: Shape, pinned_results: int = 0) -> ReductionVariant:
@@ -91,36 +101,37 @@ class _Planner:
         stageable = [node for node in stageable if not node.tensor.is_packed]
         if request.pinned("stages", 1) > 1 and not stageable:
             raise request.refuse("stages", "the step reads no tensor that could be buffered", 1)
-        tile_results, tile_terms = operands.tile_results(shape), operands.tile_terms(shape)
         if is_held := not self._fold and self._holds(shape):
-            request.assumptions.cap(operands.reach, tile_terms)
+            request.assumptions.cap(operands.terms.extent, operands.held_terms(shape))
+        shared = sharing(request, operands, shape) if is_held else Sharing(shape, job.least_blocks(shape))
+        shape, hoisted, resident = shared.shape, shared.hoisted, shared.resident
+        tile_results, tile_terms = operands.tile_results(shape), operands.tile_terms(shape)
 
         unroll = bool(request.pinned("unroll", True))
         has_room = job.fits_registers(shape, job.shared_bytes + job.streamed_bytes * (not can_stage))
-        hoisted = operands.shared if is_held and unroll and has_room and not operands.skewed else []
-        iterations = pinned_results // tile_results or (self._iterations(shape, bool(hoisted)) if is_held else 1)
-        ahead = -(-2 * job.bytes_in_flight * shape.threads // max(job.stage_bytes(shape), 1))  # Its threads are fewer.
-        wanted = min(1 + ahead, _MOST_STAGES, iterations)
-        exchange_bytes = job.exchange_bytes(shape)
-        stages = request.stages(wanted if can_stage and is_held else 1, job.stage_bytes(shape), exchange_bytes)
+        iterations = pinned_results // tile_results or (self._iterations(shared) if is_held else 1)
+        in_flight = max(2 * job.bytes_in_flight * shape.threads, job.sms * job.least_in_flight // shared.least_blocks)
+        wanted = min(1 + -(-in_flight // max(job.stage_bytes(shape), 1)), _MOST_STAGES, iterations)
+        other_bytes = job.exchange_bytes(shape) + shared.resident_bytes
+        stages = request.stages(wanted if can_stage and is_held else 1, job.stage_bytes(shape), other_bytes)
         stages = max(stages, 1)  # A cluster's one stage may take more than every target has.
         staged = stageable if stages > 1 or not job.fits_registers(shape, job.streamed_bytes) else []
 
         side = Side(operands.results, tile_results, iterations)
         tiling = Tiling((side,), reduced=Side(operands.terms, tile_terms))
         if not pinned_results and "stages" not in request.pins:
-            tiling = tiling.filling(side, job.least_blocks(shape))
+            tiling = tiling.filling(side, shared.least_blocks)
         is_split = self._fold or (not is_held and shape.cluster == 1 and self._splits(shape, iterations))
         work, tiling, after, scratch = (
             self._split(shape, tiling) if is_split else Split(operands.reduction.work, tiling)
         )
         margin = self._fold and self._fold.margin and flatten(self._fold.margin, tiling.groups)
-        accesses, passes, epilogue = operands.accesses(work, tiling, staged, is_held, is_cut=bool(margin))
-        late = operands.shared if is_held and not has_room else []
+        accesses, passes, epilogue = operands.accesses(work, tiling, staged, resident, is_held, is_cut=bool(margin))
+        late = operands.shared if resident or (is_held and not has_room) else []
         is_roomy = job.fits_registers(shape, job.streamed_bytes + job.shared_bytes * bool(hoisted))
         late = late + ([] if is_held and is_roomy and job.passes > 1 else staged)
         registers = job.registers(shape, operands.vector_bytes(node for node in accesses if node not in late), is_held)
-        is_whole = not operands.skewed and request.assumptions.proves(operands.terms.extent, operands.term_vec_size)
+        is_whole = operands.skewed or request.assumptions.proves(operands.terms.extent, operands.term_vec_size)
         held_bytes = (
             each.dtype.bytes * (1 if each.is_uniform else job.vec_size) for each in map(accesses.__getitem__, staged)
         )
@@ -132,7 +143,7 @@ class _Planner:
             cluster=shape.cluster,
             stages=stages,
             stage_bytes=shape.threads * shape.vectors * sum(held_bytes),
-            result_bytes=exchange_bytes,
+            result_bytes=other_bytes,
             unroll=unroll,
             staged=tuple(accesses[node] for node in staged),
             epilogue=epilogue,
@@ -142,21 +153,23 @@ class _Planner:
             vectors=shape.vectors,
             blocks_per_sm=blocks_if_heavy(shape.threads, registers),
             vec_size=job.vec_size,
-            reach=operands.reach,
+            end_slots=job.end_slots(shape),
+            most_terms=operands.most_terms(shape),
             is_held=is_held,
             ends_inside_vectors=not is_whole,
             skewed=tuple(access for access in term_accesses(passes) if access.element in operands.skewed),
             margin=margin,
             passes=passes,
             hoisted=tuple(accesses[node] for node in hoisted),
-            preloaded=tuple(each for n, each in accesses.items() if unroll and n not in hoisted + late),
+            resident=tuple(accesses[node] for node in resident),
+            preloaded=tuple(each for n, each in accesses.items() if unroll and n not in (*hoisted, *late)),
             pins={"threads": shape.threads, "stages": stages, "unroll": unroll, "tile": tile},
-            reasons=tuple(self._reasons(shape, tiling, len(passes), is_held, stages, bool(set(staged) & set(late)))),
+            reasons=tuple(self._reasons(shared, tiling, len(passes), is_held, stages, bool(set(staged) & set(late)))),
             notes=tuple(filter(None, advice)),
             after=after,
             scratch=scratch,
         )
-        return within_bounds(variant, request)
+        return with_row_table(within_bounds(variant, request))
 
     def _split(self, shape: Shape, tiling: Tiling) -> Split:
         request, operands, kernel = self._request, self._operands, self._request.kernel
@@ -173,7 +186,7 @@ class _Planner:
         return split(own, operands, shape, tiling, self._fold.phases if self._fold else ())
 
     def _holds(self, shape: Shape) -> bool:
-        return self._can_cap(self._operands.reach, self._operands.tile_terms(shape))
+        return self._can_cap(self._operands.terms.extent, self._operands.held_terms(shape))
 
     def _splits(self, shape: Shape, iterations: int) -> bool:
         operands = self._operands
@@ -191,24 +204,23 @@ class _Planner:
         is_proven = value.bounds(request.kernel.size_bounds)[1] <= cap
         return is_proven or (request.may_split and request.assumptions.can_cap(value, cap))
 
-    def _iterations(self, shape: Shape, is_sharing: bool) -> int:
+    def _iterations(self, shared: Sharing) -> int:
         """The most tiles of results that a block takes, one after another."""
-        job, operands = self._job, self._operands
+        job, operands, shape, wanted = self._job, self._operands, shared.shape, shared.tiles
         if shape.cluster > 1 and not job.fits_exchanges(shape, 2):
             return 1
-        wanted = -(-REREAD_SHARE * job.shared_bytes // job.streamed_bytes) if is_sharing else 1
         if operands.can_stage and shape.vectors * job.streamed_bytes < 2 * VECTOR_BYTES:  # Too little in flight.
             wanted = max(wanted, 8)
         stages = self._request.pinned("stages", 0)
         results = operands.results.extent
         most = self._request.typical(results) if stages else results.bounds(self._request.kernel.size_bounds)[1]
-        affordable = most // (operands.tile_results(shape) * job.least_blocks(shape))
+        affordable = most // (operands.tile_results(shape) * shared.least_blocks)
         return int(max(min(wanted, affordable), 2 * stages if stages > 1 else 1))
 
     def _reasons(
-        self, shape: Shape, tiling: Tiling, passes: int, is_held: bool, stages: int, is_staged: bool
+        self, shared: Sharing, tiling: Tiling, passes: int, is_held: bool, stages: int, is_staged: bool
     ) -> Iterator[str]:
-        request, operands, side = self._request, self._operands, tiling.sides[-1]
+        request, operands, shape, side = self._request, self._operands, shared.shape, tiling.sides[-1]
         yield (
             f"results {operands.results}, terms {operands.terms}, in vectors of {operands.vec_size}"
             f" {'terms' if operands.along_terms else 'results'}: as the largest operand lies"
@@ -229,7 +241,9 @@ class _Planner:
         if operands.reduction.in_group:
             yield f"the last pass also reduces groups of {operands.reduction.group_size} terms, within a warp"
         if operands.skewed:
-            yield "each row is walked from the 16-byte boundary before it"
+            yield "each row is peeled: aligned vectors in the middle, and a term to a thread at its ends"
+        if names := dict.fromkeys(node.tensor.name for node in shared.resident):
+            yield f"a block's rows share one copy of {' and '.join(names)}, in shared memory"
         if passes > 1:
             kept = f"the terms stay in {'shared memory' if is_staged else 'registers'}"
             yield f"{passes} passes, between which {kept if is_held else 'each pass reads the terms again'}"

@@ -1,14 +1,36 @@
 """Where a thread's vectors are, whether they exist, and where their operands wait: for the templates."""
 
-from kernwright.emit.integers import Integers
+from collections.abc import Iterable
+from functools import cached_property
+from typing import NamedTuple
+
+from kernwright.emit.integers import Integers, fits_int
 from kernwright.emit.text import ATOM, SUM, Text
 from kernwright.emit.variant_code import Site, VariantCode
-from kernwright.ir.expr import reads
-from kernwright.ir.poly import ZERO, Poly
+from kernwright.ir.dtypes import F32
+from kernwright.ir.expr import Const, Expr, cast, reads, rewrite
+from kernwright.ir.poly import ZERO, Bounds, Poly
 from kernwright.ir.targets import WARP
-from kernwright.kernels.reduce.variant import Pass, ReductionVariant
+from kernwright.kernels.reduce.variant import Fill, Pass, ReductionVariant
 from kernwright.plan.tiling import Side
 from kernwright.plan.transfer import LEAST_COPY_BYTES, Access
+
+
+class RowValue(NamedTuple):
+    """An integer that data gives for a whole row."""
+
+    name: str
+    value: Expr
+    bounds: Bounds
+    is_tabled: bool
+
+    @property
+    def text(self) -> Text:
+        return Text(self.name if self.is_tabled else f"{self.name}_of(row)")
+
+    @property
+    def type(self) -> str:
+        return "int" if fits_int(self.bounds) else "int64_t"
 
 
 class PositionsCode(VariantCode):
@@ -22,6 +44,7 @@ class PositionsCode(VariantCode):
         assert variant.tiling.reduced
         self.result_side, self.term_side = variant.tiling.sides[-1], variant.tiling.reduced
         self.own = "0" if variant.along_terms else "e"  # Which of a thread's results element e belongs to.
+        self.choices = dict(each for fill in variant.fills for each in fill.choices)
 
     # Positions and guards.
 
@@ -36,10 +59,42 @@ class PositionsCode(VariantCode):
         term, side = "term" + element * along_terms, self.term_side
         scope = self.positions(**texts, term=f"first_term + {term}")
         if self.variant.is_held:
-            scope.define(side.group.symbol, Text(term, SUM if " " in term else ATOM), (0, side.tile))
-        for symbol, _ in self.variant.bounds:
-            scope.define(symbol, Text(f"{symbol[1:]}_of(row)"), (0, side.group.extent.bounds(scope.bounds)[1]))
+            spare = (
+                self.variant.end_slots * self.variant.threads * self.variant.cluster
+            )  # Empty slots lie past the end.
+            scope.define(side.group.symbol, Text(term, SUM if " " in term else ATOM), (0, side.tile + spare))
+        for each in self._bounds:
+            scope.define(f"@{each.name}", each.text, each.bounds)
         return scope
+
+    @property
+    def accessing(self) -> Integers:
+        """That of a vector's addresses and masks."""
+        values = zip(self.variant.row_indices, self.row_values, strict=False)
+        data = {datum: (each.text, each.bounds) for datum, each in values}
+        return self.at().with_data(data) if data else self.at()
+
+    @cached_property
+    def row_values(self) -> list[RowValue]:
+        """The subscripts, and then the bounds."""
+        bounds_of, values = self.speller(self.at(), {}).bounds, (datum.value for datum in self.variant.row_indices)
+        return [self._row_value(f"subscript{n}", each, bounds_of(each)) for n, each in enumerate(values)] + self._bounds
+
+    @cached_property
+    def _bounds(self) -> list[RowValue]:
+        most = self.term_side.group.extent.bounds(self._kernel.size_bounds)[1]
+        return [self._row_value(symbol[1:], value, (0, most)) for symbol, value in self.variant.bounds]
+
+    def _row_value(self, name: str, value: Expr, bounds: Bounds) -> RowValue:
+        return RowValue(name, value, bounds, self.variant.has_row_table and bool(reads(value)))
+
+    @property
+    def fills_table_late(self) -> bool:
+        """Whether only the stores of a block's one tile need it, so that the terms can be loaded first."""
+        variant = self.variant
+        has_gathers = any(access.element.data for each in variant.passes for access in each.loads + variant.skewed)
+        is_single = variant.is_held and self.result_side.iterations == 1 and not variant.staged
+        return variant.has_row_table and is_single and not (has_gathers or variant.bounds)
 
     @property
     def term_count(self) -> str:
@@ -51,19 +106,20 @@ class PositionsCode(VariantCode):
 
     @property
     def row_offset(self) -> str:
-        return self.at().text(self.variant.skewed[0].offset.substitute({self.term_side.group.symbol: ZERO}))
+        """That of a peeled row's first term in this iteration."""
+        symbol, scope = self.term_side.group.symbol, self.accessing
+        start = scope.offset(scope.named(self.variant.skewed[0].offset.substitute({symbol: ZERO})))
+        return start if self.variant.is_held else f"uint64_t({start}) + first_term"
 
     def is_ragged(self, side: Side) -> bool:
         if side is not self.term_side:
             return super().is_ragged(side)
         if self.variant.is_held:
-            return side.group.extent.constant != side.tile
+            return side.group.extent.constant != side.tile or bool(self.variant.skewed)
         return super().is_ragged(side) or bool(self.variant.skewed or self.variant.margin)
 
     def _has_term(self, term: str) -> str:
-        if not self.variant.skewed:
-            return f"{term} < terms" * self.is_ragged(self.term_side)
-        return f"{'' if self.variant.is_held else 'first_term + '}{term} >= 0 && {term} < terms"
+        return f"{term} < terms" * self.is_ragged(self.term_side)
 
     @property
     def has_result(self) -> str:
@@ -77,28 +133,32 @@ class PositionsCode(VariantCode):
     @property
     def is_whole(self) -> str:
         tests = [f"results == {self.span_name(self.result_side)}"] * bool(self.has_result)
-        tests += ["first_term > 0"] * bool(self.variant.skewed)
         if self.variant.margin:  # Only the last term along the innermost axis can be incomplete.
             is_flat = len(self.term_side.group.axes) == 1
             tests.append(f"first_term + kTileTerms < {self.term_count}" if is_flat else "false")
         return " && ".join(tests + ["terms == kTileTerms"] * self.is_ragged(self.term_side))
 
-    @property
-    def exists(self) -> list[str]:
-        """The test of element e, unless every term exists."""
+    def exists(self, current: Pass, element: str = "e") -> list[str]:
+        """The test of an element, unless every term exists."""
         term = "term + e" if self.variant.ends_inside_vectors else "term"
         row = "row + e" if self.variant.margin else "row"
         test = self._has_term(term) if self.variant.is_held else f"inside({', '.join(self.place(row, term))})"
-        return [test] * (self.is_ragged(self.term_side) and not self.skips_vectors)
+        tests = [test] * (self.is_ragged(self.term_side) and not self.skips_vectors(current))
+        tests += [f"Peeled::has_element(u, {element})"] * (bool(self.variant.skewed) and element != "0")
+        return [" && ".join(tests)] * bool(tests)
 
-    @property
-    def skips_vectors(self) -> bool:
+    def skips_vectors(self, current: Pass) -> bool:
         """Whether a pass branches round a thread's last vector, where that is past the end of the row.
 
-        A group's shuffles need the whole warp to go one way.
+        The shuffles of a group, or of a shifted store, need the whole warp to go one way.
         """
         variant, terms = self.variant, self.term_side.group.extent.constant
-        if not (terms and variant.is_held and variant.along_terms and self.is_ragged(self.term_side)):
+        if variant.skewed:
+            return not any(access.is_shifted for access, _ in current.stores)
+        if not variant.is_held:
+            is_cut = variant.ends_inside_vectors or variant.margin
+            return self.is_ragged(self.term_side) and not (is_cut or self._reduction.in_group)
+        if not (terms and variant.along_terms and self.is_ragged(self.term_side)):
             return False
         is_by_warp = variant.row.per_row >= WARP and terms % (WARP * variant.vec_size) == 0
         return not variant.ends_inside_vectors and (is_by_warp or not self._reduction.in_group)
@@ -123,6 +183,25 @@ class PositionsCode(VariantCode):
     def vector(self, access: Access) -> str:
         return f"{access.name}_in{'[u]' * self.is_preloaded(access)}"
 
+    def addressed(self, accesses: Iterable[Access]) -> list[Access]:
+        """Those that a tile's passes access in global memory."""
+        variant = self.variant
+        elsewhere = variant.hoisted + variant.resident + (() if variant.skewed else variant.staged)
+        return [each for each in dict.fromkeys(accesses) if each not in elsewhere]
+
+    def fill_of(self, access: Access) -> Fill | None:
+        """Unless the zeros that a skipped load gives are all that it needs."""
+        found = (each for each in self.variant.fills if each.element is access.element)
+        return next((each for each in found if self.variant.along_terms or repr(each.number) != "0.0"), None)
+
+    def filling(self, fill: Fill) -> str:
+        """The number, and the bounds as a vector counts them."""
+        term, dtype = Poly.of(self.term_side.group.symbol), fill.element.dtype
+        (number,) = self.speller(self.at(), {}).values([cast(dtype, Const(F32, fill.number))])[1]
+        start = "0" if fill.start == ZERO else self.at().text(fill.start - term)
+        stop = "kTermVecSize" if fill.stop == self.term_side.group.extent else self.at().text(fill.stop - term)
+        return ", ".join([number, start, stop, *filter(None, [self._has_term("term") * self.variant.is_held])])
+
     def in_stage(self, access: Access, stage: str) -> str:
         return self.stage_offset(self.variant.staged.index(access), stage)
 
@@ -134,8 +213,18 @@ class PositionsCode(VariantCode):
     @property
     def early_loads(self) -> list[Access]:
         """Those of the epilogue that every thread needs for its passes."""
-        needed = reads(*self._reduction.term_values)
+        needed = reads(*map(self.filled, self._reduction.term_values))
         return [access for access in self.variant.epilogue.loads if access.element in needed]
+
+    @property
+    def late_loads(self) -> list[Access]:
+        """Those that only the results need."""
+        needed, early = reads(*map(self.filled, self._reduction.work.values)), self.early_loads
+        return [access for access in self.variant.epilogue.loads if access.element in needed and access not in early]
+
+    def filled(self, value: Expr) -> Expr:
+        """Without the conditions that its operands' vectors have met already."""
+        return rewrite(value, lambda node: self.choices.get(node, node)) if self.choices else value
 
     def may_overwrite_loads(self, current: Pass) -> bool:
         """Whether a group's result may be stored in the place of an operand of its terms."""

@@ -15,13 +15,18 @@ from kernwright.tiles.rows import RowThreads
 _THREADS = 256
 _LEAST_THREADS = 128  # A row that has as many is a block of its own.
 _RING_THREADS = 768  # On an SM. With rings, these have as much in flight as more would without.
-_MOST_THREADS = 512  # With more, a thread has under 128 registers.
+MOST_THREADS = 512  # With more, a thread has under 128 registers.
+_LINE_THREADS = LINE_BYTES // VECTOR_BYTES
+_SHORT_ROW_VECTORS = 32  # The threads of such a row may take half a cache line at a time.
+_LEAST_COLUMN_TERMS = 32  # For each thread, beside which combining a vector of results is cheap.
 _MOST_LOADS = 16  # Vectors that a thread takes in one iteration.
 _REGISTER_BYTES = 128  # What a thread may hold of its operands.
 _LEAN_BYTES = 256  # Or of values, if it holds nothing else.
+_END_REGISTERS = 8  # For a term at an end of a row: its place, its operands and their addresses.
 _REGISTER_TERMS = 64  # The compiler may keep a value for each, from one pass to the next.
 _BLOCK_REGISTER_TERMS = 16384  # With more, an SM holds one block, which cannot load while it computes.
 _STATIC_SHARED_BYTES = 48 * 1024
+_LEAST_BYTES_IN_FLIGHT = 32  # For each of BUSY_THREADS, whatever the target.
 
 
 class Shape(NamedTuple):
@@ -51,7 +56,7 @@ class Job:
     """A reduction at its typical sizes. A vector is a few terms of one result, or one term of a few results."""
 
     along_terms: bool
-    is_skewed: bool  # Whether rows start inside vectors, whose elements then take registers of their own.
+    end_terms: int  # The most that lie outside a row's whole vectors, if rows start anywhere; or else 0.
     vec_size: int
     group_threads: int  # Those that share a group of terms, which a row must have.
     result_vectors: int
@@ -64,6 +69,15 @@ class Job:
     passes: int
     sms: int
     bytes_in_flight: int  # For each thread.
+
+    @property
+    def least_in_flight(self) -> int:
+        """On an SM, in bytes."""
+        return max(self.bytes_in_flight // 2, _LEAST_BYTES_IN_FLIGHT) * BUSY_THREADS
+
+    def end_slots(self, shape: Shape) -> int:
+        """How many of a row's end terms a thread takes."""
+        return -(-self.end_terms // (shape.per_row * shape.cluster))
 
     def block_bytes(self, rows: int) -> int:
         """What a block streams in a pass, if it has so many rows to itself."""
@@ -93,12 +107,12 @@ class Job:
         """Whether a cluster's threads can fill their registers, as each value takes the place of its operands."""
         held = shape.vectors * max(self.streamed_bytes, self.carried_bytes)
         is_alone = shape.cluster > 1 and shape.threads <= _THREADS and self.passes > 1 and not self.shared_bytes
-        return is_alone and self.along_terms and not self.is_skewed and _REGISTER_BYTES < held <= _LEAN_BYTES
+        return is_alone and self.along_terms and not self.end_terms and _REGISTER_BYTES < held <= _LEAN_BYTES
 
     def fits_registers(self, shape: Shape, operand_bytes: int) -> bool:
         if self._is_lean(shape):
             return True
-        share = 1 if shape.threads <= _MOST_THREADS else 2
+        share = 1 if shape.threads <= MOST_THREADS else 2
         terms = shape.vectors * self.vec_size
         most = _BLOCK_REGISTER_TERMS // min(shape.cluster, 2)  # Too few clusters fit where each block needs an SM.
         is_few = self.passes == 1 or (terms <= _REGISTER_TERMS and terms * shape.threads <= most)
@@ -109,7 +123,8 @@ class Job:
         if is_held and self._is_lean(shape):
             return 40 + _LEAN_BYTES // 4
         values = shape.vectors * self.vec_size * (is_held and self.passes > 1 and operand_bytes > 0)
-        return 40 + shape.vectors * operand_bytes // (2 if is_held else 4) + values + self.partial_bytes // 2
+        ends = self.end_slots(shape) * _END_REGISTERS
+        return 40 + shape.vectors * operand_bytes // (2 if is_held else 4) + values + ends + self.partial_bytes // 2
 
     def fits(self, shape: Shape, stages: int) -> bool:
         """With 0 stages, nothing passes through the ring."""
@@ -133,10 +148,10 @@ class Job:
             threads //= 2
         return Shape(threads, per_row, vectors)
 
-    def _threads_per_row(self, least_vectors: int, most_threads: int) -> int:
+    def _threads_per_row(self, least_vectors: int, most_threads: int, fewest: int = _LINE_THREADS) -> int:
         """As few as fill cache lines and keep the chip busy."""
         is_alone = not self.along_terms or self.term_vectors * self.streamed_bytes <= SECTOR_BYTES
-        per_row = max(1 if is_alone else min(power_of_two_above(self.term_vectors), 8), self.group_threads)
+        per_row = max(1 if is_alone else min(power_of_two_above(self.term_vectors), fewest), self.group_threads)
         while (
             self.result_vectors * per_row < self.sms * BUSY_THREADS
             and per_row * least_vectors < self.term_vectors
@@ -147,14 +162,15 @@ class Job:
 
     def holding(self, can_stage: bool) -> Shape | None:
         """One that takes all the terms in one iteration, if they fit in registers or else in shared memory."""
-        per_row, shapes = self._threads_per_row(2, _THREADS), []
-        while per_row * self.least_rows <= _MOST_THREADS:
+        is_short = self.term_vectors <= _SHORT_ROW_VECTORS and self.vec_size > 1
+        per_row, shapes = self._threads_per_row(2, _THREADS, _LINE_THREADS // 2 if is_short else _LINE_THREADS), []
+        while per_row * self.least_rows <= MOST_THREADS:
             shapes.append(self._shape(per_row, -(-self.term_vectors // per_row)))
             per_row *= 2
         shapes = [shape for shape in shapes if shape.vectors <= _MOST_LOADS and self.fits(shape, 1)]
         light = [shape for shape in shapes if self.fits(shape, 0)]
         # In one pass, nothing is gained by more threads than fill the chip, unless that spares tiles with two ends.
-        if self.passes == 1 and not (self.shared_bytes or self.is_skewed):
+        if self.passes == 1 and not (self.shared_bytes or self.end_terms):
             light = [each for each in light if (self.row(each).warps == 1 and self.along_terms) or each == shapes[0]]
             light = [shape for shape in light if shape.vectors <= 2 * self.vectors_in_flight]
         if light:
@@ -164,7 +180,7 @@ class Job:
     def _cost(self, shape: Shape) -> float:
         """Good only for ranking: the instructions for each term, and the registers that cost threads on an SM."""
         shuffles = log2(shape.per_row if self.along_terms else max(WARP // shape.rows, 1))
-        shuffles += 6 * (self.row(shape).warps > 1)
+        shuffles += 6 * (self.row(shape).warps > 1) + 3 * self.end_slots(shape) + 3 * self.along_terms
         combining = shuffles * (1 if self.along_terms else self.vec_size) / (shape.vectors * self.vec_size)
         held = shape.vectors * (self.streamed_bytes + self.shared_bytes) / _REGISTER_BYTES
         return (1 + combining) * shape.row_vectors / self.term_vectors + 0.4 * held**2
@@ -175,16 +191,33 @@ class Job:
         if self.along_terms:
             per_row = min(power_of_two_above(-(-self.term_vectors // (4 * vectors))), _THREADS)
             is_long = self.passes > 1 and per_row == _THREADS  # Fewer rows at once stay in L2 until their next pass.
-            per_row = _MOST_THREADS if is_long else max(per_row, self._threads_per_row(vectors, _THREADS))
+            per_row = MOST_THREADS if is_long else max(per_row, self._threads_per_row(vectors, _THREADS))
         elif will_split:
             rows = min(power_of_two_above(self.result_vectors), 2 * LINE_BYTES // VECTOR_BYTES)
             per_row = _THREADS // max(rows, self.least_rows)
         else:
             per_row = self._threads_per_row(2, _THREADS)
+            is_short = self.vec_size > 4 and self.term_vectors < per_row * _LEAST_COLUMN_TERMS // 2
+            per_row //= (
+                2 if is_short and per_row > 1 and self.result_vectors * per_row >= self.sms * BUSY_THREADS else 1
+            )
             if self.result_vectors * per_row < self.sms * BUSY_THREADS:  # Few threads each need more in flight.
                 vectors *= 2
         vectors = min(vectors, -(-self.term_vectors // per_row))
         return Shape(max(_THREADS, per_row), per_row, vectors) if will_split else self._shape(per_row, vectors)
+
+    def deepened(self, shape: Shape, shares: int) -> Shape:
+        """One with more vectors in an iteration, if a launch would otherwise have too little in flight."""
+        blocks = -(-self.result_vectors // shape.rows) * shares
+        while self.stage_bytes(shape) * blocks < self.sms * self.least_in_flight and blocks >= self.sms // 2:
+            deeper = shape._replace(vectors=2 * shape.vectors)
+            has_room = deeper.vectors <= _MOST_LOADS // 2 and self.fits_registers(
+                deeper, self.streamed_bytes + self.shared_bytes
+            )
+            if not has_room or deeper.row_vectors * shares > self.term_vectors:
+                break
+            shape = deeper
+        return shape
 
 
 def all_shapes() -> Iterator[Shape]:

@@ -38,10 +38,10 @@ def most_split_results(job: Job, block_results: int) -> int:
 
 
 def is_worth_splitting(operands: Operands, shape: Shape, terms: int) -> bool:
-    return operands.streamed_passes == 1 and terms >= LEAST_TERMS and _most_splits(operands.job, shape, terms) > 2
+    return operands.streamed_passes == 1 and terms >= LEAST_TERMS and most_splits(operands.job, shape, terms) > 2
 
 
-def _most_splits(job: Job, shape: Shape, terms: int, is_folded: bool = False) -> int:
+def most_splits(job: Job, shape: Shape, terms: int, is_folded: bool = False) -> int:
     vectors = -(-terms // job.vec_size) if job.along_terms else terms
     block_bytes = vectors * min(shape.rows, job.result_vectors) * max(job.streamed_bytes, job.vec_size)
     least_bytes, least_terms = _LEAST_FOLDED_SHARE if is_folded else (_LEAST_SHARE_BYTES, _LEAST_SHARE_TERMS)
@@ -59,9 +59,9 @@ def split(request: Request, operands: Operands, shape: Shape, tiling: Tiling, fo
     most_results = max(most_results, FOLD_ROOM * request.typical(side.group.extent) * bool(folded))
     request.assumptions.cap(side.group.extent, most_results)
     filling = Poly.of(_SPLIT_BLOCKS * job.sms - 1) // apply("max", side.blocks, ONE) + 1
-    splits = _most_splits(job, shape, operands.terms.extent.bounds(bounds)[1], bool(folded))
+    splits = most_splits(job, shape, operands.terms.extent.bounds(bounds)[1], bool(folded))
     splits = max(min(splits, filling.bounds(bounds)[1]), 1)
-    count = ceil_div(operands.reach, operands.tile_terms(shape))
+    count = ceil_div(operands.terms.extent, operands.tile_terms(shape))
     count = apply("min", count if filling.constant else apply("min", count, filling), Poly.of(splits))
     share = Axis(request.fresh_name("share"), count)
     most = min(splits * most_results, _SPLIT_BLOCKS * job.sms * side.span + most_results)

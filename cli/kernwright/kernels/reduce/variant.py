@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from kernwright.ir.expr import Call, Expr, Named, Reduce, rewrite
-from kernwright.ir.poly import Poly
+from kernwright.ir.expr import Call, Expr, Named, Read, Reduce, rewrite
+from kernwright.ir.poly import Datum, Poly
 from kernwright.ir.reducers import MAX, SUM
 from kernwright.ir.tensor import Sizes
 from kernwright.plan.passes import Passes
@@ -35,6 +35,16 @@ class Pass(NamedTuple):
         return self.loads + tuple(access for access, _ in self.stores + self.group_stores)
 
 
+class Fill(NamedTuple):
+    """An operand that is used only as `where(within bounds, operand, number)`. It takes the number as it is loaded."""
+
+    element: Read
+    start: Poly
+    stop: Poly
+    number: float
+    choices: tuple[tuple[Expr, Expr], ...]  # Each such `where`, and the operand in its dtype.
+
+
 @dataclass(frozen=True, kw_only=True)
 class ReductionVariant(Variant):
     """Its `epilogue` has what is loaded and stored once for each result."""
@@ -45,15 +55,34 @@ class ReductionVariant(Variant):
     row: RowThreads
     vec_size: int
     vectors: int  # A thread's, in an iteration.
-    reach: Poly  # The most positions along the terms that a pass covers.
+    end_slots: int  # The terms that it takes from the ends of a peeled row.
+    most_terms: int  # In a row that is held.
     is_held: bool  # Whether one iteration takes all the terms.
     ends_inside_vectors: bool  # Whether the last term may be in the middle of a vector.
-    skewed: tuple[Access, ...]  # Rows that start anywhere, and are walked from the aligned address before.
+    skewed: tuple[Access, ...]  # Rows that start anywhere, and are peeled: their ends go by element.
     margin: Poly | None  # Negative at positions that hold no term, where results have different numbers of them.
     passes: tuple[Pass, ...]
     hoisted: tuple[Access, ...]  # What a thread loads once for all its results.
+    resident: tuple[Access, ...]  # What a block copies to shared memory once for all its results.
     preloaded: tuple[Access, ...]  # What it loads for a whole iteration at once. It loads the rest as it goes.
     bounds: tuple[tuple[str, Expr], ...] = ()  # The symbols in masks and in `Pass.live`, each with its value.
+    fills: tuple[Fill, ...] = ()
+    has_row_table: bool = False  # Whether `bounds` and `row_indices` are worked out once, into shared memory.
+
+    @property
+    def has_dynamic_shared(self) -> bool:
+        return bool(self.staged or self.resident or self.has_row_table)
+
+    @property
+    def row_indices(self) -> list[Datum]:
+        """The data in subscripts that are the same for a whole row."""
+        places = (value for access in self.term_accesses for value in (access.offset, *access.mask))
+        data, term = (datum for value in places for datum in value.data), self.tiling.groups[-1].symbol
+        return [datum for datum in dict.fromkeys(data) if self.along_terms and term not in datum.value.names]
+
+    @property
+    def table_rows(self) -> int:
+        return self.tiling.sides[-1].span // (1 if self.along_terms else self.vec_size)
 
     @property
     def along_terms(self) -> bool:
@@ -82,13 +111,12 @@ class ReductionVariant(Variant):
         return 1 if self.is_held else max(sum(bool(each.loads) for each in self.passes), 1)
 
     def written_terms(self, block: int, sizes: Sizes) -> list[range]:
-        """Under a split, the block's own tiles; less the ends that skewed rows may move into the next."""
+        """Under a split, the block's own tiles."""
         (whole,), side = super().written_terms(block, sizes), self.tiling.reduced
         if not (side and self.after):
             return [whole]
         share, shares = self.tiling.starts(block, sizes)[0], self.tiling.sides[0].blocks.evaluate(sizes)
-        length = side.tile - (self.vec_size - 1) * bool(self.skewed)
-        return [whole[first : first + length] for first in whole[share * side.tile :: shares * side.tile]]
+        return [whole[first : first + side.tile] for first in whole[share * side.tile :: shares * side.tile]]
 
     def effort(self, work: Work, sizes: Sizes) -> Effort:
         assert self.tiling.reduced
