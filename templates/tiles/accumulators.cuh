@@ -79,9 +79,10 @@ struct PanelStaging : Swizzled<> {
     return {first.own_row + down, first.own_column + panel / kPanelsDown * kColumns};
   }
 
-  // The swizzle parts in the banks the four rows of a store, and the two lines or rows of a load.
+  // The swizzle parts in the banks the four rows of a store, and the two lines or rows of a load. Those rows may fill
+  // half a line each, or every other chunk of one.
   __device__ static constexpr uint32_t offset(uint32_t row, uint32_t column) {
-    return (row * kRowBytes + column * 4) ^ ((row % 4 * 2 + row % 2) ^ (column / 32 % 2)) * 16;
+    return (row * kRowBytes + column * 4) ^ ((row % 2 * 5 + (row & 2)) ^ (column / 32 % 2)) * 16;
   }
 
   // The product's accumulators start at column `first` of the array.
