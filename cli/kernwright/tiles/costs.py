@@ -9,7 +9,8 @@ from kernwright.plan.costs import UNHIDDEN, Costs, Limit
 from kernwright.tiles import rates
 
 _FETCHING = 0.12
-_SPLIT_MARGIN = 1.1  # What split-K must gain to be worth a workspace.
+_SPLIT_MARGIN = 1.1  # What split-K must gain to be worth a workspace,
+_LARGE_PARTIALS = 0.04  # and as much again where its partial sums are over this share of the step's bytes.
 
 
 class Grid(NamedTuple):
@@ -56,9 +57,10 @@ def copy_microseconds(moved_bytes: float, target: Target) -> float:
     )
 
 
-def with_reduction(first: float, partial_bytes: int, target: Target) -> float:
+def with_reduction(first: float, partial_bytes: int, memory_bytes: int, target: Target) -> float:
     """Split-K's `first` launch and its second."""
-    return _SPLIT_MARGIN * (first + copy_microseconds(2 * partial_bytes, target))
+    margin = _SPLIT_MARGIN ** (1 + (partial_bytes > _LARGE_PARTIALS * memory_bytes))
+    return margin * (first + copy_microseconds(2 * partial_bytes, target))
 
 
 def arithmetic_instructions(values: Iterable[Expr]) -> int:

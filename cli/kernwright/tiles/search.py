@@ -109,9 +109,9 @@ class Search(ABC):
         shape, splits, design = choice.shape, choice.splits, self._remembered(choice.shape, choice.grid)
         assert design
         k, microseconds = shape.k * shape.cluster_splits * splits, design.costs.microseconds
-        found = [(at, microseconds(shape.tiles(at) * splits, -(-at.k // k), moved)) for at, moved in points]
+        found = [(microseconds(shape.tiles(at) * splits, -(-at.k // k), moved), at, moved) for at, moved in points]
         most = SPLIT_HEADROOM * self._sizes.outputs if splits > 1 else inf
-        return [self._in_all(time, splits, at) if at.outputs <= most else inf for at, time in found]
+        return [self._in_all(time, splits, at, moved) if at.outputs <= most else inf for time, at, moved in found]
 
     def _remembered(self, shape: Shape, grid: Grid) -> Design | None:
         key = shape, grid.splits, grid.iterations, min(grid.waves, self._waves_that_matter)
@@ -119,9 +119,9 @@ class Search(ABC):
             self._designs[key] = self._design(shape, grid)
         return self._designs[key]
 
-    def _in_all(self, first: float, splits: int, sizes: Extents) -> float:
+    def _in_all(self, first: float, splits: int, sizes: Extents, memory_bytes: int) -> float:
         partial_bytes = splits * sizes.outputs * self._partial_bytes
-        return with_reduction(first, partial_bytes, self._request.target) if splits > 1 else first
+        return with_reduction(first, partial_bytes, memory_bytes, self._request.target) if splits > 1 else first
 
     def _least_cycles(self, shape: Shape, grid: Grid) -> float:
         """Roughly: the main loops of the busiest SM, and what adding up any shares of K takes."""
@@ -140,7 +140,7 @@ class Search(ABC):
         for grid in grids:
             if design := self._remembered(shape, grid):
                 time = design.costs.microseconds(grid.tiles, grid.iterations, self._memory_bytes)
-                in_all = self._in_all(time, grid.splits, self._sizes)
+                in_all = self._in_all(time, grid.splits, self._sizes, self._memory_bytes)
                 yield Choice(in_all, shape, design.stages, grid.splits, design.route, grid)
 
     def _splits(self, shape: Shape, tiles: int, iterations: int) -> list[int]:
