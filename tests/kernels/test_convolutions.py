@@ -75,6 +75,9 @@ def test_layers_match_numpy(names, chip):
     ("shapes", "chip", "outside", "is_planar", "copy"),
     [
         (same(40, 3, 512, taps=7, step=2, batch=4), "sm_80", 0, False, "f16[4, 40, 46, 4]"),
+        (same(21, 3, 512, taps=7, batch=4), "sm_80", 0, False, "f16[4, 21, 21, 4]"),
+        (same(21, 3, 512, taps=7, batch=8), "sm_80", "reflect", True, "f16[8, 27, 27, 4]"),
+        (same(9, 3, 64, batch=2), "sm_90", 0, False, "f16[2, 9, 9, 8]"),
         (same(14, 20, 512, batch=8), "sm_80", 0, True, "f16[8, 14, 14, 24]"),
         (same(8, 64, 64, batch=2), "sm_90", "reflect", False, "f16[2, 10, 10, 64]"),
     ],
@@ -94,6 +97,17 @@ def test_aligned_channels_last_need_no_workspace(shapes, chip):
     (variant,) = launches(layer(*shapes), chip)
     assert not variant.scratch
     assert isinstance(variant, HopperVariant) == (chip == "sm_90")
+
+
+def test_three_channels_are_padded_to_four_at_an_odd_stride():
+    *_, variant = launches(layer(*same(56, 3, 64, taps=7)), "sm_80")
+    assert variant.tiling.terms_at({}) == 7 * 7 * 4 and str(variant.scratch[0].tensor) == "f16[64, 56, 56, 4]"
+
+
+def test_a_copy_of_weights_leaves_whole_vectors_of_zeros_to_tma():
+    *_, variant = launches(layer(*same(56, 3, 64), more="schedule: [{when: {arch: sm_90}, cluster: 2}]"), "sm_90")
+    assert variant.tiling.terms_at({}) == 3 * 3 * 64
+    assert [each.tensor.shape_at({}) for each in variant.scratch] == [(64, 56, 56, 8), (64, 3, 3, 8)]
 
 
 @pytest.mark.parametrize("outside", [0, 1, "clamp", "wrap"])

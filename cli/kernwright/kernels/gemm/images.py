@@ -5,7 +5,7 @@ lay there might be NaN.
 """
 
 from dataclasses import replace
-from math import gcd, prod
+from math import gcd, inf, prod
 
 from kernwright.ir.expr import Axis, Read, bare, cast, read
 from kernwright.ir.poly import ONE, Poly, ceil_div
@@ -54,12 +54,17 @@ def _prepared(request: Request, contraction: Contraction, slowdown: Slowdown, in
         and operands.may_pack(request)
         and (copies := _copied(request, contraction, layouts, in_parts, k_tile))
     ):
-        before, after = (operands.multiplying_us(request, x, request.is_portable) for x in (contraction, copies[0]))
-        if copies.microseconds + after - before < before * max(slowdown(contraction, each) for each in layouts):
+        before = _multiplying_us(request, contraction, slowdown)
+        if before == inf or copies.microseconds + _multiplying_us(request, copies.contraction, slowdown) < before:
             return copies
     *taps, channels = contraction.k.axes
     is_padded = is_ready and taps and request.typical(channels.extent) % k_tile
     return Packing(_padded(contraction, channels, k_tile) if is_padded else contraction)
+
+
+def _multiplying_us(request: Request, contraction: Contraction, slowdown: Slowdown) -> float:
+    slowest = max((slowdown(contraction, x) for x in operands.layouts(request, contraction) if x.is_window), default=0)
+    return operands.multiplying_us(request, contraction, request.is_portable) * (1 + slowest)
 
 
 def _has_aligned_channels(layout: Layout) -> bool:
@@ -74,18 +79,18 @@ def _copied(request: Request, plain: Contraction, layouts: list[Layout], in_part
     taps, vector = [each.tap for each in found], VECTOR_BYTES // first.wanted.bytes
     *others, channels = [axis for axis in plain.k.axes if axis not in taps] or [Axis(request.fresh_name("c"), ONE)]
     may_share = k_tile == 1 and not (others or plain.batch.axes) and found[-1].position == first.outer.axes[-1]
-    unit = _pixel_pitch(found[-1], channels, vector) if may_share else vector
-    summed, pitch, last_tap = (*taps, *others, channels), _rounded(channels, unit), _rounded(taps[-1], vector // unit)
+    unit, together = _pixel_pitch(found[-1], channels, vector) if may_share else (vector, 1)
+    summed, pitch, last_tap = (*taps, *others, channels), _rounded(channels, unit), _rounded(taps[-1], together)
     longer = _padded(plain.over(summed), channels, max(unit, k_tile))
-    longer = _padded(longer, taps[-1], vector // unit)
+    longer = _padded(longer, taps[-1], together)
 
     packing = Packing(longer)
     for layout in layouts:
-        if not (image := _image(request, layout, plain.batch.axes, summed, keeps_last_halo=unit < vector)):
+        if not (image := _image(request, layout, plain.batch.axes, summed, keeps_last_halo=together > 1)):
             return None
         pixels = {axis: at for axis, at in zip(image.axes, image.subscripts, strict=True) if axis != channels}
         axes = [*pixels, pitch]
-        if unit < vector:  # Each row has room for the taps that are added.
+        if together > 1:  # Each row has room for the taps that are added.
             axes[-2] = axes[-2]._replace(extent=found[-1]._replace(tap=last_tap).pixels)
         name = packing.after(request).fresh_name(f"{layout.element.tensor.name}_channels_last")
         copy = replace(temporary(name, layout.wanted, (*dict(axes).values(),)), outside=0)
@@ -120,11 +125,14 @@ def _image(
     return Image(tuple(axes), substituted(image.value, shifts), tuple(subscripts))
 
 
-def _pixel_pitch(window: Window, channels: Axis, vector: int) -> int:
-    """What few channels are padded to. Under a vector, an access takes several taps, so each step must be aligned."""
-    if window.dilation != 1 or not channels.extent.constant:
-        return vector
-    return min(max(power_of_two_above(channels.extent.constant), vector // gcd(window.step, vector)), vector)
+def _pixel_pitch(window: Window, channels: Axis, vector: int) -> tuple[int, int]:
+    """What few channels are padded to, and the taps that one access takes.
+
+    It takes several only if each step is aligned. Otherwise half a vector halves K, in no more accesses.
+    """
+    least = min(power_of_two_above(channels.extent.constant or vector), vector)
+    aligned = max(least, vector // gcd(window.step, vector)) if window.dilation == 1 else vector
+    return (aligned, vector // aligned) if aligned < vector else (max(least, vector // 2), 1)
 
 
 def _rounded(axis: Axis, unit: int) -> Axis:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from kernwright.ir.dtypes import F32
 from kernwright.ir.expr import Call, Read, bare, cast, read
-from kernwright.ir.poly import ceil_div
+from kernwright.ir.poly import Poly, ceil_div
 from kernwright.ir.targets import SECTOR_BYTES
 from kernwright.ir.tensor import VECTOR_BYTES, Tensor, dense_strides
 from kernwright.kernels.gemm.contraction import Contraction
@@ -18,7 +18,7 @@ from kernwright.plan.routing import EXPERT, is_of_expert
 from kernwright.plan.steps import Step
 from kernwright.plan.tiling import Group, flatten
 from kernwright.plan.transfer import Transfers
-from kernwright.plan.windows import uncut
+from kernwright.plan.windows import limited, uncut
 from kernwright.plan.work import Store, Work, by_stride, free_axes
 from kernwright.plan.workspace import Buffer
 from kernwright.tiles import rates
@@ -130,7 +130,7 @@ def _packed(request: Request, contraction: Contraction, slowdown: Slowdown, in_p
             continue
         name = packing.after(request).fresh_name(f"{layout.element.tensor.name}_as_{layout.wanted}")
         reason = _COMPUTED_REASON if layout.is_computed else "aligned rows along K are quicker to multiply"
-        copy, work = _copy(contraction, layout, name)
+        copy, work = _copy(request, contraction, layout, name)
         more = packing.with_copy(request, (layout.element, layout.outer), copy, work, reason, in_parts)
         packing = more if more.microseconds - packing.microseconds < loss else packing
     return packing
@@ -143,12 +143,25 @@ def _in_parts(work: Work, name: str) -> Work:
     return replace(work, stores=(Store(copy, high), low))
 
 
-def _copy(contraction: Contraction, layout: Layout, name: str) -> tuple[Read, Work]:
-    outer, k = free_axes(layout.element, contraction.batch.axes + layout.outer.axes), contraction.k
+def _copy(request: Request, contraction: Contraction, layout: Layout, name: str) -> tuple[Read, Work]:
+    outer = free_axes(layout.element, contraction.batch.axes + layout.outer.axes)
+    k = _unpadded(request, contraction, layout)
     unit = SECTOR_BYTES // layout.wanted.bytes
     pitch = ceil_div(k.extent, unit) * unit
     outer_shape, inner_shape = (tuple(axis.extent for axis in axes) for axes in (outer, k.axes))
     strides = dense_strides((*outer_shape, pitch))[:-1] + dense_strides(inner_shape)
     copy = read(Tensor(name, layout.wanted, outer_shape + inner_shape, strides), bare(outer + k.axes))
     store = Store(copy, cast(layout.wanted, value_of(layout.element)))
+    copy = copy if k == contraction.k else limited(copy, k.axes[-1])
     return copy, replace(contraction.work, axes=outer + k.axes, stores=(store,))
+
+
+def _unpadded(request: Request, contraction: Contraction, layout: Layout) -> Group:
+    """K, less the whole vectors of zeros that end each tap's channels. A loader's mask gives those again."""
+    *taps, channels = contraction.k.axes
+    vector, index = VECTOR_BYTES // layout.wanted.bytes, Poly.of(channels.name)
+    margins = mask(layout.element, contraction.work.ranges(request.kernel)) if taps else ()
+    ends = [end + -end % vector for margin in margins if (end := (margin + index + 1).constant or 0) > 0]
+    if not ends or min(ends) >= (channels.extent.constant or 0):
+        return contraction.k
+    return replace(contraction.k, axes=(*taps, channels._replace(extent=Poly.of(min(ends)))))
