@@ -27,6 +27,9 @@ LONG_SCHEDULES = [
     ("sm_90", "f16", 5, "tile: [64, 64, 64], cluster: 1, split_k: 1"),
     ("sm_90", "e4m3", 32, "cluster: 1"),
     ("sm_90", "f32", 12, "cluster: 1"),
+    ("sm_80", "i8", 16, "split_k: 2"),
+    ("sm_90", "i8", 32, "cluster: 1"),
+    ("sm_80", "i32", 5, "split_k: 1"),
 ]
 LORA = """
     sizes: {T: {typical: 512}}
@@ -73,6 +76,29 @@ def test_either_k_may_be_given_at_launch_and_be_empty(arch):
     for k, rank in ((0, 8), (64, 0), (8, 200), (65, 3)):
         x, w, low, b = small_integers(9, k), small_integers(k, 72), small_integers(9, rank), small_integers(rank, 72)
         assert np.array_equal(built.run("k", x=x, w=w, low=low, b=b)["z"], 2 * (x @ w + low @ b))
+
+
+def bytes_added(k):
+    return f"""
+      arch: sm_80
+      inputs: {{x: "i8[16, {k}]", w: "i8[16, {k}]", low: "i8[16, 32]", b: "i8[16, 32]"}}
+      outputs: {{y: "i64[16, 16]"}}
+      compute: y[t, n] = sum(x[t, k] * w[n, k]) + sum(low[t, r] * b[n, r])
+      schedule: {{split_k: 1, warps: 1}}
+    """
+
+
+@pytest.mark.parametrize(("k", "dtype"), [(2**17 - 48, "i32"), (2**17 - 32, "i64")])
+def test_integer_accumulators_hold_the_terms_of_both_products(k, dtype):
+    ((_, variant),) = plan_one(bytes_added(k)).launches({})
+    assert variant.second and variant.accumulator_dtype.name == dtype
+
+
+@pytest.mark.long
+def test_integer_products_that_overflow_32_bits_only_together():
+    x, low = np.full((16, 2**17 - 32), -128, np.int8), np.full((16, 32), -128, np.int8)
+    built = Built(kernels(f"    k:{bytes_added(2**17 - 32)}"))
+    assert (built.run("k", x=x, w=x, low=low, b=low) == 2**31).all()
 
 
 def test_a_low_rank_update_is_two_launches():

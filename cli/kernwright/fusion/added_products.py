@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from kernwright.fusion.marks import products
-from kernwright.ir.dtypes import F32
+from kernwright.ir.dtypes import F32, I64
 from kernwright.ir.expr import Axis, Call, Expr, Named, Read, Reduce, reads, walk
 from kernwright.ir.kernel import Kernel
 from kernwright.ir.poly import Poly
@@ -39,7 +39,7 @@ def addition(values: Iterable[Expr]) -> Addition | None:
 
 def in_one_sum(values: Iterable[Expr], axes: tuple[Axis, ...], kernel: Kernel) -> dict[Reduce, Reduce]:
     """Both products, with no summed index in common, if their k-tiles can pass through the same stages. Or nothing."""
-    if not (found := addition(values)) or found.node.dtype is not F32 or _is_needed_apart(found, kernel):
+    if not (found := addition(values)) or found.node.dtype not in (F32, I64) or _is_needed_apart(found, kernel):
         return {}
 
     def form(node: Reduce) -> set[object]:

@@ -9,6 +9,7 @@ from kernwright.fusion.added_products import addition
 from kernwright.ir.dtypes import F32, I64
 from kernwright.ir.expr import Axis, Call, Read, Reduce, cast, free_names, walk
 from kernwright.ir.kernel import Kernel
+from kernwright.ir.poly import Poly
 from kernwright.ir.products import Mma, factors, mma_of, with_factors
 from kernwright.ir.scales import scales
 from kernwright.ir.tensor import Sizes
@@ -62,6 +63,11 @@ class Contraction:
         return [element for element, _ in self.operands if is_computed(element)]
 
     @property
+    def terms(self) -> Poly:
+        """All that go into one accumulator."""
+        return self.k.extent + self.second.terms if self.second else self.k.extent
+
+    @property
     def longest_in_32_bits(self) -> int:
         """For integers, how many terms cannot overflow a 32-bit sum."""
         a, b = (max(-int(dtype.lowest), int(dtype.highest)) for dtype in self.mma.operands)
@@ -70,7 +76,7 @@ class Contraction:
     def fits_32_bits(self, request: Request) -> bool:
         """Whether these are integers for tensor cores, of which K may be assumed to be short enough."""
         is_whole = self.mma.name == "int8" and not self.products[0].node.dtype.is_float
-        return is_whole and request.assumptions.can_cap(self.k.extent, self.longest_in_32_bits)
+        return is_whole and request.assumptions.can_cap(self.terms, self.longest_in_32_bits)
 
     @property
     def partial_bytes(self) -> int:

@@ -167,7 +167,7 @@ class Planner(ABC):
         """Assumes what the best choice needs. Gives its accumulators' dtype, its split of K and its tiling."""
         request, contraction, (_, shape, _, splits, *_) = self._request, self._contraction, self.choices[0]
         if in_32_bits := contraction.fits_32_bits(request):
-            request.assumptions.cap(contraction.k.extent, contraction.longest_in_32_bits)
+            request.assumptions.cap(contraction.terms, contraction.longest_in_32_bits)
         split = splitting.split(request, contraction, splits)
         rows = Side(contraction.rows, shape.rows, shape.cluster_rows)
         columns = Side(contraction.columns, shape.columns, shape.cluster_columns)
