@@ -14,6 +14,14 @@ GEMM = """
       arch: sm_80
       schedule: {tile: [32, 32, 128], warps: 8, stages: 3, split_k: 1}  # So many warps must share K.
 """
+LARGE_WARPS = """
+    k:
+      inputs: {x: "bf16[64, 256]", w: "bf16[64, 256]"}
+      outputs: {y: "bf16[64, 64]"}
+      compute: y[m, n] = sum(x[m, k] * w[n, k])
+      arch: sm_80
+      schedule: {tile: [64, 64, 32], warps: 2, stages: 3, split_k: 1}  # Its products do not lag.
+"""
 RING = """
     k:
       sizes: {N: {typical: 5000}}
@@ -78,6 +86,7 @@ RUNNING = 'k: {inputs: {x: "f32[30000]"}, outputs: {y: "f32[30000]"}, compute: "
 BARRIER = "if constexpr (kShared) __syncthreads();  // and so"
 TANH_FORM = "[](float x) { return x / (1 + expf(-1.5957691f * (x + 0.044715f * x * x * x))); }"
 TRUNCATE = "[](float x) { return __ushort_as_bfloat16(__float_as_uint(x) >> 16); }"
+STEP = "Mma::multiply(product(acc, x_now"
 STORE = "store_vector<Access<__nv_bfloat16"
 PART = 'k: {inputs: {x: "f32[5, 6]"}, outputs: {y: "f32[5, 9]"}, compute: "y[m, 1 + n] = x[m, n]", kind: pipeline}'
 CELLS = """
@@ -119,12 +128,13 @@ FAULTS = {
     ),
     "no drain before the epilogue takes the ring's memory": (GEMM, "ring.drain();", "", "copy in flight at reuse"),
     "a refill of the wrong stage": (
-        GEMM,
+        LARGE_WARPS,
         "iteration + kAhead, spent_",
         "iteration + kAhead, read_",
         "shared-memory race",
     ),
-    "a dropped k-step": (GEMM, "Mma::multiply(", "if (iteration != 9 || k != 16) Mma::multiply(", "are wrong"),
+    "a dropped k-step": (GEMM, STEP, "if (iteration != 9 || k != 16) " + STEP, "are wrong"),
+    "the last products left out": (GEMM, "Mma::multiply(product(acc, x_next, w_next));", "", "are wrong"),
     "a missing bias": (GEMM, "__bfloat162float(bias_in", "0 * __bfloat162float(bias_in", "are wrong"),
     "an unwritten tile": (GEMM, STORE, "if (block != 1) " + STORE, "are wrong"),
     "zero output": (GEMM, "__float2bfloat16_rn(", "__float2bfloat16_rn(0 * ", "are wrong"),
@@ -201,5 +211,5 @@ def test_the_fault_is_caught(name):
 
 def test_a_hazard_report_quotes_the_generated_lines():
     (result,) = Built(kernels(GEMM), Saboteur("sm_80", (BARRIER, "//"))).check("k", M=80)
-    assert "| load_ahead(ring.stage(), 0);" in result.detail
+    assert "| load_ahead(ring.stage(), k);" in result.detail
     assert "of shared memory, written by thread" in result.detail

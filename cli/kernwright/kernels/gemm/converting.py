@@ -73,6 +73,9 @@ class ConvertingPlanner(PortablePlanner):
     def _slowdown(self, contraction: Contraction, layout: Layout) -> float:
         return 0 if layout.is_computed else super()._slowdown(contraction, layout)
 
+    def _lags(self, shape: Shape, holds: bool) -> bool:
+        return False
+
     def _sources(self, transfers: Transfers, layout: Layout) -> tuple[Access, ...]:
         converter = self._search.converters[self._mma.layouts.index(layout)]
         return tuple(transfers.unaligned(each.element, 1) for each in converter.fields if layout.is_computed)

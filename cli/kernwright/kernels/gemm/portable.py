@@ -27,6 +27,7 @@ from kernwright.tiles.scales import MOST_VEC_SIZE
 from kernwright.tiles.shapes import Layout, Shape
 
 _EPILOGUE_REGISTERS = 48  # What is free for operands of the epilogue once the fragments are dead.
+_SMALL_WARP = 32 * 32
 _PERIODS = {"fp8": 128, "tf32x3": 32, "int8": 256}
 _LONGEST_PREFETCH = 2048  # With a longer K, the epilogue is a small part, and its operands would leave L2 again.
 
@@ -37,6 +38,7 @@ class PortableVariant(GemmVariant):
     sources: tuple[tuple[Access, ...], ...]  # For each operand, the vectors that its tile is computed from.
     step: int  # The K of one set of fragments.
     row_vec_size: int  # How many of a lane's rows are neighbours.
+    lags: bool  # Whether an iteration ends at its barrier, and leaves its last products to the next.
 
     @property
     def own_transfers(self) -> list[str]:
@@ -64,7 +66,7 @@ class PortablePlanner(Planner):
     _mma_type, _search_type = WarpMma, PortableSearch
 
     def __init__(self, request: Request, contraction: Contraction) -> None:
-        self._is_fma = contraction.mma.is_fma
+        self._is_fma, self._notes = contraction.mma.is_fma, contraction.notes(request.kernel)
         packing = images.packed(request, contraction, self._slowdown)
         contraction = packing.contraction
         in_32_bits = contraction.fits_32_bits(request)
@@ -126,6 +128,7 @@ class PortablePlanner(Planner):
         narrow = tuple(each for each in staged.values() if each.width * each.dtype.bytes < 4)
         can_hold = bool(narrow) and stages > 1 and search.can_hold(shape) and not contraction.second
         unroll = request.unroll(0 if can_hold else copies, has_registers=search.can_unroll(shape))
+        held = narrow if can_hold and unroll else ()
         with_room = max(each.resident_blocks(shape.threads, stages * stage_bytes) for each in request.kernel.targets)
         warps = f"{shape.warps_down}x{shape.warps_across}{f'x{shape.slices}' * (shape.slices > 1)}"
         how = "staged through shared memory" if route.staged else "in registers"
@@ -141,7 +144,8 @@ class PortablePlanner(Planner):
             epilogue=epilogue,
             accumulator_dtype=dtype,
             period=min(self._period, shape.k // shape.slices),
-            held=narrow if can_hold and unroll else (),
+            held=held,
+            lags=self._lags(shape, bool(held)),
             sources=tuple(self._sources(transfers, each) for each in staged),
             step=self._mma.step,
             row_vec_size=own_rows if has_row_vectors else 1,
@@ -149,7 +153,7 @@ class PortablePlanner(Planner):
             chunk_rows=rows_at_once(epilogue, rows.group, most_rows, _EPILOGUE_REGISTERS),
             prefetched=prefetched(epilogue.loads, columns.group) if prefetches else (),
             pins={**search.pins(self.choices[0]), "stages": stages, "unroll": unroll},
-            notes=contraction.notes(self._request.kernel),
+            notes=self._notes,
             reasons=(
                 *contraction.description(),
                 self._tile_reason(f"on {warps} warps"),
@@ -161,6 +165,16 @@ class PortablePlanner(Planner):
             ),
         )
         return self._with_second(variant, self._second, partial(_access, (contraction.second or contraction).k))
+
+    def _lags(self, shape: Shape, holds: bool) -> bool:
+        """Where a step's products are few beside its loads, ptxas leaves none of them to hide the barrier.
+
+        Lagging costs a step on zeros, which is little for such warps. Sums that are promoted must end with a k-tile.
+        """
+        has_scalars = holds or not all(each.is_as_wanted for each in self._mma.layouts)
+        outputs = self._mma.products * shape.warp_rows * shape.warp_columns
+        has_loop = self._contraction.most.k > shape.k or bool(self._contraction.second)
+        return has_loop and not (self._is_fma or self._period) and outputs <= _SMALL_WARP * (1 + has_scalars)
 
     def _epilogue_bytes(self, shape: Shape, route: Route) -> int:
         """Of shared memory, which it takes over from the ring."""

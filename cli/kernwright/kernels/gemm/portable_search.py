@@ -9,7 +9,7 @@ from kernwright.ir.targets import PORTABLE_SHARED_BYTES, SM_REGISTERS, Target
 from kernwright.kernels.gemm.contraction import Contraction
 from kernwright.kernels.gemm.portable_costs import PortableCosts
 from kernwright.plan.costs import Costs
-from kernwright.plan.request import Request, nearest_power_of_two, shrunk_to_fit
+from kernwright.plan.request import Request, nearest_power_of_two, power_of_two_above, shrunk_to_fit
 from kernwright.plan.steps import Pins
 from kernwright.plan.transfer import LEAST_COPY_BYTES
 from kernwright.plan.windows import uncut
@@ -22,6 +22,7 @@ from kernwright.tiles.shapes import Shape
 
 LEAST_SIDE = 16  # The rows of one mma.sync, and the columns of the two that one ldmatrix feeds.
 _MOST_SIDE = 256
+_LEAST_K_BYTES = 64
 _MOST_HELD = 48
 _ACCUMULATOR_REGISTERS = 128
 _MARGIN_REGISTERS = 40
@@ -151,10 +152,13 @@ class PortableSearch(Search):
             return [pinned]
         # A side that is twice the extent only wastes work, unless it makes room for pinned warps.
         tallest, widest = (2 * max(n, _MOST_SIDE if "warps" in self._request.pins else 9) for n in self._sizes[1:3])
+        # With all of a fixed K in one k-tile, no load would overlap a product, and the ring's other stages hold zeros.
+        size = self._mma.instruction.operands[0].bytes
+        most_k = min(max(power_of_two_above(self._contraction.most.k) // 2, _LEAST_K_BYTES // size), _MOST_SIDE)
         tiles = [
-            [rows, columns, min(max(size // self._mma.instruction.operands[0].bytes, least_k), _MOST_SIDE)]
+            [rows, columns, max(min(length // size, most_k), least_k)]
             for rows, columns, k_bytes in _TILES + _IMAGE_TILES * any(each.is_window for each in self._layouts)
-            for size in k_bytes
+            for length in k_bytes
             if rows < tallest and columns < widest
         ]
         return [tile for tile in tiles if fits(*tile)]
