@@ -1894,9 +1894,9 @@ static __global__ __launch_bounds__(Config::kThreads, Config::kBlocksPerSm) void
   };
 
   const uint32_t x_own = x_fragments::own_offset(warp_row, 0, lane);
-  x_fragments x_next;
+  x_fragments x_next = {};
   const uint32_t w_own = w_fragments::own_offset(warp_column, 0, lane);
-  w_fragments w_next;
+  w_fragments w_next = {};
   const auto load_ahead = [&](uint32_t stage, int k) {
     x_next.load(stage, x_own, k);
     w_next.load(stage + x_tile::kBytes, w_own, k);
@@ -1916,22 +1916,22 @@ static __global__ __launch_bounds__(Config::kThreads, Config::kBlocksPerSm) void
   float acc[Mma::Layout::kRows][Mma::Layout::kColumns];
   Ring<kStages, kStageBytes> ring;
   ring.prologue(fill);
-  load_ahead(ring.stage(), 0);
   start_as<kVecSize>(acc, bias_held, [](auto x) { return __bfloat162float(x); });
   #pragma unroll 1
   for (int iteration = 0; iteration < iterations; ++iteration) {
-    // Each step loads the next one's fragments and multiplies its own. The last step's come from the next k-tile,
-    // so that even the wait for that has products to hide behind.
+    // Each step loads its fragments and multiplies those of the step before, which are zeros at first. So a k-tile's last
+    // products follow its barrier, and hide that and the next copies. Within one iteration, the compiler would move them.
     #pragma unroll
     for (int k = 0; k < kWarpK; k += kStepK) {
       const auto x_now = x_next;
       const auto w_now = w_next;
       if (k == 0) ring.refill(fill, iteration);
-      if (k + kStepK == kWarpK) ring.advance(fill, iteration);
-      load_ahead(ring.stage(), (k + kStepK) % kWarpK);
+      load_ahead(ring.stage(), k);
       Mma::multiply(product(acc, x_now, w_now));
     }
+    ring.advance(fill, iteration);
   }
+  Mma::multiply(product(acc, x_next, w_next));
   ring.drain();
   launch_dependents();
 
@@ -2061,9 +2061,9 @@ static __global__ __launch_bounds__(Config::kThreads, Config::kBlocksPerSm) void
   };
 
   const uint32_t x_own = x_fragments::own_offset(warp_row, warp_k, lane);
-  x_fragments x_next;
+  x_fragments x_next = {};
   const uint32_t w_own = w_fragments::own_offset(warp_column, warp_k, lane);
-  w_fragments w_next;
+  w_fragments w_next = {};
   const auto load_ahead = [&](uint32_t stage, int k) {
     x_next.load(stage, x_own, k);
     w_next.load(stage + x_tile::kBytes, w_own, k);
@@ -2083,21 +2083,21 @@ static __global__ __launch_bounds__(Config::kThreads, Config::kBlocksPerSm) void
   float acc[Mma::Layout::kRows][Mma::Layout::kColumns] = {};
   Ring<kStages, kStageBytes> ring;
   ring.prologue(fill);
-  load_ahead(ring.stage(), 0);
   #pragma unroll 1
   for (int iteration = 0; iteration < iterations; ++iteration) {
-    // Each step loads the next one's fragments and multiplies its own. The last step's come from the next k-tile,
-    // so that even the wait for that has products to hide behind.
+    // Each step loads its fragments and multiplies those of the step before, which are zeros at first. So a k-tile's last
+    // products follow its barrier, and hide that and the next copies. Within one iteration, the compiler would move them.
     #pragma unroll
     for (int k = 0; k < kWarpK; k += kStepK) {
       const auto x_now = x_next;
       const auto w_now = w_next;
       if (k == 0) ring.refill(fill, iteration);
-      if (k + kStepK == kWarpK) ring.advance(fill, iteration);
-      load_ahead(ring.stage(), (k + kStepK) % kWarpK);
+      load_ahead(ring.stage(), k);
       Mma::multiply(product(acc, x_now, w_now));
     }
+    ring.advance(fill, iteration);
   }
+  Mma::multiply(product(acc, x_next, w_next));
   ring.drain();
   launch_dependents();
 
@@ -2834,36 +2834,235 @@ struct Plan3_64x64 {
   static constexpr int kSharedBytes = 81920;
 };
 
+// Partial sums of x[m, k] * w[n, k], on tensor cores: rows m, columns n, K over k. cp.async fills a ring of
+// k-tiles, from which warps load their fragments.
+template <typename Config>
+static __global__ __launch_bounds__(Config::kThreads, Config::kBlocksPerSm) void
+linear_residual_mma(const Args args, const Divisor by_row_blocks) {
+  require<Config::kIsInImage>();
+  wait_for_previous_kernel(0);  // The next may start only after the main loop, which it would compete with.
+  [[maybe_unused]] constexpr int kThreads = Config::kThreads, kBlockRows = Config::kBlockRows,
+      kBlockColumns = Config::kBlockColumns, kTileK = Config::kTileK, kSplits = Config::kSplits,
+      kVecSize = Config::kVecSize, kChunkRows = Config::kChunkRows, kChunkColumns = Config::kChunkColumns,
+      kWarpRows = Config::kWarpRows, kWarpColumns = Config::kWarpColumns, kWarpK = Config::kWarpK,
+      kStepK = Config::kStepK, kStages = Config::kStages, kStageBytes = Config::kStageBytes;
+  [[maybe_unused]] constexpr bool kUnroll = Config::kUnroll;
+  constexpr int kWarpsDown = kBlockRows / kWarpRows, kWarpsAcross = kBlockColumns / kWarpColumns,
+      kSlices = kTileK / kWarpK;
+  using Mma = WarpMma<mma_sync_bf16, kWarpRows, kWarpColumns, kVecSize>;
+  using Layout = typename Mma::Layout;
+  using Chunk = EpilogueChunk<Layout, kChunkRows, kChunkColumns>;
+  using x_tile = OperandTile<SharedTile<__nv_bfloat16, kBlockRows, kTileK>, true>;
+  using x_fragments = Fragments<x_tile, true, kWarpRows, kStepK>;
+  using w_tile = OperandTile<SharedTile<__nv_bfloat16, kBlockColumns, kTileK>, true>;
+  using w_fragments = Fragments<w_tile, false, kWarpColumns, kStepK>;
+  static_assert(kStageBytes == x_tile::kBytes + w_tile::kBytes);
+  static_assert(kThreads == 32 * kWarpsDown * kWarpsAcross * kSlices);
+
+  const int block = blockIdx.x;
+  __builtin_assume(block >= 0);
+  const int split = block / by_row_blocks;
+  const int in_plane = block % by_row_blocks;
+  const auto tile = swizzled_order<Config::kSwizzleRows>(in_plane, ceil_div(args.M, Config::kBlockRows),
+      Config::kColumnBlocks * Config::kSwizzleRows);
+  const int64_t first_row = int64_t(tile.row) * kBlockRows;
+  const int rows = lesser(args.M - first_row, kBlockRows);
+  const int first_column = tile.column * kBlockColumns;
+
+  const int warp = threadIdx.x / 32, lane = threadIdx.x % 32;
+  const int warp_row = warp % kWarpsDown * kWarpRows;
+  const int warp_column = warp / kWarpsDown * kWarpColumns;
+  const int64_t all_iterations = ceil_div(3072, kTileK);
+  const int first_iteration = split * all_iterations / kSplits;
+  const int iterations = (split + 1) * all_iterations / kSplits - first_iteration;
+
+  const Share<x_tile, Access<__nv_bfloat16, 8>, kThreads> x_share(0);
+  const auto x_start = kept(&args.x[(first_row + x_share.row) * 3072 + x_share.column]);
+  const Share<PermutedTile<w_tile, kVecSize>, Access<__nv_bfloat16, 8>, kThreads> w_share(0);
+  const auto w_start = kept(&args.w[(first_column + w_share.row) * 3072 + w_share.column]);
+  // Past the last k-tile, as past any edge, a fill writes zeros; so the main loop has no branch.
+  const auto fill = [&](int iteration, uint32_t stage) {
+    const int first_k = (first_iteration + iteration) * kTileK;
+    const auto x_exists = [&](int row, int k) { return (row < rows) & (iteration < iterations); };
+    const auto x_at = [&](int row, int k) {
+      return kept(&x_start[first_k]) + ((row - x_share.row) * 3072 + k - x_share.column);
+    };
+    start_copies<x_tile, Access<__nv_bfloat16, 8>, kThreads, kUnroll>(stage, x_at, x_exists);
+    const auto w_exists = [&](int column, int k) { return iteration < iterations; };
+    const auto w_at = [&](int column, int k) {
+      return kept(&w_start[first_k]) + ((column - w_share.row) * 3072 + k - w_share.column);
+    };
+    start_copies<PermutedTile<w_tile, kVecSize>, Access<__nv_bfloat16, 8>, kThreads, kUnroll>(stage + x_tile::kBytes,
+        w_at, w_exists);
+  };
+
+  const uint32_t x_own = x_fragments::own_offset(warp_row, 0, lane);
+  x_fragments x_next = {};
+  const uint32_t w_own = w_fragments::own_offset(warp_column, 0, lane);
+  w_fragments w_next = {};
+  const auto load_ahead = [&](uint32_t stage, int k) {
+    x_next.load(stage, x_own, k);
+    w_next.load(stage + x_tile::kBytes, w_own, k);
+  };
+
+  const Layout layout = Layout::of(warp_row, warp_column, lane);
+  const auto inside = predicated([&](int row, int column) { return row < rows; });
+  const auto partial_f32_start = kept(&args.partial_f32[split * args.M * 768 + (first_row + layout.own_row) * 768 +
+      first_column + layout.own_column]);
+  const auto partial_f32_at = [&](int row, int column) {
+    return &partial_f32_start[(row - layout.own_row) * 768 + column - layout.own_column];
+  };
+
+  float acc[Mma::Layout::kRows][Mma::Layout::kColumns] = {};
+  Ring<kStages, kStageBytes> ring;
+  ring.prologue(fill);
+  #pragma unroll 1
+  for (int iteration = 0; iteration < iterations; ++iteration) {
+    // Each step loads its fragments and multiplies those of the step before, which are zeros at first. So a k-tile's last
+    // products follow its barrier, and hide that and the next copies. Within one iteration, the compiler would move them.
+    #pragma unroll
+    for (int k = 0; k < kWarpK; k += kStepK) {
+      const auto x_now = x_next;
+      const auto w_now = w_next;
+      if (k == 0) ring.refill(fill, iteration);
+      load_ahead(ring.stage(), k);
+      Mma::multiply(product(acc, x_now, w_now));
+    }
+    ring.advance(fill, iteration);
+  }
+  Mma::multiply(product(acc, x_next, w_next));
+  ring.drain();
+  launch_dependents();
+
+  #pragma unroll
+  for (int number = 0; number < Chunk::kCount; ++number) {
+    const Chunk chunk = {number};
+    #pragma unroll
+    for (int u = 0; u < Chunk::kVectors; ++u) {
+      const int i = chunk.i(u), j = chunk.j(u);
+      [[maybe_unused]] const int row = layout.row(i), column = layout.column(j);
+      float partial_f32_out[kVecSize];
+      #pragma unroll
+      for (int e = 0; e < kVecSize; ++e) partial_f32_out[e] = acc[i][j * kVecSize + e];
+      store_vector<Access<float, 4>, kVecSize>(partial_f32_out, partial_f32_at, inside, row, column);
+    }
+  }
+}
+
+template <typename Config>
+static cudaError_t launch_linear_residual_mma(const Args &args, cudaStream_t stream) {
+  const auto kernel = linear_residual_mma<Config>;
+  if (const cudaError_t error = allow_shared(kernel, Config::kSharedBytes)) return error;
+  return launch_grid(kernel, ceil_div(args.M, Config::kBlockRows) * Config::kSplitBlocks * Config::kColumnBlocks,
+      Config::kThreads, Config::kSharedBytes, stream, args,
+      Divisor(Config::kColumnBlocks * ceil_div(args.M, Config::kBlockRows)));
+}
+
+struct Plan3Finish_2048 {
+  static constexpr int kThreads = 256;
+  static constexpr int kVecSize = 8;  // Elements in a vector.
+  static constexpr int kThreadVectors = 1;
+  static constexpr int kBlockElements = 2048;
+  static constexpr int kBlocksPerSm = 2;
+  static constexpr bool kIsInImage = kImage >= 80 && planned_for(kImage) != 90;
+};
+
+// An elementwise map over m*n, in vectors. Each thread loads its vectors straight into registers.
+template <typename Config>
+static __global__ __launch_bounds__(Config::kThreads, Config::kBlocksPerSm) void
+linear_residual_finish_map(const Args args) {
+  require<Config::kIsInImage>();
+  wait_for_previous_kernel();
+  [[maybe_unused]] constexpr int kThreads = Config::kThreads, kVecSize = Config::kVecSize,
+      kThreadVectors = Config::kThreadVectors, kBlockElements = Config::kBlockElements;
+  const int block = blockIdx.x;
+  __builtin_assume(block >= 0);
+  const int64_t first_element = int64_t(block) * kBlockElements;
+  const int elements = lesser(args.M * 768 - first_element, kBlockElements);
+
+  const auto map_block = [&](auto inside) {
+    const auto partial_f32_at = [&](int vector, int e) {
+      return &args.partial_f32[first_element + vector * kVecSize + e];
+    };
+    const auto partial_f322_at = [&](int vector, int e) {
+      return &args.partial_f32[args.M * 768 + first_element + vector * kVecSize + e];
+    };
+    const auto partial_f323_at = [&](int vector, int e) {
+      return &args.partial_f32[args.M * 1536 + first_element + vector * kVecSize + e];
+    };
+    const auto bias_at = [&](int vector, int e) { return &args.bias[e + (first_element + vector * kVecSize) % 768]; };
+    const auto residual_at = [&](int vector, int e) { return &args.residual[first_element + vector * kVecSize + e]; };
+    const auto y_at = [&](int vector, int e) { return &args.y[first_element + vector * kVecSize + e]; };
+
+    Vector<float, kVecSize> partial_f32_in[kThreadVectors];
+    Vector<float, kVecSize> partial_f322_in[kThreadVectors];
+    Vector<float, kVecSize> partial_f323_in[kThreadVectors];
+    Vector<__nv_bfloat16, kVecSize> bias_in[kThreadVectors];
+    Vector<__nv_bfloat16, kVecSize> residual_in[kThreadVectors];
+    #pragma unroll
+    for (int u = 0; u < kThreadVectors; ++u) {
+      partial_f32_in[u] = load_vector<Access<float, 4>, kVecSize>(partial_f32_at, inside,
+          int(threadIdx.x) + u * kThreads, 0);
+      partial_f322_in[u] = load_vector<Access<float, 4>, kVecSize>(partial_f322_at, inside,
+          int(threadIdx.x) + u * kThreads, 0);
+      partial_f323_in[u] = load_vector<Access<float, 4>, kVecSize>(partial_f323_at, inside,
+          int(threadIdx.x) + u * kThreads, 0);
+      bias_in[u] = load_vector<Access<__nv_bfloat16, 8>, kVecSize>(bias_at, inside, int(threadIdx.x) + u * kThreads, 0);
+      residual_in[u] = load_vector<Access<__nv_bfloat16, 8>, kVecSize>(residual_at, inside,
+          int(threadIdx.x) + u * kThreads, 0);
+    }
+    #pragma unroll
+    for (int u = 0; u < kThreadVectors; ++u) {
+      const int vector = int(threadIdx.x) + u * kThreads;
+      __nv_bfloat16 y_out[kVecSize];
+      #pragma unroll
+      for (int e = 0; e < kVecSize; ++e) {
+        const float sum_value = add(add(partial_f32_in[u].at[e], partial_f322_in[u].at[e]), partial_f323_in[u].at[e]);
+        y_out[e] = __float2bfloat16_rn(sum_value + to_float(bias_in[u], e) + to_float(residual_in[u], e));
+      }
+      store_vector<Access<__nv_bfloat16, 8>, kVecSize>(y_out, y_at, inside, vector, 0);
+    }
+  };
+  if (elements == kBlockElements) map_block(Everywhere());
+  else map_block([&](int vector, int e) { return vector * kVecSize + e < elements; });
+}
+
+template <typename Config>
+static cudaError_t launch_linear_residual_finish_map(const Args &args, cudaStream_t stream) {
+  const auto kernel = linear_residual_finish_map<Config>;
+  return launch_grid(kernel, ceil_div(args.M * 768, Config::kBlockElements), Config::kThreads, 0, stream, args);
+}
+
 // Used when 768 * M <= 592896.
 struct Plan4_64x128 {
   static constexpr int kThreads = 128;
   static constexpr int kBlockRows = 64;
   static constexpr int kBlockColumns = 128;
-  static constexpr int kTileK = 32;
+  static constexpr int kTileK = 64;
   static constexpr int kSplits = 4;  // Tiles that share each sum.
   static constexpr int kVecSize = 4;  // Neighbouring outputs that a lane stores together.
   static constexpr int kChunkRows = 8;  // A lane's rows that the epilogue takes at once.
   static constexpr int kChunkColumns = 16;  // A warp's columns that the epilogue takes at once.
   static constexpr int kWarpRows = 64;
   static constexpr int kWarpColumns = 32;
-  static constexpr int kWarpK = 32;
+  static constexpr int kWarpK = 64;
   static constexpr int kStepK = 16;  // That of one set of fragments.
   static constexpr bool kUnroll = true;
-  static constexpr int kStages = 6;
-  static constexpr int kStageBytes = 12288;
+  static constexpr int kStages = 4;
+  static constexpr int kStageBytes = 24576;
   static constexpr int kBlocksPerSm = 2;
   static constexpr bool kIsInImage = kImage >= 80 && planned_for(kImage) != 90;
   static constexpr int kSplitBlocks = 4;
   static constexpr int kColumnBlocks = 6;
   static constexpr int kSwizzleRows = 8;  // Tile rows in a swizzle group.
-  static constexpr int kSharedBytes = 73728;
+  static constexpr int kSharedBytes = 98304;
 };
 
 // Partial sums of x[m, k] * w[n, k], on tensor cores: rows m, columns n, K over k. cp.async fills a ring of
 // k-tiles, from which warps load their fragments.
 template <typename Config>
 static __global__ __launch_bounds__(Config::kThreads, Config::kBlocksPerSm) void
-linear_residual_mma(const Args args, const Divisor by_row_blocks) {
+linear_residual_mma2(const Args args, const Divisor by_row_blocks) {
   require<Config::kIsInImage>();
   wait_for_previous_kernel(0);  // The next may start only after the main loop, which it would compete with.
   [[maybe_unused]] constexpr int kThreads = Config::kThreads, kBlockRows = Config::kBlockRows,
@@ -2975,87 +3174,12 @@ linear_residual_mma(const Args args, const Divisor by_row_blocks) {
 }
 
 template <typename Config>
-static cudaError_t launch_linear_residual_mma(const Args &args, cudaStream_t stream) {
-  const auto kernel = linear_residual_mma<Config>;
+static cudaError_t launch_linear_residual_mma2(const Args &args, cudaStream_t stream) {
+  const auto kernel = linear_residual_mma2<Config>;
   if (const cudaError_t error = allow_shared(kernel, Config::kSharedBytes)) return error;
   return launch_grid(kernel, ceil_div(args.M, Config::kBlockRows) * Config::kSplitBlocks * Config::kColumnBlocks,
       Config::kThreads, Config::kSharedBytes, stream, args,
       Divisor(Config::kColumnBlocks * ceil_div(args.M, Config::kBlockRows)));
-}
-
-struct Plan3Finish_2048 {
-  static constexpr int kThreads = 256;
-  static constexpr int kVecSize = 8;  // Elements in a vector.
-  static constexpr int kThreadVectors = 1;
-  static constexpr int kBlockElements = 2048;
-  static constexpr int kBlocksPerSm = 2;
-  static constexpr bool kIsInImage = kImage >= 80 && planned_for(kImage) != 90;
-};
-
-// An elementwise map over m*n, in vectors. Each thread loads its vectors straight into registers.
-template <typename Config>
-static __global__ __launch_bounds__(Config::kThreads, Config::kBlocksPerSm) void
-linear_residual_finish_map(const Args args) {
-  require<Config::kIsInImage>();
-  wait_for_previous_kernel();
-  [[maybe_unused]] constexpr int kThreads = Config::kThreads, kVecSize = Config::kVecSize,
-      kThreadVectors = Config::kThreadVectors, kBlockElements = Config::kBlockElements;
-  const int block = blockIdx.x;
-  __builtin_assume(block >= 0);
-  const int64_t first_element = int64_t(block) * kBlockElements;
-  const int elements = lesser(args.M * 768 - first_element, kBlockElements);
-
-  const auto map_block = [&](auto inside) {
-    const auto partial_f32_at = [&](int vector, int e) {
-      return &args.partial_f32[first_element + vector * kVecSize + e];
-    };
-    const auto partial_f322_at = [&](int vector, int e) {
-      return &args.partial_f32[args.M * 768 + first_element + vector * kVecSize + e];
-    };
-    const auto partial_f323_at = [&](int vector, int e) {
-      return &args.partial_f32[args.M * 1536 + first_element + vector * kVecSize + e];
-    };
-    const auto bias_at = [&](int vector, int e) { return &args.bias[e + (first_element + vector * kVecSize) % 768]; };
-    const auto residual_at = [&](int vector, int e) { return &args.residual[first_element + vector * kVecSize + e]; };
-    const auto y_at = [&](int vector, int e) { return &args.y[first_element + vector * kVecSize + e]; };
-
-    Vector<float, kVecSize> partial_f32_in[kThreadVectors];
-    Vector<float, kVecSize> partial_f322_in[kThreadVectors];
-    Vector<float, kVecSize> partial_f323_in[kThreadVectors];
-    Vector<__nv_bfloat16, kVecSize> bias_in[kThreadVectors];
-    Vector<__nv_bfloat16, kVecSize> residual_in[kThreadVectors];
-    #pragma unroll
-    for (int u = 0; u < kThreadVectors; ++u) {
-      partial_f32_in[u] = load_vector<Access<float, 4>, kVecSize>(partial_f32_at, inside,
-          int(threadIdx.x) + u * kThreads, 0);
-      partial_f322_in[u] = load_vector<Access<float, 4>, kVecSize>(partial_f322_at, inside,
-          int(threadIdx.x) + u * kThreads, 0);
-      partial_f323_in[u] = load_vector<Access<float, 4>, kVecSize>(partial_f323_at, inside,
-          int(threadIdx.x) + u * kThreads, 0);
-      bias_in[u] = load_vector<Access<__nv_bfloat16, 8>, kVecSize>(bias_at, inside, int(threadIdx.x) + u * kThreads, 0);
-      residual_in[u] = load_vector<Access<__nv_bfloat16, 8>, kVecSize>(residual_at, inside,
-          int(threadIdx.x) + u * kThreads, 0);
-    }
-    #pragma unroll
-    for (int u = 0; u < kThreadVectors; ++u) {
-      const int vector = int(threadIdx.x) + u * kThreads;
-      __nv_bfloat16 y_out[kVecSize];
-      #pragma unroll
-      for (int e = 0; e < kVecSize; ++e) {
-        const float sum_value = add(add(partial_f32_in[u].at[e], partial_f322_in[u].at[e]), partial_f323_in[u].at[e]);
-        y_out[e] = __float2bfloat16_rn(sum_value + to_float(bias_in[u], e) + to_float(residual_in[u], e));
-      }
-      store_vector<Access<__nv_bfloat16, 8>, kVecSize>(y_out, y_at, inside, vector, 0);
-    }
-  };
-  if (elements == kBlockElements) map_block(Everywhere());
-  else map_block([&](int vector, int e) { return vector * kVecSize + e < elements; });
-}
-
-template <typename Config>
-static cudaError_t launch_linear_residual_finish_map(const Args &args, cudaStream_t stream) {
-  const auto kernel = linear_residual_finish_map<Config>;
-  return launch_grid(kernel, ceil_div(args.M * 768, Config::kBlockElements), Config::kThreads, 0, stream, args);
 }
 
 struct Plan4Finish_2048 {
@@ -3188,7 +3312,7 @@ struct Plan5_64x128 {
 // Sums of x[m, k] * w[n, k], on tensor cores: rows m, columns n, K over k. cp.async fills a ring of k-tiles,
 // from which warps load their fragments.
 template <typename Config>
-static __global__ __launch_bounds__(Config::kThreads, Config::kBlocksPerSm) void linear_residual_mma2(const Args args) {
+static __global__ __launch_bounds__(Config::kThreads, Config::kBlocksPerSm) void linear_residual_mma3(const Args args) {
   require<Config::kIsInImage>();
   wait_for_previous_kernel(0);  // The next may start only after the main loop, which it would compete with.
   [[maybe_unused]] constexpr int kThreads = Config::kThreads, kBlockRows = Config::kBlockRows,
@@ -3310,8 +3434,8 @@ static __global__ __launch_bounds__(Config::kThreads, Config::kBlocksPerSm) void
 }
 
 template <typename Config>
-static cudaError_t launch_linear_residual_mma2(const Args &args, cudaStream_t stream) {
-  const auto kernel = linear_residual_mma2<Config>;
+static cudaError_t launch_linear_residual_mma3(const Args &args, cudaStream_t stream) {
+  const auto kernel = linear_residual_mma3<Config>;
   if (const cudaError_t error = allow_shared(kernel, Config::kSharedBytes)) return error;
   return launch_grid(kernel, ceil_div(args.M, Config::kBlockRows) * Config::kColumnBlocks, Config::kThreads,
       Config::kSharedBytes, stream, args);
@@ -3342,7 +3466,7 @@ struct Plan2_16x16 {
 // Sums of x[m, k] * w[n, k], on tensor cores: rows m, columns n, K over k. cp.async fills a ring of k-tiles,
 // from which warps load their fragments.
 template <typename Config>
-static __global__ __launch_bounds__(Config::kThreads, Config::kBlocksPerSm) void linear_residual_mma3(const Args args) {
+static __global__ __launch_bounds__(Config::kThreads, Config::kBlocksPerSm) void linear_residual_mma4(const Args args) {
   require<Config::kIsInImage>();
   wait_for_previous_kernel(0);  // The next may start only after the main loop, which it would compete with.
   [[maybe_unused]] constexpr int kThreads = Config::kThreads, kBlockRows = Config::kBlockRows,
@@ -3398,9 +3522,9 @@ static __global__ __launch_bounds__(Config::kThreads, Config::kBlocksPerSm) void
   };
 
   const uint32_t x_own = x_fragments::own_offset(warp_row, warp_k, lane);
-  x_fragments x_next;
+  x_fragments x_next = {};
   const uint32_t w_own = w_fragments::own_offset(warp_column, warp_k, lane);
-  w_fragments w_next;
+  w_fragments w_next = {};
   const auto load_ahead = [&](uint32_t stage, int k) {
     x_next.load(stage, x_own, k);
     w_next.load(stage + x_tile::kBytes, w_own, k);
@@ -3425,21 +3549,21 @@ static __global__ __launch_bounds__(Config::kThreads, Config::kBlocksPerSm) void
   float acc[Mma::Layout::kRows][Mma::Layout::kColumns] = {};
   Ring<kStages, kStageBytes> ring;
   ring.prologue(fill);
-  load_ahead(ring.stage(), 0);
   #pragma unroll 1
   for (int iteration = 0; iteration < iterations; ++iteration) {
-    // Each step loads the next one's fragments and multiplies its own. The last step's come from the next k-tile,
-    // so that even the wait for that has products to hide behind.
+    // Each step loads its fragments and multiplies those of the step before, which are zeros at first. So a k-tile's last
+    // products follow its barrier, and hide that and the next copies. Within one iteration, the compiler would move them.
     #pragma unroll
     for (int k = 0; k < kWarpK; k += kStepK) {
       const auto x_now = x_next;
       const auto w_now = w_next;
       if (k == 0) ring.refill(fill, iteration);
-      if (k + kStepK == kWarpK) ring.advance(fill, iteration);
-      load_ahead(ring.stage(), (k + kStepK) % kWarpK);
+      load_ahead(ring.stage(), k);
       Mma::multiply(product(acc, x_now, w_now));
     }
+    ring.advance(fill, iteration);
   }
+  Mma::multiply(product(acc, x_next, w_next));
   ring.drain();
   launch_dependents();
 
@@ -3471,8 +3595,8 @@ static __global__ __launch_bounds__(Config::kThreads, Config::kBlocksPerSm) void
 }
 
 template <typename Config>
-static cudaError_t launch_linear_residual_mma3(const Args &args, cudaStream_t stream) {
-  const auto kernel = linear_residual_mma3<Config>;
+static cudaError_t launch_linear_residual_mma4(const Args &args, cudaStream_t stream) {
+  const auto kernel = linear_residual_mma4<Config>;
   if (const cudaError_t error = allow_shared(kernel, Config::kSharedBytes)) return error;
   return launch_grid(kernel, ceil_div(args.M, Config::kBlockRows) * Config::kColumnBlocks, Config::kThreads,
       Config::kSharedBytes, stream, args);
@@ -4685,7 +4809,7 @@ static cudaError_t run_plan3(const Args &given, cudaStream_t stream) {
 static cudaError_t run_plan4(const Args &given, cudaStream_t stream) {
   Args args = given;
   args.partial_f32 = reinterpret_cast<float *>(args.workspace);
-  if (const cudaError_t error = launch_linear_residual_mma<Plan4_64x128>(args, stream)) return error;
+  if (const cudaError_t error = launch_linear_residual_mma2<Plan4_64x128>(args, stream)) return error;
   return launch_linear_residual_finish_map2<Plan4Finish_2048>(args, stream);
 }
 
@@ -4746,23 +4870,22 @@ static cudaError_t launch(const Args &args, cudaStream_t stream) {
           /*launch=*/2.4, /*startup=*/0, /*byte=*/5.82e-07,
           {{/*slots=*/108, /*tile=*/0, /*iteration=*/0.353}, {/*slots=*/216, /*tile=*/0, /*iteration=*/0.864}}));
   if (args.workspace && args.M * 768 <= 592896) plans.offer(run_plan4,
-      estimate(/*tiles=*/(args.M + 63) / 64 * 24, /*iterations=*/24, /*bytes=*/args.M * 21504 + 4718592, /*launch=*/2.4,
-          /*startup=*/0, /*byte=*/7.27e-07,
-          {{/*slots=*/108, /*tile=*/0.877, /*iteration=*/0.253}, {/*slots=*/1, /*tile=*/0, /*iteration=*/0.0026},
-              {/*slots=*/216, /*tile=*/1.75, /*iteration=*/0.259}}) +
+      estimate(/*tiles=*/(args.M + 63) / 64 * 24, /*iterations=*/12, /*bytes=*/args.M * 21504 + 4718592, /*launch=*/2.4,
+          /*startup=*/0, /*byte=*/6.54e-07,
+          {{/*slots=*/108, /*tile=*/1.75, /*iteration=*/0.51}, {/*slots=*/1, /*tile=*/0, /*iteration=*/0.00519}}) +
       estimate(/*tiles=*/(args.M * 768 + 2047) / 2048, /*iterations=*/1, /*bytes=*/args.M * 15744 + 1536,
           /*launch=*/2.4, /*startup=*/0, /*byte=*/5.82e-07,
           {{/*slots=*/108, /*tile=*/0, /*iteration=*/0.353}, {/*slots=*/216, /*tile=*/0, /*iteration=*/0.886}}));
-  plans.offer(launch_linear_residual_mma2<Tuned_128x256>,
+  plans.offer(launch_linear_residual_mma3<Tuned_128x256>,
       estimate(/*tiles=*/(args.M + 127) / 128 * 3, /*iterations=*/96, bytes, /*launch=*/2.4, /*startup=*/0,
           /*byte=*/7.27e-07,
           {{/*slots=*/108, /*tile=*/2.79, /*iteration=*/0.82}, {/*slots=*/1, /*tile=*/0, /*iteration=*/0.00504}}));
-  plans.offer(launch_linear_residual_mma3<Plan2_16x16>,
+  plans.offer(launch_linear_residual_mma4<Plan2_16x16>,
       estimate(/*tiles=*/(args.M + 15) / 16 * 48, /*iterations=*/12, bytes, /*launch=*/2.4, /*startup=*/0,
           /*byte=*/6e-07,
           {{/*slots=*/108, /*tile=*/0.749, /*iteration=*/0.314}, {/*slots=*/1, /*tile=*/0, /*iteration=*/0.00346},
               {/*slots=*/216, /*tile=*/1.5, /*iteration=*/0.322}}));
-  plans.offer(launch_linear_residual_mma2<Plan5_64x128>,
+  plans.offer(launch_linear_residual_mma3<Plan5_64x128>,
       estimate(/*tiles=*/(args.M + 63) / 64 * 6, /*iterations=*/96, bytes, /*launch=*/2.4, /*startup=*/0,
           /*byte=*/7.27e-07,
           {{/*slots=*/108, /*tile=*/0.877, /*iteration=*/0.253}, {/*slots=*/1, /*tile=*/0, /*iteration=*/0.0026},

@@ -149,6 +149,12 @@ class Kernel:
         return tuple(dict.fromkeys(tensor for tensor in written if tensor.is_temporary))
 
     @property
+    def tensor_names(self) -> set[str]:
+        """Those that the spec has."""
+        implied = {each.target.name for each in self.statements if each.is_implied}
+        return {tensor.name for tensor in self.tensors + self.temporaries} - implied
+
+    @property
     def partly_written(self) -> tuple[Tensor, ...]:
         """The tensors of which some statement in index notation sets only a part."""
         return tuple(dict.fromkeys(each.target for each in self.statements if not each.is_whole))
@@ -187,6 +193,8 @@ class Kernel:
         name = value.name if isinstance(value, Named) else value.tensor.name if isinstance(value, Read) else None
         if implied := [each for each in self.statements if each.is_implied and each.target.name == name]:
             return f"`{dtype}({implied[0].value})` in a statement of its own"
+        if not (isinstance(value, Named) or {each.tensor.name for each in reads(value)} <= self.tensor_names):
+            return f"`{dtype}(...)` around the {value.dtype} factor"
         return f"`{dtype}({f'{name}[...]' if isinstance(value, Named) else value})`"
 
     def pins_at(self, sizes: Sizes, target: Target) -> dict[str, Pin]:

@@ -19,14 +19,16 @@ def notes(module: Module) -> Iterator[str]:
     for plan in module.plans:
         variants = [each for _, each in plan.all_launches if not plan.can_go_without_workspace]
         buffers = [buffer for buffer, _ in plan.buffers] + [each for variant in variants for each in variant.scratch]
+        own = plan.kernel.tensor_names
         found = [
-            (buffer.place, f"{buffer.tensor.name} ({buffer.contents}) goes through the workspace: {buffer.reason}")
-            for buffer in {buffer.tensor.name: buffer for buffer in reversed(buffers)}.values()
+            (x.place, f"{name if name in own else 'a value'} ({x.contents}) goes through the workspace: {x.reason}")
+            for name, x in {buffer.tensor.name: buffer for buffer in reversed(buffers)}.items()
         ]
         is_optional = plan.can_go_without_workspace and plan.workspace_bytes != ZERO
         if is_optional and any(map(plan.gains_by_workspace, plan.kernel.typical_sizes)):
             found.append((plan.kernel.place, "a workspace can make the typical sizes faster, and may be NULL"))
-        found = found[::-1] + [(step.work.place, note) for step, variant in plan.all_launches for note in variant.notes]
+        launches = replace(plan, lean=None).all_launches  # A caller who gives no workspace has been told its price.
+        found = found[::-1] + [(step.work.place, note) for step, variant in launches for note in variant.notes]
         found += [*((plan.kernel.place, note) for note in plan.notes), *idle_notes(plan)]
         yield from (f"{place}: note: in {plan.kernel.name}, {note}" for place, note in dict.fromkeys(found))
 

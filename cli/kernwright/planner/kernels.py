@@ -12,6 +12,7 @@ from kernwright.fusion.group_scales import with_group_scales
 from kernwright.fusion.inlining import Fused, fuse
 from kernwright.fusion.shared_operands import with_shared_operands
 from kernwright.fusion.sorts import with_sorts
+from kernwright.fusion.zero_points import without_zero_points
 from kernwright.ir.expr import reductions
 from kernwright.ir.kernel import Kernel, Spec
 from kernwright.ir.poly import ZERO
@@ -81,7 +82,7 @@ def _plan_lean(kernel: Kernel) -> Plan | None:
 
 
 def _plan_for_speed(kernel: Kernel) -> Plan:
-    ordered = in_cheapest_order(with_group_scales(kernel))
+    ordered = in_cheapest_order(without_zero_points(with_group_scales(kernel)))
     if not may_attend(ordered):
         return _plan_in_order(kernel, ordered)
     from kernwright.planner.attention import plan_attention
