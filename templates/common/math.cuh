@@ -231,11 +231,26 @@ __device__ __forceinline__ T sigmoid(T x) { return 1 / add(T(1), exp(-x)); }
 template <typename T>
 __device__ __forceinline__ T silu(T x) { return x / add(T(1), exp(-x)); }
 
-//--- gelu: mul
+//--- gelu: quick_reciprocal, mul, quick_exp2
+// In float it is max(x, 0) - a * Phi(-a), where a = |x|. Phi(-a) is exp(-a * a / 2) times a polynomial in
+// 1 / (1 + 5 * a / 16), which is fitted for its relative error, and so serves the far tail too.
 template <typename T>
 __device__ __forceinline__ T gelu(T x) {
-  const T share = mul(T(0.5), erfc(mul(x, T(-0.70710678118654752))));
-  return share == 0 ? 0 : mul(x, share);
+  if constexpr (sizeof(T) == 4) {
+    const float a = fminf(fabsf(x), 16.0f), t = quick_reciprocal(fmaf(a, 0.3125f, 1.0f));
+    float ratio = 0.031176062f;
+    ratio = fmaf(ratio, t, -0.11764273f);
+    ratio = fmaf(ratio, t, 0.10740922f);
+    ratio = fmaf(ratio, t, 0.027490264f);
+    ratio = fmaf(ratio, t, 0.08749776f);
+    ratio = fmaf(ratio, t, 0.11540494f);
+    ratio = fmaf(ratio, t, 0.1239363f);
+    ratio = fmaf(ratio, t, 0.124728225f);
+    return fmaf(-mul(a, mul(ratio, t)), quick_exp2(mul(mul(a, a), -0.72134752f)), x < 0 ? 0.0f : x);
+  } else {
+    const T share = mul(T(0.5), erfc(mul(x, T(-0.70710678118654752))));
+    return share == 0 ? 0 : mul(x, share);
+  }
 }
 
 //--- gelu_tanh: mul, sigmoid
