@@ -1,12 +1,13 @@
 """The pieces of C++ that a family's template asks for while it lays out one variant."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from functools import cached_property, singledispatch
 from typing import NamedTuple
 
 from kernwright.emit.expressions import Arithmetic, InVector, Leaves
 from kernwright.emit.helpers import use
 from kernwright.emit.integers import Integers, fits_int
+from kernwright.emit.packed import in_pairs
 from kernwright.emit.routing_code import RoutedSchedulerCode
 from kernwright.emit.scheduler_code import SchedulerCode, span_name
 from kernwright.emit.skeletons import Configuration
@@ -130,7 +131,14 @@ class VariantCode:
             element = InVector(vector, "0" if access.is_uniform else "e")
             # Given the vector itself, a pipeline widens bf16 from whole words, which spares registers.
             leaves[access.element] = element if self._step.kind == "pipeline" else str(element)
-        return self.speller(scope, leaves).statements(self.results(self.variant.epilogue.stores))
+        return self.statements_for(self.variant.epilogue.stores, scope, leaves)
+
+    def statements_for(self, stores: Sequence[tuple[Access, Expr]], scope: Integers, leaves: Leaves) -> list[str]:
+        """Those that set element e of each output's vector; and the next too, where that gives the same bits."""
+        speller, arrays = self.speller(scope, leaves), [(f"{access.name}_out", value) for access, value in stores]
+        is_even = self.variant.epilogue.vec_size % 2 == 0
+        paired = in_pairs(arrays, leaves, lambda node: speller.values([node])[1][0]) if is_even else None
+        return paired or speller.statements(self.results(stores))
 
     def speller(self, scope: Integers, leaves: Leaves, hastened: Collection[Expr] = ()) -> Arithmetic:
         groups, is_quick = self.variant.tiling.groups, self._kernel.has_narrow_outputs

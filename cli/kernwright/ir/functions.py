@@ -161,3 +161,14 @@ FUNCTIONS = {
 }  # fmt: skip
 
 OPERATIONS = OPERATORS | FUNCTIONS
+
+# The forms for two f16 or two bf16, with the same NaN and signed zeros as in f32; `emit/packed.py` says where they give
+# the same bits. A truth value is a mask. Bytes have none: CUDA's take 10 to 16 instructions for a word.
+ON_PAIRS = {
+    "+": "__hadd2_rn", "-": "__hsub2_rn", "*": "__hmul2_rn", "rounded *": "__hmul2_rn",
+    "neg": "__hneg2", "abs": "__habs2",
+    "min": "__hmin2_nan", "max": "__hmax2_nan", "relu": "pair_relu", "clamp": "pair_clamp",
+    "<": "__hlt2_mask", "<=": "__hle2_mask", ">": "__hgt2_mask", ">=": "__hge2_mask",
+    "==": "__heq2_mask", "!=": "__hneu2_mask",
+    "not": "~", "and": "both_masks", "or": "either_mask", "where": "pair_where",
+}  # fmt: skip

@@ -11,6 +11,7 @@ from math import inf
 from typing import Any, NamedTuple
 
 from kernwright.ir.dtypes import I64, DType
+from kernwright.ir.functions import ON_PAIRS
 from kernwright.ir.poly import Bounds
 
 
@@ -44,11 +45,11 @@ class Reducer:
 SUM = Reducer("sum", lambda dtype: 0.0 if dtype.is_float else 0, "+", lambda np: np.add, "Sum")
 MAX = Reducer(
     "max", lambda dtype: -inf if dtype.is_float else dtype.lowest, "max", lambda np: np.maximum, "Max",
-    "__hmax2_nan", selects=True,
+    ON_PAIRS["max"], selects=True,
 )  # fmt: skip
 MIN = Reducer(
     "min", lambda dtype: inf if dtype.is_float else dtype.highest, "min", lambda np: np.minimum, "Min",
-    "__hmin2_nan", selects=True,
+    ON_PAIRS["min"], selects=True,
 )  # fmt: skip
 CUMSUM = replace(SUM, name="cumsum", is_indexed=True)
 # Those of attention, in `plan/attention.py`. To the sum, a score of -inf gives a term of 0 in any row.

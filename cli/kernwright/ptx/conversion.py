@@ -86,6 +86,22 @@ def _compare(d: Decoder) -> Operation:
     return run
 
 
+def _set(d: Decoder) -> Operation:
+    """Where a comparison holds, the result is 1.0; or else all ones, in each half if it is of pairs."""
+    name, to, kind = d.need(*_ORDERED, *_OPPOSITES), d.type("u32", "f32"), d.type("f32", "f16x2", "bf16x2")
+    if (to is F32) != (kind is F32):
+        raise d.unsupported("this form")
+    compare, form = _ORDERED[_OPPOSITES.get(name, name)], FORMATS[kind.name.removesuffix("x2")]
+
+    def compute(*operands: Array) -> Array:
+        rows = (np.ascontiguousarray(each).view(form).reshape(len(each), -1).astype(np.float32) for each in operands)
+        holds = compare(*rows) != (name in _OPPOSITES)
+        result: Array = holds * (np.float32(1) if to is F32 else np.uint16(0xFFFF))
+        return result.view(to.dtype).ravel()
+
+    return d.map(compute, to, kind, kind)
+
+
 def _convert_address(d: Decoder) -> Operation:
     sign, space, kind = -1 if d.take("to") else 1, d.need("global", "const", *WINDOWS), d.type("u64")
     shift = np.uint64(sign * WINDOWS.get(space, 0) % 2**64)
@@ -221,6 +237,7 @@ def rounded(value: Array, form: Any) -> Array:
 INSTRUCTIONS: dict[str, Decode] = {
     "mov": _move,
     "selp": _select,
+    "set": _set,
     "setp": _compare,
     "cvt": _convert,
     "cvta": _convert_address,
