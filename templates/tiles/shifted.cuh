@@ -53,7 +53,7 @@ __device__ __forceinline__ Vector<T, kCount> read_shifted(uint32_t from) {
       const Bits<kUnit> bits = ld_shared<kUnit>(from / kUnit * kUnit + at);
       memcpy(&words[at / 4], &bits, kUnit);
     }
-    shift_down<sizeof(T), kUnit>(words, from);
+    shift_down<sizeof(T), kUnit, (sizeof(words) - sizeof(vector)) / 4>(words, from);
     memcpy(&vector, words, sizeof(vector));
   }
   return vector;

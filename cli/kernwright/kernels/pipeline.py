@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from kernwright.errors import SpecError
 from kernwright.kernels import reduce, segmented, stencil
-from kernwright.kernels.elementwise import broadcasts, interleaving, maps, resampling, scatter_add
+from kernwright.kernels.elementwise import broadcasts, interleaving, lines, maps, resampling, scatter_add
 from kernwright.kernels.reduce.short_terms import without_short_terms
 from kernwright.plan.passes import as_passes
 from kernwright.plan.reductions import has_only_windows, term_count
@@ -19,7 +19,7 @@ _MOST_MAPPED_TERMS = 32  # A larger window that is no stencil is reduced in a lo
 def plan(request: Request) -> Variant:
     if request.work.adds:
         return scatter_add.plan(request)
-    if variant := interleaving.plan(request):
+    if variant := interleaving.plan(request) or lines.plan(request):
         return variant
     request = without_short_terms(request)
     if not has_only_windows(request.work):

@@ -5,10 +5,9 @@ from dataclasses import dataclass
 from math import prod
 
 from kernwright.ir.expr import Read
-from kernwright.kernels.elementwise.maps import MOST_LOAD_REGISTERS, vec_size_along, with_loads
+from kernwright.kernels.elementwise.maps import MOST_LOAD_REGISTERS, PlainMap, vec_size_along, with_loads
 from kernwright.plan.gathers import is_row, tables
 from kernwright.plan.request import Request, power_of_two_above
-from kernwright.plan.steps import Variant
 from kernwright.plan.tiling import Group, Side, Tiling
 from kernwright.plan.transfer import LINE_BYTES, Access, Transfers
 from kernwright.plan.work import free_axes
@@ -27,12 +26,11 @@ _NARROWER = 32, 16, 8
 
 
 @dataclass(frozen=True, kw_only=True)
-class BroadcastVariant(Variant):
+class BroadcastVariant(PlainMap):
     template = "elementwise/broadcast.cu.j2"
 
     moves_down: bool  # Or else across.
     across: int  # Threads side by side.
-    vectors: int  # A thread's in each iteration.
 
     @property
     def ring_side(self) -> Side:
@@ -45,15 +43,15 @@ class BroadcastVariant(Variant):
 
 def plan(request: Request) -> BroadcastVariant | None:
     """None unless that saves loads or widens them, as where rows are pitched, and leaves enough threads at work."""
-    return best.plan() if (best := _best(request)) else None
+    return cut.plan() if (cut := best(request)) else None
 
 
 def shares(request: Request, nodes: Iterable[Read]) -> bool:
     """Whether its plan would load each of these once for many vectors."""
-    return not request.pins and (best := _best(request)) is not None and all(node in best.fixed for node in nodes)
+    return not request.pins and (cut := best(request)) is not None and all(node in cut.fixed for node in nodes)
 
 
-def _best(request: Request) -> "_Cut | None":
+def best(request: Request) -> "_Cut | None":
     axes, found = request.work.axes, []
     for cut in range(1, len(axes)):
         found += [_Cut(request, 0, cut, down) for down in (True, False)]
@@ -118,6 +116,11 @@ class _Cut:
         self.suits = (is_sharing or (is_wider and moves_down)) and is_busy and is_as_wide
         self.loaded_bytes = self._moving_bytes + self._fixed_bytes / (self._iterations * self._vectors)
 
+    def is_wide(self, node: Read) -> bool:
+        """Whether its accesses are as wide as a vector of the outputs allows."""
+        most = min(element.tensor.widest for element in (node, *dict(self._request.work.stores)))
+        return self._transfers.width(node, self._elements, self._vec_size) >= most
+
     def plan(self) -> BroadcastVariant:
         down, across = _THREADS // self._across, self._across * self._vec_size
         if self._moves_down:
@@ -136,11 +139,7 @@ class _Cut:
         return BroadcastVariant(
             tiling=tiling.filling(sides[0 if self._moves_down else 1], least_blocks),
             threads=_THREADS,
-            stages=1,
-            stage_bytes=0,
             result_bytes=epilogue.table_bytes,
-            unroll=True,
-            staged=(),
             epilogue=epilogue,
             blocks_per_sm=blocks_if_heavy(_THREADS, max(with_loads(loaded), SCALAR_ACCESS_REGISTERS * has_scalars)),
             moves_down=self._moves_down,

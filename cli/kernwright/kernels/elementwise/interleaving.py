@@ -12,11 +12,10 @@ from kernwright.emit.variant_code import VariantCode, code_for
 from kernwright.ir.expr import Axis, Expr, Read
 from kernwright.ir.poly import product
 from kernwright.kernels.elementwise import broadcasts
-from kernwright.kernels.elementwise.maps import block_shape, is_streamed
+from kernwright.kernels.elementwise.maps import PlainMap, block_shape, is_streamed
 from kernwright.plan.gathers import is_row
 from kernwright.plan.records import FIELD, Record, records, stored_records
 from kernwright.plan.request import Request
-from kernwright.plan.steps import Variant
 from kernwright.plan.tiling import Group, Side, Tiling, flatten
 from kernwright.plan.transfer import Access, Transfers
 from kernwright.plan.unrolling import with_axes_written_out
@@ -36,10 +35,9 @@ class Interleaved(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True)
-class InterleavingVariant(Variant):
+class InterleavingVariant(PlainMap):
     template = "elementwise/interleave.cu.j2"
 
-    vectors: int
     loaded: tuple[Interleaved, ...]
     stored: tuple[Interleaved, ...]
 
@@ -139,11 +137,7 @@ class _View:
         return InterleavingVariant(
             tiling=Tiling((Side(group, tile),)),
             threads=threads,
-            stages=1,
-            stage_bytes=0,
             result_bytes=epilogue.table_bytes,
-            unroll=True,
-            staged=(),
             epilogue=epilogue,
             work=self._work if written_out else None,
             vectors=vectors,

@@ -25,10 +25,20 @@ _MOST_DOUBLED_REGISTERS = 24
 
 
 @dataclass(frozen=True, kw_only=True)
-class MapVariant(Variant):
+class PlainMap(Variant):
+    """Unless it says otherwise, its threads load their vectors straight into registers."""
+
+    vectors: int  # A thread's in each iteration.
+    stages: int = 1
+    stage_bytes: int = 0
+    unroll: bool = True
+    staged: tuple[Access, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class MapVariant(PlainMap):
     template = "elementwise/map.cu.j2"
 
-    vectors: int  # A thread's vectors in each iteration.
     doubled: tuple[Access, ...]  # What is double buffered in registers, and not in shared memory.
 
     @property
