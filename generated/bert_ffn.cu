@@ -1919,8 +1919,8 @@ static __global__ __launch_bounds__(Config::kThreads, Config::kBlocksPerSm) void
   start_as<kVecSize>(acc, bias_held, [](auto x) { return __bfloat162float(x); });
   #pragma unroll 1
   for (int iteration = 0; iteration < iterations; ++iteration) {
-    // Each step loads its fragments and multiplies those of the step before, which are zeros at first. So a k-tile's last
-    // products follow its barrier, and hide that and the next copies. Within one iteration, the compiler would move them.
+    // Each step loads its fragments and multiplies those of the step before, which are zeros at first. So a k-tile's
+    // last products are in the next iteration, where the compiler must leave them to hide the barrier.
     #pragma unroll
     for (int k = 0; k < kWarpK; k += kStepK) {
       const auto x_now = x_next;
@@ -2085,8 +2085,8 @@ static __global__ __launch_bounds__(Config::kThreads, Config::kBlocksPerSm) void
   ring.prologue(fill);
   #pragma unroll 1
   for (int iteration = 0; iteration < iterations; ++iteration) {
-    // Each step loads its fragments and multiplies those of the step before, which are zeros at first. So a k-tile's last
-    // products follow its barrier, and hide that and the next copies. Within one iteration, the compiler would move them.
+    // Each step loads its fragments and multiplies those of the step before, which are zeros at first. So a k-tile's
+    // last products are in the next iteration, where the compiler must leave them to hide the barrier.
     #pragma unroll
     for (int k = 0; k < kWarpK; k += kStepK) {
       const auto x_now = x_next;
@@ -2918,8 +2918,8 @@ linear_residual_mma(const Args args, const Divisor by_row_blocks) {
   ring.prologue(fill);
   #pragma unroll 1
   for (int iteration = 0; iteration < iterations; ++iteration) {
-    // Each step loads its fragments and multiplies those of the step before, which are zeros at first. So a k-tile's last
-    // products follow its barrier, and hide that and the next copies. Within one iteration, the compiler would move them.
+    // Each step loads its fragments and multiplies those of the step before, which are zeros at first. So a k-tile's
+    // last products are in the next iteration, where the compiler must leave them to hide the barrier.
     #pragma unroll
     for (int k = 0; k < kWarpK; k += kStepK) {
       const auto x_now = x_next;
@@ -3551,8 +3551,8 @@ static __global__ __launch_bounds__(Config::kThreads, Config::kBlocksPerSm) void
   ring.prologue(fill);
   #pragma unroll 1
   for (int iteration = 0; iteration < iterations; ++iteration) {
-    // Each step loads its fragments and multiplies those of the step before, which are zeros at first. So a k-tile's last
-    // products follow its barrier, and hide that and the next copies. Within one iteration, the compiler would move them.
+    // Each step loads its fragments and multiplies those of the step before, which are zeros at first. So a k-tile's
+    // last products are in the next iteration, where the compiler must leave them to hide the barrier.
     #pragma unroll
     for (int k = 0; k < kWarpK; k += kStepK) {
       const auto x_now = x_next;
