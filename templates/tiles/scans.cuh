@@ -1,4 +1,4 @@
-//--- TileScan: Partial, WarpResults, where
+//--- TileScan: Partial, WarpResults, where, greater
 // A thread's part of a tile of rows, which `scan` turns from terms into running results, in a fixed order. It has kRuns
 // runs of kRunTerms consecutive terms, for each of kResults rows. The lanes of a warp take the runs in turn.
 // A term affects only the results after it, so what lies past the end of a row needs no guard.
@@ -6,7 +6,12 @@ template <typename Row, typename Reducer, int kRuns, int kRunTerms, int kResults
 struct TileScan {
   using State = typename Reducer::State;
   using Total = Partial<Reducer, kResults>;
-  State at[kRuns * kRunTerms * kResults];
+  State at[kRuns * kRunTerms * kResults];  // The terms; and then the running results within each run.
+  State before_run[kRuns * kResults];      // The total of all that is earlier.
+
+  __device__ State result(int i) const {
+    return Reducer::combine(before_run[i / (kRunTerms * kResults) * kResults + i % kResults], at[i]);
+  }
 
   __device__ static int lane() { return Row::rank() % Row::kPerWarp; }
   __device__ static int warp() { return Row::rank() / Row::kPerWarp; }
@@ -31,7 +36,8 @@ struct TileScan {
       if (lane() == 0) posted.at[posted.index(warp(), e)] = own.at[e];
     }
     __syncthreads();  // Every warp has posted its total.
-    add_earlier<Row::kWarps>(posted, warp(), carry);
+    if constexpr (kResults > 1 && Row::kWarps > 2) add_earlier_in_turn(posted, carry);
+    else add_earlier<Row::kWarps>(posted, warp(), carry);
   }
 
   // For the part of a tile that is number `own` of kParts, whose totals are all `posted`.
@@ -50,6 +56,27 @@ struct TileScan {
   }
 
  private:
+  // The same as add_earlier, for many results. One thread scans the totals of each, and not every thread those of all.
+  __device__ __forceinline__ void add_earlier_in_turn(WarpResults<Row, Reducer, kResults> &posted, Total &carry) {
+    #pragma unroll 1
+    for (int e = Row::rank(); e < kResults; e += Row::kWarps * Row::kPerWarp) {
+      State through = posted.at[posted.index(0, e)];
+      #pragma unroll
+      for (int other = 1; other < Row::kWarps; ++other) {
+        State &total = posted.at[posted.index(other, e)];
+        total = through = Reducer::combine(through, total);
+      }
+    }
+    __syncthreads();  // Each warp's total takes in those before it.
+    Total before, all;
+    #pragma unroll
+    for (int e = 0; e < kResults; ++e) {
+      before.at[e] = where(warp() > 0, posted.at[posted.index(greater(warp() - 1, 0), e)], before.at[e]);
+      all.at[e] = posted.at[posted.index(Row::kWarps - 1, e)];
+    }
+    finish(before, all, carry);
+  }
+
   // Scans the warp's own terms, and gives their total.
   __device__ __forceinline__ Total scan_warp() {
     Total total;
@@ -70,12 +97,11 @@ struct TileScan {
             through = where(lane() >= apart, Reducer::combine(earlier, through), through);
           }
           const State earlier = __shfl_up_sync(0xffffffff, through, Row::kStep);
-          before = where(lane() > 0, Reducer::combine(before, earlier), before);
+          before = where(lane() > 0, run > 0 ? Reducer::combine(before, earlier) : earlier, before);
           through = __shfl_sync(0xffffffff, through, threadIdx.x % 32 | (Row::kPerWarp - 1) * Row::kStep);
         }
-        #pragma unroll
-        for (int t = 0; t < kRunTerms; ++t) own[t * kResults] = Reducer::combine(before, own[t * kResults]);
-        total.take(e, through);
+        before_run[run * kResults + e] = before;
+        total.at[e] = run > 0 ? Reducer::combine(total.at[e], through) : through;
       }
     }
     return total;
@@ -89,6 +115,6 @@ struct TileScan {
       carry.take(e, all.at[e]);
     }
     #pragma unroll
-    for (int i = 0; i < kRuns * kRunTerms * kResults; ++i) at[i] = Reducer::combine(before.at[i % kResults], at[i]);
+    for (int i = 0; i < kRuns * kResults; ++i) before_run[i] = Reducer::combine(before.at[i % kResults], before_run[i]);
   }
 };

@@ -121,7 +121,7 @@ class _Fusion:
         works = [Work(s.axes, (Store(s.stored, s.value),), s.place) for s in finals if s.value is not s.stored]
         works = self._ordering.steps(grouped(works, self._kernel, self._most_products, pairs), pairs)
         works = [normalise(work, self._kernel) for work in works]
-        works, self._ordering.buffers = with_rankings_joined(works, self._ordering.buffers)
+        works, self._ordering.buffers = with_rankings_joined(works, self._ordering.buffers, self._kernel)
         if self._rankings and not all(fits_one_launch(work, self._kernel) for work in works):
             raise _MustKeep(_ALL_THAT_FOLLOW, "")
         self._check_none_repeats(works)

@@ -5,9 +5,10 @@ from functools import reduce
 
 from kernwright.ir.expr import Axis, Call, Expr, Position, Reduce, free_names, position, reductions
 from kernwright.ir.ordered import index_of, term_of
-from kernwright.ir.poly import ZERO, Poly
+from kernwright.ir.poly import ONE, ZERO, Poly
 from kernwright.ir.reducers import ARGTOPK, CUMSUM
 from kernwright.ir.substitution import substituted
+from kernwright.plan.gathers import is_row
 from kernwright.plan.work import Work, free_axes
 
 _MOST_SHORT_TERMS = 1024  # Of a reduction that one warp makes beside a ranking.
@@ -23,9 +24,22 @@ class Scan:
     summed: dict[Reduce, Expr]  # Each one's term, at the step's own indices.
 
 
+def sets_stretches(work: Work) -> bool:
+    """Whether it adds to no tensor, and scatters nothing but whole stretches of memory."""
+    return not work.adds and all(
+        any(element.offset.stride(axis.name) == ONE and is_row(element, (axis,)) for axis in work.axes)
+        for element, _ in work.stores
+        if element.data
+    )
+
+
 def as_scan(work: Work) -> Scan | None:
     nodes = work.reductions
-    if work.scatters or not nodes or any(node.reducer is not CUMSUM or reductions(node.value) for node in nodes):
+    if (
+        not sets_stretches(work)
+        or not nodes
+        or any(node.reducer is not CUMSUM or reductions(node.value) for node in nodes)
+    ):
         return None
     is_stored_once = all(work.spans(element) for element, _ in work.stores)
     if not is_stored_once or not all(isinstance(node.value.operands[1], Position) for node in nodes):

@@ -82,6 +82,11 @@ class Variant:
         return bool(self.staged)
 
     @property
+    def dynamic_shared_bytes(self) -> int:
+        """What its launch asks for, which leaves out any arrays that the kernel declares."""
+        return self.shared_bytes if self.has_dynamic_shared else 0
+
+    @property
     def transfers(self) -> list[str]:
         """How each tensor moves, in words."""
         staged = (f"{access}, through shared memory" for access in self.staged)

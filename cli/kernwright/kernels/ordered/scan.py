@@ -15,7 +15,15 @@ from kernwright.ir.poly import ZERO, Poly, apply
 from kernwright.ir.reducers import CUMSUM, SUM
 from kernwright.ir.targets import WARP
 from kernwright.ir.tensor import Sizes, temporary
-from kernwright.kernels.ordered.rows import RowsVariant, choose_vec_size, operands, vector_bytes
+from kernwright.kernels.ordered.rows import (
+    RowsVariant,
+    choose_vec_size,
+    operands,
+    plan_accesses,
+    shiftable,
+    shifting_bytes,
+    vector_bytes,
+)
 from kernwright.plan.ordered import Scan, as_scan
 from kernwright.plan.reductions import MARK
 from kernwright.plan.request import Request, power_of_two_above
@@ -32,7 +40,12 @@ _THREADS = 256
 _MOST_THREADS = 512
 _MOST_VECTORS = 8
 _SUM_BYTES = 128  # What a thread may hold of the running sums.
-_EXCHANGE_BYTES = 48 * 1024
+_OPERAND_BYTES = 160  # And of its operands.
+_LEAST_THREAD_BYTES = 64  # Of terms, over which the shuffles and the barrier of a tile are spread.
+_SHIFTING_BYTES = 32 * 1024  # For one vector of each thread.
+_SHARING_ROWS, _LEAST_SHARING_ROWS = 32, 4  # In a block that holds operands for them.
+_SHARED_BYTES = 48 * 1024
+_LITTLE_WASTE, _MUCH_WASTE = 0.1, 0.35
 _LEAST_TILES = 4  # A row of fewer is not shared out.
 _LEAST_SHARE_TERMS = 128  # So that the totals are few beside the terms.
 _BUSY_BLOCKS = 4  # For each SM.
@@ -46,6 +59,7 @@ class ScanVariant(RowsVariant):
 
     summed: tuple[tuple[Reduce, Expr], ...]  # Each running sum, and its term.
     totals: tuple[Access, ...] = ()  # For each, that of every share of every row.
+    held_terms: int = 0  # The length of each operand that is `held`: whole tiles.
     shares: Group | None = None
     makes_totals: bool = False  # If so, it stores nothing else.
     are_totals_running: bool = False  # Whether each takes in those of the shares before it.
@@ -86,48 +100,106 @@ class _Planner:
         nodes = operands([*scan.summed.values(), *work.values], along)
         self._state_bytes = sum(node.dtype.bytes for node in scan.summed)
         most = power_of_two_above(_SUM_BYTES // self._state_bytes + 1) // 2
-        vec_size = choose_vec_size(request, transfers, nodes + [each for each, _ in work.stores], along, max(most, 1))
-        self._epilogue = Epilogue(
-            vec_size,
-            tuple(transfers.access(node, along, vec_size) for node in nodes),
-            tuple((transfers.access(element, along, vec_size), value) for element, value in work.stores),
-        )
+        every = nodes + (stored := [each for each, _ in work.stores])
+        shifted = [node for node in shiftable(request, transfers, every, along) if node.tensor.widest <= most]
+        vec_size = choose_vec_size(request, transfers, every, along, max(most, 1))
+        wider = max([vec_size, *(node.tensor.widest for node in shifted)])
+        term_bytes = max(sum(node.dtype.bytes for node in lot if node in shifted) for lot in (nodes, stored))
+        if request.threads(_THREADS) * wider * term_bytes > _SHIFTING_BYTES:
+            shifted, wider = [], vec_size
+        self._epilogue = plan_accesses(transfers, along, vec_size := wider, nodes, work.stores, shifted)
+        self._is_shifted = any(each.is_shifted for each in self._epilogue.accesses)
+        self._shared = self._shared_operands()
         self._term_vec_size, self._result_vec_size = (vec_size, 1) if self._along_terms else (1, vec_size)
         self._row_count = -(-request.typical(self._results.extent) // self._result_vec_size)
         self._term_vectors = -(-request.typical(self._terms.extent) // self._term_vec_size)
 
+    def _shared_operands(self) -> tuple[Access, ...]:
+        """Those that are the same for every row, if shared memory has room for them."""
+        loads, vec_size = self._epilogue.loads, self._epilogue.vec_size
+        shared = tuple(
+            each
+            for each in loads
+            if not (each.varies_with(self._results) or each.is_uniform or each.is_shifted or each.element.data)
+            and vec_size * each.dtype.bytes in (4, 8, 16)
+        )
+        fits = 0 < self._held_terms(1) * vector_bytes(shared, 1) < _SHARED_BYTES
+        return shared if self._along_terms and fits and len(shared) < len(loads) else ()
+
+    def _vectors(self, sum_bytes: int = _SUM_BYTES, least_bytes: int = _LEAST_THREAD_BYTES) -> int:
+        """The most that a thread takes in a tile: enough to load so many bytes of terms, if it has room."""
+        vec_size, terms = self._epilogue.vec_size, operands(self._scan.summed.values(), self._along)
+        streamed = [each for each in self._epilogue.loads if each not in self._shared]
+        term_bytes = vector_bytes((each for each in streamed if each.element in terms), vec_size)
+        wanted = -(-max(bytes_in_flight(self._request), least_bytes) // max(term_bytes, 1))
+        room = _OPERAND_BYTES // max(vector_bytes(streamed, vec_size), 1)
+        return max(min(power_of_two_above(wanted), room, sum_bytes // (vec_size * self._state_bytes), _MOST_VECTORS), 1)
+
+    def _fitted(self, row: RowThreads, vectors: int, held_bytes: int = 0) -> _Shape:
+        """With no more vectors than shared memory can shift, or than keep the tiles as few."""
+        while vectors > 1 and self._shared_bytes(row, vectors) + held_bytes > _SHARED_BYTES:
+            vectors -= 1
+        tiles = -(-self._term_vectors // (row.per_row * vectors))
+        return _Shape(row, -(-self._term_vectors // (row.per_row * tiles)))
+
+    def _shared_bytes(self, row: RowThreads, vectors: int, cluster: int = 1) -> int:
+        return shifting_bytes(self._epilogue, row, vectors) + self._exchange_bytes(row, cluster)
+
+    def _sharing_shape(self) -> _Shape | None:
+        """Many rows to a block, with few threads each, so that it loads the shared operands once for them all."""
+        request = self._request
+        rows = power_of_two_above(self._row_count * 2 // (3 * request.target.sms) + 1) // 2
+        if not self._shared or request.pins or rows < _LEAST_SHARING_ROWS:
+            return None
+        vectors, rows = self._vectors(2 * _SUM_BYTES, least_bytes=_SUM_BYTES), min(rows, _SHARING_ROWS)
+        per_row = min(max(power_of_two_above(-(-self._term_vectors // vectors)), 4), _THREADS // rows)
+        row = RowThreads(max(rows * per_row, _THREADS // 2), per_row, True)
+        return self._fitted(row, vectors, self._held_terms(per_row * vectors) * vector_bytes(self._shared, 1))
+
+    def _held_terms(self, tile_vectors: int) -> int:
+        longest = self._terms.extent.bounds(self._request.kernel.size_bounds)[1]
+        return longest + -longest % (tile_vectors * self._epilogue.vec_size)
+
     def _shape(self, shares: int) -> _Shape:
         """For rows that may each be cut into so many shares."""
-        request, vec_size, sms = self._request, self._epilogue.vec_size, self._request.target.sms
-        loaded = max(vector_bytes(self._epilogue.loads, vec_size), 1)
-        vectors = min(
-            power_of_two_above(-(-bytes_in_flight(request) // loaded)),
-            _SUM_BYTES // (vec_size * self._state_bytes),
-            _MOST_VECTORS,
-        )
-        vectors = max(vectors, 1)
+        request, sms, vectors = self._request, self._request.target.sms, self._vectors()
         wanted = power_of_two_above(-(-self._term_vectors // vectors))
-        threads = request.threads(_THREADS)
+        threads, is_free = request.threads(_THREADS), "threads" not in request.pins
         if self._along_terms:  # Neighbouring threads fill a cache line, if the row is that long.
             least_rows, per_row = 1, max(wanted, min(power_of_two_above(self._term_vectors), 8))
-            if "threads" not in request.pins and sms <= self._row_count < _BUSY_BLOCKS * sms:
+            has_room = self._shared_bytes(RowThreads(_MOST_THREADS, _MOST_THREADS, True), vectors) <= _SHARED_BYTES
+            if is_free and has_room and sms <= self._row_count < _BUSY_BLOCKS * sms:
                 threads = min(max(per_row, threads), _MOST_THREADS)
         else:
-            element_bytes = self._epilogue.stores[0][0].dtype.bytes
-            least_rows = min(
-                power_of_two_above(self._row_count), max(LINE_BYTES // (vec_size * element_bytes), 8), WARP
+            least_rows = self._least_lanes()
+            busy = sms * BUSY_THREADS // (2 if shares > 1 else 1)  # More threads to a row exchange more totals.
+            per_row = min(wanted, power_of_two_above(-(-busy // (self._row_count * shares))))
+            filled = (
+                threads // power_of_two_above(self._row_count) if shares == 1 or not is_free else WARP // least_rows
             )
-            per_row = min(wanted, power_of_two_above(-(-sms * BUSY_THREADS // (self._row_count * shares))))
-            per_row = max(per_row, min(wanted, threads // power_of_two_above(self._row_count)))  # So that none is idle.
+            per_row = max(per_row, min(wanted, filled))  # So that none is idle.
         per_row = min(per_row, threads // least_rows)
-        while "threads" not in request.pins and threads > max(per_row * least_rows, WARP):
-            if self._row_count * shares * per_row >= threads * sms:
+        while is_free and threads > max(per_row * least_rows, WARP):
+            fits_rows = self._along_terms or self._waste(threads // per_row) <= _LITTLE_WASTE
+            if fits_rows and self._row_count * shares * per_row >= threads * sms:
                 break
             threads //= 2
         row = RowThreads(threads, per_row, self._along_terms)
-        while self._exchange_bytes(row) > _EXCHANGE_BYTES:
+        while self._shared_bytes(row, 1) > _SHARED_BYTES:
             row = replace(row, per_row=row.per_row // 2)
-        return _Shape(row, min(vectors, -(-self._term_vectors // row.per_row)))
+        return self._fitted(row, vectors)
+
+    def _least_lanes(self) -> int:
+        """Down columns, the threads side by side: a cache line's worth, or two if a line has narrow ends."""
+        vector = self._epilogue.vec_size * self._epilogue.stores[0][0].dtype.bytes
+        lanes = min(max(LINE_BYTES // vector, 8) * (1 + self._is_shifted), power_of_two_above(self._row_count), WARP)
+        while lanes * vector > LINE_BYTES // 2 and self._waste(lanes) > _MUCH_WASTE:
+            lanes //= 2
+        return lanes
+
+    def _waste(self, rows: int) -> float:
+        """The threads that have no row, for each that has, in blocks of so many."""
+        return -self._row_count % rows / self._row_count
 
     def _exchange_bytes(self, row: RowThreads, cluster: int = 1) -> int:
         total_bytes = self._state_bytes * self._result_vec_size
@@ -135,6 +207,8 @@ class _Planner:
         return 2 * (row.exchange_bytes(total_bytes) + between_blocks)
 
     def plan(self) -> ScanVariant:
+        if (shape := self._sharing_shape()) and (holding := self._holding(shape)).shared_bytes <= _SHARED_BYTES:
+            return holding
         request, whole = self._request, self._variant(self._shape(shares=1))
         blocks, count, tile = (
             request.typical(whole.results.blocks),
@@ -149,24 +223,28 @@ class _Planner:
             return self._in_clusters(whole, cluster)
         return self._shared_out(self._variant(self._shape(count // _LEAST_SHARE_TERMS))) if may_share_out else whole
 
-    def _variant(self, shape: _Shape) -> ScanVariant:
+    def _variant(self, shape: _Shape, shared: tuple[Access, ...] = ()) -> ScanVariant:
         """One launch, in which a block has whole rows."""
         request, (row, vectors), vec_size = self._request, shape, self._epilogue.vec_size
         results = Side(self._results, row.rows * self._result_vec_size)
         terms = Side(self._terms, row.per_row * vectors * self._term_vec_size)
-        held = vectors * (vector_bytes(self._epilogue.loads, vec_size) + vec_size * self._state_bytes)
+        later = operands(request.work.values, self._along)
+        loads = [each for each in self._epilogue.loads if not shared or each.element in later]  # Beside the sums.
+        held = vectors * (vector_bytes(loads, vec_size) + vec_size * self._state_bytes + 4)
         totals = 6 * self._state_bytes * self._result_vec_size  # The row's, the tile's and those of its parts.
         way = "terms" if self._along_terms else "results"
         return ScanVariant(
             tiling=Tiling((results,), reduced=terms),
             threads=row.threads,
             blocks_per_sm=blocks_if_heavy(row.threads, 32 + (held + totals) // 4),
+            stage_bytes=shifting_bytes(self._epilogue, row, vectors),
             result_bytes=self._exchange_bytes(row),
             epilogue=self._epilogue,
             row=row,
             vectors=vectors,
             results=results,
             terms=terms,
+            held=shared,
             summed=tuple(self._scan.summed.items()),
             pins={"threads": row.threads},
             reasons=(
@@ -177,12 +255,26 @@ class _Planner:
             ),
         )
 
+    def _holding(self, shape: _Shape) -> ScanVariant:
+        variant, held_terms = self._variant(shape, self._shared), self._held_terms(shape.row.per_row * shape.vectors)
+        names = " and ".join(each.element.tensor.name for each in self._shared)
+        return replace(
+            variant,
+            held_terms=held_terms,
+            result_bytes=variant.result_bytes + held_terms * vector_bytes(self._shared, 1),
+            pins={},  # Any pin rules this out.
+            reasons=(
+                *variant.reasons,
+                f"a block loads {names} once for its {variant.row.rows} rows, into shared memory",
+            ),
+        )
+
     def _cluster(self, variant: ScanVariant, blocks: int, tiles: int) -> int:
         """How many blocks would fill the chip by sharing each row."""
         request, row = self._request, variant.row
         if request.is_portable or request.pins or not request.target.has_wgmma or tiles < _LEAST_TILES:
             return 1
-        if row.warps < _MOST_CLUSTER or self._exchange_bytes(row, _MOST_CLUSTER) > _EXCHANGE_BYTES:
+        if row.warps < _MOST_CLUSTER or self._shared_bytes(row, variant.vectors, _MOST_CLUSTER) > _SHARED_BYTES:
             return 1
         return min(power_of_two_above(min(_BUSY_BLOCKS * request.target.sms // blocks, tiles) + 1) // 2, _MOST_CLUSTER)
 
@@ -274,9 +366,11 @@ class _Planner:
         )
         needed = operands(terms, self._along)
         loads = tuple(each for each in self._epilogue.loads if each.element in needed)
+        epilogue = Epilogue(self._epilogue.vec_size, loads, ())
         first = replace(
             variant,
-            epilogue=Epilogue(self._epilogue.vec_size, loads, ()),
+            epilogue=epilogue,
+            stage_bytes=shifting_bytes(epilogue, variant.row, variant.vectors),
             blocks_per_sm=0,
             totals=self._accesses(variant, totals),
             makes_totals=True,

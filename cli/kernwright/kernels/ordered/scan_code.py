@@ -34,7 +34,7 @@ class ScanCode(RowsCode):
         return statements, dict(zip(self.names.values(), texts, strict=True))
 
     def storing(self) -> list[str]:
-        sums: dict[Expr, str] = {node: f"{name}.at[u * kVecSize + e]" for node, name in self.names.items()}
+        sums: dict[Expr, str] = {node: f"{name}.result(u * kVecSize + e)" for node, name in self.names.items()}
         return self.speller(self.at(True), {**self.operands, **sums}).statements(
             self.results(self.variant.epilogue.stores)
         )
