@@ -16,6 +16,39 @@ constexpr int kTargets[] = {__CUDA_ARCH_LIST__};
 static_assert(kTargets[sizeof(kTargets) / sizeof(int) - 1] >= 800,
               "these kernels need sm_80 or later: compile with -arch=sm_80, or set CMAKE_CUDA_ARCHITECTURES");
 
+// A resource that takes `slots` tiles in each wave, with the microseconds of a tile and of each of its iterations.
+struct Resource { int slots; double tile, iteration; };
+
+// A launch's microseconds by Kernwright's cost model: that of any launch, and then that of the slowest resource on the
+// chip or of device memory, whichever is longer, with a part of the other.
+static double estimate(int64_t tiles, int64_t iterations, int64_t bytes, double launch, double startup, double byte,
+                       std::initializer_list<Resource> resources) {
+  constexpr double kUnhidden = 0.2, kNever = 1e300;
+  if (tiles > INT32_MAX) return kNever;
+  double chip = 0;
+  for (const Resource &each : resources) {
+    const double time = double((tiles + each.slots - 1) / each.slots) * (each.tile + iterations * each.iteration);
+    if (time > chip) chip = time;
+  }
+  chip += startup;
+  const double memory = bytes * byte;
+  return launch + (chip > memory ? chip + kUnhidden * memory : memory + kUnhidden * chip);
+}
+
+// Keeps the first of the offered plans that have the least estimate.
+template <typename Args>
+struct Quickest {
+  using Launch = cudaError_t (*)(const Args &, cudaStream_t);
+  Launch launch = nullptr;
+  double least = 0;
+
+  void offer(Launch plan, double microseconds) {
+    if (launch && microseconds >= least) return;
+    launch = plan;
+    least = microseconds;
+  }
+};
+
 // From sm_90 a kernel may start before the last has ended, and so waits before it touches global memory. A grid of
 // at most few_blocks leaves SMs idle, so it lets the next one start too. Before sm_80, a kernel only traps.
 __device__ __forceinline__ void wait_for_previous_kernel(unsigned few_blocks = 128) {
@@ -95,12 +128,12 @@ __device__ __forceinline__ float quick_sigmoid(float x) {
 __device__ __forceinline__ float quick_silu(float x) { return mul(x, quick_sigmoid(x)); }
 
 // One of five kinds of edge, which say what lies past a tensor's. Three of them move a coordinate back inside; along a
-// row, by whole pixels of kPixel channels.
+// row, by whole pixels of kPixel channels. With kIsNear, it is known to be less than `extent` away.
 struct ZeroPadded {
   static constexpr int kPixel = 1;
-  static constexpr bool kIsPadded = true, kIsWrapped = false, kIsClamped = false;
+  static constexpr bool kIsPadded = true, kIsWrapped = false;
 
-  template <typename Index>
+  template <bool kIsNear = false, typename Index>
   __device__ static Index moved(Index at, Index) { return at; }
 };
 
@@ -113,6 +146,8 @@ struct Place {
 // The part of a halo tile that some output needs.
 struct Wanted {
   int first_plane, planes, rows, columns;
+  int first_column = 0;
+  int strip_planes = 0;  // If not 0, the tile's rows are strips of the tensor's one row, so many planes apart.
 };
 
 template <typename T, int kCount> struct Vector { T at[kCount]; };  // Neighbouring elements, in registers.
@@ -158,21 +193,6 @@ __device__ __forceinline__ void each_halo_vector(Visit visit) {
     const uint32_t vector = round * kThreads + threadIdx.x;
     if (vector < kRows * kRowVectors) visit(vector / kRowVectors, vector % kRowVectors * kWidth);
   }
-}
-
-template <int kBytes>
-__device__ __forceinline__ Bits<kBytes> ld_global(const void *from) {
-  Bits<kBytes> bits;
-  uint32_t *const w = bits.word;
-  if constexpr (kBytes == 16) {
-    asm volatile("ld.global.v4.b32 {%0, %1, %2, %3}, [%4];"
-                 : "=r"(w[0]), "=r"(w[1]), "=r"(w[2]), "=r"(w[3]) : "l"(from) : "memory");
-  } else if constexpr (kBytes == 8) {
-    asm volatile("ld.global.v2.b32 {%0, %1}, [%2];" : "=r"(w[0]), "=r"(w[1]) : "l"(from) : "memory");
-  } else {
-    asm volatile("ld.global.u%2 %0, [%1];" : "=r"(w[0]) : "l"(from), "n"(kBytes * 8) : "memory");
-  }
-  return bits;
 }
 
 // Starts a copy to shared memory, or of zeros if `skip` is set. Only 16-byte copies may bypass L1.
@@ -231,16 +251,212 @@ __host__ __device__ __forceinline__ auto floor_remainder(A a, B b) {
   return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
 }
 
-template <typename Edge, typename Index>
+template <typename Edge, bool kIsNear = false, typename Index>
 __device__ __forceinline__ Index moved_column(Index column, Index extent) {
-  if (Edge::kPixel == 1 || (0 <= column && column < extent)) return Edge::moved(column, extent);
-  const Index pixel = Edge::moved(floor_divide(column, Edge::kPixel), extent / Edge::kPixel);
+  if (Edge::kPixel == 1 || (0 <= column && column < extent)) return Edge::template moved<kIsNear>(column, extent);
+  const Index pixel = Edge::template moved<kIsNear>(floor_divide(column, Edge::kPixel), extent / Edge::kPixel);
   return pixel * Edge::kPixel + floor_remainder(column, Edge::kPixel);
 }
 
+// Or zero. It has no branch: on many unrolled ones, nvcc can take many minutes.
+template <int kBytes>
+__device__ __forceinline__ Bits<kBytes> ld_global_if(bool wanted, const void *from) {
+  Bits<kBytes> bits = {};
+  uint32_t *const w = bits.word;
+  if constexpr (kBytes == 16) {
+    asm volatile("{ .reg .pred p; setp.ne.b32 p, %5, 0; @p ld.global.v4.b32 {%0, %1, %2, %3}, [%4]; }"
+                 : "+r"(w[0]), "+r"(w[1]), "+r"(w[2]), "+r"(w[3]) : "l"(from), "r"(int(wanted)) : "memory");
+  } else if constexpr (kBytes == 8) {
+    asm volatile("{ .reg .pred p; setp.ne.b32 p, %3, 0; @p ld.global.v2.b32 {%0, %1}, [%2]; }"
+                 : "+r"(w[0]), "+r"(w[1]) : "l"(from), "r"(int(wanted)) : "memory");
+  } else {
+    asm volatile("{ .reg .pred p; setp.ne.b32 p, %2, 0; @p ld.global.u%3 %0, [%1]; }"
+                 : "+r"(w[0]) : "l"(from), "r"(int(wanted)), "n"(kBytes * 8) : "memory");
+  }
+  return bits;
+}
+
+// Some bytes at the start or the end of an aligned chunk, but not all, in one access for each bit of their number.
+template <int kLeast, int kBytes, bool kExists = (kBytes >= kLeast)>
+class ChunkPart {
+ public:
+  __device__ __forceinline__ ChunkPart(const void *chunk, int bytes, bool is_at_end, int chunk_bytes = 2 * kBytes)
+      : is_wanted_(bytes & kBytes),
+        offset_((bytes & -2 * kBytes) ^ (is_at_end ? chunk_bytes - kBytes : 0)),  // The wider ones lie further out.
+        bits_(ld_global_if<kBytes>(is_wanted_, static_cast<const char *>(chunk) + offset_)),
+        narrower_(chunk, bytes, is_at_end, chunk_bytes) {}
+
+  __device__ __forceinline__ void store(uint32_t chunk) const {
+    if (is_wanted_) st_shared(chunk + offset_, bits_);
+    narrower_.store(chunk);
+  }
+
+ private:
+  const bool is_wanted_;
+  const uint32_t offset_;
+  const Bits<kBytes> bits_;
+  const ChunkPart<kLeast, kBytes / 2> narrower_;
+};
+
+template <int kLeast, int kBytes>
+struct ChunkPart<kLeast, kBytes, false> {
+  __device__ ChunkPart(const void *, int, bool, int) {}
+  __device__ void store(uint32_t) const {}
+};
+
+template <int kBytes>
+__device__ __forceinline__ Bits<kBytes> ld_global(const void *from) {
+  Bits<kBytes> bits;
+  uint32_t *const w = bits.word;
+  if constexpr (kBytes == 16) {
+    asm volatile("ld.global.v4.b32 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(w[0]), "=r"(w[1]), "=r"(w[2]), "=r"(w[3]) : "l"(from) : "memory");
+  } else if constexpr (kBytes == 8) {
+    asm volatile("ld.global.v2.b32 {%0, %1}, [%2];" : "=r"(w[0]), "=r"(w[1]) : "l"(from) : "memory");
+  } else {
+    asm volatile("ld.global.u%2 %0, [%1];" : "=r"(w[0]) : "l"(from), "n"(kBytes * 8) : "memory");
+  }
+  return bits;
+}
+
+// The lines of a halo tile, each one row of one plane, in chunks of kWidth elements that are aligned in the tensor.
+// With a kShift, the tensor has one plane, and the tile's planes are stretches of it that start so many columns apart.
+// Nothing outside a row of the tensor is read; nor, with kIsExclusive, outside the tile.
+template <typename T, int kWidth, int kPlanes, int kRows, int kColumns, int kShift, bool kIsShifted, bool kIsExclusive>
+struct HaloLines {
+  static constexpr int kSize = sizeof(T), kChunkBytes = kWidth * kSize, kCount = kPlanes * kRows;
+  static constexpr int kPitch = kIsShifted ? (kColumns + 2 * (kWidth - 1)) / kWidth * kWidth : kColumns;
+  static constexpr int kReach = kColumns + (kPlanes - 1) * kShift;
+
+  // Its chunks go by their columns in shared memory, which are `shift` more than the tile's.
+  struct Line {
+    uint32_t copy;
+    const T *start;
+    int shift;
+    int from, to;  // The columns of the tile that a chunk may hold.
+    int columns;   // Those that are wanted.
+    bool exists;
+
+    __device__ __forceinline__ Line(uint32_t copy, const T *start, int from, int to, int columns, bool exists)
+        : copy(copy), start(start), shift(kIsShifted ? uint32_t(uintptr_t(start)) % kChunkBytes / kSize : 0),
+          from(from), to(to), columns(columns), exists(exists) {}
+    __device__ __forceinline__ uint32_t place(int column) const { return copy + column * kSize; }
+    __device__ __forceinline__ const T *chunk(int column) const {
+      return reinterpret_cast<const T *>(uintptr_t(start) & -uintptr_t(kIsShifted ? kChunkBytes : 1)) + column;
+    }
+    __device__ __forceinline__ bool is_wanted(int column) const { return column < columns + shift; }
+    __device__ __forceinline__ bool is_cut(int column) const {
+      return is_wanted(column) & ((column < from + shift) | (column > to + shift - kWidth));
+    }
+  };
+
+  // Whether every plane is wanted, and is inside the tensor.
+  template <typename Index>
+  __device__ __forceinline__ static bool has_planes(Place<Index> origin, Place<Index> extent, Wanted wanted) {
+    return wanted.first_plane <= 0 && wanted.planes >= kPlanes && origin.plane >= 0 &&
+           origin.plane + (kShift ? 1 : kPlanes) + (kRows - 1) * wanted.strip_planes <= extent.plane;
+  }
+
+  template <typename Index>
+  __device__ __forceinline__ static bool has_rows(Place<Index> origin, Place<Index> extent, Wanted wanted) {
+    return wanted.rows >= kRows && origin.row >= 0 && origin.row + kRows <= extent.row;
+  }
+
+  // Whether no chunk passes an end of the tensor's rows.
+  template <typename Index>
+  __device__ __forceinline__ static bool has_columns(Place<Index> origin, Place<Index> extent) {
+    constexpr int kMargin = kIsShifted ? kWidth : 0;
+    return !kIsExclusive && origin.column >= kMargin && origin.column + kReach + 2 * kMargin <= extent.column;
+  }
+
+  // Where a line starts, before any edge moves it.
+  template <typename Index>
+  __device__ __forceinline__ static Place<Index> start_of(int plane, int row, Place<Index> origin, Wanted wanted) {
+    return {origin.plane + (kShift ? 0 : plane) + row * wanted.strip_planes, origin.row + row,
+            origin.column + plane * kShift};
+  }
+
+  template <typename Edge, typename At, typename Index>
+  __device__ __forceinline__ static Line locate(uint32_t tile, uint32_t number, At at, Place<Index> origin,
+                                                Place<Index> extent, Wanted wanted) {
+    const int plane = number / kRows, row = number % kRows;
+    const Place<Index> start = start_of(plane, row, origin, wanted);
+    const Index p = Edge::moved(start.plane, extent.plane), r = Edge::moved(start.row, extent.row);
+    const bool lies_within = !Edge::kIsPadded || ((0 <= p) & (p < extent.plane) & (0 <= r) & (r < extent.row));
+    const bool exists = lies_within & (wanted.first_plane <= plane) & (plane < wanted.planes) & (row < wanted.rows);
+    const int columns = greater(lesser(wanted.columns - plane * kShift, kColumns), 0);
+    const int from = greater(lesser(-start.column, kPitch), kIsExclusive ? 0 : -kWidth);
+    const int to = greater(lesser(extent.column - start.column, kIsExclusive ? columns : kPitch), from);
+    return Line(tile + number * kPitch * kSize, at(p, r, 0) + start.column, from, to, columns, exists);
+  }
+
+  // Starts a copy of kBytes, if the tensor `has` them, or else fills in `number`.
+  template <int kBytes>
+  __device__ __forceinline__ static void copy(uint32_t to, const T *from, bool has, Bits<kSize> number) {
+    if (has || (number.word[0] | number.word[(kSize - 1) / 4]) == 0) {
+      cp_async<kBytes>(to, from, !has);
+    } else {
+      st_shared(to, repeated<kBytes>(number));
+    }
+  }
+
+  // A thread to each end of a line fills the chunks that are cut there. The whole block calls this.
+  template <int kThreads, typename At, typename Edge, typename Index>
+  __device__ __forceinline__ static void copy_ends(uint32_t tile, At at, Edge edge, Place<Index> origin,
+                                                   Place<Index> extent, Wanted wanted) {
+    const Bits<kSize> number = padding_bits<T>(edge);
+    #pragma unroll 1
+    for (uint32_t own = threadIdx.x; own < 2 * kCount; own += kThreads) {
+      const bool is_tail = own % 2;
+      const Line line = locate<Edge>(tile, own / 2, at, origin, extent, wanted);
+      const Index first = origin.column + int(own / 2 / kRows) * kShift;
+      const int low = line.from + line.shift, high = line.to + line.shift, last = line.columns + line.shift;
+      const int head = (low + kWidth - 1) & -kWidth, tail = greater(head, high & -kWidth);
+      const int begin = is_tail ? greater(tail, 0) : 0, end = is_tail ? last : lesser(head, last);
+      const auto source = [&](int column) {
+        return line.start + (moved_column<Edge>(first + (column - line.shift), extent.column) - first);
+      };
+      int from = greater(begin, wanted.first_column + line.shift), to = end;  // What the tensor gives.
+      if constexpr (Edge::kIsPadded) from = greater(from, low), to = lesser(to, high);
+
+      if constexpr (kSize >= 4) {
+        #pragma unroll 1
+        for (int column = begin; column < end; column += kWidth) {
+          #pragma unroll
+          for (int e = 0; e < kWidth; ++e) {
+            const bool has = line.exists & (from <= column + e) & (column + e < to);
+            copy<kSize>(line.place(column + e), source(column + e), has, number);
+          }
+        }
+      } else {  // cp.async cannot move an element. A cut chunk's part of the row takes a load of each width.
+        const int cut = is_tail ? tail : head - kWidth;
+        const bool has_part = line.exists & (head <= high) & (begin <= cut) & (cut < end);
+        const int count = !has_part ? 0 : is_tail ? high - tail : head - low;
+        const ChunkPart<kSize, kChunkBytes / 2> part(line.chunk(cut), count * kSize, /*is_at_end=*/!is_tail);
+        #pragma unroll 1
+        for (int column = begin; column < end; column += kWidth) {
+          st_shared(line.place(column), repeated<kChunkBytes>(number));
+        }
+        // What is left lies past the row, or in a row so short that it reaches no boundary.
+        constexpr int kTogether = 4;
+        from = is_tail ? greater(from, tail + count) : from;
+        to = is_tail ? to : lesser(to, head - count);
+        #pragma unroll 1
+        for (int column = from; line.exists && column < to; column += kTogether) {
+          Bits<kSize> held[kTogether];
+          #pragma unroll
+          for (int e = 0; e < kTogether; ++e) held[e] = ld_global<kSize>(source(lesser(column + e, to - 1)));
+          #pragma unroll
+          for (int e = 0; e < kTogether; ++e) st_shared(line.place(lesser(column + e, to - 1)), held[e]);
+        }
+        part.store(line.place(cut));
+      }
+    }
+  }
+};
+
 // A tile of a tensor with its halo, in shared memory, copied in the aligned vectors of the Access A. What lies past
-// the tensor's edges is filled in here, so that readers need no guards. With a kShift, the tensor has one plane,
-// and the tile's planes are stretches of it that start so many columns apart.
+// the tensor's edges is filled in here, so that readers need no guards.
 template <typename A, int kPlanes, int kRows, int kColumns, int kShift = 0, typename T = typename A::Element>
 class HaloTile {
  public:
@@ -262,101 +478,89 @@ class HaloTile {
   template <int kThreads, bool kUnroll, typename At, typename Edge, typename Index>
   __device__ __forceinline__ static void start_load(uint32_t tile, At at, Edge edge, Place<Index> origin,
                                                     Place<Index> extent, Wanted wanted) {
-    constexpr int kReach = kColumns + (kPlanes - 1) * kShift;
-    const bool is_wanted = wanted.first_plane <= 0 && wanted.planes >= kPlanes && wanted.rows >= kRows &&
-                           wanted.columns > kReach - kSlack;
-    const bool is_within = origin.plane >= 0 && origin.plane + (kShift ? 1 : kPlanes) <= extent.plane &&
-                           origin.row >= 0 && origin.row + kRows <= extent.row &&
-                           origin.column >= 0 && origin.column + kReach <= extent.column;
-    if (is_wanted && is_within) {
-      each_halo_vector<kRows, kColumns, kWidth, kThreads, kUnroll>([&](int row, int column) {
+    const bool has_planes = Lines::has_planes(origin, extent, wanted);
+    const bool has_columns = Lines::has_columns(origin, extent);
+    const bool has_rows = Lines::has_rows(origin, extent, wanted);
+    if (has_planes && has_rows && has_columns && wanted.columns > Lines::kReach - kSlack) {
+      return each_halo_vector<kRows, kColumns, kWidth, kThreads, kUnroll>([&](int row, int column) {
         copy_vectors<kPlanes>(tile + offset(row, column), [](int) { return true; }, {}, [&](int plane) {
-          return at(origin.plane + (kShift ? 0 : plane), origin.row + row, origin.column + column + plane * kShift);
+          const Place<Index> start = Lines::start_of(plane, row, origin, wanted);
+          return at(start.plane, start.row, start.column + column);
         });
       });
-    } else if constexpr (kShift == 0) {
-      each_halo_vector<kRows, kColumns, kWidth, kThreads, kUnroll>([&](int row, int column) {
-        copy_at_edge<kPlanes>(tile, at, edge, origin, extent, wanted, row, column);
-      });
-    } else {
+    }
+    const bool is_near = origin.row > -extent.row && origin.row - extent.row < extent.row - wanted.rows &&
+                         origin.column - Edge::kPixel >= -extent.column &&
+                         origin.column - extent.column + Edge::kPixel <= extent.column - wanted.columns;
+    if constexpr (kShift != 0) {
       #pragma unroll 1
       for (int plane = 0; plane < kPlanes; ++plane) {
-        const Place<Index> start(origin.plane, origin.row, origin.column + plane * kShift);
-        const Wanted part = {0, 1, wanted.rows, plane < wanted.planes ? wanted.columns - plane * kShift : 0};
+        const Wanted part = {0, wanted.planes - plane, wanted.rows, wanted.columns - plane * kShift};
         each_halo_vector<kRows, kColumns, kWidth, kThreads, false>([&](int row, int column) {
-          copy_at_edge<1>(tile + offset(0, 0, plane), at, edge, start, extent, part, row, column);
+          const Place<Index> start = Lines::start_of(plane, 0, origin, wanted);
+          copy_at_edge<1, false>(tile + offset(0, 0, plane), at, edge, start, extent, part, row, column);
         });
       }
+    } else if (has_planes && (Edge::kIsPadded || is_near)) {
+      each_halo_vector<kRows, kColumns, kWidth, kThreads, kUnroll>([&](int row, int column) {
+        copy_at_edge<kPlanes, true>(tile, at, edge, origin, extent, wanted, row, column);
+      });
+    } else {
+      each_halo_vector<kRows, kColumns, kWidth, kThreads, false>([&](int row, int column) {
+        copy_at_edge<kPlanes, false>(tile, at, edge, origin, extent, wanted, row, column);
+      });
+    }
+    if constexpr (kWidth > 1) {
+      if (has_columns || is_uncut<Edge>(extent)) return;
+      Lines::template copy_ends<kThreads>(tile, at, edge, origin, extent, wanted);
     }
   }
 
  private:
   static constexpr int kWidth = A::kWidth;
   static constexpr int kSlack = 16 / sizeof(T);  // A row is rounded up by less than this.
+  using Lines = HaloLines<T, kWidth, kPlanes, kRows, kColumns, kShift, /*kIsShifted=*/false, /*kIsExclusive=*/false>;
 
-  // Fills the same vector of kCount planes: with kSize bytes from(plane), repeated, where the tensor has(plane),
-  // and elsewhere with `number`. What cp.async cannot move goes through registers, all loads before any store.
-  template <int kCount, int kSize = A::kBytes, typename Has, typename From>
-  __device__ __forceinline__ static void copy_vectors(uint32_t to, Has has, Bits<sizeof(T)> number, From from) {
-    const bool is_zero = (number.word[0] | number.word[(sizeof(T) - 1) / 4]) == 0;
-    [[maybe_unused]] Bits<kSize> held[kCount] = {};
-    #pragma unroll
-    for (int plane = 0; plane < kCount; ++plane) {
-      if constexpr (kSize < 4) {
-        if (has(plane)) held[plane] = ld_global<kSize>(from(plane));
-      } else if (is_zero || has(plane)) {
-        #pragma unroll
-        for (int at = 0; at < A::kBytes; at += kSize) {
-          cp_async<kSize>(to + offset(0, 0, plane) + at, from(plane), !has(plane));
-        }
-      } else {
-        st_shared(to + offset(0, 0, plane), repeated<A::kBytes>(number));
-      }
-    }
-    if constexpr (kSize < 4) {
-      #pragma unroll
-      for (int plane = 0; plane < kCount; ++plane) {
-        const auto bits = has(plane) ? repeated<A::kBytes>(held[plane]) : repeated<A::kBytes>(number);
-        st_shared(to + offset(0, 0, plane), bits);
-      }
-    }
+  // Whether each vector past a row's end is all padding, or is one of the row's own.
+  template <typename Edge, typename Index>
+  __device__ __forceinline__ static bool is_uncut(Place<Index> extent) {
+    return kWidth == 1 || ((Edge::kIsPadded || Edge::kIsWrapped) && extent.column % kWidth == 0);
   }
 
-  template <int kCount, typename At, typename Edge, typename Index>
-  __device__ __forceinline__ static void copy_at_edge(uint32_t tile, At at, Edge edge, Place<Index> origin,
-                                                      Place<Index> extent, Wanted wanted, int row, int column) {
-    const Bits<sizeof(T)> number = padding_bits<T>(edge);
-    const uint32_t to = tile + offset(row, column);
-    const Index r = Edge::moved(origin.row + row, extent.row);
-    const auto moved = [&](Index c) { return moved_column<Edge>(c, extent.column); };
-    const bool moves_whole = kWidth == 1 || (Edge::kIsWrapped && extent.column % kWidth == 0);
-    const Index c = moves_whole ? moved(origin.column + column) : origin.column + column;
-    const bool is_apart = c + kWidth <= 0 || c >= extent.column;
-    const bool exists = row < wanted.rows && column < wanted.columns &&
-                        (!Edge::kIsPadded || (0 <= r && r < extent.row && !is_apart));
-    const int first = Edge::kIsPadded ? greater(wanted.first_plane, lesser(-origin.plane, kCount)) : wanted.first_plane;
-    const int end = Edge::kIsPadded ? lesser(wanted.planes, greater(extent.plane - origin.plane, 0)) : wanted.planes;
-    const auto has = [&](int plane) { return exists & (first <= plane) & (plane < end); };
-    const auto p = [&](int plane) { return Edge::moved(origin.plane + plane, extent.plane); };
-
-    if (!exists || (0 <= c && c + kWidth <= extent.column)) {
-      copy_vectors<kCount>(to, has, number, [&](int plane) { return at(p(plane), r, c); });
-    } else if (Edge::kIsClamped && Edge::kPixel == 1 && is_apart) {
-      copy_vectors<kCount, sizeof(T)>(to, has, number, [&](int plane) { return at(p(plane), r, moved(c)); });
-    } else {  // Its elements lie apart.
-      #pragma unroll 1
-      for (int plane = 0; plane < kCount; ++plane) {
-        Bits<sizeof(T)> held[kWidth];
-        #pragma unroll
-        for (int e = 0; e < kWidth; ++e) {
-          const Index own = moved(c + e);
-          held[e] = number;
-          if (has(plane) && 0 <= own && own < extent.column) held[e] = ld_global<sizeof(T)>(at(p(plane), r, own));
-        }
-        #pragma unroll
-        for (int e = 0; e < kWidth; ++e) st_shared(to + offset(0, e, plane), held[e]);
+  // Fills the same vector of kCount planes: from(plane) where the tensor has(plane), and elsewhere with `number`.
+  // What cp.async cannot move goes through registers, all loads before any store.
+  template <int kCount, typename Has, typename From>
+  __device__ __forceinline__ static void copy_vectors(uint32_t to, Has has, Bits<sizeof(T)> number, From from) {
+    [[maybe_unused]] Bits<A::kBytes> held[kCount];
+    #pragma unroll
+    for (int plane = 0; plane < kCount; ++plane) {
+      if constexpr (A::kBytes < 4) {
+        held[plane] = has(plane) ? ld_global<A::kBytes>(from(plane)) : repeated<A::kBytes>(number);
+      } else {
+        Lines::template copy<A::kBytes>(to + offset(0, 0, plane), from(plane), has(plane), number);
       }
     }
+    #pragma unroll
+    for (int plane = 0; A::kBytes < 4 && plane < kCount; ++plane) st_shared(to + offset(0, 0, plane), held[plane]);
+  }
+
+  // With kIsSteady, it has every plane and its edges are near. Then only the plane changes as the tile streams.
+  template <int kCount, bool kIsSteady, typename At, typename Edge, typename Index>
+  __device__ __forceinline__ static void copy_at_edge(uint32_t tile, At at, Edge edge, Place<Index> origin,
+                                                      Place<Index> extent, Wanted wanted, int row, int column) {
+    const Place<Index> start = Lines::start_of(0, row, origin, wanted);
+    const Index r = Edge::template moved<kIsSteady>(start.row, extent.row), own = start.column + column;
+    const Index c = is_uncut<Edge>(extent) ? moved_column<Edge, kIsSteady>(own, extent.column) : own;
+    const bool is_inside = (0 <= c) & (c <= extent.column - kWidth), is_wanted = column < wanted.columns;
+    if (is_wanted & !is_inside & !is_uncut<Edge>(extent)) return;  // `copy_ends` takes it.
+    const bool has_row = (row < wanted.rows) & (!Edge::kIsPadded || ((0 <= r) & (r < extent.row)));
+    const bool exists = has_row & is_wanted & is_inside;
+    const int first = Edge::kIsPadded ? greater(wanted.first_plane, lesser(-start.plane, kCount)) : wanted.first_plane;
+    const int end = Edge::kIsPadded ? lesser(wanted.planes, greater(extent.plane - start.plane, 0)) : wanted.planes;
+    const auto has = [&](int plane) { return exists & (kIsSteady || ((first <= plane) & (plane < end))); };
+    copy_vectors<kCount>(tile + offset(row, column), has, padding_bits<T>(edge), [&](int plane) {
+      return at(kIsSteady ? start.plane + plane : Edge::moved(start.plane + plane, extent.plane), r, c);
+    });
   }
 };
 
@@ -623,27 +827,11 @@ __device__ __forceinline__ void store_vector(const T *vector, At at, Inside insi
     if (inside(across, along + e + (A::kCut ? A::kWidth - 1 : 0))) {
       st_global(at(across, along + e), bits);
     } else if constexpr (A::kCut) {
-      store_vector<Access<T, 1>, A::kWidth>(&vector[e], at, inside, across, along + e);
+      T apart[A::kWidth];  // From the words, so that the other way never takes them apart.
+      memcpy(apart, &bits, A::kBytes);
+      store_vector<Access<T, 1>, A::kWidth>(apart, at, inside, across, along + e);
     }
   }
-}
-
-// Or zero. It has no branch: on many unrolled ones, nvcc can take many minutes.
-template <int kBytes>
-__device__ __forceinline__ Bits<kBytes> ld_global_if(bool wanted, const void *from) {
-  Bits<kBytes> bits = {};
-  uint32_t *const w = bits.word;
-  if constexpr (kBytes == 16) {
-    asm volatile("{ .reg .pred p; setp.ne.b32 p, %5, 0; @p ld.global.v4.b32 {%0, %1, %2, %3}, [%4]; }"
-                 : "+r"(w[0]), "+r"(w[1]), "+r"(w[2]), "+r"(w[3]) : "l"(from), "r"(int(wanted)) : "memory");
-  } else if constexpr (kBytes == 8) {
-    asm volatile("{ .reg .pred p; setp.ne.b32 p, %3, 0; @p ld.global.v2.b32 {%0, %1}, [%2]; }"
-                 : "+r"(w[0]), "+r"(w[1]) : "l"(from), "r"(int(wanted)) : "memory");
-  } else {
-    asm volatile("{ .reg .pred p; setp.ne.b32 p, %2, 0; @p ld.global.u%3 %0, [%1]; }"
-                 : "+r"(w[0]) : "l"(from), "r"(int(wanted)), "n"(kBytes * 8) : "memory");
-  }
-  return bits;
 }
 
 // With no branch, across which the compiler would work out addresses afresh.
@@ -962,8 +1150,31 @@ struct Tuned_4x2048 {
   static constexpr int kBlocksPerSm = 2;
   static constexpr int kXRows = 1;  // With the halo.
   static constexpr int kXColumns = 2048;  // With the halo, in whole vectors.
+  static constexpr int kXMargin = 0;
   static constexpr int kXReadBytes = 16;
   static constexpr int kSharedBytes = 49152;
+};
+
+struct Plan2_2x1024 {
+  static constexpr int kTilePlanes = 2;
+  static constexpr int kElementBlocks = 8;
+  static constexpr int kMostIterations = 8;  // Tiles that a block takes,
+  static constexpr int kLeastBlocks = 81;  // unless that leaves fewer blocks than this.
+  static constexpr int kThreads = 128;
+  static constexpr int kVecSize = 8;  // Elements in a vector.
+  static constexpr int kTileElements = 1024;
+  static constexpr int kBlockElements = 1024;
+  static constexpr int kIterationSteps = 2;  // Steps that one stage serves.
+  static constexpr int kWarmUp = 3;  // Steps before the first output.
+  static constexpr bool kUnroll = true;
+  static constexpr int kStages = 8;
+  static constexpr int kStageBytes = 4096;
+  static constexpr int kBlocksPerSm = 4;
+  static constexpr int kXRows = 1;  // With the halo.
+  static constexpr int kXColumns = 1024;  // With the halo, in whole vectors.
+  static constexpr int kXMargin = 0;
+  static constexpr int kXReadBytes = 16;
+  static constexpr int kSharedBytes = 32768;
 };
 
 // A stencil. A tile of lines b and elements c streams along t, and its halo tiles of x pass through a ring.
@@ -1004,7 +1215,7 @@ causal_conv_stencil(const Args args, const Divisor by_B, const Divisor by_B2) {
         stage, x_at, ZeroPadded(),
         /*origin=*/Place<int64_t>(first_plane + iteration * kIterationSteps - 3, line, first_element),
         /*extent=*/Place<int64_t>(args.L, args.B, 8192),
-        Wanted{-3 - first_step, steps - first_step, 1, kBlockElements});
+        Wanted{-3 - first_step, steps - first_step, 1, kBlockElements, /*first_column=*/Config::kXMargin});
   };
 
   const uint32_t thread = threadIdx.x;
@@ -1090,7 +1301,17 @@ static const char *refusal(const Args &args) {
 static cudaError_t launch(const Args &args, cudaStream_t stream) {
   if (refusal(args)) return cudaErrorInvalidValue;
   if (args.B == 0 || args.L == 0) return cudaSuccess;  // There is nothing to write.
-  return launch_causal_conv_stencil<Tuned_4x2048>(args, stream);
+  const int64_t bytes = args.B * args.L * 36864 + 65536;
+  Quickest<Args> plans;
+  plans.offer(launch_causal_conv_stencil<Tuned_4x2048>,
+      estimate(/*tiles=*/(args.L + 3) / 4 * args.B * 4, /*iterations=*/1, bytes, /*launch=*/2.4, /*startup=*/0.681,
+          /*byte=*/5.82e-07,
+          {{/*slots=*/108, /*tile=*/0, /*iteration=*/0.76}, {/*slots=*/216, /*tile=*/0.0284, /*iteration=*/1.5}}));
+  plans.offer(launch_causal_conv_stencil<Plan2_2x1024>,
+      estimate(/*tiles=*/(args.L + 1) / 2 * args.B * 8, /*iterations=*/1, bytes, /*launch=*/2.4, /*startup=*/0.621,
+          /*byte=*/5.82e-07,
+          {{/*slots=*/108, /*tile=*/0, /*iteration=*/0.196}, {/*slots=*/432, /*tile=*/0.0913, /*iteration=*/0.692}}));
+  return plans.launch(args, stream);
 }
 
 }  // namespace causal_conv_impl

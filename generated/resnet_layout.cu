@@ -249,24 +249,32 @@ struct Anywhere {
   __device__ Readable operator()(Segment, int bytes) const { return {-16, bytes}; }
 };
 
-// Calls visit(segment, chunk), with neighbouring threads on neighbouring chunks. A thread keeps to
-// the same chunks of each segment that it takes, so that its addresses differ mostly by constants.
-template <int kCount, int kChunks, int kThreads, bool kUnroll, typename Visit>
-__device__ __forceinline__ void for_each_chunk(Visit visit) {
-  constexpr int kAlong = kChunks < kThreads ? kChunks : kThreads;
+// Calls visit(locate(segment, is_first), chunk), with kAlong neighbouring threads on neighbouring chunks, of which one
+// is the first. A thread keeps to the same chunks of each segment that it takes, so that its addresses differ mostly
+// by constants.
+template <int kCount, int kChunks, int kThreads, int kAlong, bool kUnrollAcross, bool kUnrollAlong, typename Locate,
+          typename Visit>
+__device__ __forceinline__ void along_segments(Locate locate, Visit visit) {
   constexpr int kAcross = kThreads / kAlong < kCount ? kThreads / kAlong : kCount;
   if (kAlong * kAcross < kThreads && threadIdx.x >= kAlong * kAcross) return;
   const int own_segment = kAcross > 1 ? threadIdx.x / kAlong : 0;
   const int own_chunk = kAcross > 1 ? threadIdx.x % kAlong : threadIdx.x;
-  #pragma unroll(kUnroll ? (kChunks + kAlong - 1) / kAlong : 1)
-  for (int chunk = 0; chunk < kChunks; chunk += kAlong) {
-    if (chunk + kAlong > kChunks && chunk + own_chunk >= kChunks) continue;
-    #pragma unroll(kUnroll ? (kCount + kAcross - 1) / kAcross : 1)
-    for (int segment = 0; segment < kCount; segment += kAcross) {
-      if (segment + kAcross > kCount && segment + own_segment >= kCount) continue;
-      visit(segment + own_segment, chunk + own_chunk);
+  #pragma unroll(kUnrollAcross ? (kCount + kAcross - 1) / kAcross : 1)
+  for (int segment = 0; segment < kCount; segment += kAcross) {
+    if (kCount % kAcross && segment + kAcross > kCount && segment + own_segment >= kCount) continue;
+    const auto located = locate(segment + own_segment, own_chunk == 0);
+    #pragma unroll(kUnrollAlong ? (kChunks + kAlong - 1) / kAlong : 1)
+    for (int chunk = 0; chunk < kChunks; chunk += kAlong) {
+      if (chunk + kAlong <= kChunks || chunk + own_chunk < kChunks) visit(located, chunk + own_chunk);
     }
   }
+}
+
+// Calls visit(segment, chunk), with as many threads along each segment as it has chunks.
+template <int kCount, int kChunks, int kThreads, bool kUnroll, typename Visit>
+__device__ __forceinline__ void for_each_chunk(Visit visit) {
+  const auto number = [](int segment, bool) { return segment; };
+  along_segments<kCount, kChunks, kThreads, lesser(kChunks, kThreads), kUnroll, kUnroll>(number, visit);
 }
 
 template <typename Tile>
@@ -449,7 +457,8 @@ __device__ __forceinline__ void store_part(char *&to, Bits<16> &bits, int &bytes
 
 // The whole block stores the first `length` elements of each segment. Only chunks that start in the first
 // kOwned are this tile's; and what comes before the first chunk is the previous tile's, if `follows`.
-template <typename Tile, int kThreads, bool kUnroll, int kOwned = Tile::kLength, typename Locate>
+template <typename Tile, int kThreads, bool kUnroll, int kOwned = Tile::kLength, int kMostAlong = kThreads,
+          typename Locate>
 __device__ __forceinline__ void store_segments(uint32_t tile, Locate locate, int length, bool is_full,
                                                bool follows = false) {
   constexpr int kSize = sizeof(typename Tile::Element);
@@ -458,8 +467,9 @@ __device__ __forceinline__ void store_segments(uint32_t tile, Locate locate, int
   const int end = length * kSize;
   const auto head_of = [](Segment segment) { return -shift_of<Tile>(segment) & 15; };
   const auto store_chunks = [&](auto store) {
-    for_each_chunk<Tile::kCount, greater(kChunks, 1), kThreads, kUnroll>([&](int number, int chunk) {
-      const Segment segment = locate(number);
+    constexpr int kVisited = greater(kChunks, 1), kAlong = lesser(kVisited, kMostAlong);
+    const auto at = [&](int number, bool) { return locate(number); };
+    along_segments<Tile::kCount, kVisited, kThreads, kAlong, kUnroll, kUnroll>(at, [&](Segment segment, int chunk) {
       const int head = head_of(segment), position = head + 16 * chunk;
       const Bits<16> bits = read_chunk<Tile, kChunks>(tile + segment.place, chunk, head);
       store(segment.exists, position, (char *)segment.start + position, bits);
@@ -510,7 +520,9 @@ __device__ __forceinline__ void store_vector(const T *vector, At at, Inside insi
     if (inside(across, along + e + (A::kCut ? A::kWidth - 1 : 0))) {
       st_global(at(across, along + e), bits);
     } else if constexpr (A::kCut) {
-      store_vector<Access<T, 1>, A::kWidth>(&vector[e], at, inside, across, along + e);
+      T apart[A::kWidth];  // From the words, so that the other way never takes them apart.
+      memcpy(apart, &bits, A::kBytes);
+      store_vector<Access<T, 1>, A::kWidth>(apart, at, inside, across, along + e);
     }
   }
 }

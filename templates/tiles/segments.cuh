@@ -16,25 +16,39 @@ struct Segment {
   bool exists;
 };
 
-//--- for_each_chunk
-// Calls visit(segment, chunk), with neighbouring threads on neighbouring chunks. A thread keeps to
-// the same chunks of each segment that it takes, so that its addresses differ mostly by constants.
-template <int kCount, int kChunks, int kThreads, bool kUnroll, typename Visit>
-__device__ __forceinline__ void for_each_chunk(Visit visit) {
-  constexpr int kAlong = kChunks < kThreads ? kChunks : kThreads;
+//--- along_segments
+// Calls visit(locate(segment, is_first), chunk), with kAlong neighbouring threads on neighbouring chunks, of which one
+// is the first. A thread keeps to the same chunks of each segment that it takes, so that its addresses differ mostly
+// by constants.
+template <int kCount, int kChunks, int kThreads, int kAlong, bool kUnrollAcross, bool kUnrollAlong, typename Locate,
+          typename Visit>
+__device__ __forceinline__ void along_segments(Locate locate, Visit visit) {
   constexpr int kAcross = kThreads / kAlong < kCount ? kThreads / kAlong : kCount;
   if (kAlong * kAcross < kThreads && threadIdx.x >= kAlong * kAcross) return;
   const int own_segment = kAcross > 1 ? threadIdx.x / kAlong : 0;
   const int own_chunk = kAcross > 1 ? threadIdx.x % kAlong : threadIdx.x;
-  #pragma unroll(kUnroll ? (kChunks + kAlong - 1) / kAlong : 1)
-  for (int chunk = 0; chunk < kChunks; chunk += kAlong) {
-    if (chunk + kAlong > kChunks && chunk + own_chunk >= kChunks) continue;
-    #pragma unroll(kUnroll ? (kCount + kAcross - 1) / kAcross : 1)
-    for (int segment = 0; segment < kCount; segment += kAcross) {
-      if (segment + kAcross > kCount && segment + own_segment >= kCount) continue;
-      visit(segment + own_segment, chunk + own_chunk);
+  #pragma unroll(kUnrollAcross ? (kCount + kAcross - 1) / kAcross : 1)
+  for (int segment = 0; segment < kCount; segment += kAcross) {
+    if (kCount % kAcross && segment + kAcross > kCount && segment + own_segment >= kCount) continue;
+    const auto located = locate(segment + own_segment, own_chunk == 0);
+    #pragma unroll(kUnrollAlong ? (kChunks + kAlong - 1) / kAlong : 1)
+    for (int chunk = 0; chunk < kChunks; chunk += kAlong) {
+      if (chunk + kAlong <= kChunks || chunk + own_chunk < kChunks) visit(located, chunk + own_chunk);
     }
   }
+}
+
+//--- threads_along: ceil_div, greater
+// For segments that are costly to locate: so few threads to each that every thread has one, but a cache line's worth.
+template <int kCount, int kChunks, int kThreads>
+constexpr int threads_along = ceil_div(kChunks, ceil_div(kChunks, greater(kThreads / kCount, 8)));
+
+//--- for_each_chunk: along_segments, lesser
+// Calls visit(segment, chunk), with as many threads along each segment as it has chunks.
+template <int kCount, int kChunks, int kThreads, bool kUnroll, typename Visit>
+__device__ __forceinline__ void for_each_chunk(Visit visit) {
+  const auto number = [](int segment, bool) { return segment; };
+  along_segments<kCount, kChunks, kThreads, lesser(kChunks, kThreads), kUnroll, kUnroll>(number, visit);
 }
 
 //--- tabulated: shared_array, for_each_chunk, Segment
@@ -199,10 +213,11 @@ __device__ __forceinline__ void store_part(char *&to, Bits<16> &bits, int &bytes
   if (bytes >= kBytes) store_next();
 }
 
-//--- store_segments: Segment, shift_of, for_each_chunk, greater, Bits, read_chunk, st_global, lesser, st_global_if, store_part
+//--- store_segments: Segment, shift_of, greater, lesser, along_segments, Bits, read_chunk, st_global, st_global_if, store_part
 // The whole block stores the first `length` elements of each segment. Only chunks that start in the first
 // kOwned are this tile's; and what comes before the first chunk is the previous tile's, if `follows`.
-template <typename Tile, int kThreads, bool kUnroll, int kOwned = Tile::kLength, typename Locate>
+template <typename Tile, int kThreads, bool kUnroll, int kOwned = Tile::kLength, int kMostAlong = kThreads,
+          typename Locate>
 __device__ __forceinline__ void store_segments(uint32_t tile, Locate locate, int length, bool is_full,
                                                bool follows = false) {
   constexpr int kSize = sizeof(typename Tile::Element);
@@ -211,8 +226,9 @@ __device__ __forceinline__ void store_segments(uint32_t tile, Locate locate, int
   const int end = length * kSize;
   const auto head_of = [](Segment segment) { return -shift_of<Tile>(segment) & 15; };
   const auto store_chunks = [&](auto store) {
-    for_each_chunk<Tile::kCount, greater(kChunks, 1), kThreads, kUnroll>([&](int number, int chunk) {
-      const Segment segment = locate(number);
+    constexpr int kVisited = greater(kChunks, 1), kAlong = lesser(kVisited, kMostAlong);
+    const auto at = [&](int number, bool) { return locate(number); };
+    along_segments<Tile::kCount, kVisited, kThreads, kAlong, kUnroll, kUnroll>(at, [&](Segment segment, int chunk) {
       const int head = head_of(segment), position = head + 16 * chunk;
       const Bits<16> bits = read_chunk<Tile, kChunks>(tile + segment.place, chunk, head);
       store(segment.exists, position, (char *)segment.start + position, bits);
@@ -246,7 +262,7 @@ __device__ __forceinline__ void store_segments(uint32_t tile, Locate locate, int
   }
 }
 
-//--- StagedRows: st_shared, Bits, packed, Segment, store_segments, Segments
+//--- StagedRows: st_shared, Bits, Segment, threads_along, store_segments, Segments, <cstring>
 // Results that wait in shared memory, kCount rows of up to kLength elements, to be stored in chunks at any pitch.
 template <typename T, int kCount, int kLength, int kThreads>
 class StagedRows {
@@ -263,14 +279,17 @@ class StagedRows {
 
   template <int kVecSize>
   __device__ __forceinline__ void write(const T *vector, int row, int column) const {
-    st_shared(tile_ + row * kPitch + column * sizeof(T), packed<kVecSize>(vector));
+    Bits<kVecSize * sizeof(T)> bits = {};
+    memcpy(&bits, vector, kVecSize * sizeof(T));
+    st_shared(tile_ + row * kPitch + column * sizeof(T), bits);
   }
 
   // After a barrier, the whole block stores the first `length` elements of each row that exists(row), at start(row).
   template <typename Start, typename Exists>
   __device__ __forceinline__ void store(Start start, Exists exists, int length) const {
     const auto locate = [&](int row) { return Segment{start(row), row * kPitch, exists(row)}; };
-    store_segments<Segments<T, kCount, kLength, true>, kThreads, true>(tile_, locate, length, false);
+    constexpr int kAlong = threads_along<kCount, kPitch / 16, kThreads>;
+    store_segments<Segments<T, kCount, kLength, true>, kThreads, true, kLength, kAlong>(tile_, locate, length, false);
   }
 
  private:

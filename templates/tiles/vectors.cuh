@@ -38,7 +38,9 @@ __device__ __forceinline__ void store_vector(const T *vector, At at, Inside insi
     if (inside(across, along + e + (A::kCut ? A::kWidth - 1 : 0))) {
       st_global(at(across, along + e), bits);
     } else if constexpr (A::kCut) {
-      store_vector<Access<T, 1>, A::kWidth>(&vector[e], at, inside, across, along + e);
+      T apart[A::kWidth];  // From the words, so that the other way never takes them apart.
+      memcpy(apart, &bits, A::kBytes);
+      store_vector<Access<T, 1>, A::kWidth>(apart, at, inside, across, along + e);
     }
   }
 }

@@ -6,8 +6,10 @@ from itertools import takewhile
 from kernwright.emit.helpers import use
 from kernwright.emit.integers import Integers
 from kernwright.emit.variant_code import Site, code_for
+from kernwright.ir.expr import Expr
 from kernwright.ir.poly import ZERO, Poly
 from kernwright.kernels.stencil.halo_code import HaloCode, Row, Steps, TapSource, scaled
+from kernwright.kernels.stencil.paired_code import PairedSteps
 from kernwright.kernels.stencil.variant import HaloTile, StencilVariant
 from kernwright.plan.tiling import Side
 from kernwright.plan.transfer import Access
@@ -29,9 +31,16 @@ class StencilCode(HaloCode):
             )
             for access, tile in zip(variant.staged, variant.halo_tiles, strict=True)
         ]
-        self.each_step = Steps(self, self.at(of_element=True), variant.epilogue, sources, variant.weights)
+        kind = PairedSteps if variant.is_paired else Steps
+        self.each_step = kind(self, self.at(of_element=True), variant.epilogue, sources, variant.weights)
+        self._has_strips = variant.strips > 1
+
+    def held_as(self, access: Access, value: Expr) -> str:
+        return access.dtype.cuda if self.variant.is_paired else super().held_as(access, value)
 
     def _scope_at(self, step: str, row: str, column: str) -> Integers:
+        if self.variant.strips > 1 and step and row:
+            step = f"{row} * steps + {step}"
         if not self.streamed and step:
             step, column = "", " + ".join(filter(None, [f"{step} * kTileElements", column]))
         parts = {self.planes: step, self.lines: row, self.elements: column}
@@ -45,17 +54,31 @@ class StencilCode(HaloCode):
         return self._scope_at("step", "row", "column + e" if of_element else "column")
 
     def steps(self) -> str:
+        if self._has_strips:
+            return f"({self.count(self.planes)} - 1) / kStrips + 1"
         return self.count(self.planes) if self.streamed else f"({self.count(self.elements)} - 1) / kTileElements + 1"
+
+    def strip_steps(self, row: str) -> str:
+        """Those of one strip, as the last may be short."""
+        left = f"{use('greater')}({use('lesser')}(planes - {row} * steps, steps), 0)"
+        return left if self.is_ragged(self.planes) else "steps"
+
+    def _rows(self) -> str:
+        """How many lines of the tile this block has."""
+        return "kStrips" if self._has_strips else self.count(self.lines)
+
+    def _most_rows(self) -> str:
+        return "kStrips" if self._has_strips else self.span_name(self.lines) if self.lines.span > 1 else "1"
 
     def is_active(self) -> str:
         """Whether a thread has any output."""
         shape, tests = self.variant.shape, []
         if self.variant.threads > shape.across * shape.lines or self.is_ragged(self.lines):
-            tests.append(f"row < {self.count(self.lines)}")
+            tests.append(f"row < {self._rows()}")
         return " && ".join(tests + ["column < elements"] * self.is_ragged(self.elements)) or "true"
 
     def inside(self) -> str:
-        tests = ["is_active", "uint32_t(step) < uint32_t(steps)"]
+        tests = ["is_active", f"uint32_t(step) < uint32_t({'own_' * self._has_strips}steps)"]
         if self.is_ragged(self.elements):
             tests.append(f"{'' if self.streamed else 'step * kTileElements + '}column < elements")
         if self.variant.lead:
@@ -72,7 +95,7 @@ class StencilCode(HaloCode):
 
     def staged_rows(self) -> tuple[str, str, str]:
         """How many rows of results wait in shared memory, their length, and a thread's place among them."""
-        lines = self.span_name(self.lines) if self.lines.span > 1 else "1"
+        lines = self._most_rows()
         if not self.streamed:
             return lines, "kIterationSteps * kTileElements", "row, in_iteration * kTileElements + column"
         if lines == "1":
@@ -83,11 +106,12 @@ class StencilCode(HaloCode):
         """Where the `n`th of those starts, whether it exists, and how much of it is stored."""
         step, row, elements = "first_step", "n", self.count(self.elements)
         if self.streamed:
-            lines = self.span_name(self.lines)
-            step, row = (f"{step} + n / {lines}", f"n % {lines}") if self.lines.span > 1 else (f"{step} + n", "")
+            lines = self._most_rows()
+            step, row = (f"{step} + n / {lines}", f"n % {lines}") if lines != "1" else (f"{step} + n", "")
         else:
             elements = f"{use('lesser')}({elements} - first_step * kTileElements, kIterationSteps * kTileElements)"
-        tests = [f"uint32_t({step}) < uint32_t(steps)"] + [f"{row} < lines"] * self.is_ragged(self.lines)
+        steps = self.strip_steps(row) if self._has_strips else "steps"
+        tests = [f"uint32_t({step}) < uint32_t({steps})"] + [f"{row} < lines"] * self.is_ragged(self.lines)
         return self._scope_at(step, row, ""), " && ".join(tests), elements
 
     def weight_lines(self, access: Access) -> tuple[str, str, str]:
@@ -109,7 +133,8 @@ class StencilCode(HaloCode):
         for side, axis in zip((self.planes, self.lines, self.elements), self.variant.roles, strict=True):
             position = Poly.of(side.group.symbol)
             if not axis:
-                yield side, position if side.group.axes else ZERO, side.group.extent
+                extent = Poly.of(self.variant.strips) if side is self.lines and self._has_strips else side.group.extent
+                yield side, position if side.group.axes else ZERO, extent
                 continue
             number, (low, high) = source.dimension(axis), source.ends(axis)
             stride = source.stride(axis)
@@ -124,13 +149,15 @@ class StencilCode(HaloCode):
     def wanted(self, tile: HaloTile) -> str:
         """The first plane of an iteration that an output needs, then the planes, rows and columns up to the last."""
         source, (streamed, line, element) = tile.source, self.variant.roles
-        lag = source.warm_up(streamed)
+        lag, name = source.warm_up(streamed), self.variant.staged[self.variant.halo_tiles.index(tile)].name
         elements = self.count(self.elements) + ("" if streamed else " - first_step * kTileElements")
         halo = tile.margin + source.spread(element) + 1 - source.stride(element)
         first_plane = scaled(tile.planes, f"{-lag} - first_step" if lag else "-first_step")
         planes = scaled(tile.planes, "steps - first_step")
-        rows = scaled(source.stride(line), self.count(self.lines), source.spread(line) + 1 - source.stride(line))
-        return f"{first_plane}, {planes}, {rows}, {scaled(source.stride(element), elements, halo)}"
+        rows = scaled(source.stride(line), self._rows(), source.spread(line) + 1 - source.stride(line))
+        parts = [first_plane, planes, rows, scaled(source.stride(element), elements, halo)]
+        parts.append(f"/*first_column=*/{self.configuration.member_of(name, 'Margin', tile.margin)}")
+        return ", ".join(parts + [f"/*strip_planes=*/{scaled(tile.planes, 'steps')}"] * self._has_strips)
 
     def place(self, row: Row) -> str:
         """The row, column and plane in its source's tile."""

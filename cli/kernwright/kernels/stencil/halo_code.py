@@ -99,6 +99,8 @@ class Row(NamedTuple):
 class Steps:
     """A thread's work at each step: it reads `rows`, and computes element e of its outputs and of what is `carried`."""
 
+    is_paired = False
+
     def __init__(
         self,
         code: VariantCode,
@@ -118,6 +120,7 @@ class Steps:
                     self._leaves[Cast(F32, element)] = f"{run.access.name}_wide.at[{number}]"
         for access in epilogue.loads:
             self._leaves[access.element] = InVector(f"{access.name}_in", "0" if access.is_uniform else "e")
+        self._taps: dict[Tap, tuple[str, int]] = {}  # Each one's row, and its place there.
         rows: dict[tuple[int, int, int], list[Tap]] = {}
         for tap in (node for node in nodes if isinstance(node, Tap)):
             rows.setdefault((tap.source, tap.plane, tap.row), []).append(tap)
@@ -129,8 +132,9 @@ class Steps:
         first = min(columns.values()) // source.unit * source.unit
         length = max(columns.values()) + source.stride * (self._epilogue.vec_size - 1) + 1 - first
         self._leaves |= {tap: InVector(name, scaled(source.stride, "e", at - first)) for tap, at in columns.items()}
+        self._taps |= {tap: (name, at - first) for tap, at in columns.items()}
         wide = {self._widened[tap]: at for tap, at in columns.items() if tap in self._widened and tap.dtype is F16}
-        if is_widened := len(wide) > 1:
+        if is_widened := len(wide) > 1 and not self.is_paired:
             self._leaves |= {
                 node: f"{name}_wide.at[{scaled(source.stride, 'e', at - first)}]" for node, at in wide.items()
             }

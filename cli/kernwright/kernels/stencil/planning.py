@@ -2,17 +2,20 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from math import lcm, prod
+from functools import cached_property, partial
+from math import lcm
 
 from kernwright.ir.dtypes import E4M3, E5M2, F64
 from kernwright.ir.expr import Cast, Expr, Read, reads, walk
-from kernwright.ir.targets import PORTABLE_SHARED_BYTES, SM_REGISTERS
+from kernwright.ir.targets import MOST_THREADS, PORTABLE_SHARED_BYTES, SM_REGISTERS
 from kernwright.ir.tensor import VECTOR_BYTES
 from kernwright.kernels.stencil import taps
 from kernwright.kernels.stencil.alignment import Alignment
+from kernwright.kernels.stencil.pacing import Pacing
+from kernwright.kernels.stencil.pairing import can_pair
 from kernwright.kernels.stencil.streaming import LEAST_ROW_TILE, LEAST_STREAM, Stream, streams
-from kernwright.kernels.stencil.taps import Earlier, Source, Tap
-from kernwright.kernels.stencil.variant import HaloTile, Shape, StencilVariant
+from kernwright.kernels.stencil.taps import Earlier, Tap
+from kernwright.kernels.stencil.variant import Shape, StencilVariant
 from kernwright.kernels.stencil.weights import in_runs, steady_reads
 from kernwright.plan.gathers import is_row, loaded
 from kernwright.plan.request import Request
@@ -22,23 +25,18 @@ from kernwright.plan.transfer import Access, Epilogue, Transfers
 from kernwright.plan.work import free_axes
 from kernwright.tiles.costs import arithmetic_instructions
 from kernwright.tiles.pins import for_choosing_vectors, own_tile
-from kernwright.tiles.rates import bytes_in_flight
 from kernwright.tiles.registers import FEW_REGISTERS, MOST_REGISTERS, blocks_per_sm, vector_registers
 
 _BASE_REGISTERS = 36  # For addresses, the ring and the arithmetic at hand.
 _SPARE_REGISTERS = 16
+_EDGE_REGISTERS = 8  # For what a thread keeps, from step to step, of copies that wrap or are mirrored.
+_BOUNDS = (64, 72, 80, 96, 128, 168, 255)  # Each quarter of an SM's registers holds a whole number of warps.
 _WIDE_REGISTERS = 4  # For each axis whose positions take 64 bits.
 _FP8_REGISTERS = 4  # More for each such weight, whose conversion in software is begun ahead of the loop.
-_MOST_STAGE_BYTES = 24 * 1024
-_STAGE_BYTES = 80  # For each thread, as are the bytes in flight.
 _LEAST_BLOCKS = 2  # For each SM. With fewer, shorter blocks are worth their halos.
-_MOST_STEPS = 8  # In an iteration.
-_MOST_UNPACKED_STEPS = 2  # Where each takes 48 bytes or more apart. More would spill.
-_MOST_UNROLLED_NODES = 4000
-_LEAST_REALIGNED_ROWS = 3
+_WIDTHS = (1, 2, 4, 8, 12, 16, 24, 32, 48, 64, 128, 256, 512)  # Of a tile, in vectors.
 _LEAST_SHARED_WEIGHTS = 16
 _HEAVY_INSTRUCTIONS = 40  # For each element.
-_WAVES = 3  # Of blocks, over the whole launch.
 
 
 def plan(request: Request) -> StencilVariant | None:
@@ -108,6 +106,29 @@ class _Planner:
             self._vec_size //= 2
         return self._registers() <= MOST_REGISTERS
 
+    @property
+    def _is_paired(self) -> bool:
+        are_neighbours = all(source.stride(self._roles[2]) == 1 for source in self._sources)
+        return are_neighbours and can_pair(self._values, self._vec_size)
+
+    @cached_property
+    def _pacing(self) -> Pacing:
+        """For use once the registers fit."""
+        streamed = self._roles[0]
+        return Pacing(
+            request=self._request,
+            sources=self._sources,
+            roles=self._roles,
+            groups=(self._batch, self._planes, self._lines, self._elements),
+            vec_size=self._vec_size,
+            values=self._values,
+            is_paired=self._is_paired,
+            staged_stores=self._staged_stores,
+            weights=self._weights,
+            blocks_per_sm=partial(blocks_per_sm, registers=self._bound_registers),
+            span=self._pinned_tile().get(streamed.name, 0) if streamed else 0,
+        )
+
     def _registers(self) -> int:
         """An estimate."""
         nodes, element = list(walk(*self._values)), self._roles[2]
@@ -118,6 +139,8 @@ class _Planner:
             return vector_registers(F64.bytes if node in doubled else node.dtype.bytes, elements)
 
         carried = sum(words(node, self._vec_size) for node in nodes if isinstance(node, Earlier))
+        if self._is_paired:
+            carried = self._vec_size // 2 * sum(isinstance(node, Earlier) for node in nodes)
         loads = (node for node in nodes if isinstance(node, Read))
         fixed = sum(words(node, self._vec_size if free_axes(node, (element,)) else 1) for node in loads)
         strides = [source.stride(element) for source in self._sources]
@@ -129,7 +152,8 @@ class _Planner:
         }
         return _BASE_REGISTERS + carried + fixed + min(sum(arriving.values()), 48)
 
-    def _blocks_per_sm(self, threads: int, most: int = 16) -> int:
+    @cached_property
+    def _bound_registers(self) -> int:
         """The estimate is high for a light kernel, and leaves too little room for a heavy one's scheduling."""
         registers, bounds = self._registers(), self._request.kernel.size_bounds
         wraps = any(each.tensor.outside in ("wrap", "reflect", "symmetric") for each in self._sources)
@@ -140,66 +164,21 @@ class _Planner:
         wide = sum(_WIDE_REGISTERS for axis in filter(None, self._roles) if axis.extent.bounds(bounds)[1] >= 2**30)
         registers += _FP8_REGISTERS * sum(node.dtype in (E4M3, E5M2) for node in reads(*self._values))
         is_light = registers + wide <= FEW_REGISTERS + _SPARE_REGISTERS and not is_awkward
-        return blocks_per_sm(threads, FEW_REGISTERS if is_light else registers + _SPARE_REGISTERS + apart + wide, most)
+        registers += _SPARE_REGISTERS + _EDGE_REGISTERS * wraps + apart + wide
+        return FEW_REGISTERS if is_light else next((each for each in _BOUNDS if each >= registers), _BOUNDS[-1])
 
     def _is_row(self, node: Read) -> bool:
         is_streamed = any(isinstance(each, Tap | Earlier) for each in walk(node))
         return not (is_streamed or self._lead) and is_row(node, self._elements.axes)
 
-    def _rows_read(self, source: Source) -> float:
-        """How many threads read each row of its tile."""
-        line = self._roles[1]
-        return len({source.shift(tap, line) for tap in source.taps}) / source.stride(line)
-
-    def _halo_tiles(self, shape: Shape) -> Iterator[HaloTile]:
-        streamed, line, element = self._roles
-        for source in self._sources:
-            width, reach = self._alignment.width(source), source.stride(element) * self._vec_size
-            read_width = min(reach & -reach, VECTOR_BYTES // source.tensor.dtype.bytes)
-            is_realigned = self._alignment.is_shifted(source) and self._rows_read(source) >= _LEAST_REALIGNED_ROWS
-            width = VECTOR_BYTES // source.tensor.dtype.bytes if is_realigned else width
-            margin, unit = source.ends(element)[0] % (read_width if is_realigned else width), max(width, read_width)
-            columns = margin + source.stride(element) * (shape.across * self._vec_size - 1) + source.spread(element) + 1
-            rows = source.stride(line) * (shape.lines - 1) + source.spread(line) + 1
-            tile = HaloTile(source, source.stride(streamed), rows, columns + -columns % unit, margin, read_width)
-            if is_realigned:
-                tile = tile._replace(is_shifted=True, is_realigned=True)
-            elif self._alignment.is_shifted(source):
-                tile = tile._replace(
-                    columns=columns, is_shifted=True, is_exclusive=self._alignment.is_exclusive(source)
-                )
-            yield tile
-
-    def _stage_bytes(self, shape: Shape, steps: int) -> int:
-        return sum(tile.shared_bytes(steps) for tile in self._halo_tiles(shape))
-
     @property
     def _staged_stores(self) -> list[Read]:
         return [] if self._lead else self._alignment.staged_stores(self._transfers, self._elements, self._vec_size)
-
-    def _result_bytes(self, shape: Shape, steps: int) -> int:
-        """What follows the ring: realigned tiles, `StagedRows` and `WindowWeights`."""
-        rows, length = shape.lines, shape.across * self._vec_size
-        rows, length = (rows * steps, length) if self._roles[0] else (rows, length * steps)
-        sizes = (length * each.dtype.bytes for each in self._staged_stores)
-        staged = sum(rows * (size + -size % VECTOR_BYTES) for size in sizes)
-        weights = (
-            run.shared_bytes * (shape.lines if run.access.varies_with(self._lines) else 1) for run in self._weights
-        )
-        return staged + sum(weights) + sum(tile.realigned_bytes(steps) for tile in self._halo_tiles(shape))
-
-    def _has_room(self, shape: Shape, stages: int, steps: int = 1) -> bool:
-        return stages * self._stage_bytes(shape, steps) + self._result_bytes(shape, steps) <= PORTABLE_SHARED_BYTES
 
     @property
     def _unit(self) -> int:
         """Tiles are a multiple of this many vectors across, so that each starts at a whole copy."""
         return lcm(self._vec_size, *map(self._alignment.width, self._sources)) // self._vec_size
-
-    def _fits(self, shape: Shape, stages: int = 1, threads: int = 0) -> bool:
-        threads = threads or shape.threads
-        has_threads = shape.threads <= threads <= min(1024, SM_REGISTERS // self._registers())
-        return has_threads and self._has_room(shape, stages)
 
     def shapes(self) -> list[Shape]:
         """Those that the pins allow, the best first."""
@@ -211,19 +190,25 @@ class _Planner:
         def even(extent: int, most: int) -> int:
             return -(-extent // -(-extent // max(most, 1)))
 
-        widths = {each + -each % unit for shift in range(10) for each in (1 << shift, even(vectors, 1 << shift))}
+        widths = {each + -each % unit for most in _WIDTHS for each in (most, even(vectors, most))}
         if not self._roles[0]:  # It streams along the rows, which must last for some steps.
             widest = max(vectors // LEAST_STREAM, LEAST_ROW_TILE // self._vec_size, unit)
             widths = {each for each in widths if each <= widest}
         if element.name in tile:
             widths = {-(-tile[element.name] // (self._vec_size * unit)) * unit}
-        shapes = {
-            Shape(across, tile.get(self._lines.axes[-1].name, down) if self._lines.axes else 1)
-            for across in widths
-            for size in ([threads] if threads else [32, 128, 256, 512])
-            for down in (even(lines, size // across), even(lines, size // across // 2))
-        }
-        fitting = [shape for shape in shapes if self._fits(shape, 1, threads)]
+
+        def depths(across: int, size: int) -> list[int]:
+            if self._lines.axes:
+                return [tile.get(self._lines.axes[-1].name, even(lines, size // across // n)) for n in (1, 2)]
+            strips = max(size // across, 1) if self._pacing.may_have_strips else 1
+            span = self._pacing.span
+            return [1] if span and (span % strips or not threads) else [strips] if threads else [1, strips]
+
+        sizes = [threads] if threads else [32, 128, 192, 256, 384, 512]
+        shapes = {Shape(across, down) for across in widths for size in sizes for down in depths(across, size)}
+        most_threads = min(MOST_THREADS, SM_REGISTERS // self._registers())
+        shapes = {shape for shape in shapes if shape.threads <= (threads or shape.threads) <= most_threads}
+        fitting = [shape for shape in shapes if self._pacing.has_room(shape, 1)]
         if not fitting or tile.get(element.name, 0) % (self._vec_size * unit):
             unpinned = replace(request, pins={})
             nearest = _Planner(Stream(unpinned, self._sources, self._roles, self._contiguous, self._lead))
@@ -233,30 +218,13 @@ class _Planner:
             if not tile:
                 raise request.refuse("threads", reason, best.threads)
             raise request.refuse("tile", reason, tile | self.tile(best, 0))
-        fitting = [shape for shape in fitting if self._fits(shape, request.pinned("stages", 3), threads)] or [
-            min(fitting, key=lambda shape: (self._stage_bytes(shape, 1), shape))
+        fitting = [shape for shape in fitting if self._pacing.has_room(shape, request.pinned("stages", 3))] or [
+            min(fitting, key=lambda shape: (self._pacing.stage_bytes(shape, 1), shape))
         ]
         return sorted(fitting, key=lambda shape: (self._cost(shape), shape))
 
     def _cost(self, shape: Shape) -> float:
-        """Good only for ranking: the bytes copied for each that is needed, with idle threads and short copies."""
-        request, (_, line, element) = self._request, self._roles
-        extents = request.typical(self._elements.extent), request.typical(self._lines.extent)
-        across, down = -(-extents[0] // (shape.across * self._vec_size)), -(-extents[1] // shape.lines)
-        copied = needed = 0.0
-        for tile in self._halo_tiles(shape):
-            source, size = tile.source, tile.planes * tile.source.tensor.dtype.bytes
-            columns, rows = source.stride(element) * extents[0], source.stride(line) * extents[1]
-            needed += size * columns * rows
-            columns += (across - 1) * (tile.copied_columns - source.stride(element) * shape.across * self._vec_size)
-            copied += size * columns * (rows + (down - 1) * (tile.rows - source.stride(line) * shape.lines))
-        busy = prod(extents) / (across * down * shape.threads * self._vec_size)
-        stretch = min(shape.across * self._vec_size, extents[0]) * max(s.tensor.dtype.bytes for s in self._sources)
-        blocks = across * down * request.typical(self._batch.extent * self._planes.extent) / LEAST_STREAM
-        is_alone = self._blocks_per_sm(shape.threads) == 1  # Idle at each barrier.
-        size_cost = 0.1 * is_alone + 0.03 * abs(shape.threads - 192) / 192 + 0.2 * (shape.threads < 96)
-        idle_sm_cost = 0.1 * min(request.target.sms / blocks, 4)
-        return copied / needed + 0.4 * (1 / busy - 1) + 16 / stretch + size_cost + idle_sm_cost
+        return self._pacing.pace(shape).cost
 
     def _pinned_tile(self) -> dict[str, int]:
         indices = [group.axes[-1].name for group in (self._planes, self._lines, self._elements) if group.axes]
@@ -266,37 +234,6 @@ class _Planner:
         sizes = {self._planes: span, self._lines: shape.lines, self._elements: shape.across * self._vec_size}
         return {group.axes[-1].name: size for group, size in sizes.items() if group.axes and size}
 
-    def _steps_and_iterations(self, shape: Shape, warm_up: int) -> tuple[int, int]:
-        """The steps in an iteration, and the iterations' worth of outputs in a block."""
-        request, streamed = self._request, self._roles[0]
-        room = min(_STAGE_BYTES * shape.threads, _MOST_STAGE_BYTES)
-        steps = _MOST_STEPS * (2 if self._vec_size * self._work.stores[0].element.dtype.bytes <= 4 else 1)
-        if self._vec_size == VECTOR_BYTES and any(each.stride(self._roles[2]) > 2 for each in self._sources):
-            steps = _MOST_UNPACKED_STEPS
-        nodes = self._vec_size * sum(1 for _ in walk(*self._values))
-        while steps > 1 and (self._stage_bytes(shape, steps) > room or steps * nodes > _MOST_UNROLLED_NODES):
-            steps //= 2
-        while steps > 1 and not self._has_room(shape, request.pinned("stages", 3), steps):
-            steps //= 2
-        is_alone = self._blocks_per_sm(shape.threads) == 1 and not request.pins
-        if steps == 1 and is_alone and 2 * nodes <= _MOST_UNROLLED_NODES and self._has_room(shape, 2, 2):
-            steps = 2  # Two stages of these have as much in flight as three of one step, and half the barriers.
-        if streamed and (span := self._pinned_tile().get(streamed.name)):
-            steps = min(steps, span & -span)
-            return steps, span // steps
-
-        vectors = -(-request.typical(self._elements.extent) // self._vec_size)
-        tiles = -(-vectors // shape.across)
-        length, tiles = (request.typical(streamed.extent), tiles) if streamed else (tiles, 1)
-        tiles *= request.typical(self._batch.extent) * -(-request.typical(self._lines.extent) // shape.lines)
-        sm_threads = min(self._blocks_per_sm(shape.threads) * shape.threads, 1024)
-        parts = -(-request.target.sms * sm_threads * _WAVES // (tiles * shape.threads))
-        span = max(min(-(-length // parts), 32 * max(warm_up, 1)), 12 * warm_up, 1)
-        span = -(-length // max(length // span, 1))
-        while steps > 1 and (2 * steps > span + warm_up or (span == length and -(span + warm_up) % steps > span / 8)):
-            steps //= 2
-        return steps, max(-(-span // steps), request.pinned("stages", 0))
-
     def _store(self, element: Read) -> Access:
         if element in self._staged_stores:
             return self._transfers.unaligned(element, VECTOR_BYTES // element.dtype.bytes)
@@ -305,13 +242,10 @@ class _Planner:
     def plan(self) -> StencilVariant:
         request, transfers, (streamed, _, _) = self._request, self._transfers, self._roles
         shape = self.shapes()[0]
-        threads, halo_tiles = request.pinned("threads", shape.threads), tuple(self._halo_tiles(shape))
-        warm_up = max(source.warm_up(streamed) for source in self._sources)
-        steps, iterations = self._steps_and_iterations(shape, warm_up)
-        size = self._stage_bytes(shape, steps)
-        in_flight = threads * bytes_in_flight(request) * 3 // 2  # An SM holds fewer threads than a map's.
-        results = self._result_bytes(shape, steps)
-        stages = request.stages(max(3, min(1 + -(-in_flight // size), 6)), size, results)
+        threads, halo_tiles = request.pinned("threads", shape.threads), tuple(self._pacing.halo_tiles(shape))
+        (steps, iterations, stages, blocks, _), strips = self._pacing.pace(shape), self._pacing.strips(shape)
+        size, results = self._pacing.stage_bytes(shape, steps), self._pacing.result_bytes(shape, steps)
+        stages = request.stages(stages, size, results)
         resident = max(each.resident_blocks(threads, stages * size + results) for each in request.kernel.targets)
         unroll = bool(request.pinned("unroll", True))
 
@@ -328,13 +262,15 @@ class _Planner:
         tile_elements = shape.across * self._vec_size
         sides = (
             Side(self._batch, 1),
-            Side(self._planes, steps, iterations) if streamed else Side(self._planes, 1),
-            Side(self._lines, shape.lines),
+            Side(self._planes, steps * strips, iterations) if streamed else Side(self._planes, 1),
+            Side(self._lines, shape.lines // strips),
             Side(elements, tile_elements, 1 if streamed else steps * iterations),
         )
+        down = f"{strips} strips ({self._planes})" if strips > 1 else f"{shape.lines} lines ({self._lines})"
         tiling = Tiling(sides)
         if not request.pins:
-            tiling = tiling.filling(sides[1 if streamed else 3], _LEAST_BLOCKS * request.target.sms)
+            sms = request.target.sms  # The typical size keeps its span, which was chosen for its halo.
+            tiling = tiling.filling(sides[1 if streamed else 3], min(_LEAST_BLOCKS * sms, max(blocks, sms) * 3 // 4))
         return StencilVariant(
             tiling=tiling,
             threads=threads,
@@ -346,23 +282,26 @@ class _Planner:
             roles=self._roles,
             shape=shape,
             steps=steps,
-            warm_up=warm_up,
+            warm_up=self._pacing.warm_up,
+            strips=strips,
+            is_paired=self._is_paired,
             lead=self._lead,
             channels=(self._contiguous[-1].extent.constant or 1) if is_merged else 1,
             work=self._work if self._lead else None,
-            blocks_per_sm=self._blocks_per_sm(threads, min(resident, 16)),
+            blocks_per_sm=blocks_per_sm(threads, self._bound_registers, min(resident, 16)),
             halo_tiles=halo_tiles,
             staged_stores=tuple(each for each in stores if each.element in self._staged_stores),
             result_bytes=results,
             weights=self._weights,
             pins={"threads": threads, "stages": stages, "unroll": unroll}
-            | ({} if is_merged else {"tile": self.tile(shape, steps * iterations)}),
+            | ({} if is_merged else {"tile": self.tile(shape, steps * strips * iterations)}),
             reasons=(
-                f"a tile of {shape.lines} lines ({self._lines}) by {tile_elements} elements ({elements}):"
-                f" {request.why('tile', 'the least halo and the fewest idle threads')}",
+                f"a tile of {down} by {tile_elements} elements ({elements}):"
+                f" {request.why('tile', 'the least halo and the fewest instructions')}",
                 f"a block streams up to {steps * iterations} steps"
                 f" along {streamed.name if streamed else self._elements},"
                 f" {steps} to a stage, and carries what later steps need in registers",
+                *["its arithmetic takes two elements at a time, which gives the same bits"] * self._is_paired,
                 request.explain_stages(stages, "enough bytes in flight"),
             ),
         )

@@ -71,6 +71,8 @@ class StencilVariant(Variant):
     shape: Shape
     steps: int  # In an iteration.
     warm_up: int  # Steps before the first output.
+    strips: int  # Above 1, the tile's lines are stretches of the streamed axis.
+    is_paired: bool  # Whether its arithmetic takes two elements at a time.
     lead: int  # Positions at the start of the contiguous axis that have no output.
     channels: int  # Above 1, the contiguous axis is pixels of so many channels.
     halo_tiles: tuple[HaloTile, ...]  # One for each of `staged`.
@@ -96,8 +98,8 @@ class StencilVariant(Variant):
     def rereads(self) -> float:
         """Those of the largest source: its halo across the lines, and the steps that only warm up."""
         halo = max(self.halo_tiles, key=lambda each: each.elements)
-        *_, lines, last = self.tiling.sides
-        across = min(halo.columns / last.tile, 2) * (min(halo.rows / lines.tile, 2) if self.roles[0] else 1)
+        across = min(halo.columns / self.tiling.sides[-1].tile, 2)
+        across *= min(halo.rows / self.shape.lines, 2) if self.roles[0] else 1
         return max(across, 1) * (1 + self.warm_up / (self.steps * self.ring_side.iterations))
 
     def evaluations(self, work: Work) -> Iterable[tuple[float, Iterable[Expr]]]:
