@@ -121,6 +121,10 @@ class Variant:
         """Among how many of a cluster's blocks each group is shared out."""
         return {self.tiling.reduced.group: self.cluster} if self.tiling.reduced else {}
 
+    def at(self, counters: Sizes) -> "Variant":
+        """As it is launched when the launcher's loops have these values."""
+        return self
+
     def launched_blocks(self, sizes: Sizes, target: Target) -> int:
         clusters = int(self.tiling.blocks.evaluate(sizes))
         return self.cluster * (min(clusters, target.sms // self.cluster) if self.is_persistent else clusters)
@@ -296,12 +300,27 @@ class Plan:
         lean = self.lean and replace(self.lean, steps=(*map(narrowed, self.lean_steps),))
         return replace(self, steps=(*map(narrowed, self.steps),), lean=lean)
 
-    def launches(self, sizes: Sizes, pointers_aligned: bool = True) -> list[tuple[Step, Variant]]:
+    def with_counters(self, sizes: Sizes) -> dict[str, int]:
+        """The sizes, and an early value for each counter."""
+        return {size.name: size.typical[0] for size in self.counters} | dict(sizes)
+
+    def calls(self, sizes: Sizes) -> Iterable[tuple[Step, Sizes]]:
+        """Each step as often as the launcher runs it, with the sizes and any counters' values."""
+        return ((step, sizes) for step in self.steps)
+
+    def each_launch(self, sizes: Sizes, pointers_aligned: bool = True) -> Iterator[tuple[Step, Variant]]:
         """What the launcher launches at these sizes, in order."""
         if not any(tensor.span_at(sizes) for tensor in self.kernel.outputs):
-            return []
-        chosen = [each for step in self.steps for each in step.launches(step.variant_at(sizes, pointers_aligned))]
-        return [(step, variant) for step, variant in chosen if variant.tiling.blocks.evaluate(sizes)]
+            return
+        for step, values in self.calls(sizes):
+            counters = {name: values[name] for name in values.keys() - sizes.keys()}
+            for part, variant in step.launches(step.variant_at(values, pointers_aligned)):
+                launched = variant.at(counters) if counters else variant
+                if launched.tiling.blocks.evaluate(sizes):
+                    yield part, launched
+
+    def launches(self, sizes: Sizes, pointers_aligned: bool = True) -> list[tuple[Step, Variant]]:
+        return list(self.each_launch(sizes, pointers_aligned))
 
 
 @dataclass(frozen=True)

@@ -11,8 +11,6 @@ from kernwright.ir.lengths import Span
 from kernwright.ir.poly import Poly
 from kernwright.ir.products import Mma
 from kernwright.ir.tensor import Sizes, Tensor
-from kernwright.kernels.loops.loop_plan import LoopPlan
-from kernwright.kernels.loops.statements import calls
 from kernwright.plan.routing import route_of, selected_elements
 from kernwright.plan.steps import Plan, Step, Variant
 from kernwright.plan.work import Work
@@ -35,10 +33,7 @@ class Demand(NamedTuple):
 
 def kernel_demand(plan: Plan, sizes: Sizes, live: Share = Span.live_share) -> Demand:
     """Of one call: each input read once, and each output written once. The workspace does not count."""
-    runs: list[tuple[Work, Sizes]] = []
-    if plan.launches(sizes):
-        called = calls(plan.control, sizes) if isinstance(plan, LoopPlan) else enumerate([sizes] * len(plan.steps))
-        runs = [(plan.steps[number].work, values) for number, values in called]
+    runs = [(step.work, values) for step, values in plan.calls(sizes)] if plan.launches(sizes) else []
     return _demand(runs, plan.kernel, live, with_workspace=False)
 
 

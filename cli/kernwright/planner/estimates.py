@@ -8,7 +8,6 @@ from kernwright.ir.kernel import Kernel
 from kernwright.ir.poly import ONE, apply, ceil_div, product
 from kernwright.ir.targets import Target
 from kernwright.ir.tensor import Sizes
-from kernwright.kernels.loops.loop_plan import LoopPlan
 from kernwright.kernels.loops.variant import LoopVariant
 from kernwright.plan.costs import Costs, Estimate, Limit, as_read
 from kernwright.plan.steps import Plan, Step, Variant
@@ -54,14 +53,9 @@ def launch_us(step: Step, variant: Variant, kernel: Kernel, sizes: Sizes, target
 def estimated_us(plan: Plan, sizes: Sizes, target: Target) -> float | None:
     """None where a launcher's loops make too many launches to follow."""
     plan = plan.on(target)
-    launches = plan.each_launch(sizes) if isinstance(plan, LoopPlan) else plan.launches(sizes)
-    if len(first := list(islice(launches, _MOST_FOLLOWED + 1))) > _MOST_FOLLOWED:
+    if len(first := list(islice(plan.each_launch(sizes), _MOST_FOLLOWED + 1))) > _MOST_FOLLOWED:
         return None
-    return sum(launch_us(step, variant, plan.kernel, with_counters(plan, sizes), target) for step, variant in first)
-
-
-def with_counters(plan: Plan, sizes: Sizes) -> Sizes:
-    return plan.with_counters(sizes) if isinstance(plan, LoopPlan) else sizes
+    return sum(launch_us(step, variant, plan.kernel, plan.with_counters(sizes), target) for step, variant in first)
 
 
 def least_us(work: Work, kernel: Kernel, points: Sequence[Sizes], target: Target) -> list[float]:

@@ -15,7 +15,7 @@ from kernwright.kernels.loops.loop_plan import LoopPlan
 from kernwright.place import Place
 from kernwright.plan.steps import Plan, Step, Variant
 from kernwright.planner.demand import launch_demand
-from kernwright.planner.estimates import launch_us, with_counters
+from kernwright.planner.estimates import launch_us
 from kernwright.planner.kernels import plan_kernel
 from kernwright.tiles.costs import copy_microseconds
 
@@ -29,14 +29,14 @@ def idle_notes(plan: Plan) -> Iterator[tuple[Place, str]]:
         for target in plan.kernel.targets[::-1]:
             for step, variant in (each for each in _idle(plan, sizes, target) if each[0].work.place not in seen):
                 seen.add(step.work.place)
-                blocks, at = variant.launched_blocks(with_counters(plan, sizes), target), describe_sizes(sizes)
+                blocks, at = variant.launched_blocks(plan.with_counters(sizes), target), describe_sizes(sizes)
                 use = f"a launch uses {blocks} of the {target.card}'s {target.sms} SMs{f' at {at}' * bool(at)}"
                 yield step.work.place, f"{use}; {_rewrite(plan, step, sizes, target)}"
 
 
 def _idle(plan: Plan, sizes: Sizes, target: Target) -> Iterator[tuple[Step, Variant]]:
     """Where the launcher has loops, an early launch stands for the rest."""
-    values, kernel = with_counters(plan, sizes), plan.kernel
+    values, kernel = plan.with_counters(sizes), plan.kernel
     for step, variant in (each for own in plan.on(target).steps for each in own.launches(own.variant_at(values))):
         if 0 < 2 * variant.launched_blocks(values, target) < target.sms:
             least = copy_microseconds(launch_demand(step, variant, kernel, values).bytes, target)

@@ -7,13 +7,13 @@ from kernwright.ir.targets import Target
 from kernwright.ir.tensor import Sizes
 from kernwright.plan.steps import Plan, Step, Variant
 from kernwright.planner.demand import kernel_demand, launch_demand
-from kernwright.planner.estimates import launch_us, with_counters
+from kernwright.planner.estimates import launch_us
 from kernwright.planner.traffic import busiest_sm
 
 
 def record(plan: Plan, sizes: Sizes, target: Target, symbols: Mapping[str, str]) -> dict[str, Any]:
     """`symbols` has each device function's name, by its variant's namespace."""
-    kernel, own, values = plan.kernel, plan.on(target), with_counters(plan, sizes)
+    kernel, own, values = plan.kernel, plan.on(target), plan.with_counters(sizes)
 
     def launch(step: Step, variant: Variant) -> dict[str, Any]:
         return {

@@ -1,6 +1,6 @@
 """The plan of a kernel whose launcher has loops or conditions, or whose steps include a loop nest."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from itertools import islice
 from typing import TYPE_CHECKING
@@ -38,10 +38,6 @@ class LoopPlan(Plan):
             found[size.name] = Size(size.name, other.typical, min(size.min, other.min), max(size.max, other.max), 1)
         return list(found.values())
 
-    def with_counters(self, sizes: Sizes) -> dict[str, int]:
-        """The sizes, and an early value for each counter."""
-        return {size.name: size.typical[0] for size in self.counters} | dict(sizes)
-
     def tree_at(self, sizes: Sizes) -> Tree:
         """The whole schedule that runs at these sizes."""
         trees = []
@@ -70,12 +66,5 @@ class LoopPlan(Plan):
             raise TooManyLaunchesError(f"{message}\n  fix: use a smaller --size")
         return found
 
-    def each_launch(self, sizes: Sizes, pointers_aligned: bool = True) -> Iterator[tuple[Step, Variant]]:
-        if not any(tensor.span_at(sizes) for tensor in self.kernel.outputs):
-            return
-        for number, values in calls(self.control, sizes):
-            step, counters = self.steps[number], {name: values[name] for name in values.keys() - sizes.keys()}
-            for part, variant in step.launches(step.variant_at(values, pointers_aligned)):
-                launched = variant.at(counters) if counters and isinstance(variant, LoopVariant) else variant
-                if launched.tiling.blocks.evaluate(sizes):
-                    yield part, launched
+    def calls(self, sizes: Sizes) -> Iterable[tuple[Step, Sizes]]:
+        return ((self.steps[number], values) for number, values in calls(self.control, sizes))

@@ -52,7 +52,6 @@ class LoopVariant(Variant):
         return Effort(count * self.threads * (2e-8 if self.has_regions else 8e-9), shared=count * 1e-5)
 
     def at(self, counters: Sizes) -> "LoopVariant":
-        """As it is launched when the launcher's loops have these values."""
         values = {name: Poly.of(value) for name, value in counters.items()}
 
         def fixed(group: Group) -> Group:
