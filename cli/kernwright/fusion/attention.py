@@ -67,7 +67,7 @@ class _Derivation:
         self.products: set[frozenset[str]] = set()  # Those whose softmax weighs values.
         self.scores: set[str] = set()  # The tensors that hold their scores or weights.
         self.statements: list[Statement] = []
-        self._names = {each.name for each in kernel.arguments} | {each.target.name for each in kernel.statements}
+        self._names = kernel.parameter_names | {each.target.name for each in kernel.statements}
         for statement in kernel.statements:
             self._add(statement)
 

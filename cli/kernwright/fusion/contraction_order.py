@@ -39,7 +39,7 @@ def in_cheapest_order(kernel: Kernel) -> Kernel:
     """The same kernel, if no sum gains by it."""
     if not kernel.allows_gemms:
         return kernel
-    taken = {each.name for each in (*kernel.arguments, *kernel.sizes, *(s.target for s in kernel.statements))}
+    taken = kernel.parameter_names | {each.target.name for each in kernel.statements}
     statements = tuple(each for statement in kernel.statements for each in _ordered(statement, kernel, taken))
     return kernel if statements == kernel.statements else replace(kernel, statements=statements)
 

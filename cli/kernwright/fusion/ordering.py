@@ -32,7 +32,7 @@ class Ordering:
         self._kernel = kernel
         self._results = set(results)
         self._done = done
-        self._names = {each.name for each in (*kernel.arguments, *kernel.sizes, *(each.tensor for each in placed))}
+        self._names = kernel.parameter_names | {each.tensor.name for each in placed}
         self.early: list[Work] = []  # The steps whose results later ones read.
         self.buffers: list[Buffer] = []
 

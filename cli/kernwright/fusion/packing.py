@@ -15,7 +15,7 @@ _REASON = "the threads that compute {} do not each hold both halves of a byte"
 
 def with_packing(works: list[Work], buffers: list[Buffer], kernel: Kernel) -> tuple[list[Work], list[Buffer]]:
     """Each of `kernel.fusion.packed_apart` is stored an element to a byte, and then packed by a map."""
-    taken = {each.name for each in (*kernel.arguments, *kernel.sizes, *(each.tensor for each in buffers))}
+    taken = kernel.parameter_names | {each.tensor.name for each in buffers}
     buffers = [*buffers]
 
     def steps(work: Work) -> Iterator[Work]:

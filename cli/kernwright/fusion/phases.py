@@ -48,7 +48,7 @@ class _Cutter:
     def __init__(self, kernel: Kernel) -> None:
         self._kernel = kernel
         self._parted = kernel.partly_written
-        self._names = {each.name for each in (*kernel.arguments, *kernel.sizes, *kernel.temporaries)}
+        self._names = kernel.parameter_names | {each.name for each in kernel.temporaries}
         self._renamed: dict[str, Tensor] = {}
         self._heavy: set[str] = set()  # The names whose values would bring a reduction with them.
         self._phases: list[list[Statement]] = []

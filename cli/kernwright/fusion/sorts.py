@@ -55,7 +55,7 @@ def _rows(work: Work, route: Datum, kernel: Kernel) -> tuple[Axis, ...]:
 
 
 def _routing(route: Datum, axes: tuple[Axis, ...], kernel: Kernel, buffers: list[Buffer]) -> Routing:
-    taken = {each.name for each in (*kernel.arguments, *kernel.sizes, *(buffer.tensor for buffer in buffers))}
+    taken = kernel.parameter_names | {each.tensor.name for each in buffers}
     order = temporary(unused("sorted_rows", taken), I32, (product(axis.extent for axis in axes),))
     starts = temporary(unused("expert_starts", taken), I32, (route.high + 2,))
     return Routing(route, axes, order, starts, _few_rows(route, axes, kernel))

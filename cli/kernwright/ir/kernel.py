@@ -139,6 +139,11 @@ class Kernel:
         return tuple(argument for argument in self.arguments if isinstance(argument, Tensor))
 
     @property
+    def parameter_names(self) -> set[str]:
+        """Those of its arguments and sizes, which nothing that the planner adds may take."""
+        return {each.name for each in (*self.arguments, *self.sizes)}
+
+    @property
     def outputs(self) -> tuple[Tensor, ...]:
         return tuple(tensor for tensor in self.tensors if tensor.is_output)
 

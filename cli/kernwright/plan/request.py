@@ -35,7 +35,7 @@ class Request:
 
     def fresh_name(self, name: str) -> str:
         """One that no argument, size, index or tensor of the step has."""
-        taken = {each.name for each in (*self.kernel.arguments, *self.kernel.sizes, *self.work.all_axes)}
+        taken = self.kernel.parameter_names | {axis.name for axis in self.work.all_axes}
         taken |= {node.tensor.name for node in self.work.all_reads}
         return unused(name, taken | self.reserved | {statement.target.name for statement in self.kernel.statements})
 

@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from kernwright.ir.expr import Call, Expr, walk
+from kernwright.ir.expr import Expr, walk
 from kernwright.ir.targets import Target
-from kernwright.plan.costs import UNHIDDEN, Costs, Limit
+from kernwright.plan.costs import UNHIDDEN, Costs, Limit, call_instructions
 from kernwright.tiles import rates
 
 _FETCHING = 0.12
@@ -65,4 +65,4 @@ def with_reduction(first: float, partial_bytes: int, memory_bytes: int, target: 
 
 def arithmetic_instructions(values: Iterable[Expr]) -> int:
     """Roughly, for one element."""
-    return sum(6 if node.function.isalpha() else 1 for node in walk(*values) if isinstance(node, Call))
+    return call_instructions(walk(*values), for_function=6)

@@ -77,7 +77,7 @@ class Counters:
         stem = "_".join(index.strip("_'") for index in deepest.indices if index in value.names) or "order"
         if not is_on_host:
             return unused(f"@{stem}_{_SUFFIXES[band.role]}", taken)
-        others = {each.name for each in (*kernel.arguments, *kernel.sizes)}
+        others = kernel.parameter_names
         others |= {name for each in self._nest.statements.values() for name in each.indices}
         others |= {name for t in self._nest.program.touches for name in (t.element.tensor.name, *dict(t.axes))}
         return unused(f"step_{stem}", taken | others)
