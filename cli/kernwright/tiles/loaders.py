@@ -7,7 +7,7 @@ from kernwright.plan import computed
 from kernwright.plan.transfer import LEAST_COPY_BYTES, LINE_BYTES
 from kernwright.tiles.shapes import Extents, Layout, Shape
 
-MOST_KEPT_ROWS = 16  # For a thread; see `tiles/kept_rows.cuh`.
+MOST_POINTERS = 16  # For a thread; see `tiles/row_pointers.cuh`.
 _BATCH = 8  # Of `copy_through_registers`.
 _ROW_REGISTERS = 3  # An address, and a word of margins.
 _ROW_INSTRUCTIONS, _TAP_INSTRUCTIONS = 3, 16  # What each copy of an uneven operand adds, and each k-tile of it.
@@ -42,7 +42,7 @@ def hoisted_registers(layouts: Sequence[Layout], shape: Shape) -> int:
 def row_registers(layouts: Sequence[Layout], shape: Shape) -> int:
     """A thread's, for where its rows of each uneven operand lie; or, if they are narrow, for one batch of accesses."""
     return sum(
-        _ROW_REGISTERS * min(_accesses(each, shape), MOST_KEPT_ROWS)
+        _ROW_REGISTERS * min(_accesses(each, shape), MOST_POINTERS)
         if each.access_bytes >= LEAST_COPY_BYTES
         else (_ROW_REGISTERS + 1) * _BATCH
         for each in layouts

@@ -73,7 +73,7 @@ class Search(ABC):
     def costs(self, choice: Choice, target: Target) -> Costs:
         """On any chip that can run it."""
 
-    def _rivals(self, shape: Shape) -> Hashable:
+    def _likeness(self, shape: Shape) -> Hashable:
         """Of shapes for which this is equal, only the best is kept."""
         return shape
 
@@ -95,7 +95,7 @@ class Search(ABC):
             found = [each for each, bound in zip(found, bounds, strict=True) if bound <= longest]
         best: dict[Hashable, Choice] = {}
         for choice in sorted(choice for shape, grid in found for choice in self._choices(shape, [grid])):
-            best.setdefault(self._rivals(choice.shape), choice)
+            best.setdefault(self._likeness(choice.shape), choice)
         return list(best.values())
 
     def at(self, sizes: Extents, memory_bytes: int) -> Self:

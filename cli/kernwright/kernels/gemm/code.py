@@ -15,7 +15,7 @@ from kernwright.ir.expr import Expr, cast
 from kernwright.ir.poly import Poly
 from kernwright.ir.ranges import Ranges
 from kernwright.kernels.gemm.joint_code import JointCode
-from kernwright.kernels.gemm.kept_rows import KeptRows, kept_rows
+from kernwright.kernels.gemm.row_pointers import RowPointers, row_pointers
 from kernwright.kernels.gemm.scales_code import ScalesCode
 from kernwright.kernels.gemm.variant import Accumulators, GemmVariant, Operand
 from kernwright.plan.computed import value_of
@@ -24,7 +24,7 @@ from kernwright.plan.routing import EXPERT, is_of_expert
 from kernwright.plan.tiling import Group, Side
 from kernwright.plan.transfer import LEAST_COPY_BYTES, Access
 from kernwright.plan.windows import uncut
-from kernwright.tiles.loaders import MOST_KEPT_ROWS
+from kernwright.tiles.loaders import MOST_POINTERS
 
 
 class Strided(NamedTuple):
@@ -132,11 +132,11 @@ class GemmCode(JointCode):
         element = f"{use('kept')}(&{name}_start[{self._k_tile(accesses)}]) + ({step})"
         return Strided(self.picked(map(start.address, accesses)), element)
 
-    def kept_rows(self, operand: Operand) -> KeptRows | None:
+    def row_pointers(self, operand: Operand) -> RowPointers | None:
         """For one that has no even steps, if cp.async moves it and a thread has few rows."""
         variant, access = self.variant, operand.access
         accesses = variant.shape.k // access.width  # Of a row.
-        has_few = accesses <= variant.threads and accesses * operand.side.tile <= MOST_KEPT_ROWS * variant.threads
+        has_few = accesses <= variant.threads and accesses * operand.side.tile <= MOST_POINTERS * variant.threads
         is_copied = operand.is_k_major and access.width * access.dtype.bytes >= LEAST_COPY_BYTES
         is_copied &= variant.unroll or operand.side.group.is_sorted or bool(access.element.data)
         if (
@@ -148,7 +148,7 @@ class GemmCode(JointCode):
             return None
         extents = {name: n for group in variant.tiling.groups for name, n in group.axes}
         extents |= {EXPERT: variant.tiling.routing.experts} if isinstance(variant.tiling, RoutedTiling) else {}
-        return kept_rows(access, operand.side.group, variant.tiling, Ranges(extents, self._kernel.size_bounds))
+        return row_pointers(access, operand.side.group, variant.tiling, Ranges(extents, self._kernel.size_bounds))
 
     def at_k(self, variable: str) -> Integers:
         scope, side = self.positions(), self.variant.ring_side

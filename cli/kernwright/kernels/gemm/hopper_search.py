@@ -106,7 +106,7 @@ class HopperSearch(Search):
             return [1]
         return [n for n in super()._splits(shape, tiles, iterations) if n == 1 or not self._can_sum(shape, n)]
 
-    def _rivals(self, shape: Shape) -> Shape:
+    def _likeness(self, shape: Shape) -> Shape:
         return shape._replace(cluster_splits=1)
 
     def _fits(self, shape: Shape) -> bool:

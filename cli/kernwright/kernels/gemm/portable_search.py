@@ -91,7 +91,7 @@ class PortableSearch(Search):
         return self._warp_registers(shape.warp_rows, shape.warp_columns) + addresses + computing
 
     def _free_registers(self, shape: Shape) -> int:
-        """Kept rows are counted exactly, so they may take the allowance below the chip's limit."""
+        """Row pointers are counted exactly, so they may take the allowance below the chip's limit."""
         most = min(
             _MOST_REGISTERS + min(loaders.row_registers(self._layouts, shape), 16), SM_REGISTERS // shape.threads
         )
@@ -104,7 +104,7 @@ class PortableSearch(Search):
         needed = self._warp_registers(shape.warp_rows, shape.warp_columns) + _OTHER_REGISTERS
         return needed + self._mma.scale_registers(shape) <= min(_MOST_REGISTERS, SM_REGISTERS // shape.threads)
 
-    def _rivals(self, shape: Shape) -> Hashable:
+    def _likeness(self, shape: Shape) -> Hashable:
         return tuple(shape.tile)
 
     def _multiplying_cycles(self, shape: Shape) -> float:

@@ -1,6 +1,6 @@
 """Operands whose addresses and masks are a part for the row plus a part for K: windows of images, and gathered rows.
 
-The portable kernel works out the first part once for a tile (`tiles/kept_rows.cuh`).
+The portable kernel works out the first part once for a tile (`tiles/row_pointers.cuh`).
 """
 
 from dataclasses import replace
@@ -15,7 +15,7 @@ from kernwright.plan.transfer import Access
 _WORD_BITS = 64
 
 
-class KeptRows(NamedTuple):
+class RowPointers(NamedTuple):
     """All is in terms of positions along the groups."""
 
     start: Access  # A row's part of the offset, with the margins that K does not move.
@@ -33,7 +33,7 @@ def separated(value: Poly, outer: Group, k: Group) -> tuple[Poly, Poly] | None:
     return None if step.names & across or step.data else (value - step, step)
 
 
-def kept_rows(access: Access, outer: Group, tiling: Tiling, ranges: Ranges) -> KeptRows | None:
+def row_pointers(access: Access, outer: Group, tiling: Tiling, ranges: Ranges) -> RowPointers | None:
     assert tiling.reduced
     k, across = tiling.reduced.group, {axis.name for axis in outer.axes}
     if not (offset := separated(access.element.offset, outer, k)):
@@ -62,4 +62,4 @@ def kept_rows(access: Access, outer: Group, tiling: Tiling, ranges: Ranges) -> K
     origin = Poly(tuple(term for term in offset[0].terms if not term[0]))  # ptxas would add it to each row every time.
     start, step = flat([offset[0] - origin, offset[1] + origin])
     row = replace(access, offset=start, mask=flat(fixed))
-    return KeptRows(row, step, flat(limits), flat(own or [ZERO]), flat(steps or [ZERO]), reach)
+    return RowPointers(row, step, flat(limits), flat(own or [ZERO]), flat(steps or [ZERO]), reach)

@@ -28,11 +28,11 @@ struct Margins {
   }
 };
 
-//--- KeptRows: Share, kept, start_copies, cp_async_zfill, cp_async
+//--- RowPointers: Share, kept, start_copies, cp_async_zfill, cp_async
 // A thread's copies of a K-major tile whose rows may lie anywhere, as an image's pixels or gathered rows do. Where each
 // row starts is worked out once for a tile. All of a thread's copies have one `column`, so a k-tile adds one step.
 template <typename Tile, typename A, int kThreads, typename Tests>
-class KeptRows {
+class RowPointers {
   using Own = Share<Tile, A, kThreads>;
   using Word = typename Tests::Word;
   static_assert(kThreads % Own::kRowAccesses == 0, "a thread keeps to one column");
@@ -42,7 +42,7 @@ class KeptRows {
 
   // `at` and `inside` are those of a row's start, and margins(row) is its word of `Tests`.
   template <typename At, typename Inside, typename OfRow>
-  __device__ __forceinline__ KeptRows(At at, Inside inside, OfRow margins, int top = 0) {
+  __device__ __forceinline__ RowPointers(At at, Inside inside, OfRow margins, int top = 0) {
     #pragma unroll
     for (int round = 0; round < Own::kRounds; ++round) {
       const int row = Own::is_empty() ? top : top + Own(round).row;
