@@ -1,5 +1,6 @@
 """Segmented reductions: rows that take their own stretches of one long axis."""
 
+from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
 
@@ -8,6 +9,7 @@ import pytest
 import yaml
 
 from kernwright.checking import live_terms
+from kernwright.checking.checker import plan_jobs, run_jobs
 from kernwright.kernels.segmented.variant import RowsVariant
 from kernwright.ptx.batch import Observer
 from support import Built, Saboteur, plan_one
@@ -122,7 +124,9 @@ FAULTS = {name: ("csr", change) for name, change in FAULTS.items()} | {
 @pytest.mark.parametrize("fault", FAULTS)
 def test_check_finds_a_seeded_fault(fault):
     name, change = FAULTS[fault]
-    assert any(result.status == "failed" for result in Built(SPEC, Saboteur("sm_80", change)).check(name))
+    module = replace(BUILT.module, plans=(BUILT.plan(name),))
+    results = run_jobs(plan_jobs(module, Saboteur("sm_80", change), module.plans, {}), workers=1)
+    assert any(result.status == "failed" for result in results)
 
 
 @pytest.mark.long
