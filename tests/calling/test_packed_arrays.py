@@ -62,9 +62,9 @@ def test_numpy_has_a_value_for_each_element(kernels):
     assert kernels.negate(np.array([0.5, -6, 3])).tolist() == [-0.5, 6, -3]
 
 
-@pytest.mark.parametrize("shape", [(2, 3), (6,)])
-def test_other_libraries_have_the_bytes(kernels, array, shape):
-    rows = kernels.from_gptq(array(packed(Q).view(np.int32).reshape(shape)), array(np.array([127, 128], np.uint8)))
+@pytest.mark.parametrize(("dtype", "shape"), [("i4", (2, 3)), ("i4", 6), ("i1", 24), ("i2", 12), ("i8", 3)])
+def test_other_libraries_have_the_bytes(kernels, array, dtype, shape):
+    rows = kernels.from_gptq(array(packed(Q).ravel().view(dtype).reshape(shape)), array(np.array([127, 128], np.uint8)))
     np.testing.assert_array_equal(np.asarray(rows), packed(ROWS), strict=True)
 
 

@@ -2,6 +2,8 @@
 
 import json
 import re
+import subprocess
+import sys
 
 import pytest
 
@@ -126,6 +128,66 @@ def test_the_json_has_what_the_launches_move_and_multiply(explained, tmp_path):
         assert launch["kind"] == "gemm" and launch["bytes"] == moved and launch["estimated_us"] > 0
         assert f"launch_{launch['symbol']}" in (tmp_path / "ops.cu").read_text()
         assert flops / sms <= launch["busiest_sm"]["flops"] < 2 * flops / sms
+
+
+def recorded(text):
+    plan = plan_one(text)
+    return plan, record(plan, {}, plan.kernel.targets[0], device_functions(plan))
+
+
+def test_the_json_needs_only_python_and_has_each_field(tmp_path):
+    (tmp_path / "ops.yaml").write_text(SPEC)
+    without_tools = "import shutil, subprocess; shutil.which = subprocess.Popen.__init__ = None"
+    program = f"from kernwright.commands import main; {without_tools}; main()"
+    arguments = ["explain", "ops.yaml", "--kernel", "scaled", "--arch", "sm_80", "--json", "plans.json"]
+    subprocess.run([sys.executable, "-c", program, *arguments], cwd=tmp_path, check=True, capture_output=True)
+    (found,) = json.loads((tmp_path / "plans.json").read_text())
+    (launch,) = found.pop("launches")
+    least = {"bytes": 2 * 2 * 64 * 24, "flops": 0}
+    assert found == {"kernel": "scaled", "arch": "sm_80", "sizes": {"M": 64}, "workspace_bytes": 0, "least": least}
+    assert {*launch} == {"kind", "symbol", "blocks", "threads", "shared_bytes", "estimated_us", "bytes", "busiest_sm"}
+
+
+def test_launches_come_in_order_and_their_bytes_include_the_workspace():
+    plan, found = recorded("""
+        arch: sm_80
+        inputs: {x: "f32[256, 256]"}
+        outputs: {y: "f32[256]"}
+        compute: t[m, n] = sum(x[m, k] * x[n, k]); y[m] = max(t[m, n])
+        schedule: {split_k: 1}
+    """)
+    matrix, vector = 4 * 256 * 256, 4 * 256
+    assert (found["workspace_bytes"], found["least"]["bytes"]) == (matrix, matrix + vector)
+    assert [(each["kind"], each["bytes"]) for each in found["launches"]] == [
+        ("gemm", 2 * matrix),
+        ("pipeline", matrix + vector),
+    ]
+    planned = [(variant.threads, variant.shared_bytes) for _, variant in plan.launches({})]
+    assert [(each["threads"], each["shared_bytes"]) for each in found["launches"]] == planned
+
+
+def test_lengths_count_as_full():
+    _, found = recorded("""
+        inputs: {q: "f16[128, 64]", k: "f16[256, 64]", v: "f16[256, 64]", length: "i32[1]"}
+        outputs: {o: "f16[128, 64]"}
+        compute: |
+          p[t, u] = softmax(where(u < length[0], sum(q[t, e] * k[u, e]), -inf), u)
+          o[t, c] = sum(f16(p[t, u]) * v[u, c])
+        schedule: {split_k: 1}
+    """)
+    assert found["least"] == {"bytes": 2 * 64 * (2 * 128 + 2 * 256) + 4, "flops": 4 * 128 * 256 * 64}
+    assert [(each["kind"], each["bytes"]) for each in found["launches"]] == [("attention", found["least"]["bytes"])]
+
+
+@pytest.mark.parametrize(("tokens", "experts"), [(3, 3), (1024, 8)])
+def test_routing_counts_as_even(tokens, experts):
+    _, found = recorded(f"""
+        inputs: {{x: "f16[{tokens}, 256]", expert: "i32[{tokens}]", w: {{type: "f16[8, 128, 256]", outside: 0}}}}
+        outputs: {{h: "f16[{tokens}, 128]"}}
+        compute: h[t, f] = sum(x[t, d] * w[expert[t], f, d])
+    """)
+    moved = tokens * (2 * 256 + 4 + 2 * 128) + experts * 2 * 128 * 256
+    assert found["least"] == {"bytes": moved, "flops": 2 * tokens * 128 * 256}
 
 
 def test_the_busiest_sm_counts_padding_in_flops_and_repeated_loads_in_bytes():

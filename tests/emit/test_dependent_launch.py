@@ -25,6 +25,16 @@ FAMILIES = {
     "single": "y[i, j] = sum(f32(x[i, k]) * f32(x[j, k]))",
     "nest": NEST,
 }
+INDEX = "floor(x[i, 0])"
+MORE_FAMILIES = {
+    "gather": f"y[i, j] = x[{INDEX}, j]",
+    "scatter": f"y[{INDEX} + i, j] = x[i, j]",
+    "segments": "n[i] = i32(x[i, 0]); y[i, j] = sum(where(n[i] <= k < n[i] + 9, x[k, j], 0))",
+    "scan": "y[i, j] = cumsum(x[i, j], j)",
+    "ranking": "y[i, j] = argtopk(x[i, k], j)",
+    "attention": "p[i, u] = softmax(sum(x[i, e] * x[u, e]), u); y[i, j] = sum(f16(p[i, u]) * x[u, j])",
+    "experts": f"y[i, j] = sum(x[i, k] * x[{INDEX} + j, k])",
+}
 WAIT = r"wait_for_previous_kernel\(\);"
 # Each is a kernel, a pattern in its text, what replaces that, and the report.
 FAULTS = {
@@ -56,6 +66,7 @@ class Saboteur(CpuDevice):
 
 
 BUILT = Built(spec(FAMILIES), watchful_cpu("sm_90"))
+MORE = Built(spec(MORE_FAMILIES), watchful_cpu("sm_90"))
 FAULTY = Built(spec({name: each[0] for name, each in FAULTS.items()}), Saboteur(HOPPER, lambda launch: [Hazards()]))
 
 
@@ -68,10 +79,11 @@ def dependent(compiled, name):
     return {launch.is_dependent for launch in launches}
 
 
-@pytest.mark.parametrize("name", FAMILIES)
+@pytest.mark.parametrize("name", [*FAMILIES, *(pytest.param(name, marks=pytest.mark.long) for name in MORE_FAMILIES)])
 def test_every_family_starts_early_and_waits(name):
-    assert dependent(BUILT.compiled, name) == {True}
-    assert BUILT.run(name, x=np.full((128, 128), 60000)).shape == (128, 128)  # A hazard would raise an error.
+    built = BUILT if name in FAMILIES else MORE
+    assert dependent(built.compiled, name) == {True}
+    assert built.run(name, x=np.full((128, 128), 60000)).shape == (128, 128)  # A hazard would raise an error.
 
 
 def test_an_older_image_has_no_wait_so_it_never_starts_early_even_on_hopper():

@@ -24,8 +24,8 @@ BUILT = Built(
     """)
 )
 CHAIN = """
-    inputs: {a: "f32[%d, 512]", b: "f32[512, 512]", c: "f32[512, %d]"}
-    outputs: {y: "f32[%d, %d]"}
+    inputs: {a: "f32[%s, 512]", b: "f32[512, 512]", c: "f32[512, %s]"}
+    outputs: {y: "f32[%s, %s]"}
     compute: y[i, l] = sum(a[i, j] * b[j, k] * c[k, l])
 """
 
@@ -40,6 +40,12 @@ def test_values_are_those_of_the_sum_as_written():
     assert np.array_equal(BUILT.run("chain", a=a, b=b, c=c, s=s), s[:, None] * (a @ b @ c) + 1)
     x, w, sx, sw = small_integers(20, 48), small_integers(24, 48), small_integers(20), small_integers(24)
     assert np.array_equal(BUILT.run("scaled_bytes", x=x, w=w, sx=sx, sw=sw), x @ w.T * sx[:, None] * sw)
+
+
+def test_a_pairs_sum_is_kept_at_compute_precision():
+    b, c = np.zeros((33, 90)), np.ones((90, 9))
+    b[0, :2] = 2048, 1  # No f16 or tf32 holds their sum.
+    assert (BUILT.run("chain", a=np.ones((70, 33)), b=b, c=c, s=np.ones(70)) == 2050).all()
 
 
 @pytest.mark.long
@@ -64,6 +70,11 @@ def test_the_note_of_a_wide_operand_has_a_fix_that_a_spec_can_follow():
     assert f"`{inner}` in a statement of its own" in note
     text = text.replace("b[j, k] * c[k, l]", "t[j, l]")
     assert not notes(text.replace("y[i, l] =", f"t[j, l] = {inner}; y[i, l] ="))
+
+
+@pytest.mark.parametrize(("rows", "first"), [(16, "sum_over_j"), (4096, "sum_over_k")])
+def test_the_order_is_that_for_the_typical_sizes(rows, first):
+    assert stored(plan_one(f"    sizes: {{M: {{typical: {rows}}}}}" + CHAIN % ("M", 256, "M", 256))) == [first, "y"]
 
 
 def test_a_four_index_transform_is_four_products():

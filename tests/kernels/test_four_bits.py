@@ -41,6 +41,14 @@ SPEC = kernels("""
         q: {type: "u4[5, 2, 16]", strides: [36, 1, 2], align: 2}
       outputs: {y: "f32[5, 32]"}
       compute: y[b, k] = (q[b, k // 16, k % 16] - 8) * d[b]
+    checkpoints:
+      inputs: {rows: "u4[8, 16]", gptq: "u4[2, 8, 8]", awq: "u4[16, 1, 8]"}
+      outputs: {y: "u8[3, 16, 8]"}
+      ranges: {k: 16, n: 8}
+      compute: |
+        y[0, k, n] = rows[n, k]
+        y[1, k, n] = gptq[k // 8, n, k % 8]
+        y[2, k, n] = awq[k, n // 8, n % 8 // 2 + n % 2 * 4]
     odd:
       sizes: {N: {typical: 7}}
       inputs: {x: "i4[N]"}
@@ -112,6 +120,21 @@ def test_the_fields_of_a_gguf_block_are_views_of_one_buffer():
     blocks = np.hstack([d.view(np.uint8), q]).ravel()
     y = in_memory("gguf", {"d": ("blocks", 0), "q": ("blocks", 2), "y": ("y", 0)}, blocks=blocks, y=[0] * 640)["y"]
     np.testing.assert_array_equal(y.view(np.float32).reshape(5, 32), (np.hstack([q & 15, q >> 4]) - 8.0) * d)
+
+
+def test_a_checkpoints_words_need_no_repacking():
+    def words(fields):
+        """Eight fields to an i32, the first in the low bits."""
+        return sum(each << 4 * number for number, each in enumerate(fields)).astype("<u4").ravel().view(np.uint8)
+
+    w = np.random.default_rng(0).integers(0, 16, (16, 8))
+    packed = {
+        "rows": words(w.T[:, k::8] for k in range(8)),
+        "gptq": words(w[k::8] for k in range(8)),
+        "awq": words(w[:, n::8] for n in (0, 2, 4, 6, 1, 3, 5, 7)),
+    }
+    y = in_memory("checkpoints", {name: (name, 0) for name in (*packed, "y")}, y=[0] * 384, **packed)["y"]
+    np.testing.assert_array_equal(y.reshape(3, 16, 8), [w] * 3)
 
 
 @pytest.mark.parametrize("name", [pytest.param("narrow_f32", marks=pytest.mark.long), "odd"])

@@ -23,6 +23,10 @@ BUILT = Built(
       inputs: {u: "f32[12]", x: {type: "f32[9]", outside: -1}, edge: {type: "f32[9]", outside: clamp}}
       outputs: {y: "f32[12]"}
       compute: y[i] = x[floor(u[i])] + 100 * edge[round(u[i])]
+    rounded:
+      inputs: {u: "f32[12]", x: {type: "f32[9]", outside: -1}}
+      outputs: {y: "f32[12]"}
+      compute: y[i] = x[ceil(u[i])] + 100 * x[trunc(u[i])]
     loss:
       sizes: {T: {typical: 4096}}
       inputs: {logits: {type: "bf16[T, 128256]", outside: 0}, label: "i64[T]"}
@@ -97,6 +101,8 @@ def test_nan_and_infinities_are_converted_as_by_a_store():
     x = np.arange(1, 10)
     floors, nearest = [1, -1, -1, -1, -1, -1, -1, 1, 2, 9, 9, -1], [1, 9, 1, 9, 1, 9, 1, 1, 3, 9, 9, 9]
     np.testing.assert_array_equal(BUILT.run("sampled", u=u, x=x, edge=x), floors + 100 * np.array(nearest))
+    ceilings, truncated = [1, -1, -1, -1, -1, -1, 1, 2, 3, -1, -1, -1], [1, -1, -1, -1, -1, -1, 1, 1, 2, 9, 9, -1]
+    np.testing.assert_array_equal(BUILT.run("rounded", u=u, x=x), ceilings + 100 * np.array(truncated))
 
 
 def test_rows_past_2_to_the_31_elements_pass_the_check():

@@ -18,8 +18,11 @@ SPEC = kernels("""
       compute: y[b, k] = softmax(where(k < n[b], x[b, k], -inf), k)
     total:
       inputs: {x: "f32[2, 8192]", first: "i32[2]", n: "i32[2]"}
-      outputs: {y: "f32[2]"}
-      compute: y[b] = sum(where(first[b] <= k < n[b], x[b, k], 0))
+      outputs: {y: "f32[2]", top: "f32[2]", low: "f32[2]"}
+      compute: |
+        y[b] = sum(where(first[b] <= k < n[b], x[b, k], 0))
+        top[b] = max(where(first[b] <= k < n[b], x[b, k], -inf))
+        low[b] = min(where(first[b] <= k < n[b], x[b, k], inf))
       schedule: {threads: 32, tile: {k: 256}}
 """)
 MORE = kernels("""
@@ -84,8 +87,10 @@ def test_a_masked_softmax_ignores_and_does_not_load_what_is_outside():
 def test_the_work_follows_the_length():
     x, instructions = small_integers(2, 8192), []
     for first, n in (([0, 0], [8192, 8192]), ([4000, 9000], [4100, 3])):
-        y, counters = counted("total", x=x, first=first, n=n)
-        assert y.tolist() == [row[start:stop].sum() for row, start, stop in zip(x, first, n, strict=True)]
+        got, counters = counted("total", x=x, first=first, n=n)
+        live = [row[start:stop] for row, start, stop in zip(x, first, n, strict=True)]
+        wanted = [(each.sum(), each.max(initial=-np.inf), each.min(initial=np.inf)) for each in live]
+        assert [*zip(*got.values(), strict=True)] == wanted
         instructions.append(counters.warp_instructions)
     assert instructions[1] < instructions[0] / 8
 

@@ -30,10 +30,11 @@ BUILT = Built(
     too_few:
       sizes: {N: {typical: 3, max: 5}}
       inputs: {x: "u32[N]"}
-      outputs: {at: "i32[4]", first: "i32[]"}
+      outputs: {at: "i32[4]", first: "i32[]", least: "i32[]"}
       compute: |
         at[c] = argtopk(x[n], c)
         first = argmax(x[n])
+        least = argmin(x[n])
     sample:
       inputs: {x: "f32[8, 2500]", draw: "f32[8]"}
       outputs: {best: "i32[8, 20]", token: "i32[8]"}
@@ -48,6 +49,13 @@ BUILT = Built(
       outputs: {x: "i32[3, 5000]"}
       compute: x[m, n] = cumsum(x[m, n], n) - x[m, n]
       schedule: {threads: 64}
+    of_sums:
+      inputs: {x: "f16[40, 3]", one: "f16[3000]"}
+      outputs: {y: "f32[40]", share: "f32[40]", count: "f32[3000]"}
+      compute: |
+        y[n] = cumsum(sum(x[n, k]), n)
+        share[n] = softmax(max(x[n, k]), n)
+        count[i] = cumsum(one[i], i)
     integral:
       inputs: {x: "u8[70, 40]"}
       outputs: {y: "f32[70, 40]"}
@@ -83,7 +91,7 @@ def test_a_place_is_that_of_the_first_of_equals_or_the_first_nan(dtype):
 @pytest.mark.parametrize(("x", "at"), [([], [-1] * 4), ([0], [0, -1, -1, -1]), ([0, 2**32 - 1, 2**31], [1, 2, 0, -1])])
 def test_there_is_no_place_past_the_last_term(x, at):
     got = BUILT.run("too_few", x=np.array(x, np.uint32))
-    assert (got["at"].tolist(), got["first"]) == (at, at[0])
+    assert (got["at"].tolist(), got["first"], got["least"]) == (at, at[0], 0 if x else -1)
 
 
 def test_a_masked_term_has_no_share_whatever_else_its_row_holds():
@@ -110,6 +118,28 @@ def test_running_sums_go_along_either_axis_and_may_replace_their_terms():
     assert [variant.label for _, variant in BUILT.plan("in_place").launches({})] == ["totals", "scan"]
     image = np.random.default_rng(0).integers(0, 256, (70, 40))
     np.testing.assert_array_equal(BUILT.run("integral", x=image), image.cumsum(0).cumsum(1))
+
+
+def test_a_scan_or_a_softmax_may_hold_a_reduction_and_f16_terms_are_added_in_f32():
+    x = small_integers(40, 3)
+    got, powers = BUILT.run("of_sums", x=x, one=np.ones(3000)), np.exp(x.max(1))
+    np.testing.assert_array_equal(got["y"], x.sum(1).cumsum())
+    np.testing.assert_allclose(got["share"], powers / powers.sum(), 1e-6)
+    assert got["count"].tolist() == [*range(1, 3001)]  # An f16 has no odd number past 2,048.
+
+
+RANKS = 'inputs: {x: "f32[8, 1500]"}\noutputs: {at: "i32[8, %d]"}\ncompute: at[m, c] = argtopk(x[m, n], c)'
+
+
+def test_there_are_up_to_1024_ranks():
+    plan_one(RANKS % 1024)
+    assert "a fixed extent of up to 1,024" in diagnostics(plan_one, RANKS % 1025)[0].message
+
+
+@pytest.mark.long
+def test_the_most_ranks_are_in_order():
+    built, x = Built(kernels("k:\n  " + (RANKS % 1024).replace("\n", "\n  "))), hard_rows(1500)
+    np.testing.assert_array_equal(built.run("k", x=x), best_first(x)[:, :1024])
 
 
 @pytest.mark.parametrize("name", ["extremes_f32", "shares", "few_f64", "too_few", "in_place", "integral"])
@@ -159,14 +189,22 @@ def test_a_running_sum_is_stored_once_beside_its_broadcast():
     assert [len(step.work.stores) for step in plan.steps] == [1, 1]
 
 
-def test_a_launch_is_refused_where_a_subscript_would_be_no_place():
-    plan = plan_one("""
-    sizes: {N: {typical: 100}}
-    inputs: {x: "f32[N]"}
-    outputs: {y: "f32[4]"}
-    compute: y[c] = x[argtopk(x[n], c)]
+@pytest.mark.parametrize(
+    ("compute", "refused"),
+    [
+        ("y[c] = x[argtopk(x[n], c)]", [0, 1, 2, 3]),
+        ("y[c] = x[argmax(x[n])]", [0]),
+        ("at = argmax(x[n]); y[c] = x[at]", [0]),
+    ],
+)
+def test_a_launch_is_refused_where_a_subscript_would_be_no_place(compute, refused):
+    plan = plan_one(f"""
+    sizes: {{N: {{typical: 100}}}}
+    inputs: {{x: "f32[N]"}}
+    outputs: {{y: "f32[4]"}}
+    compute: {compute}
     """)
-    assert [n for n in range(6) if first_breach(plan.kernel, {"N": n})] == [0, 1, 2, 3]
+    assert [n for n in range(6) if first_breach(plan.kernel, {"N": n})] == refused
 
 
 def test_the_forms_leave_their_names_free():

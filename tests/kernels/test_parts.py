@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from kernwright.devices.base import LaunchError
 from support import Built, kernels, plan_one, small_integers
 
 SPEC = Built(
@@ -83,6 +84,18 @@ def test_a_later_statement_reads_the_part_and_the_rest_without_a_copy():
     assert np.array_equal(got["cache"], cache)
     assert np.array_equal(got["score"], cache[:6] @ q)
     assert SPEC.plan("append").buffers == ()
+
+
+def test_a_launch_is_refused_where_an_offset_leaves_the_tensor():
+    given = {"k": np.ones((2, 8)), "q": np.ones(8), "cache": np.zeros((32, 8))}
+    assert SPEC.run("append", {"P": 30}, **given)["cache"][:, 0].tolist() == [0] * 30 + [1, 1]
+    pointers = {name: 2**20 * number for number, name in enumerate([*given, "score"], 1)}
+    with pytest.raises(LaunchError, match="writes outside cache"):
+        SPEC.library.run(SPEC.plan("append").kernel, pointers | {"P": 31, "T": 2}, 0)
+
+
+def test_a_declared_temporary_is_no_argument():
+    assert [each.name for each in SPEC.plan("blur").kernel.arguments] == ["x", "y"]
 
 
 def test_a_later_part_overwrites_and_run_gives_zero_where_nothing_is_written():

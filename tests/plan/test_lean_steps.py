@@ -46,3 +46,23 @@ def test_a_value_that_must_be_in_memory_keeps_the_workspace_required():
         compute: y[i, l] = sum(a[i, j] * b[j, k] * c[k, l])
     """)
     assert not plan.lean_steps and not plan.can_go_without_workspace
+
+
+@pytest.mark.parametrize(
+    ("output", "compute"),
+    [
+        ("[M, 4096]", "y[m, n] = x[m, n] / sum(x[m, j])"),
+        ("[M]", "top[m] = max(x[m, j]); y[m] = log(sum(exp(x[m, j] - top[m]))) + top[m]"),
+        ("[M, 64]", "y[m, n] = sum(x[m, k] * w[n, k])"),
+        ("[M, 64]", "y[m, n] = sum(x[m, k] * w[n, k] * w[n, 0])"),
+    ],
+)
+def test_plans_for_other_sizes_do_not_make_a_workspace_required(output, compute):
+    plan = plan_one(f"""
+        arch: sm_80
+        sizes: {{M: {{typical: 8192}}}}
+        inputs: {{x: "f16[M, 4096]"{', w: "f16[64, 4096]"' * ("w[" in compute)}}}
+        outputs: {{y: "f32{output}"}}
+        compute: {compute}
+    """)
+    assert plan.workspace_bytes.constant == 0 or plan.can_go_without_workspace

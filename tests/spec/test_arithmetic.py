@@ -263,6 +263,23 @@ def test_a_wide_integer_does_not_pass_through_f32():
     }  # fmt: skip
 
 
+@pytest.mark.long
+def test_nor_in_a_scan_a_gather_a_product_or_a_segment():
+    text = """
+    k:
+      inputs: {x: "i32[40, 40]", w: "f32[40, 40]", first: "i32[3]"}
+      outputs: {scan: "i64[40]", gather: "i32[40]", product: "i64[40, 40]", segment: "i32[2]"}
+      ranges: {m: 2}
+      compute: |
+        scan[i] = cumsum(x[0, i] * 1.0, i) / (i + 1)
+        gather[i] = x[first[1] % 40, i] * 1.0
+        product[i, l] = sum(x[i, j] * w[j, k] * w[k, l])
+        segment[m] = max(where(first[m] <= k < first[m + 1], x[0, k], -inf))
+    """
+    got = Built(kernels(text)).run("k", x=np.full((40, 40), 1700000001), w=np.eye(40), first=[0, 9, 40])
+    assert {name: {*values.flat} for name, values in got.items()} == {name: {1700000001} for name in got}
+
+
 def test_floats_that_it_does_not_meet_stay_f32():
     x = np.random.default_rng(0).standard_normal((3, 41))
     assert BUILT.run("place_of_largest", x=x).tolist() == x.argmax(1).tolist()

@@ -6,6 +6,7 @@ from support import diagnostics, kernels, plan_text
 
 IO = 'inputs: {x: "f32[4, 8]", b: "f32[8]"}\noutputs: {y: "f32[4, 8]"}\n'
 PRODUCT = 'inputs: {a: "f16[64, 64]"}\noutputs: {y: "f16[64, 64]"}\ncompute: y[m, n] = sum(a[m, k] * a[n, k])\n'
+COUNTS = 'inputs: {at: "i32[9]"}\noutputs: {y: "%s[4]"}\n'
 MOVE = 'inputs: {x: "f16[256, 256]"}\nperm: [1, 0]\n'
 
 BAD_KERNELS = [
@@ -23,6 +24,9 @@ BAD_KERNELS = [
     (IO + "compute: y[^j, 0] = b[j]\nranges: {j: 2}", "j has extent 2 in `ranges`, but 4 in y", "`0 + j`"),
     (IO + "compute: y[i, 0] = 1; y[i, j] = ^y[i, j] + 1", "no earlier statement has set", "under `inputs`"),
     (IO + "compute: y[i, j] = 0; ^y[i, floor(b[j])] += 1", "varies from run to run", "sum(where(floor(b[j]) == "),
+    (IO + "compute: y[i, j] = 0; y[j, 0] = b[^j]", "j has extent 4 in y, but 8 in b", "0 + j"),
+    (COUNTS % "i32" + "compute: ^y[at[i]] += 1", "there is nothing to add to", "inputs"),
+    (COUNTS % "i16" + "compute: y[b] = 0; ^y[at[i]] += 1", "i16", "i32"),
     (IO + "compute: y[^max(x[i, j]), 0] = 1", "a reduction cannot be on the left", "statement of its own"),
     (IO + "compute: y[i, ^argmax(x[i, j])] = 1", "a reduction cannot be on the left", "statement of its own"),
     (IO + "compute: t[^0] = 1; y[i, j] = t[0]", "t is not declared", "temporaries"),

@@ -9,6 +9,7 @@ import time
 from importlib.util import find_spec
 from pathlib import Path
 
+import numpy as np
 import pytest
 import yaml
 
@@ -98,6 +99,15 @@ def test_the_quickest_is_what_ships_for_each_size_and_only_on_that_target(tuned)
     assert len(timer.verified) == 3 and threading.current_thread() not in timer.compilers
     first = json.loads(Path("t.json").read_text())[0]
     assert (first["untuned_seconds"], first["best_seconds"]) == pytest.approx((9e-6, 5e-6))
+
+
+def test_supplied_arrays_reach_the_timer_and_give_the_sizes(tmp_path, monkeypatch):
+    timer, given = FakeTimer(), []
+    monkeypatch.setenv("KERNWRIGHT_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr(tune, "open_timer", lambda supplied: given.append(supplied) or timer)
+    np.savez("in.npz", x=np.full((512, 1024), 7))
+    assert kernwright("tune", "ops.yaml", "--kernel", "turn", "--in", "in.npz").exit_code == 0
+    assert [*timer.order] == [("turn", 512)] and (given[0].found["x"] == 7).all()
 
 
 def test_other_targets_sizes_and_kernels_keep_their_entries(tuned):
