@@ -22,11 +22,11 @@ from kernwright.ir.expr import (
     Named,
     Read,
     Reduce,
-    bare,
     read,
     reads,
     reductions,
     rewrite,
+    temporary_element,
     walk,
 )
 from kernwright.ir.kernel import Kernel, Statement
@@ -35,7 +35,7 @@ from kernwright.ir.poly import ONE, ZERO, Poly
 from kernwright.ir.ranges import Ranges
 from kernwright.ir.reducers import ARGTOPK, ONLINE_MAX, ONLINE_SUM
 from kernwright.ir.substitution import everywhere, replaced, substituted
-from kernwright.ir.tensor import Tensor, temporary
+from kernwright.ir.tensor import Tensor
 from kernwright.place import Place
 from kernwright.plan.attention import online
 from kernwright.plan.edges import with_edges
@@ -135,7 +135,7 @@ class _Fusion:
             if not reductions(own):
                 return own
             free = free_axes(own, axes)
-            element = read(temporary("", own.dtype, tuple(axis.extent for axis in free)), bare(free))
+            element = temporary_element("", own.dtype, free)
             return self._ordering.keep(name, free, self.fitted(element, own, free, place), "a scatter needs it", place)
 
         term = plain("term", value) if statement.adds else value
@@ -242,7 +242,7 @@ class _Fusion:
         """A ranking is a step of its own, which those that need it may later join."""
         value = self._inline_terms(node, axes, place)
         own = free_axes(value, axes)
-        element = read(temporary("", value.dtype, tuple(axis.extent for axis in own)), bare(own))
+        element = temporary_element("", value.dtype, own)
         value = self.fitted(element, value, own, place)
         places = self._ordering.keep("places", own, value, "a later step needs what argtopk finds", place)
         self._rankings |= set() if _ALL_THAT_FOLLOW in self._kept else {places.tensor}

@@ -17,7 +17,7 @@ def extents_from_readers(nodes: Sequence[ast.stmt], scope: Scope, ranges: Mappin
     found = []
     for node in reversed(nodes):
         left = [*_bare_indices(node.targets[0])] if isinstance(node, ast.Assign) else []
-        asked = wanted.pop(left_name(node), {}) if left else {}
+        asked: dict[int, set[Poly]] = wanted.pop(left_name(node), {}) if left else {}
         own = {index: asked[axis].pop() for _, axis, index in left if len(asked.get(axis, ())) == 1}
         found.append(own)
         extents = dict(own)
