@@ -9,6 +9,18 @@ kernels:
       rgb[i, j, 0] = 1.164 * (luma[i, j] - 16) + 1.596 * (chroma[i // 2, j // 2, 1] - 128)
       rgb[i, j, 1] = luma[i, j]
       rgb[i, j, 2] = 1.164 * (luma[i, j] - 16) + 2.017 * (chroma[i // 2, j // 2, 0] - 128)
+  nv12_of_any_width:
+    inputs: {luma: "u8[22, 646]", chroma: "u8[11, 323, 2]"}
+    outputs: {rgb: "u8[22, 646, 3]"}
+    compute: |
+      rgb[i, j, 0] = luma[i, j] + chroma[i // 2, j // 2, 1] - 128
+      rgb[i, j, 1] = luma[i, j]
+      rgb[i, j, 2] = luma[i, j] + chroma[i // 2, j // 2, 0] - 128
+  resize_batch:  # Whole tiles, and a last one with lanes past the last image.
+    inputs: {x: {type: "u8[3, 13, 17, 3]", outside: clamp}}
+    outputs: {y: "f16[3, 3, 20, 20]"}
+    ranges: {i: 20, j: 20}
+    compute: y[b, c, i, j] = x[b, floor(i * 0.7), floor(j * 0.9), c]
   yuyv:
     inputs: {x: "u8[7, 52]"}
     outputs: {rgba: "u8[7, 26, 4]"}

@@ -35,7 +35,7 @@ def test_check_finds_a_fault_in_a_conversion(right, wrong):
     assert verdict(Built(yaml.dump(spec), device).check("bayer")) == "failed"
 
 
-@pytest.mark.parametrize("name", ["nv12", "yuyv", "bayer", "blend_in_place", "matte"])
+@pytest.mark.parametrize("name", ["nv12", "nv12_of_any_width", "yuyv", "bayer", "blend_in_place", "matte"])
 def test_every_access_is_wide(name):
     variant = BUILT.plan(name).steps[0].variants[0]
     assert {access.width * access.dtype.bytes for access in variant.streamed} == {16}

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import yaml
 
 import random_parts
 import random_pipelines
@@ -23,3 +24,8 @@ def test_a_random_kernel_matches_numpy(name):
         got = BUILT.run(name, sizes, **inputs)
         for output, values in expected.items():
             np.testing.assert_array_equal(got[output] if len(expected) > 1 else got, values)
+
+
+@pytest.mark.long
+def test_operands_whose_elements_each_take_a_division_have_registers_for_their_addresses():
+    Built(yaml.safe_dump({"kernels": {"k": random_pipelines.broadcast(100).kernel}})).assert_compiles_cleanly()

@@ -83,7 +83,9 @@ class Arithmetic:
         quick: bool,
         hastened: Collection[Expr] = (),
         tables: Mapping[Tensor, str] | None = None,
+        lane: str = "",
     ) -> None:
+        self._lane = lane  # An `inside` and its arguments, if the kernel can tell whether the element exists.
         self._hastened = hastened
         self._tables = tables or {}  # The copies in shared memory.
         self._leaves = leaves
@@ -142,7 +144,15 @@ class Arithmetic:
         if table := self._tables.get(node.tensor):
             offset = scope.offset(at)
             return f"{table}({offset})" if test == "true" else f"{table}({offset}, {test})"
+        is_brought_inside = isinstance(node.tensor.outside, str) and not node.tensor.is_packed
+        if self._lane and test != "true" and is_brought_inside and self._is_inside_if_real(node):
+            return f"{use('gather_in_tile')}({address}, {self._lane})"
         return scope.element(node.tensor, at) if test == "true" else f"{use('gather')}({address}, {test})"
+
+    def _is_inside_if_real(self, node: Read) -> bool:
+        """Whether its data are clamped, to a tensor that is not empty."""
+        pairs = zip(node.subscripts, node.tensor.shape, strict=True)
+        return all(is_clamped(at, n) and n.bounds(self._integers.bounds)[0] > 0 for at, n in pairs if at.data)
 
     def _moves(self, node: Position) -> bool:
         return not self._integers.are_sizes(node.own_names)

@@ -123,7 +123,7 @@ class VariantCode:
     def varying_loads(self, group: Group) -> list[Access]:
         return [access for access in self.variant.epilogue.loads if access.varies_with(group)]
 
-    def arithmetic(self, scope: Integers, group: Group, own_leaves: dict[Expr, str]) -> list[str]:
+    def arithmetic(self, scope: Integers, group: Group, own_leaves: dict[Expr, str], lane: str = "") -> list[str]:
         """The statements that compute element e of vector u of each output."""
         leaves: dict[Expr, str | InVector] = dict(own_leaves)
         for access in self.variant.epilogue.loads:
@@ -131,19 +131,22 @@ class VariantCode:
             element = InVector(vector, "0" if access.is_uniform else "e")
             # Given the vector itself, a pipeline widens bf16 from whole words, which spares registers.
             leaves[access.element] = element if self._step.kind == "pipeline" else str(element)
-        return self.statements_for(self.variant.epilogue.stores, scope, leaves)
+        return self.statements_for(self.variant.epilogue.stores, scope, leaves, lane)
 
-    def statements_for(self, stores: Sequence[tuple[Access, Expr]], scope: Integers, leaves: Leaves) -> list[str]:
+    def statements_for(
+        self, stores: Sequence[tuple[Access, Expr]], scope: Integers, leaves: Leaves, lane: str = ""
+    ) -> list[str]:
         """Those that set element e of each output's vector; and the next too, where that gives the same bits."""
-        speller, arrays = self.speller(scope, leaves), [(f"{access.name}_out", value) for access, value in stores]
+        speller = self.speller(scope, leaves, lane=lane)
+        arrays = [(f"{access.name}_out", value) for access, value in stores]
         is_even = self.variant.epilogue.vec_size % 2 == 0
         paired = in_pairs(arrays, leaves, lambda node: speller.values([node])[1][0]) if is_even else None
         return paired or speller.statements(self.results(stores))
 
-    def speller(self, scope: Integers, leaves: Leaves, hastened: Collection[Expr] = ()) -> Arithmetic:
+    def speller(self, scope: Integers, leaves: Leaves, hastened: Collection[Expr] = (), lane: str = "") -> Arithmetic:
         groups, is_quick = self.variant.tiling.groups, self._kernel.has_narrow_outputs
         tables = {table.tensor: table.name for table in self.variant.epilogue.tables}
-        return Arithmetic(leaves, scope, lambda value: flatten(value, groups), is_quick, hastened, tables)
+        return Arithmetic(leaves, scope, lambda value: flatten(value, groups), is_quick, hastened, tables, lane)
 
     def results(self, stores: Iterable[tuple[Access, Expr]]) -> list[tuple[str, Expr]]:
         """Element e of each output's vector, and its value."""

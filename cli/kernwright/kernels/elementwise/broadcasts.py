@@ -2,10 +2,17 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import takewhile
 from math import prod
 
 from kernwright.ir.expr import Read
-from kernwright.kernels.elementwise.maps import MOST_LOAD_REGISTERS, PlainMap, vec_size_along, with_loads
+from kernwright.kernels.elementwise.maps import (
+    MOST_LOAD_REGISTERS,
+    PlainMap,
+    held_registers,
+    vec_size_along,
+    with_loads,
+)
 from kernwright.plan.gathers import is_row, tables
 from kernwright.plan.request import Request, power_of_two_above
 from kernwright.plan.tiling import Group, Side, Tiling
@@ -16,7 +23,6 @@ from kernwright.tiles.registers import (
     SCALAR_ACCESS_REGISTERS,
     blocks_if_heavy,
     gather_registers,
-    load_registers,
     vector_registers,
 )
 
@@ -77,7 +83,10 @@ class _Cut:
         output, width_of = work.stores[0].element, self._transfers.width
 
         def size(node: Read) -> int:
-            return node.tensor.bytes_of(vec_size if free_axes(node, elements.axes[-1:]) else 1)
+            """Of a vector, which is one element if it lies within the last axes that the node lacks."""
+            lacked = [*takewhile(lambda axis: not free_axes(node, (axis,)), reversed(elements.axes))]
+            is_one = len(lacked) == len(elements.axes) or request.typical(Group("", (*lacked,)).extent) % vec_size == 0
+            return node.tensor.bytes_of(1 if is_one else vec_size)
 
         every = dict.fromkeys(work.elementwise_reads + work.address_reads)
         nodes = [node for node in every if not node.data or is_row(node, elements.axes)]
@@ -130,7 +139,7 @@ class _Cut:
         moved = self._lines if self._moves_down else self._elements
         epilogue = self._transfers.epilogue(self._elements, self._vec_size).with_tables(sides[0].span * sides[1].span)
         loaded = sum(
-            load_registers([a], self._vec_size) * (self._vectors if a.varies_with(moved) else 1) for a in epilogue.loads
+            held_registers(a, self._vec_size) * (self._vectors if a.varies_with(moved) else 1) for a in epilogue.loads
         )
         loaded += gather_registers(epilogue)
         has_scalars = any(access.width == 1 and not access.is_uniform for access in epilogue.accesses)

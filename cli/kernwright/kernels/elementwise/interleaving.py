@@ -10,9 +10,10 @@ from kernwright.emit.integers import Integers
 from kernwright.emit.text import SUM, Text
 from kernwright.emit.variant_code import VariantCode, code_for
 from kernwright.ir.expr import Axis, Expr, Read
-from kernwright.ir.poly import product
+from kernwright.ir.poly import Poly, product
 from kernwright.kernels.elementwise import broadcasts
 from kernwright.kernels.elementwise.maps import PlainMap, block_shape, is_streamed
+from kernwright.plan.edges import mask
 from kernwright.plan.gathers import is_row
 from kernwright.plan.records import FIELD, Record, records, stored_records
 from kernwright.plan.request import Request
@@ -23,6 +24,7 @@ from kernwright.plan.work import Work, free_axes
 
 _MOST_WRITTEN_OUT = 8  # Places along the last axes.
 _MOST_STORED_BYTES = 96  # For one vector.
+_LEAST_SHIFTED_VECTORS = 32  # In a row. Those at its ends are loaded an element at a time.
 
 
 class Interleaved(NamedTuple):
@@ -32,6 +34,7 @@ class Interleaved(NamedTuple):
     group: Group | None  # The step's axes and then the fields; or None where a vector's records lie end to end.
     length: int
     fields: dict[Read, int]
+    row: Poly | None = None  # Its elements, if the access is shifted.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,7 +70,8 @@ class _View:
         self._transfers = Transfers(work, request.kernel, [self.group], request.assumptions)
         self.stored = [*filter(self._is_wide, stored_records(work))]
         found = records(work.plain_reads, work.axes[-1])
-        self._loaded = [each for each in found if each.is_inside(request.kernel.size_multiples) and self._is_wide(each)]
+        inside = [each for each in found if each.is_inside(request.kernel.size_multiples)]
+        self._loaded = [each for each in inside if self._is_wide(each) or self._can_shift(each)]
         fields = {field for each in (*self._loaded, *self.stored) for field in each.fields}
         rows = [node for node in work.elementwise_reads if not node.data or is_row(node, work.axes)]
         elements = (*rows, *(element for element, _ in work.stores))
@@ -88,6 +92,19 @@ class _View:
         transfers, own = self._along(record)
         return transfers.width(record.element, own) == record.element.tensor.widest
 
+    def _row(self, record: Record) -> tuple[Axis, ...]:
+        """The last of the step's axes, along which the records lie end to end."""
+        _, own = self._along(record)
+        return own.runs(record.element.offset, frozenset(dict(own.axes)))[-1][:-1]
+
+    def _can_shift(self, record: Record) -> bool:
+        """Whether they lie in long rows that nothing writes, and so can be loaded by the accesses that cover them."""
+        request, element = self._request, record.element
+        length = request.typical(product(axis.extent for axis in self._row(record))) * record.length
+        is_plain = not element.tensor.is_output and not mask(element, self._work.ranges(request.kernel))
+        is_apart = all(own.offset != field.offset for own, _ in self._work.stores for field in record.fields)
+        return is_plain and is_apart and length >= _LEAST_SHIFTED_VECTORS * element.tensor.widest
+
     def _vec_size(self, is_written_out: bool) -> int:
         """The least at which every access is of 16 bytes, if the stores are then few enough."""
 
@@ -106,9 +123,12 @@ class _View:
         (transfers, own), assumptions = self._along(record), self._request.assumptions
         name = next(each.name for each in accesses if each.element in record.fields)
         most = gcd(vec_size * record.length, record.element.tensor.widest)
-        access = replace(transfers.access(record.element, own, most), name=name)
-        run = own.runs(record.element.offset, frozenset(dict(own.axes)))[-1][:-1]
+        run = self._row(record)
         extent = product(axis.extent for axis in run)
+        if not self._is_wide(record) and most == record.element.tensor.widest:
+            access = replace(transfers.unaligned(record.element, most), name=name, is_shifted=True)
+            return Interleaved(access, own, record.length, record.fields, extent * record.length)
+        access = replace(transfers.access(record.element, own, most), name=name)
         is_adjacent = bool(run) and not access.mask and (run == own.axes[:-1] or assumptions.proves(extent, vec_size))
         if is_adjacent:
             access = replace(access, offset=flatten(record.element.offset, [self.group]))
@@ -168,7 +188,7 @@ class InterleavingCode(VariantCode):
         kinds = {VariantCode.held_as(self, *each) for each in stores}
         return kinds.pop() if len(kinds) == 1 else access.dtype.cuda
 
-    def among_fields(self, records: Interleaved, first: str) -> Integers:
+    def among_fields(self, records: Interleaved, first: str, field: str = "e") -> Integers:
         """A scope for field `e` of the records from position `first` on."""
         if not records.group:
             scope = self.positions(element=first)
@@ -177,8 +197,16 @@ class InterleavingCode(VariantCode):
         scope, (side,) = self.positions(), self.variant.tiling.sides
         bounds = 0, (self.reach(side)[1] + 1) * records.length
         start = f"({first})" if self.is_wide(side) or bounds[1] < 2**31 else f"int64_t({first})"
-        scope.define(records.group.symbol, Text(f"{start} * {records.length} + e", SUM), bounds)
+        scope.define(
+            records.group.symbol, Text(f"{start} * {records.length} + {field}".removesuffix(" + 0"), SUM), bounds
+        )
         return scope
+
+    def in_row(self, records: Interleaved, first: str) -> str:
+        """The place of the records in their row, and that row's length."""
+        assert records.group and records.row
+        scope = self.among_fields(records, first, "0")
+        return f"{scope.text(Poly.of(records.group.symbol) % records.row)}, {scope.text(records.row)}"
 
     def field_leaves(self) -> dict[Expr, InVector]:
         return {

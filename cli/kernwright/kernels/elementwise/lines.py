@@ -28,7 +28,8 @@ from kernwright.tiles.registers import blocks_if_heavy
 _THREADS = 256
 _LEAST_BYTES = 2**20  # A smaller map is bound by latency, which a barrier or a second round of loads only adds to.
 _LEAST_LINE_VECTORS = 2
-_MOST_VECTORS = 8
+_LEAST_BUSY_VECTORS = 6  # In a line that has ends to cut, or a copy of an operand to read.
+_MOST_VECTORS = 10
 _MOST_LOADED_BYTES = 192  # In a thread's registers.
 _MOST_SHARED_BYTES = 24 * 1024
 _LINE_VALUE_BYTES = 8
@@ -115,10 +116,11 @@ class _Cut:
     def is_possible(self) -> bool:
         """Where a tensor is read in several places, a halo tile does better."""
         plain = [node.tensor.name for node in self._moving if not node.data]
+        least = _LEAST_BUSY_VECTORS if self._has_lead or self._by_column else _LEAST_LINE_VECTORS
         return (
             all(map(self._is_row, (*self._request.work.all_reads, *self._outputs)))
             and len(set(plain)) == len(plain)
-            and self._request.typical(self._elements.extent) >= _LEAST_LINE_VECTORS * self._vec_size
+            and self._request.typical(self._elements.extent) >= least * self._vec_size
             and all(self._bytes([node]) >= 4 for node in (*self._moving, *self._by_column))
             and all(map(self._is_stretch, (*self._moving, *self._outputs)))
             and not any(map(self._is_shifted, self._outputs))

@@ -78,7 +78,7 @@ def plan(request: Request, most: int = 2 * VECTOR_BYTES) -> MapVariant:
     doubled = staged if stages == 2 and _suits_registers(staged, vectors * epilogue.vec_size) else []
     epilogue = epilogue if staged else epilogue.with_tables(threads * vectors * epilogue.vec_size * iterations)
     staged = [] if doubled else staged
-    loaded = vectors * load_registers(epilogue.loads, epilogue.vec_size)
+    loaded = vectors * sum(held_registers(access, epilogue.vec_size) for access in epilogue.loads)
     plain = "plain loads keep enough bytes in flight, and no thread needs another's"
     return MapVariant(
         tiling=Tiling((Side(group, threads * vectors * epilogue.vec_size, iterations),)),
@@ -120,6 +120,12 @@ def vec_size_along(transfers: Transfers, work: Work, group: Group) -> int:
     is_full = any(natural == element.tensor.widest for element, _ in work.stores)
     packed = (node for node in work.plain_reads if node.tensor.is_packed and is_full)
     return max([natural, *(transfers.width(node, group, most) for node in packed)])
+
+
+def held_registers(access: Access, vec_size: int) -> int:
+    """For one vector. Where each element has divisions of its own, their addresses share no base, and count too."""
+    are_apart = any(atom.right.divisor({}) % vec_size for atom in access.offset.atoms() if atom.operator in ("//", "%"))
+    return load_registers([access], vec_size) + vec_size * (are_apart and access.width == 1 and not access.is_uniform)
 
 
 def with_loads(registers: int) -> int:
