@@ -49,7 +49,7 @@ def field_map(
         pitch = in_bytes(lines.pitch) if lines.pitch != ZERO else Poly.of(VECTOR_BYTES)
         across, multiples = [Dimension(_highest(lines.line, outer, k) + 1, pitch, staging.lines, line, "Lines", 1)], []
     else:  # Each run of the rows' axes has a dimension.
-        indices = rest.names - sizes.keys()
+        indices = rest.names.difference(sizes)
         if outer.is_sorted or not (runs := along(request, outer, rest, indices, staging.lines, "Lines", False, set())):
             return None
         across, multiples = [each._replace(stride=in_bytes(each.stride)) for each in runs[0]], runs[1]
