@@ -7,10 +7,11 @@ from kernwright.checking.checker import plan_jobs
 from kernwright.checking.intervals import Interval, SumOfProducts
 from kernwright.checking.numbers import stored, unit_in_last_place
 from kernwright.checking.recipes import choose_recipes
+from kernwright.checking.reference import Reference
 from kernwright.checking.reports import case_lines, verdict
 from kernwright.ir.dtypes import BOOL, F16, F32, F64, I64
 from kernwright.ir.products import mma_for
-from support import Built, kernels, plan_one, plan_text, watchful_cpu
+from support import Built, kernels, plan_one, plan_text, small_integers, watchful_cpu
 
 BUILT = Built(
     kernels("""
@@ -77,6 +78,36 @@ def test_cases_come_from_the_plan():
     assert any(sizes["M"] * 64 > 2**31 for sizes in found)
     taken = {plan.steps[0].variant_at(sizes).name for sizes in found}
     assert taken == {each.name for each in plan.steps[0].variants} >= {"tuned", "general"}
+
+
+def test_offsets_pass_int32_once_for_each_variant_and_size():
+    plan = plan_one("""
+        sizes: {M: {typical: 4096}}
+        inputs: {x: "f16[M, 256]", w: "f16[256, 256]"}
+        outputs: {y: "f16[M, 256]"}
+        compute: h[m, n] = f16(sum(x[m, k] * w[n, k])); y[m, n] = sum(h[m, k] * w[n, k])
+    """)
+    far = [tuple(id(each) for _, each in case.launches(plan)) for case in cases(plan) if "2^31" in case.purpose]
+    assert far and len(far) == len(set(far))
+
+
+@pytest.mark.parametrize(("whole", "side"), [(True, 12), (True, 11), (False, 12)])
+def test_the_reference_gathers_each_weight_of_a_transposed_convolution_once(whole, side):
+    kernel = plan_one(f"""
+        inputs: {{x: "f16[64, 6, 6]", w: "f16[64, 32, 2, 2]"}}
+        outputs: {{y: "f32[32, 12, {side}]"}}
+        compute: y[f, i, j] = sum(x[c, i // 2, j // 2] * w[c, f, i % 2, j % 2])
+    """).kernel
+    x, w, counts = small_integers(64, 6, 6), small_integers(64, 32, 2, 2), []
+    sources = {
+        "x": lambda at: Interval.exactly(x[at]),
+        "w": lambda at: counts.append(w[at].size) or Interval.exactly(w[at]),
+    }
+    f, i, j, r, s = np.indices((32, 6, 6, 2, 2), sparse=True)
+    at = f, 2 * i + r, np.minimum(2 * j + s, side - 1)
+    got = Reference(kernel, {}, sources, {}, whole).at("y", at).low
+    assert np.array_equal(got, np.einsum("cij,cfrs->firjs", x, w).reshape(32, 12, 12)[at])
+    assert sum(counts) == w.size or side % 2
 
 
 SHIFTED = """

@@ -67,14 +67,14 @@ def past_tested_index(kernel: Kernel, small: Sizes) -> Iterator[Case]:
 
 def cases(plan: Plan) -> list[Case]:
     kernel, found = plan.kernel, typical_cases(plan.kernel)
-    small = found[0].sizes
+    small, far = found[0].sizes, set[tuple[str, int]]()
     for step in reversed(plan.steps):
         switches = Switches(kernel, step)
         for variant in reversed(step.variants):
             own = list(_Edges(plan, step, variant, switches.seats(variant)).cases())
             small = own[0].sizes if own else small
             is_far = variant.standing.serves_largest or variant is switches.furthest
-            found += [*own, *(_past_int32(plan, small) if is_far else ())]
+            found += [*own, *(_past_int32(plan, small, far) if is_far else ())]
         found += [Case(sizes, purpose) for sizes, purpose in switches.sides()]
     found += [Case({**small, size.name: size.min}, "least") for size in kernel.sizes]
     found += [*placements(plan, small), *past_tested_index(kernel, small)]
@@ -115,8 +115,11 @@ def _least(extent: Poly, name: str, sizes: Sizes, target: int) -> int:
     return 1 + bisect_left(range(1, 2**41), target, key=lambda value: extent.evaluate({**sizes, name: value}))
 
 
-def _past_int32(plan: Plan, small: Sizes) -> Iterator[Case]:
-    """Sizes like `small` at which offsets overflow an int: in the first output, and in tensors that it cannot grow."""
+def _past_int32(plan: Plan, small: Sizes, seen: set[tuple[str, int]]) -> Iterator[Case]:
+    """Sizes like `small` at which offsets overflow an int: in the first output, and in tensors that it cannot grow.
+
+    `seen` has each variant with the sizes that have been grown for it. Cases that would add nothing are left out.
+    """
     grown: set[str] = set()
     for tensor in (plan.kernel.outputs[0], *plan.kernel.tensors):
         last = tensor.span - 1
@@ -126,7 +129,10 @@ def _past_int32(plan: Plan, small: Sizes) -> Iterator[Case]:
             sizes = {**small, size.name: value - (value - small[size.name]) % unit}  # Selects the same variant.
             if last.evaluate(sizes) * tensor.dtype.bytes >= 2**31 and not first_breach(plan.kernel, sizes):
                 grown.add(size.name)
-                yield Case(with_light_blocks(plan, sizes), "offsets past 2^31")
+                case = Case(with_light_blocks(plan, sizes), "offsets past 2^31")
+                if own := {(size.name, id(variant)) for _, variant in case.launches(plan)} - seen:
+                    seen |= own
+                    yield case
 
 
 class _Edges:

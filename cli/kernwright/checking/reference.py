@@ -19,6 +19,7 @@ from kernwright.checking.ordered import Terms, ordered_reduction
 from kernwright.checking.parts import Coordinates, Source, overlaid
 from kernwright.checking.periods import Periods
 from kernwright.checking.scatters import Outcome, Scatter
+from kernwright.checking.sharing import shared_indices, split_grid, without_constant_axes
 from kernwright.ir.dtypes import F32
 from kernwright.ir.expr import (
     Argument,
@@ -96,14 +97,19 @@ class Reference:
         self._products |= {each.product for each in softmaxes}
         self._in_scores = set(walk(*(each.row_max.value for each in softmaxes), into_reductions=False))
         self._is_hastened = kernel.has_narrow_outputs and any(node not in self._products for node, _ in found)
+        self._shared = shared_indices(node for node, _ in found if is_product(node))
         for statement in kernel.statements:
             source: Source = partial(self._statement, statement, dict(self._sources))
             name, shape = statement.target.name, tuple(axis.extent.evaluate(sizes) for axis in statement.axes)
             if not whole and set(reductions(statement.value)) - self._products:
                 source = _without_repeats(source, shape)
-            elif not whole and reductions(statement.value):
+            elif not whole and reductions(statement.value) and self._shared.keys().isdisjoint(dict(statement.axes)):
                 source = _on_a_grid(source)
-            source = _tabulated(source, shape) if whole else _remembering(source)
+            if whole:
+                extents = dict(zip(dict(statement.axes), shape, strict=True))
+                source = _tabulated(source, shape, split_grid(extents, self._shared))
+            else:
+                source = _remembering(source)
             if statement.is_scatter:
                 evaluate = partial(self._data, dict(self._sources))
                 source = self.scatters[statement.place] = Scatter(
@@ -200,7 +206,8 @@ class Reference:
     def _integers(self, poly: Poly, indices: Indices) -> Array:
         if poly.name in indices:
             return indices[poly.name]
-        return np.atleast_1d(poly.evaluate({**self._sizes, **indices})).astype(np.int64)
+        values = np.atleast_1d(poly.evaluate({**self._sizes, **indices})).astype(np.int64)
+        return values if poly.names.isdisjoint(self._shared) else without_constant_axes(values)
 
     def _read(self, node: Read, source: Source, indices: Indices) -> Interval:
         at = tuple(self._integers(subscript, indices) for subscript in node.subscripts)
@@ -313,10 +320,12 @@ def _each_end(value: Interval, change: Callable[[Array], Array]) -> Interval:
     return Interval.exactly(change(value.low)) if value.low is value.high else Interval(*map(change, value))
 
 
-def _tabulated(source: Source, shape: tuple[int, ...]) -> Source:
+def _tabulated(source: Source, shape: tuple[int, ...], every: Coordinates) -> Source:
     if not all(shape):
         return source
-    table = source(grid(shape))
+    table = source(every)
+    if (split := np.broadcast_shapes(*(each.shape for each in every))) != shape:
+        table = _each_end(table, lambda end: np.broadcast_to(end, split).reshape(shape))
     return lambda at: _each_end(table, lambda end: np.broadcast_to(end, shape or 1)[at or slice(None)])
 
 

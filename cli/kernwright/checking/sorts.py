@@ -84,9 +84,9 @@ class SortedRun:
             sample[number] = own._replace(chosen=[])
         self._run_once(sample)
 
-        experts = self._experts(routing)
-        order = np.argsort(experts, kind="stable")
-        starts = np.searchsorted(experts[order], np.arange(routing.experts.evaluate(self._sizes) + 1))
+        experts, count = self._experts(routing), routing.experts.evaluate(self._sizes)
+        order = np.argsort(experts.astype(np.min_scalar_type(count)), kind="stable")  # Up to 16 bits, a radix sort.
+        starts = np.searchsorted(experts[order], np.arange(count + 1))
         for expert in sample[number].chosen:
             self._compare(routing.starts, starts, np.arange(expert, expert + 1 + (expert + 2 == len(starts))))
             self._compare(routing.order, order, np.arange(starts[expert], starts[expert + 1]))
