@@ -10,9 +10,8 @@ from kernwright.devices.cpu import CpuDevice
 from kernwright.devices.recording import Recording
 from kernwright.errors import MissingToolError
 from kernwright.ir.targets import HOPPER
-from kernwright.ptx.hazards import Hazards
 from kernwright.toolchain.sass import read_sass
-from support import Built, kernels, on_device, watchful_cpu
+from support import Built, Saboteur, kernels, on_device, watchful_cpu
 
 TENSORS = 'arch: [sm_80, sm_90], inputs: {x: {type: "f16[128, 128]", outside: 0}}, outputs: {y: "f16[128, 128]"}'
 NEST = r"for i in range(128):\n  for j in range(i + 1):\n    y[i, j] = x[j, i] + 1"
@@ -55,19 +54,17 @@ def spec(statements):
     return kernels("".join(f'{name}: {{{TENSORS}, compute: "{text}"}}\n' for name, text in statements.items()))
 
 
-class Saboteur(CpuDevice):
-    def source(self, module):
-        source = super().source(module)
-        for name, (_, pattern, new, _) in FAULTS.items():
-            own = re.search(rf"(?s)namespace {name}_impl.*namespace {name}_impl", source)[0]
-            assert re.search(pattern, own)
-            source = source.replace(own, re.sub(pattern, new, own))
-        return source
+def with_faults(source):
+    for name, (_, pattern, new, _) in FAULTS.items():
+        own = re.search(rf"(?s)namespace {name}_impl.*namespace {name}_impl", source)[0]
+        assert re.search(pattern, own)
+        source = source.replace(own, re.sub(pattern, new, own))
+    return source
 
 
 BUILT = Built(spec(FAMILIES), watchful_cpu("sm_90"))
 MORE = Built(spec(MORE_FAMILIES), watchful_cpu("sm_90"))
-FAULTY = Built(spec({name: each[0] for name, each in FAULTS.items()}), Saboteur(HOPPER, lambda launch: [Hazards()]))
+FAULTY = Built(spec({name: each[0] for name, each in FAULTS.items()}), Saboteur("sm_90", with_faults))
 
 
 def dependent(compiled, name):

@@ -6,10 +6,8 @@ import pytest
 import random_lengths
 import random_pipelines
 from kernwright.checking.checker import plan_jobs, run_jobs
-from kernwright.devices.cpu import CpuDevice
-from kernwright.ir.targets import TARGETS
 from kernwright.ptx.counters import Counters
-from support import Built, kernels, small_integers, watchful_cpu
+from support import Built, Saboteur, kernels, small_integers, watchful_cpu
 
 SPEC = kernels("""
     weights:
@@ -114,13 +112,7 @@ def test_check_passes(arch):
     ],
 )
 def test_check_finds_a_bound_that_is_off(name, old, new):
-    class Faulty(CpuDevice):
-        def source(self, module):
-            text = super().source(module)
-            assert old in text
-            return text.replace(old, new)
-
-    results = run_jobs(plan_jobs(BUILT.module, Faulty(TARGETS["sm_80"]), [BUILT.plan(name)], {}), workers=1)
+    results = run_jobs(plan_jobs(BUILT.module, Saboteur("sm_80", (old, new)), [BUILT.plan(name)], {}), workers=1)
     assert any(result.status == "failed" for result in results)
 
 
