@@ -30,8 +30,8 @@ from kernwright.tiles.registers import blocks_per_sm, load_registers, vector_reg
 _THREADS = 256
 _THREAD_BYTES = 48  # In flight,
 _SM_BYTES = 48 * 1024  # and on an SM, to cover the latency of memory.
-_THREAD_TERMS = 4, 8  # The least and the most that are planned,
-_MOST_THREAD_TERMS = 16  # and the most that can be pinned.
+_THREAD_TERMS = 4, 8  # The least and the most as a rule,
+_MOST_THREAD_TERMS = 16  # and the most with a pin, or for very few rows.
 _STATE_BYTES = 64  # For a thread's vector of each reduction.
 _MOST_EXCHANGE_BYTES = 32 * 1024  # Static shared memory ends at 48 KiB.
 _LINE_THREADS = LINE_BYTES // VECTOR_BYTES
@@ -41,7 +41,7 @@ _SHIFT_REGISTERS = 3
 _ONE_BLOCK_BYTES = 2**20  # A block takes half of these in about the time that another launch would add.
 _MOST_CHUNK_TERMS = 2**16
 _PIECE_BLOCKS = 8  # For each SM.
-_LEAST_PIECE_BYTES = 96 * 1024  # For each of those, beside which its search costs little.
+_LEAST_PIECE_BYTES = 128 * 1024  # For each of those, beside which its search costs little.
 _SPARED_LENGTHS = 4
 _MOST_ROW_ITERATIONS = 4, 64  # Where the rows leave some of the chip idle, and where they fill it.
 _CHECKED_CHUNKS = 4  # A check's sizes have so many.
@@ -58,7 +58,7 @@ def candidates(request: Request) -> Iterator[Pins]:
     if best := plan(request):
         ((index, terms),) = best.pins["tile"].items()
         yield from ({"threads": threads} for threads in (128, 512))
-        most = _MOST_THREAD_TERMS * WARP // best.loop.layout.column_threads
+        most = _MOST_THREAD_TERMS * best.loop.layout.block_lanes
         tiles = (each for each in (2 * terms, terms // 2, 4 * terms, terms // 4) if 0 < each <= most)
         yield from ({"tile": {index: each}} for each in tiles)
 
@@ -173,7 +173,8 @@ class _Planner:
         least, most = _THREAD_TERMS if request.pinned("unroll", True) else (1, 1)
         vec_terms = min(max((node.tensor.widest for node in self._runs()), default=1), most)
         wanted = nearest_power_of_two(_THREAD_BYTES // max(self._vector_bytes(vec_size), 1), least, most)
-        wanted = most if vec_terms > 1 else wanted
+        if vec_terms > 1 or (shifted and request.typical(self._segments.terms) > most):
+            wanted = most  # An iteration has more to set up.
         terms = tile.get(index) or self._row_terms(wanted, vec_terms, warp_lanes, block_lanes)
         row_lanes = max(min(terms // wanted, warp_lanes), min(terms // most, block_lanes), 1)
         thread_terms = terms // row_lanes
