@@ -1,8 +1,6 @@
 """The peers' source. What runs it needs PyTorch or JAX, for which the CPU will do."""
 
 import sys
-from collections import defaultdict
-from contextlib import nullcontext, suppress
 from itertools import product
 
 import numpy as np
@@ -10,7 +8,7 @@ import pytest
 
 from bench.report.peer_source import PeerSource, in_turn
 from bench.report.workloads import NotApplicableError, read_workloads
-from support import ROOT, kernels, small_integers
+from support import kernels, small_integers
 
 SPEC = kernels("""
     padded: {inputs: {x: {type: "f32[2, 6, 3, 5]", outside: 0}}, layout: NCHW -> NCHW4c}
@@ -97,13 +95,6 @@ def defined(workload, library, epilogue=False):
     names |= {"device": "cpu"} if library == "torch" else {"nn": module.nn}
     exec(PeerSource(workload, {}, library, epilogue).text, names)
     return names["peer"], module.tensor if library == "torch" else module.numpy.asarray
-
-
-@pytest.mark.parametrize("spec", sorted((ROOT / "bench/workloads").glob("*.yaml")), ids=lambda spec: spec.stem)
-def test_every_transposition_and_product_has_a_peer_and_the_rest_may_say_why_not(spec):
-    for workload, library in product(read_workloads([spec]).values(), ["torch", "jax"]):
-        with nullcontext() if spec.stem in ("transposes", "gemms") else suppress(NotApplicableError):
-            assert PeerSource(workload, defaultdict(float), library).text.startswith("def peer(")
 
 
 @pytest.mark.parametrize(

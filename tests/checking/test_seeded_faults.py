@@ -2,8 +2,8 @@
 
 import pytest
 
-from kernwright.checking.reports import verdict
-from support import Built, Saboteur, kernels
+from kernwright.checking.reports import remarks, verdict
+from sabotage import Sabotaged, Together
 
 GEMM = """
     k:
@@ -190,26 +190,29 @@ FAULTS = {
     "an unchosen arm that leaks": (SCALED, "condition ? a : b", "condition * a + !condition * b", "zero scalars"),
     "a block too few": (HUGE, "dim3(blocks)", "dim3(blocks - 1)", "but its plan has"),
 }
-
-
-@pytest.mark.parametrize(
-    "spec",
-    [GEMM, RING, GAPS, ODD, HUGE, PEAK, SOFTMAX, BLUR, SCALED],
-    ids=["gemm", "ring", "gaps", "odd", "huge", "peak", "softmax", "blur", "scaled"],
+SOUND = {"gemm": GEMM, "ring": RING, "gaps": GAPS, "odd": ODD, "huge": HUGE, "peak": PEAK, "softmax": SOFTMAX}
+SOUND |= {"blur": BLUR, "scaled": SCALED}
+ALL = Together(
+    {name: Sabotaged(spec) for name, spec in SOUND.items()}
+    | {
+        name: Sabotaged(spec, [(old, new)], {"M": 80} if spec is GEMM else {})
+        for name, (spec, old, new, _) in FAULTS.items()
+    }
 )
-def test_the_kernel_passes_as_generated(spec):
-    Built(kernels(spec), Saboteur("sm_80")).assert_passes("k")
+
+
+@pytest.mark.parametrize("name", SOUND)
+def test_the_kernel_passes_as_generated(name):
+    results = list(ALL.results(name))
+    assert verdict(results) == "passed", "\n".join(remarks(results))
 
 
 @pytest.mark.parametrize("name", FAULTS)
 def test_the_fault_is_caught(name):
-    spec, old, new, reason = FAULTS[name]
-    results = Built(kernels(spec), Saboteur("sm_80", (old, new))).check("k", **({"M": 80} if spec is GEMM else {}))
-    assert verdict(results) == "failed"
-    assert any(reason in result.detail for result in results), {result.detail for result in results}
+    assert any(each.status == "failed" and FAULTS[name][-1] in each.detail for each in ALL.results(name))
 
 
 def test_a_hazard_report_quotes_the_generated_lines():
-    (result,) = Built(kernels(GEMM), Saboteur("sm_80", (BARRIER, "//"))).check("k", M=80)
+    (result,) = ALL.results("a missing barrier")
     assert "| load_ahead(ring.stage(), k);" in result.detail
     assert "of shared memory, written by thread" in result.detail

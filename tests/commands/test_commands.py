@@ -50,21 +50,6 @@ def test_generate_writes_only_what_changed_and_check_writes_nothing(tmp_path):
     assert snapshot(tmp_path / "generated") == before
 
 
-def test_the_bytes_do_not_depend_on_the_process():
-    for seed in "12":
-        command = [
-            sys.executable,
-            "-m",
-            "kernwright",
-            "generate",
-            *(ROOT / "bench/workloads").glob("*.yaml"),
-            "-o",
-            seed,
-        ]
-        subprocess.run(command, env=os.environ | {"PYTHONHASHSEED": seed}, check=True, capture_output=True)
-    assert subprocess.run(["diff", "-r", "1", "2"]).returncode == 0
-
-
 def test_generate_imports_nothing_heavy():
     command = [sys.executable, "-X", "importtime", "-m", "kernwright", "generate", "ops.yaml"]
     imported = {

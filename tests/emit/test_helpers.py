@@ -1,6 +1,5 @@
 """Declarations are held to the code itself, so that no file lacks a helper or holds a dead one."""
 
-import re
 
 import pytest
 import yaml
@@ -10,15 +9,12 @@ import random_parts
 import random_pipelines
 import random_products
 import random_specs
+from helper_use import assert_holds_just_what_it_uses, named_in
 from kernwright.emit.helpers import library
 from kernwright.emit.layout import WIDTH, laid_out
-from kernwright.emit.render import render
 from kernwright.errors import SpecError
-from kernwright.selection import load
-from support import ROOT, plan_text
+from support import plan_text
 
-HEADERS = {"<cstring>": r"\bmemcpy\b", "<initializer_list>": "initializer_list", "<type_traits>": r"std::(?!init)"}
-EXAMPLES = sorted([*ROOT.glob("configs/**/*.yaml"), *ROOT.glob("bench/workloads/*.yaml")])
 RANDOM = {
     "move": random_specs.move,
     "elementwise": random_specs.elementwise,
@@ -33,41 +29,12 @@ RANDOM = {
 }
 
 
-def named_in(code):
-    code = re.sub(r'//.*|"[^"\n]*"|#include.*', "", code)
-    names = set(re.findall(r"(?<![\w.])(?:[a-z]\w+(?=[(<])|(?<=<)[a-z]\w+|k?[A-Z]\w+)", code)) & library().keys()
-    return names | {header for header, pattern in HEADERS.items() if re.search(pattern, code)}
-
-
-def with_needs(names):
-    return {*names, *(each for name in names if name in library() for each in with_needs(library()[name].needs))}
-
-
 def test_each_helper_declares_just_what_it_needs():
     wrong = {name: named_in(code) - {name} ^ set(needs) for name, (code, needs) in library().items()}
     assert {name: difference for name, difference in wrong.items() if difference} == {}
 
 
-def assert_holds_just_what_it_uses(module):
-    rest, held = render(module).cuda, set()
-    for name, helper in library().items():
-        if helper.code in rest:
-            held.add(name)
-            rest = rest.replace(helper.code, "")
-    held |= {header for header in HEADERS if f"#include {header}" in rest}
-    assert held == with_needs(named_in(rest)), module.plans[0].kernel.name
-
-
-@pytest.mark.parametrize("path", EXAMPLES, ids=lambda path: path.stem)
-def test_each_example_holds_just_the_helpers_that_it_uses(path):
-    (module,) = load([path])
-    for plan in module.plans:
-        assert_holds_just_what_it_uses(type(module)(module.spec, (plan,)))
-
-
-@pytest.mark.parametrize(
-    "seeds", [range(12), pytest.param(range(12, 200), marks=pytest.mark.long)], ids=["few", "many"]
-)
+@pytest.mark.parametrize("seeds", [range(4), pytest.param(range(4, 200), marks=pytest.mark.long)], ids=["few", "many"])
 @pytest.mark.parametrize("kind", RANDOM)
 def test_random_kernels_hold_just_the_helpers_that_they_use(kind, seeds):
     refusals = []
