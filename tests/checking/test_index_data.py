@@ -69,9 +69,10 @@ def test_wild_subscripts():
 
 
 @pytest.mark.parametrize(("live", "full"), [("50 - n[b] <= k", 50), ("k < 50 - n[b]", 0)])
-def test_a_length_that_is_taken_from_its_bound(live, full):
+@pytest.mark.parametrize("dtype", ["i32", "i64"])
+def test_a_length_that_is_taken_from_its_bound(live, full, dtype):
     text = f"""
-        inputs: {{x: "f32[200, 50]", n: "i32[200]"}}
+        inputs: {{x: "f32[200, 50]", n: "{dtype}[200]"}}
         outputs: {{y: "f32[200]"}}
         compute: y[b] = sum(where({live}, x[b, k], 0))
     """

@@ -114,18 +114,26 @@ class _Finder:
         others = [axis for axis in (*results, *length.axes[1:]) if axis.name not in length.names]
         width = prod(self._most(axis.extent) for axis in others)
         for limit in length.limits:
-            taken = [*walk(*(part for part, scale in self._linear(limit.bound.value)[0].items() if scale < 0))]
             for node, valid in self.feeding(limit):
                 role: Role = "start" if limit.is_start or node in starts else "stop"
                 if role == "stop" and any(each in stops for each in starts):
                     role = "count"
                 elif isinstance(node, Read) and role == "stop" and any(each.tensor == node.tensor for each in starts):
                     role = "offsets"
-                elif node in taken:  # As in `N - length <= n`, it moves its bound the other way.
+                elif self._falls_with(
+                    limit.bound.value, node
+                ):  # As in `N - length <= n`, it moves its bound the other way.
                     role = "stop" if role == "start" else "start"
                 subscripts = node.subscripts if isinstance(node, Read) else ()
                 axes = [number for number, each in enumerate(subscripts) if each.names & length.shared_by]
                 yield _name(node), Use(role, *valid, axes[-1] if axes else None, width)
+
+    def _falls_with(self, value: Expr, node: Expr) -> bool:
+        for part, scale in self._linear(value)[0].items():
+            if node in walk(part):
+                is_clamped = isinstance(part, Call) and part.function == "clamp"
+                return (scale < 0) != (is_clamped and self._falls_with(part.operands[0], node))
+        return False
 
     def _sources(
         self, scales: dict[Expr, float], rest: Range, goal: Range, depth: int, is_shared: bool = True
