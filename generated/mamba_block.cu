@@ -640,6 +640,17 @@ __device__ __forceinline__ void take_product(Partial<Reducer, kCount> &total, in
   total.at[e] = where(exists, fma(a, b, total.at[e]), total.at[e]);
 }
 
+// Like to_float, for a term that several passes need. nvcc would convert it again in each, but cannot repeat this.
+template <typename T, int kCount>
+__device__ __forceinline__ float to_held_float(const Vector<T, kCount> &vector, int e) {
+  uint32_t word;
+  memcpy(&word, &vector.at[e - e % 2], 4);
+  float value;
+  if (e % 2) asm("and.b32 %0, %1, 0xffff0000;" : "=f"(value) : "r"(word));
+  else asm("shl.b32 %0, %1, 16;" : "=f"(value) : "r"(word));
+  return value;
+}
+
 // Rounds to 16-bit floats, two in one instruction.
 template <typename T, int kCount>
 __device__ __forceinline__ Vector<T, kCount> round_in_pairs(const float *values) {
@@ -1041,7 +1052,7 @@ static __global__ __launch_bounds__(Config::kThreads, Config::kBlocksPerSm) void
       [[maybe_unused]] const int term = (u * kRowThreads + Row::rank()) * kTermVecSize;
       #pragma unroll
       for (int e = 0; e < kVecSize; ++e) {
-        const float s_value = to_float(x_in[u], e) + to_float(residual_in[u], e);
+        const float s_value = to_held_float(x_in[u], e) + to_held_float(residual_in[u], e);
         take_product(sum_so_far, 0, s_value, s_value);
       }
     }
@@ -1062,7 +1073,7 @@ static __global__ __launch_bounds__(Config::kThreads, Config::kBlocksPerSm) void
       float y_out[kVecSize];
       #pragma unroll
       for (int e = 0; e < kVecSize; ++e) {
-        const float s_value = to_float(x_in[u], e) + to_float(residual_in[u], e);
+        const float s_value = to_held_float(x_in[u], e) + to_held_float(residual_in[u], e);
         residual2_out[e] = s_value;
         y_out[e] = mul(mul(s_value, r_of[0]), to_float(weight_in[u], e));
       }

@@ -10,6 +10,10 @@ class PeeledRow {
 
   __device__ static constexpr bool is_end(int slot) { return slot >= kVectors; }
   __device__ static constexpr bool has_element(int slot, int e) { return !is_end(slot) || e == 0; }
+  __device__ int head() const { return head_; }
+
+  // That of a thread's vector in the body.
+  __device__ static constexpr int place(int slot, int rank) { return (slot * kThreads + rank) * kVecSize; }
 
   // The first term in a thread's slot. That of an empty slot is past the end of the row.
   __device__ __forceinline__ int term(int slot, int rank) const {
@@ -17,9 +21,8 @@ class PeeledRow {
       const int number = (slot - kVectors) * kThreads + rank;
       return number < head_ ? number : number + body_;
     }
-    const int place = (slot * kThreads + rank) * kVecSize;
-    const bool is_sure = (slot + 1) * kThreads * kVecSize + kVecSize - 1 <= terms_;  // Whatever the head is.
-    return is_sure || place < body_ ? head_ + place : terms_;
+    const bool is_sure = place(slot + 1, 0) + kVecSize - 1 <= terms_;  // Whatever the head is.
+    return is_sure || place(slot, rank) < body_ ? head_ + place(slot, rank) : terms_;
   }
 
  private:
@@ -36,10 +39,12 @@ __device__ __forceinline__ Vector<T, kCount> load_end(At at, Inside inside, int 
 //--- store_shuffled: shift_down, Bits, st_global_if, <cstring>
 // Like store_vector, at any address. Neighbouring lanes have neighbouring vectors, and each completes its last aligned
 // access from the next one's. What is left at the two ends of such a run goes by element. The whole warp calls it.
+// All the vectors of a row are misaligned as `alike` is.
 template <typename A, int kCount, typename T>
-__device__ __forceinline__ void store_shuffled(const T *vector, T *to, bool exists, bool has_previous, bool has_next) {
+__device__ __forceinline__ void store_shuffled(const T *vector, T *to, const T *alike, bool exists, bool has_previous,
+                                               bool has_next) {
   constexpr int kWords = kCount * sizeof(T) / 4, kAccessWords = A::kBytes / 4;
-  const int head = -uintptr_t(to) % A::kBytes / sizeof(T);  // The elements before the first boundary.
+  const int head = -uint32_t(uintptr_t(alike)) % A::kBytes / sizeof(T);  // The elements before the first boundary.
   uint32_t words[kWords + kAccessWords];
   memcpy(words, vector, kCount * sizeof(T));
   #pragma unroll

@@ -67,6 +67,18 @@ __device__ __forceinline__ float reduce_in_pairs(const Vector<T, kCount> &vector
   return Reducer::combine(__low2float(pairs[0]), __high2float(pairs[0]));
 }
 
+//--- to_held_float: Vector, <cstring>
+// Like to_float, for a term that several passes need. nvcc would convert it again in each, but cannot repeat this.
+template <typename T, int kCount>
+__device__ __forceinline__ float to_held_float(const Vector<T, kCount> &vector, int e) {
+  uint32_t word;
+  memcpy(&word, &vector.at[e - e % 2], 4);
+  float value;
+  if (e % 2) asm("and.b32 %0, %1, 0xffff0000;" : "=f"(value) : "r"(word));
+  else asm("shl.b32 %0, %1, 16;" : "=f"(value) : "r"(word));
+  return value;
+}
+
 //--- round_in_pairs: Vector, <cstring>, <type_traits>
 // Rounds to 16-bit floats, two in one instruction.
 template <typename T, int kCount>

@@ -17,6 +17,11 @@ SPEC = kernels("""
       inputs: {x: "bf16[40, 97]", first: "i32[40]", last: "i64[40]"}
       outputs: {y: "f32[40]"}
       compute: y[m] = max(where(first[m] <= n <= last[m], x[m, n], -inf))
+    causal:
+      arch: [sm_80]
+      inputs: {x: "f32[2, 40, 36]", gains: {type: "f32[3, 36]", outside: 0}, which: "i32[1]"}
+      outputs: {y: "f32[2, 40]"}
+      compute: y[h, t] = sum(where(u <= t, x[h, t, u], 0) * gains[which[0], u])
 """)
 MORE = kernels("""
     layer_norm:
@@ -73,6 +78,11 @@ def test_bounds_may_fall_in_a_rows_ends():
     is_live = (first[:, None] <= np.arange(97)) & (np.arange(97) <= last[:, None])
     got = BUILT.run("band", x=np.where(is_live, x, np.nan), first=first, last=last)
     np.testing.assert_array_equal(got, np.where(is_live, x, -np.inf).max(1))
+
+
+def test_a_bound_that_is_an_index_and_a_gain_that_data_choose():
+    x, gains = small_integers(2, 40, 36), small_integers(3, 36)
+    np.testing.assert_array_equal(BUILT.run("causal", x=x, gains=gains, which=[2]), np.tril(x) @ gains[2])
 
 
 def test_compiles_cleanly():

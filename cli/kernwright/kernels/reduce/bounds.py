@@ -36,7 +36,7 @@ class _Bounds:
     def __init__(self, variant: ReductionVariant, request: Request) -> None:
         self._variant, self._request = variant, request
         self._results, self._terms = variant.tiling.groups[-2:]
-        self._bounds = index_bounds(self._results.axes + self._terms.axes, request.kernel.size_bounds)
+        self._bounds = index_bounds(variant.reduction.results + self._terms.axes, request.kernel.size_bounds)
         self._data: dict[Datum, str] = {}
         self._needed = spans_needed(variant.reduction.work.values, self._terms.axes, self._bounds)
 
@@ -57,6 +57,7 @@ class _Bounds:
             passes=passes,
             staged=own(variant.staged),
             skewed=own(variant.skewed),
+            covered=own(variant.covered),
             preloaded=own(variant.preloaded),
             fills=fills,
             bounds=tuple((name, datum.value) for datum, name in self._data.items()),
@@ -91,7 +92,7 @@ class _Bounds:
         )
 
     def _fill(self, access: Access) -> Fill | None:
-        element, values = access.element, self._variant.reduction.work.values
+        element, values, groups = access.element, self._variant.reduction.work.values, self._variant.tiling.groups
         if element.dtype not in (F16, BF16, F32, F64) or access.is_uniform:
             return None
         span, choices, numbers = self._needed[element], {}, set[Expr]()
@@ -104,7 +105,8 @@ class _Bounds:
             case [Const(_, number) as constant] if number == 0 or isinf(number):
                 rest = map(partial(rewrite, change=lambda each: constant if each in choices else each), values)
                 if element not in reads(*rest):
-                    return Fill(element, self._named(span.start), self._named(span.stop), number, (*choices.items(),))
+                    start, stop = (flatten(self._named(each), groups) for each in (span.start, span.stop))
+                    return Fill(element, start, stop, number, (*choices.items(),))
         return None
 
     def _live(self, current: Pass) -> tuple[Expr, Expr] | None:

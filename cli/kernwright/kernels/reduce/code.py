@@ -260,6 +260,12 @@ class ReductionCode(PositionsCode):
         calls = (node for node in walk(*self._reduction.work.values) if isinstance(node, Call) and node.dtype is F32)
         return [node for node in calls if node.function == "exp" and reductions(node)]
 
+    def _is_held_widened(self, access: Access) -> bool:
+        """Whether it is vectors of bf16 that stay in registers for several passes."""
+        variant = self.variant
+        is_reused = variant.is_held and sum(access in each.loads for each in variant.passes) > 1
+        return is_reused and access.dtype is BF16 and variant.vec_size > 1 and not access.is_uniform
+
     def _speller(
         self,
         known: Iterable[Expr] = (),
@@ -279,6 +285,8 @@ class ReductionCode(PositionsCode):
             leaves[access.element] = f"{access.name}_in.at[{'0' if access.is_uniform else own}]"
         for access in (access for each in variant.passes for access in each.loads):
             leaves[access.element] = InVector(self.vector(access), "0" if access.is_uniform else "e")
+        for access in filter(self._is_held_widened, variant.preloaded):
+            leaves[Cast(F32, access.element)] = f"{use('to_held_float')}({self.vector(access)}, e)"
         for choice, live in self.choices.items():
             leaves[choice] = self.speller(self.at(), leaves).values([_bare(live)])[1][0]
         return self.speller(self.at(of_element=True), {**leaves, **(others or {})}, [*self._hastened(), *powers])

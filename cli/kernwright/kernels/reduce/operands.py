@@ -34,6 +34,8 @@ class Operands:
         largest = largest_read(work.reductions, work.all_axes, typical)
         results = by_stride(reduction.results, largest, typical) if largest else reduction.results
         self.results, self.terms = Group("result", results), Group("term", reduction.terms)
+        self.batch = Group("batch", ())  # Results of which a block has only one value.
+        self.covered: list[Read] = []  # Columns that are loaded by the aligned vectors that cover a tile.
         self._along = self.terms if self.along_terms else self.results
         self._transfers = Transfers(work, request.kernel, [self.results, self.terms], request.assumptions)
 
@@ -200,7 +202,7 @@ class Operands:
             width = min(self.vec_size, node.tensor.widest)
             if node in resident:
                 return transfers.access(node, self.terms, node.tensor.widest)
-            if node in self.skewed:
+            if node in self.skewed + self.covered:
                 request.assumptions.grant(node.tensor, width, [])
                 return transfers.unaligned(node, width)
             if node in self._shuffled:

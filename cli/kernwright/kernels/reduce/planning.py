@@ -12,8 +12,10 @@ from kernwright.ir.poly import Poly
 from kernwright.ir.tensor import VECTOR_BYTES
 from kernwright.kernels.reduce.bounds import within_bounds
 from kernwright.kernels.reduce.by_passes import by_passes, is_worth_launches, most_results
+from kernwright.kernels.reduce.by_runs import by_runs
 from kernwright.kernels.reduce.clusters import cluster_shape
 from kernwright.kernels.reduce.folding import Folded, folded
+from kernwright.kernels.reduce.odd_columns import odd_columns
 from kernwright.kernels.reduce.operands import Operands
 from kernwright.kernels.reduce.pins import obeying_pins, tile_pin
 from kernwright.kernels.reduce.row_table import with_row_table
@@ -74,6 +76,10 @@ class _Planner:
         if fold and operands.streamed_passes == 1:
             variant = _Planner(request, fold.operands, fold)._variant(fold.operands.job.streaming(will_split=True))
             return replace(variant, pins={})  # Any pin rules a fold out, as it does a cluster.
+        if not fold and (variant_by_runs := by_runs(request, operands, plan)):
+            return variant_by_runs
+        if not fold and (columns := odd_columns(request, operands)):
+            return replace(_Planner(request, columns)._variant(columns.shape), pins={})
         goes_by_passes = is_worth_launches(operands) and self._has_few_results(most_results(operands))
         shape = cluster_shape(request, operands, self._holds, goes_by_passes or self._will_split)
         if fold and not self._fills_the_chip_holding(shape or self._job.holding(operands.can_hold_in_shared_memory)):
@@ -101,7 +107,7 @@ class _Planner:
         stageable = [node for node in stageable if not node.tensor.is_packed]
         if request.pinned("stages", 1) > 1 and not stageable:
             raise request.refuse("stages", "the step reads no tensor that could be buffered", 1)
-        if is_held := not self._fold and self._holds(shape):
+        if is_held := not (self._fold or operands.covered) and self._holds(shape):
             request.assumptions.cap(operands.terms.extent, operands.held_terms(shape))
         shared = sharing(request, operands, shape) if is_held else Sharing(shape, job.least_blocks(shape))
         shape, hoisted, resident = shared.shape, shared.hoisted, shared.resident
@@ -118,10 +124,12 @@ class _Planner:
         staged = stageable if stages > 1 or not job.fits_registers(shape, job.streamed_bytes) else []
 
         side = Side(operands.results, tile_results, iterations)
-        tiling = Tiling((side,), reduced=Side(operands.terms, tile_terms))
+        batch = [Side(operands.batch, 1)] * bool(operands.batch.axes)
+        tiling = Tiling((*batch, side), reduced=Side(operands.terms, tile_terms))
         if not pinned_results and "stages" not in request.pins:
             tiling = tiling.filling(side, shared.least_blocks)
-        is_split = self._fold or (not is_held and shape.cluster == 1 and self._splits(shape, iterations))
+        may_split = not (is_held or operands.covered) and shape.cluster == 1
+        is_split = self._fold or (may_split and self._splits(shape, iterations))
         work, tiling, after, scratch = (
             self._split(shape, tiling) if is_split else Split(operands.reduction.work, tiling)
         )
@@ -131,6 +139,7 @@ class _Planner:
         is_roomy = job.fits_registers(shape, job.streamed_bytes + job.shared_bytes * bool(hoisted))
         late = late + ([] if is_held and is_roomy and job.passes > 1 else staged)
         registers = job.registers(shape, operands.vector_bytes(node for node in accesses if node not in late), is_held)
+        registers += 0 if is_held else job.streaming_registers(shape, passes)
         is_whole = operands.skewed or request.assumptions.proves(operands.terms.extent, operands.term_vec_size)
         held_bytes = (
             each.dtype.bytes * (1 if each.is_uniform else job.vec_size) for each in map(accesses.__getitem__, staged)
@@ -158,6 +167,7 @@ class _Planner:
             is_held=is_held,
             ends_inside_vectors=not is_whole,
             skewed=tuple(access for access in term_accesses(passes) if access.element in operands.skewed),
+            covered=tuple(accesses[node] for node in operands.covered),
             margin=margin,
             passes=passes,
             hoisted=tuple(accesses[node] for node in hoisted),
@@ -242,6 +252,8 @@ class _Planner:
             yield f"the last pass also reduces groups of {operands.reduction.group_size} terms, within a warp"
         if operands.skewed:
             yield "each row is peeled: aligned vectors in the middle, and a term to a thread at its ends"
+        if operands.covered:
+            yield "a thread's terms are all misaligned alike, so only its partial results are shifted"
         if names := dict.fromkeys(node.tensor.name for node in shared.resident):
             yield f"a block's rows share one copy of {' and '.join(names)}, in shared memory"
         if passes > 1:

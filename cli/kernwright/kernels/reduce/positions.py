@@ -111,9 +111,26 @@ class PositionsCode(VariantCode):
         start = scope.offset(scope.named(self.variant.skewed[0].offset.substitute({symbol: ZERO})))
         return start if self.variant.is_held else f"uint64_t({start}) + first_term"
 
+    @property
+    def column_offset(self) -> str:
+        """That of a matrix's first column, in the first row that a thread takes."""
+        offset = self.variant.covered[0].offset.substitute({self.result_side.group.symbol: ZERO})
+        return self.positions(term="Row::rank()").text(offset)
+
+    @property
+    def is_clear_of_end(self) -> str:
+        """Whether no vector that covers a block's columns can reach past the end of its tensor."""
+        access, (results, terms) = self.variant.covered[0], self.variant.tiling.groups[-2:]
+        last = access.offset.substitute({results.symbol: results.extent - 1, terms.symbol: terms.extent - 1})
+        spans = (self.text(each.element.tensor.span) for each in self.variant.covered)
+        return " && ".join(f"{self.at().text(last)} + kVecSize <= {span}" for span in dict.fromkeys(spans))
+
+    def end_of(self, access: Access) -> str:
+        return self.at().pointer(access.element.tensor, access.element.tensor.span)
+
     def is_ragged(self, side: Side) -> bool:
         if side is not self.term_side:
-            return super().is_ragged(side)
+            return super().is_ragged(side) or bool(self.variant.covered)
         if self.variant.is_held:
             return side.group.extent.constant != side.tile or bool(self.variant.skewed)
         return super().is_ragged(side) or bool(self.variant.skewed or self.variant.margin)
@@ -126,13 +143,28 @@ class PositionsCode(VariantCode):
         return "row < results" * self.is_ragged(self.result_side)
 
     @property
+    def has_columns(self) -> str:
+        """The test of a thread that has any columns to stream. The others wait for it."""
+        variant = self.variant
+        if variant.along_terms or variant.is_held or variant.staged:
+            return ""
+        return "row - skew < results" if variant.covered else self.has_result
+
+    @property
     def is_inside(self) -> str:
         has_row = f"{self.at().text(self.variant.margin)} >= 0" if self.variant.margin else ""
-        return " && ".join(filter(None, [self.has_result, self._has_term("term"), has_row]))
+        return " && ".join(
+            filter(None, ["" if self.variant.covered else self.has_result, self._has_term("term"), has_row])
+        )
 
     @property
     def is_whole(self) -> str:
-        tests = [f"results == {self.span_name(self.result_side)}"] * bool(self.has_result)
+        if self.variant.covered:
+            tests = ["is_clear_of_end"]
+        elif self.has_columns:
+            tests = ["row + kVecSize <= results"]
+        else:
+            tests = [f"results == {self.span_name(self.result_side)}"] * bool(self.has_result)
         if self.variant.margin:  # Only the last term along the innermost axis can be incomplete.
             is_flat = len(self.term_side.group.axes) == 1
             tests.append(f"first_term + kTileTerms < {self.term_count}" if is_flat else "false")

@@ -1,15 +1,17 @@
 """How a block's threads share out a reduction's results and terms, and what they keep on chip."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from math import log2
 from typing import NamedTuple
 
 from kernwright.ir.targets import PORTABLE_SHARED_BYTES, SECTOR_BYTES, WARP
 from kernwright.ir.tensor import VECTOR_BYTES
+from kernwright.kernels.reduce.variant import Pass
 from kernwright.plan.request import power_of_two_above
 from kernwright.plan.transfer import LINE_BYTES
 from kernwright.tiles.rates import BUSY_THREADS
+from kernwright.tiles.registers import load_registers
 from kernwright.tiles.rows import RowThreads
 
 _THREADS = 256
@@ -22,7 +24,7 @@ _LEAST_COLUMN_TERMS = 32  # For each thread, beside which combining a vector of 
 _MOST_LOADS = 16  # Vectors that a thread takes in one iteration.
 _REGISTER_BYTES = 128  # What a thread may hold of its operands.
 _LEAN_BYTES = 256  # Or of values, if it holds nothing else.
-_END_REGISTERS = 8  # For a term at an end of a row: its place, its operands and their addresses.
+_END_REGISTERS = 4  # For each end term after a thread's first: its place, its value and its address.
 _REGISTER_TERMS = 64  # The compiler may keep a value for each, from one pass to the next.
 _BLOCK_REGISTER_TERMS = 16384  # With more, an SM holds one block, which cannot load while it computes.
 _STATIC_SHARED_BYTES = 48 * 1024
@@ -123,8 +125,19 @@ class Job:
         if is_held and self._is_lean(shape):
             return 40 + _LEAN_BYTES // 4
         values = shape.vectors * self.vec_size * (is_held and self.passes > 1 and operand_bytes > 0)
-        ends = self.end_slots(shape) * _END_REGISTERS
+        ends = max(self.end_slots(shape) - 1, 0) * _END_REGISTERS
         return 40 + shape.vectors * operand_bytes // (2 if is_held else 4) + values + ends + self.partial_bytes // 2
+
+    def streaming_registers(self, shape: Shape, passes: Iterable[Pass]) -> int:
+        """What `registers` leaves out: a whole one for a narrow access, and a stored vector of several accesses."""
+
+        def more(current: Pass) -> int:
+            narrow = [each for each in current.loads if each.width * each.dtype.bytes < 4 and not each.is_uniform]
+            loaded = load_registers(narrow, self.vec_size) - sum(self.vec_size * n.dtype.bytes for n in narrow) // 4
+            stored = (max(self.vec_size * access.dtype.bytes - VECTOR_BYTES, 0) // 4 for access, _ in current.stores)
+            return shape.vectors * loaded + sum(stored)
+
+        return max(map(more, passes))
 
     def fits(self, shape: Shape, stages: int) -> bool:
         """With 0 stages, nothing passes through the ring."""

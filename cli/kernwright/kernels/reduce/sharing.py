@@ -34,7 +34,9 @@ def sharing(request: Request, operands: Operands, shape: Shape) -> Sharing:
     if not (first.hoisted or first.resident) or request.pins or shape.cluster > 1 or not job.along_terms:
         return first
     wider = (shape._replace(threads=shape.threads << n) for n in range(3) if shape.threads << n <= MOST_THREADS)
-    others = [_sharing(request, operands, each, wants_one_copy=True) for each in wider]
+    in_registers = job.fits_registers(shape, job.streamed_bytes)
+    alike = (each for each in wider if job.fits_registers(each, job.streamed_bytes) == in_registers)
+    others = [_sharing(request, operands, each, wants_one_copy=True) for each in alike]
     waves = (int(_WAVE_FULLNESS * job.sms * _WAVE_THREADS / max(each.shape.threads, 128)) for each in others)
     in_one_wave = [each._replace(least_blocks=blocks) for each, blocks in zip(others, waves, strict=True)]
     choices = [first, others[0], *(each for pair in zip(others, in_one_wave, strict=True) for each in pair)]

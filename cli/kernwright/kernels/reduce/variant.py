@@ -60,6 +60,7 @@ class ReductionVariant(Variant):
     is_held: bool  # Whether one iteration takes all the terms.
     ends_inside_vectors: bool  # Whether the last term may be in the middle of a vector.
     skewed: tuple[Access, ...]  # Rows that start anywhere, and are peeled: their ends go by element.
+    covered: tuple[Access, ...]  # Columns at an odd pitch, which are reduced in the aligned vectors that cover them.
     margin: Poly | None  # Negative at positions that hold no term, where results have different numbers of them.
     passes: tuple[Pass, ...]
     hoisted: tuple[Access, ...]  # What a thread loads once for all its results.
@@ -76,13 +77,14 @@ class ReductionVariant(Variant):
     @property
     def row_indices(self) -> list[Datum]:
         """The data in subscripts that are the same for a whole row."""
-        places = (value for access in self.term_accesses for value in (access.offset, *access.mask))
+        own = (access for access in self.term_accesses if access not in self.hoisted)
+        places = (value for access in own for value in (access.offset, *access.mask))
         data, term = (datum for value in places for datum in value.data), self.tiling.groups[-1].symbol
         return [datum for datum in dict.fromkeys(data) if self.along_terms and term not in datum.value.names]
 
     @property
     def table_rows(self) -> int:
-        return self.tiling.sides[-1].span // (1 if self.along_terms else self.vec_size)
+        return self.tiling.sides[-1].iterations * self.row.rows
 
     @property
     def along_terms(self) -> bool:
