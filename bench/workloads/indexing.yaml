@@ -133,3 +133,12 @@ kernels:
     inputs: {x: "bf16[M, 65536]"}
     outputs: {y: "bf16[M, 65536]"}
     compute: y[m, n] = cumsum(x[m, n], n)
+
+  keep_top_k:  # One launch, which needs no places.
+    sizes: {B: {typical: 1024}}
+    inputs: {logits: "bf16[B, 32000]"}
+    outputs: {kept: "bf16[B, 32000]"}
+    ranges: {c: 20}
+    compute: |
+      best[b, c] = argtopk(logits[b, v], c)
+      kept[b, v] = where(logits[b, v] < logits[b, best[b, 19]], -inf, logits[b, v])

@@ -1,7 +1,7 @@
-//--- sync_line
+//--- line_barrier
 // A barrier for the kLanes neighbouring threads that share a line of a tile. All of the block's threads come to it.
 template <int kLanes>
-__device__ __forceinline__ void sync_line() {
+__device__ __forceinline__ void line_barrier() {
   if constexpr (kLanes <= 32) __syncwarp();
   else __syncthreads();
 }
@@ -21,7 +21,7 @@ class ShiftedLine {
   // The copy is shifted as the line is in its first chunk. Past `length`, it is zero.
   __device__ __forceinline__ void start_load(uint32_t copy, const T *from, int length) {
     copy_ = copy, shift_ = reinterpret_cast<uintptr_t>(from) % 16;
-    const char *const first_chunk = reinterpret_cast<const char *>(from) - shift_;
+    const char *const first_chunk = reinterpret_cast<const char *>(reinterpret_cast<uintptr_t>(from) / 16 * 16);
     const int end = shift_ + length * kSize;
     const int own = 16 * (1 + lane()), left = end - own;
     #pragma unroll
@@ -31,11 +31,11 @@ class ShiftedLine {
     #pragma unroll
     for (int n = 0; n < kEndElements; ++n) {  // cp.async can leave out a chunk's end, but not its start.
       const int at = (n * kLanes + lane()) * kSize;
-      head_[n] = ld_global_if<kSize>((at >= shift_) & (at < lesser(end, 16)), first_chunk + at);
+      head_[n] = ld_global_if<kSize>((at >= shift_) & (at < end) & (at < 16), first_chunk + at);
     }
   }
 
-  // After it, a wait for the copies and a sync_line, the line may be read.
+  // After it, a wait for the copies and a line_barrier, the line may be read.
   __device__ __forceinline__ void finish_load() const {
     #pragma unroll
     for (int n = 0; n < kEndElements; ++n) {
@@ -61,7 +61,7 @@ class ShiftedLine {
     for (int e = 0; e < kCount; e += kWidth) st_shared(copy_ + (along + e) * kSize, packed<kWidth>(&vector[e]));
   }
 
-  // After a sync_line.
+  // After a line_barrier.
   __device__ __forceinline__ void store(T *to, int length) const {
     const int head = -uint32_t(uintptr_t(to)) % 16 / kSize;  // The elements before the first boundary.
     const int own = lane() * kWidth, left = length - head - own;
@@ -94,7 +94,10 @@ class ShiftedLine {
       const uint2 pair = from[i];
       words[2 * i] = pair.x, words[2 * i + 1] = pair.y;
     }
-    shift_down<kSize, 8, /*kSpare=*/2>(words, shift);
+    const uint32_t word_or_next = 0x3210 + 0x1111 * (shift & 4);  // The compiler would branch round a run of selects.
+    #pragma unroll
+    for (int i = 0; i < 2 * kPairs - 1; ++i) words[i] = __byte_perm(words[i], words[i + 1], word_or_next);
+    shift_down<kSize, 4, /*kSpare=*/2>(words, shift);
     Vector<T, kCount> vector;
     memcpy(&vector, words, sizeof(vector));
     return vector;

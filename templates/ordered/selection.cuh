@@ -125,8 +125,11 @@ class Selection {
         const int first = (threadIdx.x >> shift) * kPerRow + (threadIdx.x & (pairs - 1));
         merge(first, first + pairs);
       }
-      __syncthreads();  // This round's lists are there.
+      if (Row::kRows * pairs > 32) __syncthreads();  // This round's lists are there.
+      else if (threadIdx.x < 32) __syncwarp();       // Likewise, when only the first warp has any more to do.
+      else break;
     }
+    __syncthreads();  // Each row's list is there.
   }
 
   // Either zero may stand for the other, and one NaN for another.
@@ -195,6 +198,7 @@ class MaskBelow {
     #pragma unroll
     for (uint32_t &word : words) {
       const uint32_t difference = Order::lower(Order::sum(word, negated_), Order::kOnes);  // 1 in place of NaN.
+      word = Order::higher(word, word);  // The canonical NaN, as a conversion from float would leave.
       uint32_t is_below;
       asm("prmt.b32 %0, %1, 0, 0xbb99;" : "=r"(is_below) : "r"(difference));                     // Spreads each sign.
       asm("lop3.b32 %0, %1, %2, %3, 0xca;" : "=r"(word) : "r"(is_below), "r"(fill_), "r"(word));  // Selects by bit.

@@ -15,7 +15,7 @@ from kernwright.checking.reference import grid
 from support import ROOT
 
 SIZES = {"greedy_token": {"B": 2}, "sample_top_k": {"B": 2}, "route": {"T": 9}, "running_total_i32": {"N": 99}}
-SIZES |= {"running_rows": {"M": 1}, "masked_softmax": {"B": 3}}
+SIZES |= {"running_rows": {"M": 1}, "masked_softmax": {"B": 3}, "keep_top_k": {"B": 2}}
 JNP = SimpleNamespace(**vars(np), bfloat16=ml_dtypes.bfloat16)
 
 

@@ -1,6 +1,7 @@
 """A map that compares with the term of a fixed rank in its row, as a top-k mask does. It needs no places."""
 
 from dataclasses import dataclass
+from math import prod
 
 from kernwright.ir.dtypes import BF16, F16, F32
 from kernwright.ir.expr import Axis, Call, Cast, Const, Expr, Named, Read, Reduce, reductions, walk
@@ -12,8 +13,8 @@ from kernwright.plan.ordered import sets_stretches
 from kernwright.plan.work import Work, free_axes
 
 _COMPARISONS = ("<", "<=", ">", ">=", "==", "!=")  # Which cannot tell the two zeros apart, or two NaNs.
-_THREAD_BYTES = 160  # Of its row's operands, in registers; or of results, in shared memory.
-_MOST_THREADS = {32: 512, 64: 256}  # That have room for lists of up to so many words.
+# For lists of up to so many words: the most threads to a row, and each one's bytes of operands or of results.
+_ROOM = {24: (512, 192), 32: (512, 160), 64: (256, 160)}
 
 
 @dataclass(frozen=True)
@@ -35,16 +36,15 @@ class Selection:
         return self.ranks[-1] // 4 * 4 + 4
 
     @property
-    def most_vectors(self) -> int:
-        """A thread's."""
-        return _THREAD_BYTES // (self.ranked.tensor.widest * self.term_bytes)
+    def room(self) -> tuple[int, int]:
+        """The most threads to a row, and the most vectors for each."""
+        threads, thread_bytes = next((own for listed, own in _ROOM.items() if self.listed <= listed), (0, 0))
+        return threads, thread_bytes // (self.ranked.tensor.widest * self.term_bytes)
 
     @property
     def fits(self) -> bool:
         """Whether one block can hold a row."""
-        threads = next((count for listed, count in _MOST_THREADS.items() if self.listed <= listed), 0)
-        most = threads * self.most_vectors * self.ranked.tensor.widest
-        return self.ranks[-1] < (self.terms.extent.constant or 0) <= most
+        return self.ranks[-1] < (self.terms.extent.constant or 0) <= prod(self.room) * self.ranked.tensor.widest
 
 
 def as_selection(work: Work) -> Selection | None:

@@ -43,7 +43,12 @@ _SUM_BYTES = 128  # What a thread may hold of the running sums.
 _OPERAND_BYTES = 160  # And of its operands.
 _LEAST_THREAD_BYTES = 64  # Of terms, over which the shuffles and the barrier of a tile are spread.
 _SHIFTING_BYTES = 32 * 1024  # For one vector of each thread.
-_SHARING_ROWS, _LEAST_SHARING_ROWS = 32, 4  # In a block that holds operands for them.
+_SHARING_ROWS, _LEAST_SHARING_ROWS = 32, 4  # In a block that holds operands for them,
+_LEAST_SHARING_BLOCKS = 1.5  # of which each SM has so many on average.
+_AMPLE_ROWS, _LEAST_AMPLE_BLOCKS = (
+    22,
+    1.25,
+)  # Likewise for larger blocks, in which such operands are under 5% of the loads.
 _SHARED_BYTES = 48 * 1024
 _LITTLE_WASTE, _MUCH_WASTE = 0.1, 0.35
 _LEAST_TILES = 4  # A row of fewer is not shared out.
@@ -63,6 +68,12 @@ class ScanVariant(RowsVariant):
     shares: Group | None = None
     makes_totals: bool = False  # If so, it stores nothing else.
     are_totals_running: bool = False  # Whether each takes in those of the shares before it.
+
+    @property
+    def is_blocked(self) -> bool:
+        """Whether a thread's vectors are neighbours, which spares shuffles. An odd number keeps the banks apart."""
+        is_indirect = all(each.is_shifted or each.is_uniform or each in self.held for each in self.epilogue.accesses)
+        return is_indirect and self.vectors % 2 == 1
 
     @property
     def label(self) -> str:
@@ -148,13 +159,26 @@ class _Planner:
     def _sharing_shape(self) -> _Shape | None:
         """Many rows to a block, with few threads each, so that it loads the shared operands once for them all."""
         request = self._request
-        rows = power_of_two_above(self._row_count * 2 // (3 * request.target.sms) + 1) // 2
+        for_each_sm = self._row_count / request.target.sms
+        rows = min(power_of_two_above(int(for_each_sm / _LEAST_SHARING_BLOCKS) + 1) // 2, _SHARING_ROWS)
         if not self._shared or request.pins or rows < _LEAST_SHARING_ROWS:
             return None
-        vectors, rows = self._vectors(2 * _SUM_BYTES, least_bytes=_SUM_BYTES), min(rows, _SHARING_ROWS)
+        vectors = self._vectors(2 * _SUM_BYTES, least_bytes=_SUM_BYTES)
         per_row = min(max(power_of_two_above(-(-self._term_vectors // vectors)), 4), _THREADS // rows)
+        if rows * per_row == _THREADS and rows < _AMPLE_ROWS <= for_each_sm / _LEAST_AMPLE_BLOCKS:
+            rows, vectors = _AMPLE_ROWS, self._vectors(3 * _SUM_BYTES // 2, _SUM_BYTES)  # An SM has registers for two.
         row = RowThreads(max(rows * per_row, _THREADS // 2), per_row, True)
-        return self._fitted(row, vectors, self._held_terms(per_row * vectors) * vector_bytes(self._shared, 1))
+        most = self._fitted(row, vectors, self._held_terms(per_row * vectors) * vector_bytes(self._shared, 1)).vectors
+        if 2 * most <= vectors and most * per_row < self._term_vectors:  # Too little would be in flight.
+            return None
+
+        def instructions(own: int) -> float:
+            """In those of one vector. Shuffles are a fifth of them, and `is_blocked` spares most of those."""
+            return -(-self._term_vectors // (per_row * own)) * (
+                own * (0.8 if self._is_shifted and own % 2 else 1) + 0.5
+            )
+
+        return _Shape(row, min(range(min(most, _MOST_VECTORS // 2 + 1), most + 1), key=instructions))
 
     def _held_terms(self, tile_vectors: int) -> int:
         longest = self._terms.extent.bounds(self._request.kernel.size_bounds)[1]
@@ -180,8 +204,8 @@ class _Planner:
             per_row = max(per_row, min(wanted, filled))  # So that none is idle.
         per_row = min(per_row, threads // least_rows)
         while is_free and threads > max(per_row * least_rows, WARP):
-            fits_rows = self._along_terms or self._waste(threads // per_row) <= _LITTLE_WASTE
-            if fits_rows and self._row_count * shares * per_row >= threads * sms:
+            is_wide = self._is_shifted or self._waste(threads // per_row) > _LITTLE_WASTE
+            if (self._along_terms or not is_wide) and self._row_count * shares * per_row >= threads * sms:
                 break
             threads //= 2
         row = RowThreads(threads, per_row, self._along_terms)

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from kernwright.emit.expressions import InVector
 from kernwright.emit.variant_code import code_for
 from kernwright.ir.expr import Cast
 from kernwright.ir.tensor import VECTOR_BYTES, Sizes
@@ -24,6 +25,7 @@ from kernwright.tiles.registers import blocks_per_sm
 from kernwright.tiles.rows import RowThreads
 
 _LEAST_THREADS = 128  # So that the first rounds of merging leave whole warps idle.
+_SHARED_ROUNDS, _MOST_SHARING_THREADS = 8, 256  # So many rows share the last rounds, which fill no warp.
 _LEAST_ROW_THREADS = 2  # Whose vectors fill a sector.
 
 
@@ -51,8 +53,9 @@ def plan_selection(request: Request, selection: Selection) -> SelectionVariant:
     epilogue = plan_accesses(transfers, terms, vec_size, loads, selection.work.stores, shifted)
 
     row_vectors = -(-request.typical(terms.extent) // vec_size)
-    per_row = max(power_of_two_above(-(-row_vectors // selection.most_vectors)), _LEAST_ROW_THREADS)
-    row, vectors = RowThreads(max(per_row, _LEAST_THREADS), per_row, True), -(-row_vectors // per_row)
+    per_row = max(power_of_two_above(-(-row_vectors // selection.room[1])), _LEAST_ROW_THREADS)
+    threads = max(per_row, min(_SHARED_ROUNDS * per_row, _MOST_SHARING_THREADS), _LEAST_THREADS)
+    row, vectors = RowThreads(threads, per_row, True), -(-row_vectors // per_row)
     rows, whole = Side(results, row.rows), Side(terms, per_row * vectors * vec_size)
     list_bytes = VECTOR_BYTES * (selection.listed // 4 | 1)
     registers = 24 + vectors * vector_bytes(epilogue.loads, vec_size) // 4 + max(4 * vectors, 2 * selection.listed)
@@ -90,9 +93,8 @@ class SelectionCode(RowsCode):
         return self.speller(self.at(), {}).values([Cast(access.dtype, fill)])[1][0]
 
     def storing(self) -> list[str]:
-        selected = {node: f"rank_{rank}" for node, rank in self.variant.selection.selected.items()}
-        speller = self.speller(self.at(True), {**self.operands, **selected})
-        return speller.statements(self.results(self.variant.epilogue.stores))
+        selected = {node: InVector(f"rank_{rank}", "0") for node, rank in self.variant.selection.selected.items()}
+        return self.statements_for(self.variant.epilogue.stores, self.at(True), {**self.operands, **selected})
 
 
 code_for.register(SelectionVariant, SelectionCode)
