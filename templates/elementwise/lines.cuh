@@ -35,8 +35,8 @@ struct Stretch {
 };
 
 //--- LineVectors: Stretch, Bits, ld_global_if, greater, packed, load_vector, Access, where, Vector, lesser, shift_down, <cstring>
-// A thread's kCount vectors of a stretch, whose others belong to kAcross neighbouring lanes. With kShifted the vectors
-// may start anywhere: each lane loads the aligned accesses that start just before, and gets the rest from the next lane.
+// A thread's kCount vectors of a stretch that kAcross neighbouring lanes share. With kShifted the vectors may start
+// anywhere: each lane loads the aligned accesses that start just before, and gets the rest from the next lane.
 // Nothing outside the stretch is read.
 template <typename A, int kVecSize, int kCount, int kAcross, bool kShifted = false>
 class LineVectors {

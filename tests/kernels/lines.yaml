@@ -50,6 +50,14 @@ kernels:
       y[m, 0 + n] = x[m, n]
       y[m, 2601 + j] = z[m, j] + 1
       y[m, 2604 + k] = b[k]
+  group_norm:  # Its statistics are the same for all the lines of an image, whose rows are the shares of its variance.
+    arch: [sm_80]
+    inputs: {x: "f16[2, 45, 80, 8, 10]", gain: "f16[8, 10]"}
+    outputs: {y: "f16[2, 45, 80, 8, 10]"}
+    compute: |
+      centre[b, g] = mean(x[b, h, w, g, c])
+      scale[b, g] = rsqrt(mean((x[b, h, w, g, c] - centre[b, g]) ** 2) + 1e-5)
+      y[b, h, w, g, c] = (x[b, h, w, g, c] - centre[b, g]) * scale[b, g] * gain[g, c]
   any_size:
     arch: [sm_80]
     sizes: {M: {typical: 20000}, N: {typical: 517}}

@@ -48,8 +48,18 @@ def test_a_resize_works_out_each_pixels_taps_once():
 
 def test_groups_of_channels_are_reduced_in_wide_accesses():
     launches = BUILT.plan("group_norm").launches({"B": 2, "P": 1100})
-    widths = {access.width for _, each in launches for access in each.streamed if access.element.tensor.name in "xy"}
-    assert len(launches) == 5 and widths == {8}
+    large = launches[0], launches[-1]
+    widths = {access.width for _, each in large for access in each.streamed if access.element.tensor.name in "xy"}
+    assert len(launches) == 3 and widths == {8}
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("pixels", [256, 1100])
+def test_a_variance_from_one_read_keeps_its_digits_far_from_zero(pixels):
+    x = (1000 + np.random.default_rng(0).normal(size=(2, pixels, 4, 10))).astype(np.float16).astype(float)
+    x[:, 0] -= 30
+    wanted = (x - x.mean((1, 3), keepdims=True)) / np.sqrt(x.var((1, 3), keepdims=True) + 1e-5)
+    np.testing.assert_allclose(BUILT.run("group_norm", x=x, gain=np.ones((4, 10))), wanted, rtol=1e-3, atol=1e-3)
 
 
 def test_what_an_image_shares_is_loaded_once():

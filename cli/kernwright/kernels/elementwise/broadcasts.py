@@ -17,7 +17,7 @@ from kernwright.plan.gathers import is_row, tables
 from kernwright.plan.request import Request, power_of_two_above
 from kernwright.plan.tiling import Group, Side, Tiling
 from kernwright.plan.transfer import LINE_BYTES, Access, Transfers
-from kernwright.plan.work import free_axes
+from kernwright.plan.work import Work, free_axes
 from kernwright.tiles.rates import BUSY_THREADS, REREAD_SHARE, bytes_in_flight
 from kernwright.tiles.registers import (
     SCALAR_ACCESS_REGISTERS,
@@ -57,14 +57,18 @@ def shares(request: Request, nodes: Iterable[Read]) -> bool:
     return not request.pins and (cut := best(request)) is not None and all(node in cut.fixed for node in nodes)
 
 
+def batches(work: Work, cut: int) -> list[int]:
+    """How many first axes could be a batch, within which an operand such as an image's statistics is fixed."""
+    axes = work.axes
+    spans = (free_axes(node, axes[:cut]) for node in work.plain_reads if free_axes(node, axes[cut:]))
+    return sorted({axes.index(span[-1]) + 1 for span in spans if span} - {cut})
+
+
 def best(request: Request) -> "_Cut | None":
     axes, found = request.work.axes, []
     for cut in range(1, len(axes)):
         found += [_Cut(request, 0, cut, down) for down in (True, False)]
-        # An operand that changes only along the first axes, as an image's statistics do, is fixed within a batch.
-        spans = (free_axes(node, axes[:cut]) for node in request.work.plain_reads if free_axes(node, axes[cut:]))
-        starts = sorted({axes.index(span[-1]) + 1 for span in spans if span} - {cut})
-        found += [_Cut(request, start, cut, moves_down=True) for start in starts]
+        found += [_Cut(request, start, cut, moves_down=True) for start in batches(request.work, cut)]
     if not any(each.suits for each in found):  # Fewer threads side by side leave fewer idle at the end of a line.
         found = [_Cut(request, 0, cut, False, most) for cut in range(1, len(axes)) for most in _NARROWER]
     return min((each for each in found if each.suits), key=lambda each: each.loaded_bytes, default=None)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
+from math import prod
 from typing import NamedTuple
 
 from kernwright.emit.expressions import InVector
@@ -12,7 +13,6 @@ from kernwright.emit.text import Text
 from kernwright.emit.variant_code import VariantCode, code_for
 from kernwright.ir.expr import Expr, Read
 from kernwright.ir.poly import ONE, ZERO, Bounds, Datum
-from kernwright.ir.targets import WARP
 from kernwright.kernels.elementwise import broadcasts
 from kernwright.kernels.elementwise.maps import PlainMap, with_loads
 from kernwright.kernels.elementwise.pieces import Columns, by_columns
@@ -26,6 +26,7 @@ from kernwright.tiles.rates import BUSY_THREADS, REREAD_SHARE, bytes_in_flight
 from kernwright.tiles.registers import blocks_if_heavy
 
 _THREADS = 256
+_ACROSS = 32, 16, 8, 4, 2  # The last only for short lines, whose neighbours fill the cache lines.
 _LEAST_BYTES = 2**20  # A smaller map is bound by latency, which a barrier or a second round of loads only adds to.
 _LEAST_LINE_VECTORS = 2
 _LEAST_BUSY_VECTORS = 6  # In a line that has ends to cut, or a copy of an operand to read.
@@ -61,7 +62,7 @@ class LinesVariant(PlainMap):
 
     @property
     def ring_side(self) -> Side:
-        return self.tiling.sides[0]
+        return self.tiling.sides[-2]
 
 
 def plan(request: Request) -> LinesVariant | None:
@@ -72,7 +73,9 @@ def plan(request: Request) -> LinesVariant | None:
         return None
     if request.typical(Group("element", work.axes).extent) * elements[0].dtype.bytes < _LEAST_BYTES:
         return None
-    cuts = (_Cut(request, cut) for cut in range(1, len(work.axes)))
+    cuts = (
+        _Cut(request, start, cut) for cut in range(1, len(work.axes)) for start in (0, *broadcasts.batches(work, cut))
+    )
     shapes = [(shape, cut) for cut in cuts if cut.is_possible for shape in cut.shapes()]
     if not shapes:
         return None
@@ -96,11 +99,13 @@ class _Shape(NamedTuple):
 
 
 class _Cut:
-    """The axes before `cut` are the lines, and the rest are the elements."""
+    """The axes before `start` are the batch, and those from `cut` on are the elements."""
 
-    def __init__(self, request: Request, cut: int) -> None:
+    def __init__(self, request: Request, start: int, cut: int) -> None:
         self._request, work = request, request.work
-        self._groups = self._lines, self._elements = Group("line", work.axes[:cut]), Group("element", work.axes[cut:])
+        self._batch = [Group("batch", work.axes[:start])] * bool(start)
+        self._lines, self._elements = Group("line", work.axes[start:cut]), Group("element", work.axes[cut:])
+        self._groups = [*self._batch, self._lines, self._elements]
         self._transfers = Transfers(work, request.kernel, self._groups, request.assumptions)
         self._outputs = [element for element, _ in work.stores]
         self._vec_size = min(element.tensor.widest for element in self._outputs)
@@ -142,7 +147,7 @@ class _Cut:
 
     @cached_property
     def _pieces(self) -> list[Columns]:
-        return by_columns(self._request.work.values, self._lines, self._elements, self._request.assumptions.typical)
+        return by_columns(self._request.work.values, self._groups, self._request.assumptions.typical)
 
     @cached_property
     def _has_lead(self) -> bool:
@@ -184,15 +189,16 @@ class _Cut:
 
     def shapes(self) -> Iterator[_Shape]:
         request, vec_size = self._request, self._vec_size
-        down, width = (request.typical(group.extent) for group in self._groups)
+        *batch, down, width = (request.typical(group.extent) for group in self._groups)
         wanted_bytes = bytes_in_flight(request)
         most_vectors = max(min(_MOST_LOADED_BYTES // self._moving_bytes, _MOST_VECTORS), 1)
         spare, longest = self._spare, max(each.stop - each.start for each in self._pieces)
-        affordable = down * width // vec_size * self._moving_bytes // (request.target.sms * BUSY_THREADS * wanted_bytes)
+        all_bytes = prod(batch) * down * width // vec_size * self._moving_bytes
+        affordable = all_bytes // (request.target.sms * BUSY_THREADS * wanted_bytes)
         wanted_lines = 2 * REREAD_SHARE * self._rereads(1)
         least_iterations = _SHARING_ITERATIONS if self._by_column or self._line_values else 1
         cut = sum(self._has_lead or self._is_shifted(node) for node in (*self._moving, *self._outputs))
-        for across in (WARP >> shift for shift in range(5)):
+        for across in _ACROSS if width < _ACROSS[0] * vec_size else _ACROSS[:-1]:
             wanted = max(int(-(-wanted_lines * across // _THREADS)), least_iterations)
             iterations = max(min(wanted, affordable, -(-down * across // _THREADS)), 1)
             lines = _THREADS // across * iterations
@@ -202,7 +208,9 @@ class _Cut:
                 length = -(-width // (blocks * vec_size))
                 taken = [min(each.stop - each.start, length * vec_size) for each in self._pieces]
                 turns = [self._vectors(columns, across) + _LINE_COST * (1 + cut) for columns in taken]
-                cost: float = (sum(turns) + (blocks - 1) * max(turns)) * across * -(-down // lines) * lines
+                cost: float = (
+                    (sum(turns) + (blocks - 1) * max(turns)) * across * -(-down // lines) * lines * prod(batch)
+                )
                 cost *= max(wanted_bytes * across * vec_size / (max(taken) * self._moving_bytes), 1)  # Few in flight.
                 cost *= 1 + LINE_BYTES / 4 / (across * self._bytes(self._outputs[:1]))  # Its ends share sectors.
                 rereads = max(self._rereads(down / -(-down // lines)), 1 / REREAD_SHARE / 1.5)
@@ -237,6 +245,7 @@ class _Cut:
         kinds = self._moving, self._by_line, self._by_column
         moving, by_line, by_column = (tuple(map(self._access, nodes)) for nodes in kinds)
         lines = Side(self._lines, _THREADS // shape.across, shape.iterations)
+        tiling = Tiling((*(Side(group, 1) for group in self._batch), lines, Side(self._elements, shape.elements)))
         least_blocks = request.target.sms * BUSY_THREADS // (4 * _THREADS)
         registers = with_loads(shape.vectors * self._moving_bytes // 4) + _STRETCH_REGISTERS * len(moving)
         shared = [access.element.tensor.name for access in by_line + by_column]
@@ -249,7 +258,7 @@ class _Cut:
             return Piece(start, stop, vectors, loads, tuple(zip(dict(stores), values, strict=True)))
 
         return LinesVariant(
-            tiling=Tiling((lines, Side(self._elements, shape.elements))).filling(lines, least_blocks),
+            tiling=tiling.filling(lines, least_blocks),
             threads=_THREADS,
             result_bytes=self._shared_bytes(shape),
             epilogue=Epilogue(vec_size, moving + by_line + by_column, stores),

@@ -18,14 +18,15 @@ class Columns(NamedTuple):
     values: tuple[Expr, ...]
 
 
-def by_columns(values: Sequence[Expr], lines: Group, elements: Group, typical: Sizes) -> list[Columns]:
+def by_columns(values: Sequence[Expr], groups: Sequence[Group], typical: Sizes) -> list[Columns]:
     """With each `where` settled that the column alone decides. A line whose length is not fixed is one piece."""
+    elements = groups[-1]
     width, column = int(elements.extent.evaluate(typical)), Poly.of(elements.symbol)
     margins: dict[Expr, Poly] = {}
     for node in walk(*values, into_data=False):
         match node:
             case Call(_, ">=", (Position(_, margin), Const(_, 0))) if not margin.data:
-                margins[node] = flatten(margin, [lines, elements])
+                margins[node] = flatten(margin, groups)
     # Where each test comes to hold, or ceases to.
     starts = {test: (column - margin).constant for test, margin in margins.items()}
     stops = {test: (column + margin + 1).constant for test, margin in margins.items()}

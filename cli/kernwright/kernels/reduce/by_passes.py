@@ -9,6 +9,7 @@ from kernwright.ir.expr import Axis, Expr, bare, read
 from kernwright.ir.poly import Poly
 from kernwright.ir.substitution import replaced, substituted
 from kernwright.ir.tensor import temporary
+from kernwright.kernels.reduce.moments import Moments, in_two_launches
 from kernwright.kernels.reduce.operands import Operands
 from kernwright.plan.reductions import MARK
 from kernwright.plan.request import Request
@@ -29,21 +30,34 @@ def is_worth_launches(operands: Operands) -> bool:
     return operands.streamed_passes > 1 and job.block_bytes(job.least_rows) > _LEAST_BYTES
 
 
-def by_passes(request: Request, operands: Operands, plan_pass: Callable[[Request], Variant], most: int) -> Variant:
+def by_passes(
+    request: Request,
+    operands: Operands,
+    plan_pass: Callable[[Request], Variant],
+    most: int,
+    moments: Moments | None = None,
+) -> Variant:
     """The last launch, with the others before it. The workspace has room for `most` results."""
     reduction, work = operands.reduction, operands.reduction.work
     request.assumptions.cap(operands.results.extent, most)
     reason = "the rows are too few to fill the chip, so each pass is shared among blocks"
     shape, taken = tuple(axis.extent for axis in reduction.results), set(request.reserved)
     known: dict[Expr, Expr] = {}
-    steps, buffers = [], []
+    steps, buffers = list[Step](), list[Buffer]()
 
     def add_pass(stores: list[Store]) -> None:
-        part = normalise(Work(reduction.results, tuple(stores), work.place), request.kernel)
-        steps.append(Step("pipeline", part, (plan_pass(replace(request, work=part, reserved=frozenset(taken))),)))
+        whole = Work(reduction.results, tuple(stores), work.place)
+        own = replace(request, work=whole, reserved=frozenset(taken))
+        if moments and not steps:
+            steps.append(in_two_launches(own, moments, plan_pass))
+        else:
+            part = normalise(whole, request.kernel)
+            steps.append(Step("pipeline", part, (plan_pass(replace(own, work=part)),)))
         taken.update(buffer.tensor.name for buffer in steps[-1].scratch(steps[-1].variants[0]))
 
     passes = [each.reductions + each.rescaled for each in operands.reducing_passes(is_held=False)]
+    if moments:
+        passes[:2] = [(moments.total, moments.squares)]
     for nodes in passes if reduction.stores_terms else passes[:-1]:
         stores = []
         for node in nodes:

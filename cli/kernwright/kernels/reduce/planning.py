@@ -15,6 +15,7 @@ from kernwright.kernels.reduce.by_passes import by_passes, is_worth_launches, mo
 from kernwright.kernels.reduce.by_runs import by_runs
 from kernwright.kernels.reduce.clusters import cluster_shape
 from kernwright.kernels.reduce.folding import Folded, folded
+from kernwright.kernels.reduce.moments import moments_of, stays_in_cache
 from kernwright.kernels.reduce.odd_columns import odd_columns
 from kernwright.kernels.reduce.operands import Operands
 from kernwright.kernels.reduce.pins import obeying_pins, tile_pin
@@ -82,8 +83,10 @@ class _Planner:
             return replace(_Planner(request, columns)._variant(columns.shape), pins={})
         goes_by_passes = is_worth_launches(operands) and self._has_few_results(most_results(operands))
         shape = cluster_shape(request, operands, self._holds, goes_by_passes or self._will_split)
+        moments = moments_of(request, operands.reduction, fold)
+        shape = None if moments and stays_in_cache(request, moments) else shape
         if fold and not self._fills_the_chip_holding(shape or self._job.holding(operands.can_hold_in_shared_memory)):
-            return by_passes(request, operands, plan, FOLD_ROOM * request.typical(operands.results.extent))
+            return by_passes(request, operands, plan, FOLD_ROOM * request.typical(operands.results.extent), moments)
         if shape:
             return replace(self._variant(shape), pins={})
         return by_passes(request, operands, plan, most_results(operands)) if goes_by_passes else self.in_blocks()
