@@ -70,6 +70,14 @@ __device__ __forceinline__ int shift_of(Segment segment) {
   return Tile::kShifted ? reinterpret_cast<uintptr_t>(segment.start) % 16 : 0;
 }
 
+//--- chunk_of: Segment
+// The address of the chunk that holds a segment's byte. With no shift, that byte is the chunk's first.
+template <typename Tile>
+__device__ __forceinline__ char *chunk_of(Segment segment, uint32_t byte) {
+  const uintptr_t at = reinterpret_cast<uintptr_t>(segment.start) + byte;
+  return reinterpret_cast<char *>(Tile::kShifted ? at & ~uintptr_t(15) : at);
+}
+
 //--- list_copies: for_each_chunk, Segment, lesser, shared_array, shift_of
 // A shifted segment's copy is shifted too. This lists the shared address at which each one's elements start.
 // The list fills whole chunks, as the compiler may widen a read of three entries to four.
@@ -115,7 +123,7 @@ struct WithinSegment {
   __device__ Readable operator()(Segment, int bytes) const { return {0, bytes}; }
 };
 
-//--- load_segments: for_each_chunk, Segment, shift_of, greater, lesser, cp_async_zfill, Readable, st_shared, ld_global, Bits
+//--- load_segments: for_each_chunk, Segment, shift_of, greater, lesser, cp_async_zfill, chunk_of, Readable, st_shared, ld_global, Bits
 // The whole block starts copying the first `length` elements of each segment. The rest becomes zero.
 // With `is_full`, every segment exists and has its whole length.
 template <typename Tile, int kThreads, bool kUnroll, typename Locate, typename Limit>
@@ -125,10 +133,10 @@ __device__ __forceinline__ void load_segments(uint32_t tile, Locate locate, int 
   if (!Limit::kLimits && is_full) {
     return for_each_chunk<Tile::kCount, kChunks, kThreads, kUnroll>([&](int number, int chunk) {
       const Segment segment = locate(number);
-      const int position = 16 * chunk - shift_of<Tile>(segment);
+      const int left = Tile::kSegmentBytes - 16 * chunk + shift_of<Tile>(segment);
       const bool is_even = !Tile::kShifted && Tile::kSegmentBytes % 16 == 0;
-      const int bytes = is_even ? 16 : greater(lesser(Tile::kSegmentBytes - position, 16), 0);
-      cp_async_zfill<16>(tile + segment.place + 16 * chunk, (const char *)segment.start + position, bytes);
+      const int bytes = is_even ? 16 : greater(lesser(left, 16), 0);
+      cp_async_zfill<16>(tile + segment.place + 16 * chunk, chunk_of<Tile>(segment, 16 * chunk), bytes);
     });
   }
   for_each_chunk<Tile::kCount, kChunks, kThreads, kUnroll>([&](int number, int chunk) {
@@ -213,7 +221,7 @@ __device__ __forceinline__ void store_part(char *&to, Bits<16> &bits, int &bytes
   if (bytes >= kBytes) store_next();
 }
 
-//--- store_segments: Segment, shift_of, greater, lesser, along_segments, Bits, read_chunk, st_global, st_global_if, store_part
+//--- store_segments: Segment, shift_of, greater, lesser, along_segments, Bits, read_chunk, chunk_of, st_global, st_global_if, store_part
 // The whole block stores the first `length` elements of each segment. Only chunks that start in the first
 // kOwned are this tile's; and what comes before the first chunk is the previous tile's, if `follows`.
 template <typename Tile, int kThreads, bool kUnroll, int kOwned = Tile::kLength, int kMostAlong = kThreads,
@@ -231,7 +239,7 @@ __device__ __forceinline__ void store_segments(uint32_t tile, Locate locate, int
     along_segments<Tile::kCount, kVisited, kThreads, kAlong, kUnroll, kUnroll>(at, [&](Segment segment, int chunk) {
       const int head = head_of(segment), position = head + 16 * chunk;
       const Bits<16> bits = read_chunk<Tile, kChunks>(tile + segment.place, chunk, head);
-      store(segment.exists, position, (char *)segment.start + position, bits);
+      store(segment.exists, position, chunk_of<Tile>(segment, 16 * chunk + 15 * Tile::kShifted), bits);
     });
   };
   constexpr bool kEven = Tile::kShifted ? kOwnedBytes % 16 == 0 && kOwnedBytes < Tile::kSegmentBytes : kChunks > 0;

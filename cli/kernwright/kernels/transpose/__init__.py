@@ -70,7 +70,7 @@ def plan(request: Request, plan_map: Callable[[Request], Variant]) -> Variant:
     if could_be_patches and not ranked:
         return patches.plan(request)
     if tile or ranked:
-        return permute.plan(_pinned_layout(request, permute) if tile else ranked[0])
+        return permute.plan(_pinned_layout(request, permute) if tile else permute.best(ranked))
     return untiled("no tile would give wider accesses")
 
 

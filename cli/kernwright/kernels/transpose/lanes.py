@@ -1,6 +1,6 @@
 """Deals the elements of a tile out to threads, and pads shared memory, so that few meet in one bank."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from itertools import product
@@ -15,7 +15,8 @@ from kernwright.tiles.segments import Segments, pitches
 _BANKS = 32
 _WORD_BYTES = 4
 _CHUNKS_IN_LINE = LINE_BYTES // VECTOR_BYTES
-_THREAD_BYTES = 64
+_THREAD_BYTES = 64  # Twice that of single bytes, which can least afford the instructions that start a thread.
+_LOADED_BYTES = 32  # The least for each thread.
 _MOST_THREADS = 384
 _ENOUGH_WARPS = 4
 _MOST_TRIED = 200
@@ -112,8 +113,11 @@ def _options(tiles: Sequence[Segments], sides: Sequence[Side], threads: int | No
     output_order = list(results[0].strides)
     along, widest = output_order[0], max(tile.element_bytes for tile in results)
     longest = VECTOR_BYTES // widest if all(tile.strides.get(along) == 1 for tile in results) else 1
-    fair = prod(side.reach for side in sides) * widest // _THREAD_BYTES
-    limits = {threads or max(min(fair * eighths // 8, _MOST_THREADS), 2 * WARP) for eighths in (5, 7, 10)}
+    fair = prod(side.reach for side in sides) * widest // (_THREAD_BYTES if widest > 1 else 2 * _THREAD_BYTES)
+    limits = {max(min(fair * eighths // 8, _MOST_THREADS), 2 * WARP) for eighths in (5, 7, 10)}
+    # Where results are mostly padding, an SM full of threads would have too few loads in flight.
+    loading = sum(tile.count * tile.length * tile.element_bytes for tile in tiles if tile.is_read) // _LOADED_BYTES
+    limits = {threads or min(each, max(loading // WARP, 1) * WARP) for each in limits}
     for most, vec_size in product(sorted(limits), (16, 8, 4, 2, 1)):
         if vec_size > longest or along.reach % vec_size:
             continue
@@ -129,6 +133,16 @@ def _options(tiles: Sequence[Segments], sides: Sequence[Side], threads: int | No
                     # Vectors narrower than a bank may need spacing out to reach every bank.
                     for spacing in (each for each in (1, 2, 4) if each == 1 or each * vec_size * widest <= _WORD_BYTES):
                         yield Lanes(vec_size, along, tuple(abreast_first), spacing)
+
+
+def conflict_ratio(lanes: Lanes, tiles: Sequence[Segments]) -> float:
+    """An estimate of the wavefronts that these padded tiles take, for each that they would with no conflict."""
+    least = extra = 0.0
+    for tile in tiles:
+        size, accesses = lanes.width(tile) * tile.element_bytes, lanes.warps * lanes.accesses(tile)
+        least += accesses * _phases(size) + _copies(tile) * _phases(VECTOR_BYTES)
+        extra += _conflicts_of(lanes, tile)(tile.pads or (0,) * len(tile.outer))
+    return 1 + extra / least
 
 
 def _phases(size: int) -> int:
@@ -165,17 +179,41 @@ def _padded(lanes: Lanes, tile: Segments) -> tuple[float, Segments]:
     return best
 
 
-def _best_pads(lanes: Lanes, tile: Segments) -> tuple[float, Segments]:
-    """Tries each outer side's pad together with the next side's, for as long as conflicts remain."""
+def _copies(tile: Segments) -> float:
+    """The warps' accesses that copy its chunks in or out."""
+    return tile.count * tile.chunks / WARP * (2 if tile.is_shifted and not tile.is_read else 1)
+
+
+def _conflicts_of(lanes: Lanes, tile: Segments) -> Callable[[tuple[int, ...]], float]:
+    """From pads, to the extra wavefronts of all the accesses to this tile."""
     size, width, accesses = tile.element_bytes, lanes.width(tile), lanes.warps * lanes.accesses(tile)
-    counts = [side.reach for side in tile.outer]
+    counts, chunks, copies = [side.reach for side in tile.outer], tile.chunks, _copies(tile)
     varying = [
         (count, lanes.gap(side), tile.outer.index(side) if side in tile.outer else None, tile.strides.get(side, 0))
         for side, count in lanes.threads
         if count > 1
     ]
     is_skewed = not tile.is_read and bool(tile.halo_side)
-    copies = tile.count * tile.chunks / WARP * (2 if tile.is_shifted and not tile.is_read else 1)
+
+    def conflicts(pads: tuple[int, ...]) -> float:
+        steps = pitches(chunks, counts, pads)
+        by_vectors = [
+            (count, unit * stride * size, False)
+            if n is None
+            else (count, unit * steps[n] * VECTOR_BYTES, tile.has_shifts)
+            for count, unit, n, stride in varying
+        ]
+        by_chunks = [(chunks - is_skewed, VECTOR_BYTES, False)]
+        by_chunks += [(count, step * VECTOR_BYTES, False) for count, step in zip(counts, steps, strict=True)]
+        of_vectors = _conflicts(_reduced(by_vectors), width * size) * accesses
+        return of_vectors + _conflicts(_reduced(by_chunks), VECTOR_BYTES) * copies
+
+    return conflicts
+
+
+def _best_pads(lanes: Lanes, tile: Segments) -> tuple[float, Segments]:
+    """Tries each outer side's pad together with the next side's, for as long as conflicts remain."""
+    counts, conflicts = [side.reach for side in tile.outer], _conflicts_of(lanes, tile)
     plain_bytes = tile.count * tile.chunks * VECTOR_BYTES
 
     def cost(pads: tuple[int, ...]) -> float:
@@ -184,22 +222,11 @@ def _best_pads(lanes: Lanes, tile: Segments) -> tuple[float, Segments]:
         growth = growth * VECTOR_BYTES - plain_bytes
         if 2 * growth > plain_bytes + 2 * LINE_BYTES:
             return float("inf")
-        by_vectors = [
-            (count, unit * stride * size, False)
-            if n is None
-            else (count, unit * steps[n] * VECTOR_BYTES, tile.has_shifts)
-            for count, unit, n, stride in varying
-        ]
-        by_chunks = [(tile.chunks - is_skewed, VECTOR_BYTES, False)]
-        by_chunks += [(count, step * VECTOR_BYTES, False) for count, step in zip(counts, steps, strict=True)]
-        conflicts = _conflicts(_reduced(by_vectors), width * size) * accesses
-        return (
-            _CONFLICT_COST * (conflicts + _conflicts(_reduced(by_chunks), VECTOR_BYTES) * copies) + growth * _PAD_COST
-        )
+        return _CONFLICT_COST * conflicts(pads) + growth * _PAD_COST
 
     pads: tuple[int, ...] = (0,) * len(counts)
     least = cost(pads)
-    moving = [n for _, _, n, _ in varying if n is not None]
+    moving = [tile.outer.index(side) for side, count in lanes.threads if count > 1 and side in tile.outer]
     for number in range(max(moving, default=0) + 1 if counts and least else 0):
         choices = [range(_CHUNKS_IN_LINE) if n in (number, number + 1) else pads[n : n + 1] for n in range(len(pads))]
         choices = [each if n == 0 or n in moving else each[:1] for n, each in enumerate(choices)]

@@ -10,7 +10,7 @@ from math import gcd, prod
 from kernwright.ir.expr import Read
 from kernwright.ir.targets import PORTABLE_SHARED_BYTES, SECTOR_BYTES, WARP
 from kernwright.ir.tensor import VECTOR_BYTES
-from kernwright.kernels.transpose.lanes import Lanes, choose_lanes
+from kernwright.kernels.transpose.lanes import Lanes, choose_lanes, conflict_ratio
 from kernwright.kernels.transpose.tile_shapes import TileShape, TileShapes
 from kernwright.plan.request import Request
 from kernwright.plan.steps import Variant
@@ -23,6 +23,7 @@ from kernwright.tiles.segments import Segments, end_to_end, find_segments
 Lengths = tuple[int, int]  # Of a tile's runs in the output and in the input.
 
 _SHARED_BYTES = 40 * 1024  # Before padding. Four such blocks fit on an A100's SM.
+_SHARED_BYTES_OF_BYTES = 44 * 1024  # Three. Bytes are bound by instructions, of which a larger tile takes fewer.
 _MOST_HALO_BYTES = 48
 _SHORT_BYTES = 64
 _LEAST_TILE_BYTES = 8192  # Read and written. A block with less to do is not worth its start.
@@ -30,6 +31,8 @@ _LEAST_SEGMENT_BYTES = 24  # Below this, chunks gain nothing on single elements.
 _MOST_UNROLLED_ELEMENTS = 256
 _RESULT_REGISTERS = 24
 _SM_THREADS = 1152
+_MOST_DEALT, _NEARLY_AS_GOOD = 6, 1.1  # The tiles that are tried for their bank conflicts, and their costs.
+_MOST_CONFLICTS = 1.18
 # The cost model's overheads, as bytes of traffic.
 _BLOCK_COST = 2048
 _SEGMENT_COST = 24
@@ -78,10 +81,12 @@ class PermutePlanner:
         self._elements = request.typical(Group("", request.work.axes).extent)
         self._enough_blocks = min(2 * request.target.sms, self._elements * sum(self._sizes) // _LEAST_TILE_BYTES + 1)
         self._stages: int = request.pinned("stages", 1)
+        self._dealt: dict[Layout, tuple[Lanes, list[Segments]]] = {}
+        self._shared_bytes = _SHARED_BYTES_OF_BYTES if self._sizes == (1, 1) else _SHARED_BYTES
 
     def ranked(self) -> list[Layout]:
         """The tiles that are worth a try, the likeliest first."""
-        area = _SHARED_BYTES // sum(self._sizes)
+        area = self._shared_bytes // sum(self._sizes)
         powers = [[2**n // size for n in range(5, 15)] for size in self._sizes]
         shapes = {(first, second): self._shapes.shape((first, second)) for first, second in product(*powers)}
         areas = {lengths: prod(side.tile for side in shape.sides) for lengths, shape in shapes.items()}
@@ -95,7 +100,7 @@ class PermutePlanner:
                 sides = self._shapes.shape(lengths).sides
                 if sides not in found and prod(side.tile for side in sides) <= area:
                     found[sides] = self.layout(lengths)
-        budget = min(_SHARED_BYTES * self._stages, PORTABLE_SHARED_BYTES)
+        budget = min(self._shared_bytes * self._stages, PORTABLE_SHARED_BYTES)
         fitting = [each for each in found.values() if each.shared_bytes(self._stages) <= budget]
         return sorted(filter(self._is_worthwhile, fitting), key=self._cost)
 
@@ -104,9 +109,9 @@ class PermutePlanner:
         if not (end := shape.ends[run]) or end[1].is_whole or end[1].tile != -(-length // end[0]):
             return length
         before, side = end
-        unit = SECTOR_BYTES // gcd(SECTOR_BYTES, before * self._sizes[run])
-        unit = WARP if run == 1 and before == 1 and side.tile >= 2 * WARP else unit
-        extent = self._request.typical(side.group.extent)
+        extent, size = self._request.typical(side.group.extent), before * self._sizes[run]
+        boundary = VECTOR_BYTES if extent * size % VECTOR_BYTES else SECTOR_BYTES  # Odd rows keep to no sector anyway.
+        unit = WARP if run == 1 and before == 1 and side.tile >= 2 * WARP else boundary // gcd(boundary, size)
         tile = side.tile if side.group.extent.names else -(-extent // -(-extent // side.tile))
         return before * (tile + -tile % unit if unit <= side.tile + 1 else tile)
 
@@ -151,6 +156,26 @@ class PermutePlanner:
         blocks = self._request.typical(Tiling(layout.sides).blocks)
         return float(cost * blocks / min(blocks / self._enough_blocks, 1) ** 0.6)
 
+    def _order(self, layout: Layout) -> list[Side]:
+        """The sides as the input lies, the fastest first."""
+        source = next(tile for tile in layout.sources if tile.access.element is self._source)
+        return list(dict.fromkeys([*source.strides, *layout.results[0].strides]))
+
+    def _lanes(self, layout: Layout) -> tuple[Lanes, list[Segments]]:
+        if layout not in self._dealt:
+            self._dealt[layout] = choose_lanes(layout.tiles, self._order(layout), self._request.threads_in_warps())
+        return self._dealt[layout]
+
+    def best(self, ranked: list[Layout]) -> Layout:
+        """The first, unless no padding frees it of bank conflicts and one that is nearly as good has fewer."""
+        most = _NEARLY_AS_GOOD * self._cost(ranked[0])
+        ratios: dict[Layout, float] = {}
+        for layout in (each for each in ranked[:_MOST_DEALT] if self._cost(each) <= most):
+            ratios[layout] = conflict_ratio(*self._lanes(layout))
+            if ratios[layout] <= _MOST_CONFLICTS:
+                break
+        return min(ratios, key=ratios.__getitem__)
+
     def plan(self, layout: Layout) -> PermuteVariant:
         request = self._request
         request.assumptions.fix(self._fixed)
@@ -159,10 +184,8 @@ class PermutePlanner:
             layout = self._layout(layout.lengths, (*others, last._replace(iterations=2 * self._stages)))
         for tile in (tile for tile in layout.tiles if not tile.is_shifted):
             request.assumptions.grant(tile.access.element.tensor, tile.access.width, tile.multiples(layout.sides))
-        source = next(tile for tile in layout.sources if tile.access.element is self._source)
-        order = list(dict.fromkeys([*source.strides, *layout.results[0].strides]))
-        pinned_threads = request.threads_in_warps()
-        lanes, tiles = choose_lanes(layout.tiles, order, pinned_threads)
+        order, pinned_threads = self._order(layout), request.threads_in_warps()
+        lanes, tiles = self._lanes(layout)
         count = len(layout.sources)
         padded = replace(layout, sources=tuple(tiles[:count]), results=tuple(tiles[count:]))
         if padded.shared_bytes(self._stages) > PORTABLE_SHARED_BYTES:
