@@ -13,6 +13,7 @@ from pathlib import Path
 from statistics import median
 
 import click
+import yaml
 
 import kernwright
 from kernwright.checking.cases import Case
@@ -27,6 +28,11 @@ from kernwright.toolchain.nvcc import find_nvcc
 _REPEATS = 7
 _KERNWRIGHT = [sys.executable, "-m", "kernwright"]
 _EMPTY = "#include <cuda_fp16.h>\n#include <cuda_bf16.h>\n__global__ void empty() {}\n"
+_WORKLOADS = Path(__file__).parent / "workloads"
+_FEATURES = {  # A workload of each, with the sizes that grow.
+    "embed": "T", "keys_to_pages": "T", "masked_softmax": "B", "running_rows": "M", "sample_top_k": "B", "gptq": "M",
+    "fp8_blocks": "M", "experts": "T", "causal_attention": "TU", "conv_channels_last": "B", "blur_then_sobel": "H",
+}  # fmt: skip
 
 
 def _gemm(m: object, n: int, k: int, more: str = "") -> str:
@@ -142,7 +148,25 @@ def checking() -> None:
         print(f"checking {label} for both default targets, compiling included: {seconds:.1f} s, {gigabytes:.2f} GB")
 
 
-_PARTS = {part.__name__: part for part in (generating, compiling, calling, executing, checking)}
+def features() -> None:
+    """Each with its sizes fixed, for sm_90: at a 64th of the last typical ones, and at ten times those."""
+    workloads = {}
+    for path in _WORKLOADS.glob("*.yaml"):
+        workloads |= yaml.safe_load(path.read_text())["kernels"]
+    for (name, grown), scale in product(_FEATURES.items(), (1 / 64, 10)):
+        sizes = {
+            key: each["typical"] if isinstance(each, dict) else each for key, each in workloads[name]["sizes"].items()
+        }
+        sizes = {key: each[-1] if isinstance(each, list) else each for key, each in sizes.items()}
+        sizes |= {key: round(sizes[key] * scale) for key in grown}
+        kernel = workloads[name] | {"sizes": sizes, "arch": "sm_90"}
+        Path("feature.yaml").write_text(yaml.safe_dump({"kernels": {name: kernel}}, sort_keys=False))
+        commands = ["generate"], ["build"], ["check", "--device", "cpu"]
+        times = (f"{each[0]} {_run(*_KERNWRIGHT, *each, 'feature.yaml')[1]:.1f}" for each in commands)
+        print(f"{name} at {grown[0]}={sizes[grown[0]]}: {', '.join(times)} CPU s", flush=True)
+
+
+_PARTS = {part.__name__: part for part in (generating, compiling, calling, executing, checking, features)}
 
 
 @click.command(help=__doc__)

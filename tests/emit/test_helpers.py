@@ -1,6 +1,5 @@
 """Declarations are held to the code itself, so that no file lacks a helper or holds a dead one."""
 
-
 import pytest
 import yaml
 

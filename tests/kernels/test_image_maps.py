@@ -89,3 +89,14 @@ def test_no_record_is_loaded_past_a_tensors_end():
 def test_a_pinned_tile_keeps_its_index():
     spec = KERNELS["matte"] | {"schedule": {"tile": {"c": 2048}}}
     assert plan_one(yaml.dump(spec)).steps[0].variants[0].pins["tile"] == {"c": 2048}
+
+
+@pytest.mark.parametrize(("width", "is_shifted"), [(1001, True), (991, False)])
+def test_padded_pixels_are_shifted_unless_a_read_leaves_the_image(width, is_shifted):
+    plan = plan_one(f"""
+        inputs: {{x: {{type: "u8[3, {width}, 3]", outside: 7}}}}
+        outputs: {{y: "u8[3, 992]"}}
+        ranges: {{j: 992}}
+        compute: y[i, j] = (x[i, j, 0] + 2 * x[i, j, 1] + x[i, j, 2]) / 4
+    """)
+    assert any(each.access.is_shifted for each in getattr(plan.steps[0].variants[0], "loaded", ())) == is_shifted

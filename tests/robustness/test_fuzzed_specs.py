@@ -1,5 +1,6 @@
 """Mutated specs are planned and rendered, or refused with a place and a fix. Nothing else may happen."""
 
+import ast
 import copy
 import random
 import re
@@ -58,6 +59,7 @@ DATA = [
     "abs({} - 4)",
     "{} % 3 * 2",
 ]
+BOUNDS = ["{} < key[0]", "key[0] <= {} < key[1]", "{0} < key[{1}]", "abs({0} - {1}) <= 8", "{0} <= {1}", "{} == key[2]"]
 TOKEN = re.compile(r"\w+|\S")
 
 
@@ -187,6 +189,30 @@ def mutate_order(rng, kernel):
         kernel["compute"] = text[: found.start(2)] + value + text[found.end(2) :]
 
 
+def mutate_length(rng, kernel):
+    """Bounds a reduction's term by data or by another index."""
+    lines = ast.parse(kernel["compute"])
+    calls = [each for each in ast.walk(lines) if isinstance(each, ast.Call) and len(each.args) == 1]
+    if calls := [each for each in calls if each.func.id in (*REDUCTIONS, "argmax", "argmin")]:
+        call = rng.choice(calls)
+        indices = re.findall(r"\b[a-z]\b(?!\[)", term := ast.unparse(call.args[0])) or ["0"]
+        bound = rng.choice(BOUNDS).format(*rng.choices(indices, k=2))
+        call.args[0] = ast.Name(f"where({bound}, {term}, {rng.choice(['0', '0', '-inf', 'inf'])})")
+        kernel["compute"] = ast.unparse(lines)
+        kernel["inputs"] |= {"key": {"type": f"{rng.choice(['u8', 'i32', 'i64'])}[100]", "outside": 0}}
+
+
+def mutate_operand(rng, kernel):
+    """Computes a factor in place, or in a temporary whose extents only its reader gives."""
+    if uses := list(re.finditer(r"(?<=[(*] )\w+\[([^][]+)\]|(?<=\()\w+\[([^][]+)\]", text := kernel["compute"])):
+        use = rng.choice(uses)
+        indices = ", ".join(dict.fromkeys(re.findall(r"\b[a-z]\b", use[1] or use[2]))) or "0"
+        forms = ["i4({})", "e2m1({})", "bf16(u4({}) * 0.5)", "e8m0(abs({}))", "(i8({}) >> 4 & 15)", "{} * made[%s]"]
+        new, first = rng.choice(forms).replace("%s", indices).format(use[0]), indices.split(",")[0]
+        table = f"made[{indices}] = exp2({first} // 32 % 2)\n" * ("made" in new)
+        kernel["compute"] = table + text[: use.start()] + new + text[use.end() :]
+
+
 def pins(rng, words):
     numbers = [1, 2, 3, 4, 8, 16, 32, 48, 64, 128, 256, 1024, 2**31]
     indices = rng.choices([word for word in words if len(word) == 1 and word.islower()] or ["i"], k=rng.randint(1, 3))
@@ -217,8 +243,20 @@ def mutant(seed):
     return data
 
 
-def is_taken(seed):
-    data = mutant(seed)
+def mixture(seed):
+    """One feature on top of another, for one target."""
+    rng = random.Random(seed)
+    kernel = copy.deepcopy(rng.choice([each for each in kernels() if "compute" in each and each.get("inputs")]))
+    for mutate in rng.sample([mutate_length, mutate_operand, mutate_order, mutate_subscript, mutate_left], 2):
+        with suppress(SyntaxError):  # An earlier change may have cut a statement of several lines.
+            mutate(rng, kernel)
+    return yaml.safe_dump(
+        {"kernels": {"k": kernel | {"arch": rng.choice(["sm_80", "sm_90"])}}}, sort_keys=False
+    ).encode()
+
+
+def is_taken(seed, make=mutant):
+    data = make(seed)
     try:
         return bool(render(plan_text(data)).cuda)
     except SpecError as error:
@@ -234,6 +272,11 @@ def is_taken(seed):
 @pytest.mark.parametrize("seeds", [range(150), pytest.param(range(150, 9000), marks=pytest.mark.long)], ids=str)
 def test_a_mutated_spec_is_taken_or_refused(seeds):
     assert len(seeds) / 20 < sum(map(is_taken, seeds)) < len(seeds) / 2  # So that both outcomes are exercised.
+
+
+@pytest.mark.parametrize("seeds", [range(130, 140), pytest.param(range(400), marks=pytest.mark.long)], ids=str)
+def test_so_is_a_mixture_of_features(seeds):
+    assert len(seeds) / 5 < sum(is_taken(seed, mixture) for seed in seeds) < len(seeds)
 
 
 @pytest.mark.parametrize("seeds", [range(40), pytest.param(range(40, 1500), marks=pytest.mark.long)], ids=str)

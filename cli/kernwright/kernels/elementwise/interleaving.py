@@ -101,7 +101,8 @@ class _View:
         """Whether they lie in long rows that nothing writes, and so can be loaded by the accesses that cover them."""
         request, element = self._request, record.element
         length = request.typical(product(axis.extent for axis in self._row(record))) * record.length
-        is_plain = not element.tensor.is_output and not mask(element, self._work.ranges(request.kernel))
+        ranges = replace(self._work, axes=(*self._work.axes, record.axis)).ranges(request.kernel)
+        is_plain = not element.tensor.is_output and not mask(element, ranges)
         is_apart = all(own.offset != field.offset for own, _ in self._work.stores for field in record.fields)
         return is_plain and is_apart and length >= _LEAST_SHIFTED_VECTORS * element.tensor.widest
 
