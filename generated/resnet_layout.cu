@@ -284,6 +284,13 @@ __device__ __forceinline__ int shift_of(Segment segment) {
 
 template <typename A, typename B> __host__ __device__ constexpr auto greater(A a, B b) { return a < b ? b : a; }
 
+// The address of the chunk that holds a segment's byte. With no shift, that byte is the chunk's first.
+template <typename Tile>
+__device__ __forceinline__ char *chunk_of(Segment segment, uint32_t byte) {
+  const uintptr_t at = reinterpret_cast<uintptr_t>(segment.start) + byte;
+  return reinterpret_cast<char *>(Tile::kShifted ? at & ~uintptr_t(15) : at);
+}
+
 template <int kBytes>
 __device__ __forceinline__ Bits<kBytes> ld_global(const void *from) {
   Bits<kBytes> bits;
@@ -308,10 +315,10 @@ __device__ __forceinline__ void load_segments(uint32_t tile, Locate locate, int 
   if (!Limit::kLimits && is_full) {
     return for_each_chunk<Tile::kCount, kChunks, kThreads, kUnroll>([&](int number, int chunk) {
       const Segment segment = locate(number);
-      const int position = 16 * chunk - shift_of<Tile>(segment);
+      const int left = Tile::kSegmentBytes - 16 * chunk + shift_of<Tile>(segment);
       const bool is_even = !Tile::kShifted && Tile::kSegmentBytes % 16 == 0;
-      const int bytes = is_even ? 16 : greater(lesser(Tile::kSegmentBytes - position, 16), 0);
-      cp_async_zfill<16>(tile + segment.place + 16 * chunk, (const char *)segment.start + position, bytes);
+      const int bytes = is_even ? 16 : greater(lesser(left, 16), 0);
+      cp_async_zfill<16>(tile + segment.place + 16 * chunk, chunk_of<Tile>(segment, 16 * chunk), bytes);
     });
   }
   for_each_chunk<Tile::kCount, kChunks, kThreads, kUnroll>([&](int number, int chunk) {
@@ -472,7 +479,7 @@ __device__ __forceinline__ void store_segments(uint32_t tile, Locate locate, int
     along_segments<Tile::kCount, kVisited, kThreads, kAlong, kUnroll, kUnroll>(at, [&](Segment segment, int chunk) {
       const int head = head_of(segment), position = head + 16 * chunk;
       const Bits<16> bits = read_chunk<Tile, kChunks>(tile + segment.place, chunk, head);
-      store(segment.exists, position, (char *)segment.start + position, bits);
+      store(segment.exists, position, chunk_of<Tile>(segment, 16 * chunk + 15 * Tile::kShifted), bits);
     });
   };
   constexpr bool kEven = Tile::kShifted ? kOwnedBytes % 16 == 0 && kOwnedBytes < Tile::kSegmentBytes : kChunks > 0;
