@@ -286,10 +286,8 @@ __device__ __forceinline__ void store_vector(const T *vector, At at, Inside insi
     memcpy(&bits, &vector[e], A::kBytes);
     if (inside(across, along + e + (A::kCut ? A::kWidth - 1 : 0))) {
       st_global(at(across, along + e), bits);
-    } else if constexpr (A::kCut) {
-      T apart[A::kWidth];  // From the words, so that the other way never takes them apart.
-      memcpy(apart, &bits, A::kBytes);
-      store_vector<Access<T, 1>, A::kWidth>(apart, at, inside, across, along + e);
+    } else if constexpr (A::kCut) {  // From the words, so that the other way never takes them apart.
+      store_vector<Access<T, 1>, A::kWidth>(reinterpret_cast<const T *>(&bits), at, inside, across, along + e);
     }
   }
 }

@@ -551,10 +551,10 @@ class HaloTile {
     const Place<Index> start = Lines::start_of(0, row, origin, wanted);
     const Index r = Edge::template moved<kIsSteady>(start.row, extent.row), own = start.column + column;
     const Index c = is_uncut<Edge>(extent) ? moved_column<Edge, kIsSteady>(own, extent.column) : own;
-    const bool is_inside = (0 <= c) & (c <= extent.column - kWidth), is_wanted = column < wanted.columns;
-    if (is_wanted & !is_inside & !is_uncut<Edge>(extent)) return;  // `copy_ends` takes it.
+    const bool is_within = (0 <= c) & (c <= extent.column - kWidth), is_wanted = column < wanted.columns;
+    if (is_wanted & !is_within & !is_uncut<Edge>(extent)) return;  // `copy_ends` takes it.
     const bool has_row = (row < wanted.rows) & (!Edge::kIsPadded || ((0 <= r) & (r < extent.row)));
-    const bool exists = has_row & is_wanted & is_inside;
+    const bool exists = has_row & is_wanted & is_within;
     const int first = Edge::kIsPadded ? greater(wanted.first_plane, lesser(-start.plane, kCount)) : wanted.first_plane;
     const int end = Edge::kIsPadded ? lesser(wanted.planes, greater(extent.plane - start.plane, 0)) : wanted.planes;
     const auto has = [&](int plane) { return exists & (kIsSteady || ((first <= plane) & (plane < end))); };
@@ -837,10 +837,8 @@ __device__ __forceinline__ void store_vector(const T *vector, At at, Inside insi
     memcpy(&bits, &vector[e], A::kBytes);
     if (inside(across, along + e + (A::kCut ? A::kWidth - 1 : 0))) {
       st_global(at(across, along + e), bits);
-    } else if constexpr (A::kCut) {
-      T apart[A::kWidth];  // From the words, so that the other way never takes them apart.
-      memcpy(apart, &bits, A::kBytes);
-      store_vector<Access<T, 1>, A::kWidth>(apart, at, inside, across, along + e);
+    } else if constexpr (A::kCut) {  // From the words, so that the other way never takes them apart.
+      store_vector<Access<T, 1>, A::kWidth>(reinterpret_cast<const T *>(&bits), at, inside, across, along + e);
     }
   }
 }

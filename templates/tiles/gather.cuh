@@ -16,10 +16,10 @@ __device__ __forceinline__ T gather(const T *from, bool inside) {
   return value;
 }
 
-//--- gather_in_tile: Everywhere, gather, <type_traits>
+//--- gather_for_lane: Everywhere, gather, <type_traits>
 // For an element that exists wherever the lane's own does. In an interior tile that is a plain load.
 template <typename T, typename Inside>
-__device__ __forceinline__ T gather_in_tile(const T *from, Inside inside, int across, int along) {
+__device__ __forceinline__ T gather_for_lane(const T *from, Inside inside, int across, int along) {
   if constexpr (std::is_same_v<Inside, Everywhere>) return *from;
   else return gather(from, inside(across, along));
 }

@@ -1,7 +1,7 @@
-//--- pair_at: Vector, <cstring>
+//--- pair_from: Vector, <cstring>
 // Elements e and e + 1, as a pair of 16-bit floats.
 template <typename P, typename T, int kCount>
-__device__ __forceinline__ P pair_at(const Vector<T, kCount> &vector, int e) {
+__device__ __forceinline__ P pair_from(const Vector<T, kCount> &vector, int e) {
   P pair;
   memcpy(&pair, &vector.at[e], sizeof(P));
   return pair;

@@ -95,8 +95,10 @@ def test_a_pinned_tile_keeps_its_index():
 def test_padded_pixels_are_shifted_unless_a_read_leaves_the_image(width, is_shifted):
     plan = plan_one(f"""
         inputs: {{x: {{type: "u8[3, {width}, 3]", outside: 7}}}}
-        outputs: {{y: "u8[3, 992]"}}
+        outputs: {{y: "u8[3, 992, 2]"}}
         ranges: {{j: 992}}
-        compute: y[i, j] = (x[i, j, 0] + 2 * x[i, j, 1] + x[i, j, 2]) / 4
+        compute: |
+          y[i, j, 0] = x[i, j, 0] - x[i, j, 1]
+          y[i, j, 1] = x[i, j, 2] - x[i, j, 1]
     """)
     assert any(each.access.is_shifted for each in getattr(plan.steps[0].variants[0], "loaded", ())) == is_shifted

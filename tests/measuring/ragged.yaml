@@ -23,8 +23,8 @@ kernels:
     outputs: {y: "f32[12, 100001]"}
     compute: y[m, n] = exp(x[m, n]) / sum(exp(x[m, j]))
   pitched:
-    inputs: {x: {type: "f32[1500, 1030]", strides: [1056, 1], outside: clamp}}
-    outputs: {y: {type: "f32[1500, 1030]", strides: [1056, 1]}}
+    inputs: {x: {type: "f32[2500, 1030]", strides: [1056, 1], outside: clamp}}
+    outputs: {y: {type: "f32[2500, 1030]", strides: [1056, 1]}}
     compute: y[i, j] = x[i - 1, j] + x[i + 1, j] + x[i, j - 1] + x[i, j + 1]
   volume:
     inputs: {x: {type: "f32[70, 130, 140]", outside: 0}}

@@ -3,7 +3,7 @@
 import math
 import struct
 from collections import Counter
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from kernwright.emit.helpers import use
@@ -123,7 +123,18 @@ class Arithmetic:
 
     def place(self, element: Read) -> tuple[str, str]:
         """Its address, and a test that it is inside its tensor. `values` has had its operands."""
-        scope, tests = self._scope(element), []
+        scope = self._scope(element)
+        tests = [
+            f"{use('is_below')}({at}, {extent})" if at else f"({extent} > 0)" for at, extent in self._limits(element)
+        ]
+        return self._address(element, scope), " & ".join(tests) or "true"
+
+    def _address(self, element: Read, scope: Integers) -> str:
+        return scope.pointer(element.tensor, self._locate(scope.named(element.offset)))
+
+    def _limits(self, element: Read) -> Iterator[tuple[str, str]]:
+        """Each subscript that may be outside its extent. One that is clamped is "", as it is so only if that is 0."""
+        scope = self._scope(element)
         for subscript, extent in zip(element.subscripts, element.tensor.shape, strict=True):
             at = self._locate(scope.named(subscript))
             (low, high), (least, _) = at.bounds(scope.bounds), extent.bounds(scope.bounds)
@@ -132,21 +143,20 @@ class Arithmetic:
             parts = walk(whole, *whole.operands, into_reductions=False, into_data=False)
             has_positions = any(isinstance(each, Position) and self._moves(each) for each in parts)
             if is_clamped(subscript, extent):
-                tests += [f"({scope.text(extent)} > 0)"] * (least < 1)
+                yield from [("", scope.text(extent))] if least < 1 else ()
             elif has_positions or low < 0 or high >= least:
-                tests.append(f"{use('is_below')}({scope.text(at)}, {scope.text(extent)})")
-        return scope.pointer(element.tensor, self._locate(scope.named(element.offset))), " & ".join(tests) or "true"
+                yield scope.text(at), scope.text(extent)
 
     def _gathered(self, node: Read) -> str:
+        scope, table = self._scope(node), self._tables.get(node.tensor)
+        is_brought_inside = isinstance(node.tensor.outside, str) and not node.tensor.is_packed
+        if self._lane and not table and is_brought_inside and self._is_inside_if_real(node) and any(self._limits(node)):
+            return f"{use('gather_for_lane')}({self._address(node, scope)}, {self._lane})"
         address, test = self.place(node)
-        scope = self._scope(node)
         at = self._locate(scope.named(node.offset))
-        if table := self._tables.get(node.tensor):
+        if table:
             offset = scope.offset(at)
             return f"{table}({offset})" if test == "true" else f"{table}({offset}, {test})"
-        is_brought_inside = isinstance(node.tensor.outside, str) and not node.tensor.is_packed
-        if self._lane and test != "true" and is_brought_inside and self._is_inside_if_real(node):
-            return f"{use('gather_in_tile')}({address}, {self._lane})"
         return scope.element(node.tensor, at) if test == "true" else f"{use('gather')}({address}, {test})"
 
     def _is_inside_if_real(self, node: Read) -> bool:

@@ -64,7 +64,7 @@ def in_pairs(results: Sequence[tuple[str, Expr]], leaves: Leaves, scalar: Callab
 
 def _leaf(node: Expr, dtype: DType, leaves: Leaves, scalar: Callable[[Expr], str]) -> _Pair | None:
     if isinstance(leaf := leaves.get(node), InVector) and node.dtype is dtype and leaf.at in ("e", "0"):
-        code = f"pair_at<{dtype.cuda}2>({leaf.vector}, e)" if leaf.at == "e" else f"{_TWICE[dtype]}({leaf})"
+        code = f"pair_from<{dtype.cuda}2>({leaf.vector}, e)" if leaf.at == "e" else f"{_TWICE[dtype]}({leaf})"
         return _Pair(code, has_any_nan=True)
     if isinstance(node, Const | Argument) and node.dtype is F32:
         is_exact = isinstance(node, Const) and _holds(dtype, node.value)

@@ -123,9 +123,11 @@ def vec_size_along(transfers: Transfers, work: Work, group: Group) -> int:
 
 
 def held_registers(access: Access, vec_size: int) -> int:
-    """For one vector. Where each element has divisions of its own, their addresses share no base, and count too."""
-    are_apart = any(atom.right.divisor({}) % vec_size for atom in access.offset.atoms() if atom.operator in ("//", "%"))
-    return load_registers([access], vec_size) + vec_size * (are_apart and access.width == 1 and not access.is_uniform)
+    """For one vector. Where each element has divisions of its own, their addresses share no base, and count too; as
+    does a quotient for each divisor that is known only at launch."""
+    divisors = {atom.right for atom in access.offset.atoms() if atom.operator in ("//", "%")}
+    are_apart = access.width == 1 and not access.is_uniform and any(each.divisor({}) % vec_size for each in divisors)
+    return load_registers([access], vec_size) + vec_size * are_apart * (1 + sum(bool(each.names) for each in divisors))
 
 
 def with_loads(registers: int) -> int:
