@@ -91,10 +91,11 @@ def _read(listings: Path) -> dict[str, Sass]:
 
 
 def _instructions(listing: str) -> Iterator[Instruction]:
-    """Without the NOPs."""
+    """Without the NOPs. One that can never run, such as the `@!PT LDS` before a cp.async, only takes a turn."""
     found = [each for each in _INSTRUCTION.findall(listing) if each[2] != "NOP"]
     addresses = [int(address, 16) for address, *_ in found]
     for _, predicate, opcode, rest in found:
+        opcode = "NEVER" if predicate.startswith("@!PT") else opcode
         target = opcode == "BRA" and re.search(r"0x([0-9a-f]+)\s*$", rest)
         yield Instruction(opcode, rest, bool(predicate), bisect_left(addresses, int(target[1], 16)) if target else None)
 
