@@ -281,6 +281,17 @@ __device__ __forceinline__ float quick_sigmoid(float x) {
 //--- quick_silu: mul, quick_sigmoid
 __device__ __forceinline__ float quick_silu(float x) { return mul(x, quick_sigmoid(x)); }
 
+//--- scaled_tanh: quick_exp2, quick_reciprocal, mul, add
+// tanh(x * factor), within 2^-21 absolutely.
+__device__ __forceinline__ float scaled_tanh(float x, float factor) {
+  constexpr float kTwiceLog2e = 2.88539008f;
+  return fma(quick_reciprocal(add(quick_exp2(mul(x, mul(factor, kTwiceLog2e))), 1.0f)), -2.0f, 1.0f);
+}
+
+//--- quick_tanh: where, scaled_tanh
+// Near 0 that cancels, and x itself is the nearer.
+__device__ __forceinline__ float quick_tanh(float x) { return where(fabsf(x) < 0x1p-7f, x, scaled_tanh(x, 1.0f)); }
+
 //--- quick_gelu_tanh: mul, quick_reciprocal, quick_exp2
 // x * sigmoid(2 * u), with log2(e) folded into the constants of u.
 __device__ __forceinline__ float quick_gelu_tanh(float x) {

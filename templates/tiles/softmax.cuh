@@ -94,10 +94,3 @@ __device__ __forceinline__ void multiply_all(float (&values)[kRows][kColumns], f
     values[e / kColumns][e % kColumns] = mul(values[e / kColumns][e % kColumns], factor);
   }
 }
-
-//--- quick_tanh: quick_exp2, quick_reciprocal, mul, add
-// tanh(x * factor), within 2^-21 absolutely.
-__device__ __forceinline__ float quick_tanh(float x, float factor) {
-  constexpr float kTwiceLog2e = 2.88539008f;
-  return fma(quick_reciprocal(add(quick_exp2(mul(x, mul(factor, kTwiceLog2e))), 1.0f)), -2.0f, 1.0f);
-}

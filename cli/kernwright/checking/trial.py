@@ -69,9 +69,17 @@ class Placed(NamedTuple):
 
 @contextmanager
 def placed(
-    plan: Plan, case: Case, inputs: Inputs, device: Device, library: Library, clears_workspace: bool = False
+    plan: Plan,
+    case: Case,
+    inputs: Inputs,
+    device: Device,
+    library: Library,
+    clears_workspace: bool = False,
+    is_checked: bool = False,
 ) -> Iterator[Placed]:
-    """A launch's arguments in device memory: the inputs' data, and poison in all else."""
+    """A launch's arguments in device memory: the inputs' data, and poison in all else.
+
+    A check's workspace is as little aligned as is allowed, and any other's as well as cudaMalloc's."""
     kernel, buffers = plan.kernel, {}
     twins: dict[str, str] = {}
     for source, output in plan.may_alias if case.aliased else ():
@@ -95,7 +103,7 @@ def placed(
         size = library.workspace_bytes(kernel, case.sizes) * case.has_workspace
         if size:
             pattern = poison("workspace") * np.uint8(not clears_workspace)
-            buffers["the workspace"] = allocate("the workspace", size, pattern, True, VECTOR_BYTES)
+            buffers["the workspace"] = allocate("the workspace", size, pattern, True, VECTOR_BYTES * is_checked)
         workspace = buffers["the workspace"].address if size else 0
         scattered = {each.target.name for each in kernel.statements if each.is_scatter and not each.adds}
         for name in scattered & buffers.keys():
@@ -211,7 +219,8 @@ class Trial:
     def _pass(self, inputs: Inputs, sample: Sample) -> tuple[Inputs, list[Expected]]:
         """Raises unless all is well. Gives what was compared."""
         kernel, sizes, found = self._plan.kernel, self._case.sizes, []
-        with placed(self._plan, self._case, inputs, self._device, self._library) as (buffers, arguments, workspace):
+        ready = placed(self._plan, self._case, inputs, self._device, self._library, is_checked=True)
+        with ready as (buffers, arguments, workspace):
             run = partial(self._library.run, kernel, arguments, workspace)
             if sample and self._sorts:
                 sorted_run = SortedRun(self._plan, self._launches, sizes, inputs, buffers, arguments, run)

@@ -68,7 +68,7 @@ class DispatchCode:
         """For each variant of several launches: its function, its scratch's addresses, and its launches."""
         for step in self._plan.all_steps:
             for variant in (each for each in step.all_variants if each.before or each.after):
-                placed, _ = lay_out(step.scratch(variant), self._plan.kernel, self._plan.scratch_offset)
+                placed = lay_out(step.scratch(variant), self._plan.kernel, self._plan.scratch_offset)
                 calls = [self._launches[each.namespace] for _, each in step.launches(variant)]
                 yield self._function(variant), list(self.addresses(placed)), calls
 

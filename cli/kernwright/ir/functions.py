@@ -131,7 +131,7 @@ FUNCTIONS = {
         turning_points=(-1.2784645,), quick="quick_silu",
     ),
     "sigmoid": Function(1, _FLOAT, _sigmoid, "sigmoid", ulps=4, absolute=2.0**-100, quick="quick_sigmoid"),
-    "tanh": Function(1, _FLOAT, lambda np, x: np.tanh(x), "tanh", ulps=2),
+    "tanh": Function(1, _FLOAT, lambda np, x: np.tanh(x), "tanh", ulps=2, quick="quick_tanh"),
     "exp": Function(1, _FLOAT, lambda np, x: np.exp(x), "exp", ulps=2),
     "log": Function(1, _FLOAT, lambda np, x: np.log(x), "log", ulps=1),
     "exp2": Function(

@@ -1,6 +1,6 @@
 """Lays buffers out in the workspace."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import reduce
 
@@ -8,6 +8,7 @@ from kernwright.ir.kernel import Kernel
 from kernwright.ir.poly import ZERO, Atom, Bounds, Factor, Poly, apply, ceil_div, product, total
 from kernwright.ir.tensor import VECTOR_BYTES, Tensor
 from kernwright.place import Place
+from kernwright.plan.transfer import LINE_BYTES
 
 
 @dataclass(frozen=True)
@@ -32,22 +33,37 @@ class Buffer:
         return self.tensor.shape if self.tensor.is_dense else (self.tensor.shape[0], self.tensor.strides[0])
 
 
-def lay_out(buffers: Iterable[Buffer], kernel: Kernel, start: Poly) -> tuple[tuple[tuple[Buffer, Poly], ...], Poly]:
-    """Each buffer with its offset, and where the last ends, which never falls as a size grows."""
-    placed, end = [], start
+Placed = tuple[tuple[Buffer, Poly], ...]
+
+
+def lay_out(buffers: Iterable[Buffer], kernel: Kernel, start: Poly) -> Placed:
+    """Each buffer with its offset, in whole cache lines."""
+    placed = []
     for buffer in buffers:
-        placed.append((buffer, end))
-        elements = product(_growing(extent, kernel.size_bounds) for extent in buffer.extents)
-        if buffer.most_elements is not None:
-            elements = apply("min", elements, Poly.of(buffer.most_elements))
-        end += ceil_div(elements * buffer.tensor.dtype.bytes, VECTOR_BYTES) * VECTOR_BYTES
-    return tuple(placed), end
+        placed.append((buffer, start))
+        start += _bytes(buffer, kernel, LINE_BYTES)
+    return tuple(placed)
 
 
-def largest(lists: Iterable[list[Buffer]], kernel: Kernel) -> Poly:
-    """The bytes that hold any one of these lists of buffers."""
-    sizes = dict.fromkeys(lay_out(buffers, kernel, ZERO)[1] for buffers in lists if buffers)
-    return reduce(lambda a, b: apply("max", a, b), sizes) if sizes else ZERO
+def in_workspace(
+    buffers: Sequence[Buffer], scratch: Iterable[list[Buffer]], kernel: Kernel
+) -> tuple[Placed, Poly, Poly]:
+    """The buffers, where scratch starts, and the bytes that hold any one list of it too. None falls as a size grows."""
+    start = total(_bytes(each, kernel, LINE_BYTES) for each in buffers)
+    sizes = dict.fromkeys(_end(own, kernel) for own in scratch if own)
+    end = start + reduce(lambda a, b: apply("max", a, b), sizes) if sizes else _end(buffers, kernel)
+    return lay_out(buffers, kernel, ZERO), start, end
+
+
+def _end(buffers: Sequence[Buffer], kernel: Kernel) -> Poly:
+    return total(_bytes(each, kernel, VECTOR_BYTES if each is buffers[-1] else LINE_BYTES) for each in buffers)
+
+
+def _bytes(buffer: Buffer, kernel: Kernel, unit: int) -> Poly:
+    elements = product(_growing(extent, kernel.size_bounds) for extent in buffer.extents)
+    if buffer.most_elements is not None:
+        elements = apply("min", elements, Poly.of(buffer.most_elements))
+    return ceil_div(elements * buffer.tensor.dtype.bytes, unit) * unit
 
 
 def _growing(value: Poly, sizes: Mapping[str, Bounds]) -> Poly:

@@ -25,7 +25,7 @@ from kernwright.plan.attention import may_attend
 from kernwright.plan.chains import ChainWork
 from kernwright.plan.steps import Module, Pins, Plan, Step
 from kernwright.plan.work import Work
-from kernwright.plan.workspace import Buffer, largest, lay_out
+from kernwright.plan.workspace import Buffer, in_workspace
 from kernwright.planner.estimates import estimated_us
 from kernwright.planner.variant_planner import VariantPlanner
 from kernwright.planner.variants import plan_step
@@ -150,9 +150,9 @@ def _plan(kernel: Kernel, works: list[Work], buffers: list[Buffer], prefix: str)
         plan_step(work, kernel, family, prefix + f"step{number}_" * (len(chosen) > 1), bool(buffers), covers=True)
         for number, (work, family) in enumerate(chosen, 1)
     )
-    placed, end = lay_out(buffers, kernel, ZERO)
-    scratch = largest((step.scratch(variant) for step in steps for variant in step.all_variants), kernel)
-    return Plan(kernel, steps, placed, end, end + scratch, tuple(harmless_aliases(kernel, works, in_turn=True)))
+    scratch = (step.scratch(variant) for step in steps for variant in step.all_variants)
+    workspace = in_workspace(buffers, scratch, kernel)
+    return Plan(kernel, steps, *workspace, tuple(harmless_aliases(kernel, works, in_turn=True)))
 
 
 def candidates(plan: Plan, step: Step, typical: Sizes, target: Target) -> list[Pins]:

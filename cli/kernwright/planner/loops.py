@@ -10,7 +10,6 @@ from kernwright.errors import SpecError, spec_error
 from kernwright.fusion.aliases import harmless_aliases
 from kernwright.ir.effort import bounded, is_intricate
 from kernwright.ir.kernel import Kernel, Pin, Schedule
-from kernwright.ir.poly import ZERO
 from kernwright.kernels import Family, choose
 from kernwright.kernels.loops.expansion import Expansion, spelt_out
 from kernwright.kernels.loops.loop_plan import LoopPlan
@@ -19,7 +18,7 @@ from kernwright.kernels.loops.outlines import Outlines
 from kernwright.kernels.loops.planning import LaunchPlanner
 from kernwright.plan.steps import Step
 from kernwright.plan.work import Work, normalise
-from kernwright.plan.workspace import largest, lay_out
+from kernwright.plan.workspace import in_workspace
 from kernwright.planner.variants import plan_step
 
 Check = Callable[[Kernel, list[tuple[Work, Family]]], None]
@@ -63,11 +62,11 @@ def _plan(kernel: Kernel, check_kind_and_pins: Check, prefix: str, may_reschedul
         for number, ((work, family), own) in enumerate(zip(chosen, kernels, strict=True), 1)
     )
     _check_stages(kernel, steps)
-    placed, end = lay_out(expansion.buffers, kernel, ZERO)
-    scratch = largest((step.scratch(variant) for step in steps for variant in step.all_variants), kernel)
+    scratch = (step.scratch(variant) for step in steps for variant in step.all_variants)
+    workspace = in_workspace(expansion.buffers, scratch, kernel)
     fused = list({id(work): work for work in expansion.works.values()}.values())
     shared = outlines.nest.aliases.pairs if kernel.program else harmless_aliases(kernel, fused)
-    return LoopPlan(kernel, steps, placed, end, end + scratch, (*shared,), outlines.main.body, (*kernels,), outlines)
+    return LoopPlan(kernel, steps, *workspace, (*shared,), outlines.main.body, (*kernels,), outlines)
 
 
 def _with_tuned_pins(kernel: Kernel, marked: Mapping[str, Any]) -> Kernel:

@@ -78,7 +78,7 @@ class AttentionCode(VariantCode):
             leaves[node] = f"{use('add')}(float({first.text(flatten(ramp, problem.groups))}), float({step}))"
         speller = self.speller(self.in_tile(key="key + e"), leaves, _quotients([score], {key}))
         statements, texts = speller.values([score, factor or Const(F32, 1.0)] if inner else [score])
-        value = f"{use('quick_tanh')}({', '.join(texts)})" if inner else texts[0]
+        value = f"{use('scaled_tanh')}({', '.join(texts)})" if inner else texts[0]
         return [*statements, f"{own} = {value};"]
 
     def epilogue_arithmetic(self) -> list[str]:

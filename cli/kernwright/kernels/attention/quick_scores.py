@@ -7,7 +7,7 @@ from kernwright.ir.expr import Call, Cast, Const, Expr, MultiplyAdd, is_float_pr
 from kernwright.ir.linear import LinearForms
 from kernwright.ir.poly import Bounds, Poly
 
-_MOST_CAP = 256  # `quick_tanh`'s error is absolute, so a larger factor would make it show.
+_MOST_CAP = 256  # `scaled_tanh`'s error is absolute, so a larger factor would make it show.
 _MOST_DIVISOR = 2.0**64
 _MOST_SLOPE = 2**12  # Then a tile's steps are exact in f32.
 

@@ -165,7 +165,9 @@ def block_shape(
     if threads * staged_vector_bytes > PORTABLE_SHARED_BYTES:
         key = "threads" if threads > 32 else "stages"
         raise request.refuse(key, "one stage would not fit in shared memory", 32 if threads > 32 else 1)
-    loaded = sum(access.element.tensor.bytes_of(epilogue.vec_size) for access in streamed) * max(stages - 1, 1)
+    sizes = {access: access.element.tensor.bytes_of(epilogue.vec_size) for access in streamed}
+    in_parts = [size for access, size in sizes.items() if access.mask]  # As in a join, a vector may need only one.
+    loaded = (sum(sizes.values()) - sum(in_parts) + max(in_parts, default=0)) * max(stages - 1, 1)
     vectors = min(power_of_two_above(-(-bytes_in_flight(request) // max(loaded, 16 // _MOST_VECTORS))), _MOST_VECTORS)
     # Small inputs get small tiles, so that every SM has a share.
     fair_share = request.typical(group.extent) // (2 * request.target.sms * epilogue.vec_size)
