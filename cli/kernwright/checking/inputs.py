@@ -16,7 +16,7 @@ from kernwright.checking.index_data import STYLES, IndexData, Style
 from kernwright.checking.index_uses import has_large_experts_in_a_chain, index_uses
 from kernwright.checking.intervals import Interval
 from kernwright.checking.numbers import as_bytes, from_bits, numpy_dtype, stored, to_bits
-from kernwright.checking.order_data import ordered_rows
+from kernwright.checking.order_data import ordered_rows, peaked_rows
 from kernwright.checking.reference import Coordinates, Reference, Source, grid
 from kernwright.checking.scatters import Outcome
 from kernwright.checking.supplied import NOTHING, Supplied
@@ -42,6 +42,7 @@ _KINDS = {
     "random": "random data",
     "edges": "limits, constants and large rows",
     "orders": "rows with ties, masks and NaNs",
+    "peaks": "rows with one towering term",
     "constants": "data around the spec's constants",
 }
 
@@ -52,7 +53,7 @@ class Results(Protocol):
 
 @dataclass(frozen=True)
 class Recipe:
-    kind: Literal["positions", "exact", "random", "edges", "constants", "orders"]
+    kind: Literal["positions", "exact", "random", "edges", "constants", "orders", "peaks"]
     digit: int = 0  # Which part of its position's code an element holds, if it is too narrow for all.
     is_positive: bool = False
     scale: float = 1
@@ -223,7 +224,8 @@ class Inputs:
             return self._index_table(tensor, count)
         if self.recipe.kind in ("edges", "constants"):
             return to_bits(dtype, self._edges(tensor, count))
-        if self.recipe.kind == "orders" and tensor.span_at(self._sizes) and tensor.name in summed_axes(self._kernel):
+        is_by_row = self.recipe.kind in ("orders", "peaks")
+        if is_by_row and tensor.span_at(self._sizes) and tensor.name in summed_axes(self._kernel):
             return to_bits(dtype, self._orders(tensor, count))
         if self.recipe.kind != "positions":
             values = self._values(tensor.name, dtype, count)
@@ -269,6 +271,8 @@ class Inputs:
         rows, terms = rows_and_terms(tensor, axes, sizes, count)
         length = prod(tensor.shape_at(sizes)[axis] for axis in axes)
         rows = rows + recipe.turn * (rows.max() + 1)
+        if recipe.kind == "peaks":
+            return peaked_rows(tensor.dtype, rows, terms, length)
         return ordered_rows(tensor.dtype, rows, terms, length, recipe.sign, seeded(tensor.name, recipe.turn))
 
     def _values(self, name: str, dtype: DType, count: int) -> Array:
@@ -278,7 +282,7 @@ class Inputs:
             return generator.integers(0, 2, count)
         if name in self._codes:  # Were they mostly alike, one could pass for its neighbour.
             return generator.integers(int(dtype.lowest), int(dtype.highest), count, endpoint=True)
-        if recipe.kind in ("exact", "orders"):
+        if recipe.kind in ("exact", "orders", "peaks"):
             # Long sums take only 1 and -1, to stay where even bf16 holds every integer.
             sizes: Array = generator.integers(1, 4 if depth <= 256 or dtype is E8M0 else 2, count)
             if depth > _MOST_EXACT_TERMS:  # Even f32 would round, so most terms are zero.

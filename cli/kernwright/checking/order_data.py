@@ -8,10 +8,12 @@ from kernwright.checking.thresholds import stores_of
 from kernwright.ir.dtypes import DType
 from kernwright.ir.expr import Call, Reduce, walk
 from kernwright.ir.kernel import Kernel
-from kernwright.ir.reducers import ARGMIN
+from kernwright.ir.reducers import ARGMIN, MAX
 from kernwright.ptx.memory import Array
 
 ORDER_KINDS = 8
+PEAK_ROWS = 16  # Between them, their peaks take each place in a vector and each part of a row.
+_PEAK = 120  # Its power overflows an f32.
 
 
 def sought_signs(kernel: Kernel) -> list[int]:
@@ -23,6 +25,19 @@ def sought_signs(kernel: Kernel) -> list[int]:
 def has_softmax(kernel: Kernel) -> bool:
     nodes = walk(*(value for _, value in stores_of(kernel)))
     return any(isinstance(node, Call) and node.function == "is -inf" for node in nodes)
+
+
+def has_shifted_powers(kernel: Kernel) -> bool:
+    """Whether it may take a `max` only to keep powers finite, so that ordinary data would hide a wrong one."""
+    nodes = [*walk(*(value for _, value in stores_of(kernel)))]
+    has_powers = any(isinstance(node, Call) and node.function in ("exp", "exp2") for node in nodes)
+    return has_powers and any(isinstance(node, Reduce) and node.reducer is MAX for node in nodes)
+
+
+def peaked_rows(dtype: DType, rows: Array, terms: Array, length: int) -> Array:
+    """One term of each is far above the rest."""
+    is_peak = terms == rows * (length // PEAK_ROWS | 1) % length
+    return np.where(is_peak, min(_PEAK, float(dtype.highest)), terms % 2)
 
 
 def ordered_rows(

@@ -11,7 +11,7 @@ from kernwright.checking.dependencies import Launches
 from kernwright.checking.edge_values import ROW_KINDS, count_rows, rows_and_terms, summed_axes
 from kernwright.checking.index_uses import has_large_experts_in_a_chain, index_uses
 from kernwright.checking.inputs import PERIOD, Inputs, Recipe, float_inputs, seeded
-from kernwright.checking.order_data import ORDER_KINDS, has_softmax, sought_signs
+from kernwright.checking.order_data import ORDER_KINDS, PEAK_ROWS, has_shifted_powers, has_softmax, sought_signs
 from kernwright.checking.reference import is_plain_move
 from kernwright.checking.supplied import NOTHING, Supplied
 from kernwright.ir.expr import reductions
@@ -25,7 +25,7 @@ _PROBES, _LEAST_PROBES = 64, 8
 _MOST_PROBED_TERMS = 2**21
 _ENOUGH_VARIETY = 0.35  # The share of results that do not have the commonest value.
 _ENOUGH_ELEMENTS = 128
-_MOST_EDGE_PASSES = 3
+_MOST_EDGE_PASSES, _MOST_PEAK_PASSES = 3, 4
 _SEARCHES = 16
 
 
@@ -78,11 +78,15 @@ def _for_orders(kernel: Kernel, sizes: Sizes) -> Iterator[Recipe]:
     """Enough turns for each kind of row to be in the table of the largest operand. Every case has a place's first."""
     signs, summed = sought_signs(kernel), summed_axes(kernel)
     inputs = [each for each in kernel.tensors if each.is_input and each.name in summed and each.span_at(sizes)]
-    if inputs and (signs or (has_softmax(kernel) and not attending(kernel))):
-        tensor = max(inputs, key=lambda each: each.span_at(sizes))
-        rows = rows_and_terms(tensor, summed[tensor.name], sizes, min(tensor.span_at(sizes), PERIOD))[0].max() + 1
-        turns = range(bool(signs), -(-ORDER_KINDS // rows))
-        yield from (Recipe("orders", sign=sign, turn=turn, indices="varied") for sign in signs or [1] for turn in turns)
+    has_peaks = has_shifted_powers(kernel) and not attending(kernel)
+    if not (inputs and (signs or has_peaks)):
+        return
+    tensor = max(inputs, key=lambda each: each.span_at(sizes))
+    rows = rows_and_terms(tensor, summed[tensor.name], sizes, min(tensor.span_at(sizes), PERIOD))[0].max() + 1
+    turns = range(bool(signs), -(-ORDER_KINDS // rows)) if signs or has_softmax(kernel) else ()
+    yield from (Recipe("orders", sign=sign, turn=turn, indices="varied") for sign in signs or [1] for turn in turns)
+    turns = range(min(-(-PEAK_ROWS // rows), _MOST_PEAK_PASSES) * has_peaks)
+    yield from (Recipe("peaks", turn=turn) for turn in turns)
 
 
 def search_recipes() -> Iterator[Recipe]:
