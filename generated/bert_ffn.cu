@@ -872,6 +872,27 @@ struct WarpRoles {
   }
 };
 
+// Rounds to 16-bit floats, two in one instruction.
+template <typename T, int kCount>
+__device__ __forceinline__ Vector<T, kCount> round_in_pairs(const float *values) {
+  Vector<T, kCount> vector;
+  if constexpr (kCount == 1) {
+    vector.at[0] = T(values[0]);
+  } else {
+    uint32_t words[kCount / 2];
+    #pragma unroll
+    for (int e = 0; e < kCount; e += 2) {
+      if constexpr (std::is_same_v<T, __half>) {
+        asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(words[e / 2]) : "f"(values[e + 1]), "f"(values[e]));
+      } else {
+        asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(words[e / 2]) : "f"(values[e + 1]), "f"(values[e]));
+      }
+    }
+    memcpy(&vector, words, sizeof(vector));
+  }
+  return vector;
+}
+
 // Waits until at most the kPending newest of this thread's groups are still in flight.
 template <int kPending>
 __device__ __forceinline__ void cp_async_wait_group() {
@@ -3014,13 +3035,14 @@ linear_residual_finish_map(const Args args) {
     #pragma unroll
     for (int u = 0; u < kThreadVectors; ++u) {
       const int vector = int(threadIdx.x) + u * kThreads;
-      __nv_bfloat16 y_out[kVecSize];
+      float y_out[kVecSize];
       #pragma unroll
       for (int e = 0; e < kVecSize; ++e) {
         const float sum_value = add(add(partial_f32_in[u].at[e], partial_f322_in[u].at[e]), partial_f323_in[u].at[e]);
-        y_out[e] = __float2bfloat16_rn(sum_value + to_float(bias_in[u], e) + to_float(residual_in[u], e));
+        y_out[e] = sum_value + to_float(bias_in[u], e) + to_float(residual_in[u], e);
       }
-      store_vector<Access<__nv_bfloat16, 8>, kVecSize>(y_out, y_at, inside, vector, 0);
+      store_vector<Access<__nv_bfloat16, 8>, kVecSize>(round_in_pairs<__nv_bfloat16, kVecSize>(y_out).at, y_at, inside,
+          vector, 0);
     }
   };
   if (elements == kBlockElements) map_block(Everywhere());
@@ -3244,15 +3266,14 @@ linear_residual_finish_map2(const Args args) {
     #pragma unroll
     for (int u = 0; u < kThreadVectors; ++u) {
       const int vector = int(threadIdx.x) + u * kThreads;
-      __nv_bfloat16 y_out[kVecSize];
+      float y_out[kVecSize];
       #pragma unroll
       for (int e = 0; e < kVecSize; ++e) {
         const float sum_value = add(add(partial_f32_in[u].at[e], partial_f322_in[u].at[e]), partial_f323_in[u].at[e]);
-        const float sum2_value = add(sum_value, partial_f324_in[u].at[e]) + to_float(bias_in[u], e) +
-            to_float(residual_in[u], e);
-        y_out[e] = __float2bfloat16_rn(sum2_value);
+        y_out[e] = add(sum_value, partial_f324_in[u].at[e]) + to_float(bias_in[u], e) + to_float(residual_in[u], e);
       }
-      store_vector<Access<__nv_bfloat16, 8>, kVecSize>(y_out, y_at, inside, vector, 0);
+      store_vector<Access<__nv_bfloat16, 8>, kVecSize>(round_in_pairs<__nv_bfloat16, kVecSize>(y_out).at, y_at, inside,
+          vector, 0);
     }
   };
   if (elements == kBlockElements) map_block(Everywhere());

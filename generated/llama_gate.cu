@@ -9,6 +9,7 @@
 #include <cuda_bf16.h>
 #include <cuda_runtime.h>
 #include <initializer_list>
+#include <type_traits>
 
 namespace kernwright::swiglu_module {
 constexpr int kTargets[] = {__CUDA_ARCH_LIST__};
@@ -182,6 +183,27 @@ __device__ __forceinline__ void start_copies(uint32_t tile, At at, Inside inside
       cp_async<A::kBytes>(tile + own.offset, at(row, column), !inside(row, column));
     }
   }
+}
+
+// Rounds to 16-bit floats, two in one instruction.
+template <typename T, int kCount>
+__device__ __forceinline__ Vector<T, kCount> round_in_pairs(const float *values) {
+  Vector<T, kCount> vector;
+  if constexpr (kCount == 1) {
+    vector.at[0] = T(values[0]);
+  } else {
+    uint32_t words[kCount / 2];
+    #pragma unroll
+    for (int e = 0; e < kCount; e += 2) {
+      if constexpr (std::is_same_v<T, __half>) {
+        asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(words[e / 2]) : "f"(values[e + 1]), "f"(values[e]));
+      } else {
+        asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(words[e / 2]) : "f"(values[e + 1]), "f"(values[e]));
+      }
+    }
+    memcpy(&vector, words, sizeof(vector));
+  }
+  return vector;
 }
 
 // The address, in the shared window, of the block's dynamic shared memory.
@@ -400,13 +422,13 @@ static __global__ __launch_bounds__(Config::kThreads) void swiglu_map(const Args
         const unsigned own = threadIdx.x + u * kThreads;
         const auto gate_in = read_vector<gate_tile, kVecSize>(ring.stage(), gate_tile::offset(own, 0));
         const auto up_in = read_vector<up_tile, kVecSize>(ring.stage() + gate_tile::kBytes, up_tile::offset(own, 0));
-        __nv_bfloat16 y_out[kVecSize];
+        float y_out[kVecSize];
         #pragma unroll
         for (int e = 0; e < kVecSize; ++e) {
-          const float product_value = mul(quick_silu(__bfloat162float(gate_in.at[e])), __bfloat162float(up_in.at[e]));
-          y_out[e] = __float2bfloat16_rn(product_value);
+          y_out[e] = mul(quick_silu(__bfloat162float(gate_in.at[e])), __bfloat162float(up_in.at[e]));
         }
-        store_vector<Access<__nv_bfloat16, 8>, kVecSize>(y_out, y_at, inside, vector, 0);
+        store_vector<Access<__nv_bfloat16, 8>, kVecSize>(round_in_pairs<__nv_bfloat16, kVecSize>(y_out).at, y_at,
+            inside, vector, 0);
       }
       ring.advance(fill, iteration);
     }

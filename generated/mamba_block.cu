@@ -1067,16 +1067,15 @@ static __global__ __launch_bounds__(Config::kThreads, Config::kBlocksPerSm) void
     #pragma unroll
     for (int u = 0; u < kThreadVectors; ++u) {
       [[maybe_unused]] const int term = (u * kRowThreads + Row::rank()) * kTermVecSize;
-      float residual2_out[kVecSize];
+      __nv_bfloat16 residual2_out[kVecSize];
       float y_out[kVecSize];
       #pragma unroll
       for (int e = 0; e < kVecSize; ++e) {
         const float s_value = to_held_float(x_in[u], e) + to_held_float(residual_in[u], e);
-        residual2_out[e] = s_value;
+        residual2_out[e] = __float2bfloat16_rn(s_value);
         y_out[e] = mul(mul(s_value, r_of[0]), to_float(weight_in[u], e));
       }
-      store_vector<Access<__nv_bfloat16, 8>, kVecSize>(round_in_pairs<__nv_bfloat16, kVecSize>(residual2_out).at,
-          residual2_at, inside, row, term);
+      store_vector<Access<__nv_bfloat16, 8>, kVecSize>(residual2_out, residual2_at, inside, row, term);
       store_vector<Access<__nv_bfloat16, 8>, kVecSize>(round_in_pairs<__nv_bfloat16, kVecSize>(y_out).at, y_at, inside,
           row, term);
     }
@@ -1258,16 +1257,17 @@ causal_conv_stencil(const Args args, const Divisor by_B, const Divisor by_B2) {
       for (int in_iteration = 0; in_iteration < kIterationSteps; ++in_iteration) {
         const int step = iteration * kIterationSteps - kWarmUp + in_iteration;
         const auto x_row0_0 = x_tile::template read<8, Config::kXReadBytes>(ring.stage(), row, column, in_iteration);
-        __nv_bfloat16 y_out[kVecSize];
+        float y_out[kVecSize];
         #pragma unroll
         for (int e = 0; e < kVecSize; ++e) {
           const float real_value = to_float(x_row0_0, e);
-          y_out[e] = __float2bfloat16_rn(quick_silu(fma(real_value, to_float(w4_in, e), carried2[e])));
+          y_out[e] = quick_silu(fma(real_value, to_float(w4_in, e), carried2[e]));
           carried2[e] = fma(real_value, to_float(w3_in, e), carried1[e]);
           carried1[e] = fma(real_value, to_float(w2_in, e), carried0[e]);
           carried0[e] = mul(real_value, to_float(w_in, e));
         }
-        store_vector<Access<__nv_bfloat16, 8>, kVecSize>(y_out, y_at, predicated(inside), step, column);
+        store_vector<Access<__nv_bfloat16, 8>, kVecSize>(round_in_pairs<__nv_bfloat16, kVecSize>(y_out).at, y_at,
+            predicated(inside), step, column);
       }
     }
     ring.advance(fill, iteration);

@@ -222,12 +222,12 @@ class Ring {
 };
 
 // A tile of a tensor, as kCount stretches of global memory of up to kLength elements each. Whatever the pitch, they are
-// accessed in aligned chunks of 16 bytes. With kShifted, a segment may start inside one.
-template <typename T, int kCount_, int kLength_, bool kShifted_>
+// accessed in aligned chunks of 16 bytes. With kShifted, a segment may start inside one, at a multiple of kUnit.
+template <typename T, int kCount_, int kLength_, bool kShifted_, int kUnit = 1>
 struct Segments {
   using Element = T;
   static constexpr int kCount = kCount_, kLength = kLength_;
-  static constexpr int kSegmentBytes = kLength * sizeof(T);
+  static constexpr int kSegmentBytes = kLength * sizeof(T), kUnitBytes = kUnit * sizeof(T);
   static constexpr bool kShifted = kShifted_;
 };
 
@@ -311,7 +311,7 @@ __device__ __forceinline__ Bits<kBytes> ld_global(const void *from) {
 template <typename Tile, int kThreads, bool kUnroll, typename Locate, typename Limit>
 __device__ __forceinline__ void load_segments(uint32_t tile, Locate locate, int length, bool is_full, Limit limit) {
   constexpr int kSize = sizeof(typename Tile::Element);
-  constexpr int kChunks = (Tile::kSegmentBytes + (Tile::kShifted ? 16 - kSize : 0) + 15) / 16;
+  constexpr int kChunks = (Tile::kSegmentBytes + (Tile::kShifted ? 16 - Tile::kUnitBytes : 0) + 15) / 16;
   if (!Limit::kLimits && is_full) {
     return for_each_chunk<Tile::kCount, kChunks, kThreads, kUnroll>([&](int number, int chunk) {
       const Segment segment = locate(number);
@@ -411,7 +411,7 @@ __device__ __forceinline__ Bits<16> read_chunk(uint32_t segment, int chunk, int 
   const Bits<16> low = ld_shared<16>(segment + 16 * chunk);
   if constexpr (!Tile::kShifted) return low;
   const bool has_next = 16 * kChunks < Tile::kSegmentBytes || 16 * chunk + 16 < Tile::kSegmentBytes;
-  return window<sizeof(typename Tile::Element)>(low, ld_shared<16>(segment + 16 * chunk + 16 * has_next), shift);
+  return window<Tile::kUnitBytes>(low, ld_shared<16>(segment + 16 * chunk + 16 * has_next), shift);
 }
 
 template <int kBytes>

@@ -144,5 +144,6 @@ def test_the_smoke_test_has_every_kernel_and_both_of_hoppers_schedules():
     workloads = read_workloads(sorted((ROOT / "bench/workloads").glob("*.yaml"))).values()
     chosen = one_of_each_kind(workloads, HOPPER)
     found = set().union(*(kinds(each, HOPPER) for each in chosen))
-    assert found == set().union(*(kinds(each, HOPPER) for each in workloads)) and len(chosen) <= 20
+    assert found == set().union(*(kinds(each, HOPPER) for each in workloads))
+    assert len(chosen) <= len({template for template, _ in found}) + 8  # Few templates need a second workload.
     assert {"4 warps", "8 warps", "cluster of 1", "cluster of 2", "split", "fp8"} <= {choice for _, choice in found}

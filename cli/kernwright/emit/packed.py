@@ -16,7 +16,7 @@ from kernwright.emit.expressions import InVector, Leaves, name_of
 from kernwright.emit.helpers import use
 from kernwright.ir.c_names import unused
 from kernwright.ir.dtypes import BF16, BOOL, F16, F32, DType
-from kernwright.ir.expr import Argument, Call, Cast, Const, Expr, MultiplyAdd, Named, walk
+from kernwright.ir.expr import Argument, Call, Cast, Const, Expr, MultiplyAdd, Named, reads, walk
 from kernwright.ir.functions import ON_PAIRS, OPERATIONS, Typing
 
 _ROUNDING = ("+", "-", "*", "rounded *")
@@ -40,6 +40,17 @@ class _Pair(NamedTuple):
 
 def in_pairs(results: Sequence[tuple[str, Expr]], leaves: Leaves, scalar: Callable[[Expr], str]) -> InPairs | None:
     """Sets a pair of each named array; or None. `scalar` spells a constant or an argument."""
+    if lines := _in_pairs(results, leaves, scalar):
+        use(*re.findall(r"\w+(?=[(<])", " ".join(lines)))
+    return lines
+
+
+def could_be_in_pairs(value: Expr) -> bool:
+    """If all that it reads were in vectors."""
+    return bool(_in_pairs([("", value)], dict.fromkeys(reads(value), InVector("", "e")), str))
+
+
+def _in_pairs(results: Sequence[tuple[str, Expr]], leaves: Leaves, scalar: Callable[[Expr], str]) -> InPairs | None:
     roots = [value for _, value in results]
     dtype, nodes = roots[0].dtype, list(walk(*roots, into_reductions=False, into_data=False))
     has_work = any(isinstance(node, Call) for node in nodes)
@@ -58,7 +69,6 @@ def in_pairs(results: Sequence[tuple[str, Expr]], leaves: Leaves, scalar: Callab
             pair = pair._replace(code=f"{name}_pair")
         pairs[node] = pair
     lines += [f"set_pair({array}, e, {pairs[value].code});" for array, value in results]
-    use(*re.findall(r"\w+(?=[(<])", " ".join(lines)))
     return lines
 
 

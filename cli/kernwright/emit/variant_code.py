@@ -7,13 +7,13 @@ from typing import NamedTuple
 from kernwright.emit.expressions import Arithmetic, InVector, Leaves
 from kernwright.emit.helpers import use
 from kernwright.emit.integers import Integers, fits_int
-from kernwright.emit.packed import in_pairs
+from kernwright.emit.packed import could_be_in_pairs, in_pairs
 from kernwright.emit.routing_code import RoutedSchedulerCode
 from kernwright.emit.scheduler_code import SchedulerCode, span_name
 from kernwright.emit.skeletons import Configuration
 from kernwright.emit.text import SUM, Text
 from kernwright.ir.bounds import bounds_of
-from kernwright.ir.dtypes import E4M3, E5M2, F32, I8, I64, U8
+from kernwright.ir.dtypes import BF16, E4M3, E5M2, F16, F32, I8, I64, U8
 from kernwright.ir.expr import Cast, Expr
 from kernwright.ir.kernel import Kernel
 from kernwright.ir.poly import Bounds, Poly
@@ -139,8 +139,8 @@ class VariantCode:
         """Those that set element e of each output's vector; and the next too, where that gives the same bits."""
         speller = self.speller(scope, leaves, lane=lane)
         arrays = [(f"{access.name}_out", value) for access, value in stores]
-        is_even = self.variant.epilogue.vec_size % 2 == 0
-        paired = in_pairs(arrays, leaves, lambda node: speller.values([node])[1][0]) if is_even else None
+        may_pair = self.variant.epilogue.vec_size % 2 == 0 and not any(self._rounds_in_pairs(*x) for x in stores)
+        paired = in_pairs(arrays, leaves, lambda node: speller.values([node])[1][0]) if may_pair else None
         return paired or speller.statements(self.results(stores))
 
     def speller(self, scope: Integers, leaves: Leaves, hastened: Collection[Expr] = (), lane: str = "") -> Arithmetic:
@@ -161,9 +161,16 @@ class VariantCode:
         is_small = self._step.kind == "pipeline" and (dtype in (I8, U8) or access.element.tensor.is_packed)
         if source.dtype is F32 and (is_small or dtype in (E4M3, E5M2)):
             return "float"
+        if self._rounds_in_pairs(access, value):
+            return "float"
         if source.dtype is I64 and is_small and not dtype.is_float and fits_int(bounds_of(source)):
             return "int"
         return dtype.cuda
+
+    def _rounds_in_pairs(self, access: Access, value: Expr) -> bool:
+        is_narrowed = access.dtype in (F16, BF16) and isinstance(value, Cast) and value.value.dtype is F32
+        is_wide = self._step.kind == "pipeline" and access.width > 1
+        return is_narrowed and is_wide and not could_be_in_pairs(value)
 
     def blocks(self) -> str:
         return self.scheduler.blocks

@@ -29,6 +29,7 @@ class Segments:
     is_shifted: bool  # Whether a segment may start inside a chunk.
     is_exclusive: bool  # Whether what lies next to a segment may be another block's to write.
     is_read: bool
+    unit: int = 1  # Any segment starts at a multiple of so many elements.
     pads: tuple[int, ...] = ()  # Idle chunks in shared memory before each step along each outer side.
     offset: int = 0  # Of all that it keeps in shared memory, in bytes.
 
@@ -47,7 +48,7 @@ class Segments:
     @property
     def chunks(self) -> int:
         """Of one segment in shared memory, where a read keeps its shift and a result has none."""
-        return -(-(self.length + (self.access.width - 1) * self.has_shifts) // self.access.width)
+        return -(-(self.length + (self.access.width - self.unit) * self.has_shifts) // self.access.width)
 
     @property
     def has_shifts(self) -> bool:
@@ -165,8 +166,10 @@ def find_segments(
         if stride and joins:
             outer = tuple(each for each in found.outer if each != side)
             found = replace(found, inner=(*found.inner, (side, stride)), outer=outer)
-    is_aligned = assumptions.can_grant(access.element.tensor, access.width, found.multiples(sides))
-    return replace(found, is_shifted=not is_aligned)
+    tensor, starts = access.element.tensor, found.multiples(sides)
+    units = (n for n in (8, 4, 2) if n < access.width and tensor.align >= tensor.bytes_of(n))
+    unit = next((n for n in units if all(each.divisor({}) % n == 0 for each in starts)), 1)
+    return replace(found, is_shifted=not assumptions.can_grant(tensor, access.width, starts), unit=unit)
 
 
 def rate(offset: Poly, name: str) -> Poly | None:

@@ -30,6 +30,7 @@ _COMPUTING_REGISTERS = 48  # For the vectors that an operand is computed from.
 _OTHER_REGISTERS = 40  # Addresses, counters and guards.
 _MOST_REGISTERS = 240  # With an allowance below the chip's limit.
 _RAGGED_REGISTERS = 8  # For an uneven operand, where K may end inside a k-tile.
+_MOST_SCATTERED_THREADS = 256  # With only 128 registers, the addresses of narrow, uneven accesses may spill.
 _LARGE_WARP = 64 * 64
 
 # Rows, columns, and the bytes of K that are worth trying.
@@ -51,6 +52,7 @@ class PortableSearch(Search):
         self._contraction, self._mma, self._layouts = contraction, mma, mma.layouts
         self._warp_layouts, self._blocks_per_sm = cache(self._find_warp_layouts), cache(self._count_blocks_per_sm)
         self._is_cut = any(uncut(each.element) is not each.element for each in self._layouts)
+        self._has_scattered_elements = any(x.access_bytes < LEAST_COPY_BYTES and not x.is_even for x in self._layouts)
         self._costs = PortableCosts(contraction, mma, request.target)
         self._warp_registers = cache(lambda *warp: mma.accumulator_registers(*warp) + mma.fragment_registers(*warp))
 
@@ -72,7 +74,7 @@ class PortableSearch(Search):
 
     def can_unroll(self, shape: Shape, held: int = 0) -> bool:
         """Not where narrow accesses are uneven, as the compiler then works out all their addresses at once."""
-        if any(each.access_bytes < LEAST_COPY_BYTES and not each.is_even for each in self._layouts):
+        if self._has_scattered_elements:
             return False
         hoisted = loaders.hoisted_registers(self._layouts, shape)
         return not hoisted or hoisted + 2 * held <= self._free_registers(shape)
@@ -100,7 +102,8 @@ class PortableSearch(Search):
     def _has_registers(self, shape: Shape) -> bool:
         """Where pins suit no plan that fuses its operands, they are obeyed though the rows' addresses may spill."""
         if self._request.kernel.fusion.fuses_operands:
-            return self._free_registers(shape) >= 0
+            is_cramped = self._has_scattered_elements and shape.threads > _MOST_SCATTERED_THREADS
+            return self._free_registers(shape) >= 0 and not is_cramped
         needed = self._warp_registers(shape.warp_rows, shape.warp_columns) + _OTHER_REGISTERS
         return needed + self._mma.scale_registers(shape) <= min(_MOST_REGISTERS, SM_REGISTERS // shape.threads)
 

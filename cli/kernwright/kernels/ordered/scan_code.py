@@ -4,11 +4,9 @@ from kernwright.emit.helpers import use
 from kernwright.emit.integers import Integers
 from kernwright.emit.text import Text
 from kernwright.emit.variant_code import Site, code_for
-from kernwright.ir.dtypes import BF16, F16, F32
-from kernwright.ir.expr import Cast, Expr
+from kernwright.ir.expr import Expr
 from kernwright.kernels.ordered.rows import RowsCode
 from kernwright.kernels.ordered.scan import ScanVariant
-from kernwright.plan.transfer import Access
 
 
 class ScanCode(RowsCode):
@@ -41,10 +39,6 @@ class ScanCode(RowsCode):
         """The statements that come first, and element e of vector u of each running sum's terms."""
         statements, texts = self.speller(self.at(True), self.operands).values([term for _, term in self.variant.summed])
         return statements, dict(zip(self.names.values(), texts, strict=True))
-
-    def held_as(self, access: Access, value: Expr) -> str:
-        is_narrowed = access.dtype in (F16, BF16) and isinstance(value, Cast) and value.value.dtype is F32
-        return "float" if is_narrowed and access.width > 1 else super().held_as(access, value)
 
     def storing(self) -> list[str]:
         sums: dict[Expr, str] = {node: f"{name}.result(u * kVecSize + e)" for node, name in self.names.items()}

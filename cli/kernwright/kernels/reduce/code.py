@@ -191,13 +191,6 @@ class ReductionCode(PositionsCode):
     def storing(self, current: Pass, stores: Iterable[tuple[Access, Expr]]) -> list[str]:
         return self._speller(self._known_by(current)).statements(self.results(stores))
 
-    def rounds_in_pairs(self, access: Access, value: Expr) -> bool:
-        is_narrowed = access.dtype in (F16, BF16) and isinstance(value, Cast) and value.value.dtype is F32
-        return is_narrowed and access.width > 1 and any((access, value) in each.stores for each in self.variant.passes)
-
-    def held_as(self, access: Access, value: Expr) -> str:
-        return "float" if self.rounds_in_pairs(access, value) else super().held_as(access, value)
-
     def finishing(self) -> list[str]:
         speller = self._speller(self._known_by(self.variant.passes[-1]), by_result=True)
         return speller.statements(self.results(self.variant.epilogue.stores))
@@ -264,7 +257,8 @@ class ReductionCode(PositionsCode):
         """Whether it is vectors of bf16 that stay in registers for several passes."""
         variant = self.variant
         is_reused = variant.is_held and sum(access in each.loads for each in variant.passes) > 1
-        return is_reused and access.dtype is BF16 and variant.vec_size > 1 and not access.is_uniform
+        is_wanted = is_reused and access.dtype is BF16 and variant.vec_size > 1 and not access.is_uniform
+        return is_wanted and Cast(F32, access.element) in walk(*self._reduction.work.values)
 
     def _speller(
         self,
