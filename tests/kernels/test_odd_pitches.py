@@ -104,3 +104,12 @@ def test_buffers_that_take_turns_are_a_stencils(new, old, is_stencil):
                   u[{new}, i, j] = u[{old}, i - 1, j] + u[{old}, i, j + 1]
     """)
     assert any(isinstance(variant, StencilVariant) for _, variant in plan.all_launches) == is_stencil
+
+
+@pytest.mark.parametrize(("bits", "rows", "unit"), [(8, 710, 2), (8, 716, 4), (8, 712, 8), (16, 714, 2), (32, 714, 2)])
+def test_a_transposition_shifts_only_by_what_its_pitch_allows(bits, rows, unit):
+    built = Built(kernels(f'\n    k: {{arch: [sm_80], inputs: {{x: "u{bits}[{rows}, {rows + 48}]"}}, perm: [1, 0]}}'))
+    variant = built.plan("k").steps[0].variants[0]
+    assert [(each.is_shifted, each.unit) for each in variant.sources + variant.results] == [(True, unit)] * 2
+    x = np.random.default_rng(bits).integers(0, 2**bits, (rows, rows + 48), f"u{bits // 8}")
+    np.testing.assert_array_equal(built.run("k", x=x), x.T)

@@ -257,3 +257,25 @@ def test_sizes_too_long_for_the_reference_are_skipped_or_named_as_reduced():
 
 def test_compiles_cleanly():
     BUILT.assert_compiles_cleanly()
+
+
+def test_a_long_solve_for_many_right_hand_sides_gives_each_row_to_all_later_ones_at_once():
+    built = Built(
+        kernels("""
+    solve:
+      arch: [sm_80]
+      sizes: {N: {typical: 2000}, M: {typical: 1000}}
+      inputs: {low: "f32[N, N]", x: "f32[N, M]"}
+      outputs: {x: "f32[N, M]"}
+      compute: |
+        for i in range(N):
+            for j in range(M):
+                for k in range(i):
+                    x[i, j] -= low[i, k] * x[k, j]
+    """)
+    )
+    ((_, variant),) = built.plan("solve").all_launches
+    assert variant.tiling.blocks.evaluate({"N": 2000, "M": 1000, "k": 0}) > 500
+    low, x = small_integers(9, 9) / 4, small_integers(9, 37)
+    expected = np.linalg.solve(np.tril(low, -1) + np.eye(9), x)
+    np.testing.assert_allclose(built.run("solve", low=low, x=x), expected, rtol=1e-5, atol=1e-5)

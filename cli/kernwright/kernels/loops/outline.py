@@ -17,6 +17,7 @@ from kernwright.kernels.loops.tree import Band, Launch, Tree, in_sequence
 # For ranking outlines only, in seconds: a launch, and one thread's statement instance.
 _LAUNCH, _INSTANCE = 4e-6, 3e-8
 _LEAST_INSTANCES = 1024  # For a launch to be worth its cost.
+_LONG = 2**15  # Instances on one thread, which take about a millisecond.
 _MOST_WIDTH = 2**16  # Threads beyond this many take turns.
 
 
@@ -127,11 +128,14 @@ class Outliner:
         return tuned.under(Launch(is_tuned=True)) if self._is_tuned(above, tuned) else cut
 
     def _is_poor(self, cut: Tree) -> bool:
-        """Whether it has loops on one thread, or a loop of launches that are nested or too small to be worth one."""
+        """Whether it has loops on one thread, a long recurrence on few, or a loop of launches that are nested or too
+        small to be worth one."""
         for above, launch, body in cut.launches():
             launches = self._estimates.iterations(above, body)
             is_small = above and self._estimates.instances(body) < _LEAST_INSTANCES * launches
-            if is_small or len(above) > 1 or (launch.parallel == 0 and body.bands):
+            width = self._width(above, launch, body)
+            is_narrow = width < _MOST_WIDTH / 4 and self._estimates.instances(body) > _LONG * launches * width
+            if is_small or is_narrow or len(above) > 1 or (launch.parallel == 0 and body.bands):
                 return True
         return False
 
@@ -158,10 +162,14 @@ class Outliner:
         seconds = 0.0
         for above, launch, body in cut.launches():
             launches, instances = self._estimates.iterations(above, body), self._estimates.instances(body)
-            width = self._estimates.iterations(body.shared[: launch.parallel], body)
-            width = min(_MOST_WIDTH if launch.is_tuned else width, max(instances // launches, 1), _MOST_WIDTH)
-            seconds += launches * _LAUNCH + instances / width * _INSTANCE
+            seconds += launches * _LAUNCH + instances / self._width(above, launch, body) * _INSTANCE
         return seconds
+
+    def _width(self, above: Sequence[Band], launch: Launch, body: Tree) -> int:
+        """The threads that work at once."""
+        estimates = self._estimates
+        threads = _MOST_WIDTH if launch.is_tuned else estimates.iterations(body.shared[: launch.parallel], body)
+        return min(threads, max(estimates.instances(body) // estimates.iterations(above, body), 1), _MOST_WIDTH)
 
 
 def _launched(group: Tree, parallel: list[Band]) -> Tree:

@@ -68,6 +68,18 @@ def rescheduled(nest: Nest, group: Tree) -> Iterator[Tree]:
         keeps_sums = all(summed[name] for name in group if nest.is_narrow_sum(name))
         if keeps_sums and (tree := _rescheduled(nest, summed, (strict, terms))):
             yield tree
+            yield from _right_looking(nest, tree) if sums and summed == apart else ()
+
+
+def _right_looking(nest: Nest, tree: Tree) -> Iterator[Tree]:
+    """With the innermost shared loop first, each term goes to all its sums at once.
+
+    The scheduler is content with one parallel loop, such as the one over a triangular solve's right-hand sides."""
+    if len(tree.shared) > 2:
+        turned = tree.without(tree.shared[-1:]).under(tree.shared[-1])
+        with suppress(RefusalError):
+            nest.verify(turned, "")
+            yield turned
 
 
 def _rescheduled(nest: Nest, summed: dict[str, int], tables: Iterable[_Pairs]) -> Tree | None:
