@@ -46,7 +46,7 @@ class ShiftedLine {
 
   template <int kCount>
   __device__ __forceinline__ Vector<T, kCount> read(int along) const {
-    return read_shifted<kCount>(along, shift_);
+    return read_past<kCount>(along, shift_);
   }
 
   // Results are not shifted until they are read back, which may take in a little past the last.
@@ -68,7 +68,7 @@ class ShiftedLine {
     T *const first = to + (head + own);
     #pragma unroll
     for (int along = 0; along < kLength; along += kLanes * kWidth) {
-      const auto chunk = read_shifted<kWidth>(own + along, head * kSize);
+      const auto chunk = read_past<kWidth>(own + along, head * kSize);
       if (along + kWidth <= left) st_global(first + along, packed<kWidth>(chunk.at));
     }
     const int tail = head + (greater(length - head, 0) & -kWidth);
@@ -85,7 +85,7 @@ class ShiftedLine {
 
   // The vector that starts `shift` bytes into the chunk at `along`. Reads of 16 bytes would take twice the shifts.
   template <int kCount>
-  __device__ __forceinline__ Vector<T, kCount> read_shifted(int along, int shift) const {
+  __device__ __forceinline__ Vector<T, kCount> read_past(int along, int shift) const {
     constexpr int kPairs = kCount * kSize / 8 + 1;
     const uint2 *const from = shared_array<uint2>(copy_ + (shift & 8) + along * kSize);
     uint32_t words[2 * kPairs];

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from kernwright.emit.expressions import InVector
 from kernwright.emit.variant_code import code_for
-from kernwright.ir.expr import Cast
+from kernwright.ir.expr import Cast, Expr
 from kernwright.ir.tensor import VECTOR_BYTES, Sizes
 from kernwright.kernels.ordered.rows import (
     RowsCode,
@@ -91,6 +91,9 @@ class SelectionCode(RowsCode):
         if others or fill is None or access.dtype.bytes != 2:
             return ""
         return self.speller(self.at(), {}).values([Cast(access.dtype, fill)])[1][0]
+
+    def held_as(self, access: Access, value: Expr) -> str:
+        return access.dtype.cuda if self.fill else super().held_as(access, value)
 
     def storing(self) -> list[str]:
         selected = {node: InVector(f"rank_{rank}", "0") for node, rank in self.variant.selection.selected.items()}
