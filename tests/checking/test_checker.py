@@ -227,6 +227,16 @@ def test_no_case_has_more_blocks_than_the_launcher_takes():
     assert [case.sizes["M"] > 2**30 for case in chosen if "2^31" in case.purpose] == [False]
 
 
+@pytest.mark.parametrize("parts", [1, 4])
+def test_a_sum_in_order_is_allowed_when_its_large_terms_come_early(parts):
+    terms = np.float32([0, *[0.0675] * 15, *[2**-24 * 0.99] * 384])  # Each of the small ones is lost.
+    total = SumOfProducts(F32, mma_for(F32, F32, F32, "f32"))
+    for part in np.split(np.float64(terms[None]), parts, axis=1):
+        total.add(Interval.exactly(part), Interval.exactly(np.ones(1)), part.size)
+    low, high = total.result()
+    assert np.cumsum(terms)[-1] - 2e-6 < low <= np.cumsum(terms)[-1] < high
+
+
 @pytest.mark.parametrize("step", [1, -1], ids=["first", "last"])
 def test_a_sum_in_order_is_allowed_after_a_term_that_stands_out(step):
     terms = np.float32([4, *[2**-22 * 0.99] * 400])  # Each of the small ones is lost.

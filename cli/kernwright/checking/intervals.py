@@ -182,6 +182,7 @@ class SumOfProducts:
         self._count = 0
         self._sum = self._magnitude = self._finite_magnitude = self._spread = np.zeros(1, wide_dtype(dtype))
         self._first = self._last = np.zeros(1)  # The magnitudes of the end terms.
+        self._partial_sums = np.zeros(1)  # Added up, as they would be in order. Whole numbers are left out.
         self._is_whole = True
         self._has_nan = np.zeros(1, bool)  # Whether some factor is certain to be NaN.
 
@@ -194,6 +195,12 @@ class SumOfProducts:
         if count:
             self._first = self._first if self._count else a_size[..., 0] * b_size[..., 0]
             self._last = a_size[..., -1] * b_size[..., -1]
+        largest = 2**5 if self._mma.term_error else np.inf  # Such MMAs are exact only on small numbers.
+        self._is_whole &= all(np.array_equal(x, np.rint(x).clip(-largest, largest)) for x in (a_middle, b_middle))
+        if not self._is_whole:
+            shorter, longer = sorted((a_middle, b_middle), key=np.size)
+            own = _contract(shorter * np.arange(count, 0, -1), longer, count)
+            self._partial_sums = self._partial_sums + count * self._sum + own
         self._count += count
         self._sum = self._sum + _contract(a_middle, b_middle, count)
         magnitude = _contract(a_size, b_size, count)
@@ -207,8 +214,6 @@ class SumOfProducts:
             self._spread = self._spread + _contract(a_size, b_radius, count)
         if np.isnan(self._sum).any():
             self._has_nan = self._has_nan | np.isnan(a.low).any(-1) | np.isnan(b.low).any(-1)
-        largest = 2**5 if self._mma.term_error else np.inf  # Such MMAs are exact only on small numbers.
-        self._is_whole &= all(np.array_equal(x, np.rint(x).clip(-largest, largest)) for x in (a_middle, b_middle))
 
     def repeat(self, times: int) -> None:
         """As if all that has been added so far had been added so many times."""
@@ -227,6 +232,7 @@ class SumOfProducts:
             return Interval.exactly(self._sum)
         standing_out = np.fmax(np.maximum(self._first, self._last) - 16 * self._magnitude / max(self._count, 1), 0)
         error = sum_error(dtype, self._count, self._magnitude, size + standing_out)
+        error = np.fmax(error, 2.0**-dtype.precision * np.abs(np.nan_to_num(self._partial_sums, posinf=0, neginf=0)))
         error = error + self._mma.term_error * self._magnitude + self._mma.sum_error * size
         error = error + self._count * 2.0**dtype.min_exponent * (self._magnitude > 0)  # Each term may underflow.
         error = np.where(is_exact | ~np.isfinite(self._sum), 0, error + self._spread)
