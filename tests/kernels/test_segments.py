@@ -10,6 +10,8 @@ import yaml
 
 from kernwright.checking import live_terms
 from kernwright.checking.checker import plan_jobs, run_jobs
+from kernwright.checking.intervals import Interval
+from kernwright.checking.reference import Reference, grid
 from kernwright.kernels.segmented.variant import RowsVariant
 from kernwright.ptx.batch import Observer
 from support import Built, Saboteur, plan_one
@@ -188,3 +190,16 @@ def test_the_reference_seeks_a_place_within_its_segment_too(monkeypatch):
     monkeypatch.setattr(live_terms, "_searched", counted)
     assert {each.status for each in PLACES.check("least_of_each", Z=TERMS)} == {"passed"}
     assert 0 < sum(counts) < ROWS * TERMS
+
+
+def test_the_reference_is_right_for_so_many_rows_that_it_takes_one_term_of_each_at_a_time():
+    rows = live_terms._TERMS_AT_ONCE
+    kernel = plan_one(f"""
+        inputs: {{first: "i32[{rows + 1}]", x: "f32[{rows}]"}}
+        outputs: {{y: "f32[{rows}]"}}
+        ranges: {{i: {rows}}}
+        compute: y[i] = sum(where(first[i] <= k < first[i + 1], x[k], 0))
+    """).kernel
+    inputs = {"first": lambda at: Interval.exactly(at[0]), "x": lambda at: Interval.exactly(at[0] % 7.0)}
+    y = Reference(kernel, {}, inputs, {}, whole=True).at("y", grid((rows,)))
+    np.testing.assert_array_equal(y.low, np.arange(rows) % 7)

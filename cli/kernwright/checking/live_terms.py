@@ -90,7 +90,9 @@ def _reduced(
     step, most = max(_TERMS_AT_ONCE // len(first), 1), int(count.max())
     for done in range(0, most, step):
         ranks = np.arange(done, min(done + step, most))
-        inner = np.unravel_index(first + np.minimum(ranks, count - 1), extents)
+        places = first + np.minimum(ranks, count - 1)
+        # NumPy 2.4 gets a long column wrong (numpy#31980), so they go flat.
+        inner = (each.reshape(places.shape) for each in np.unravel_index(places.ravel(), extents))
         found = evaluate(node.value, at | {axis.name: each for axis, each in zip(length.axes, inner, strict=True)})
         terms = Interval.between(*(np.where(ranks < count, end, identity) for end in found))
         if node.reducer.selects:
