@@ -141,3 +141,25 @@ def test_a_scatter_is_the_store_of_the_kernel_that_computes_its_value(name):
 @pytest.mark.parametrize(("chip", "name"), [*(("sm_80", name) for name in (*KERNELS, "batched")), ("sm_90", "rotated")])
 def test_each_kernel_scatters(chip, name):
     BY_CHIP[chip].assert_passes(name)
+
+
+def test_a_histogram_of_each_channel_looks_for_no_runs_as_one_of_all_values_does():
+    built = Built(
+        kernels("""
+    by_channel:
+      arch: [sm_80]
+      sizes: {P: {typical: 4000000}}
+      inputs: {x: "u8[P, 3]", counts: "u32[3, 256]"}
+      outputs: {counts: "u32[3, 256]"}
+      compute: counts[c, x[p, c]] += 1
+    together:
+      arch: [sm_80]
+      inputs: {x: "u16[4000000]", counts: "u32[768]"}
+      outputs: {counts: "u32[768]"}
+      compute: counts[x[p]] += 1
+    """)
+    )
+    assert [built.plan(name).steps[0].variants[0].merges_runs for name in ("by_channel", "together")] == [False, True]
+    x = np.random.default_rng(0).integers(0, 256, (16000, 3), np.uint8)
+    counts = built.run("by_channel", x=x, counts=np.zeros((3, 256), np.uint32))
+    np.testing.assert_array_equal(counts, [np.bincount(channel, minlength=256) for channel in x.T])

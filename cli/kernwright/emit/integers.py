@@ -185,6 +185,10 @@ class Integers:
         if vec_size > 1 and atom.operator in ("//", "%") and atom.right.divisor({}) % vec_size == 0:
             at_start = Poly.of(Atom(atom.operator, Poly.of(f"{atom.left}_start"), atom.right))
             return self.integer(at_start + Poly.of("@e") * (atom.operator == "%"))
+        if atom.operator == "%" and 0 < (atom.right.constant or 0) < vec_size and vec_size % atom.right.divisor({}):
+            # The elements then share so many remainders, where each would have a division of its own.
+            start, e = (Poly.of(Atom("%", Poly.of(each), atom.right)) for each in (f"{atom.left}_start", "@e"))
+            atom = Atom("%", start + e, atom.right)
         left, right = self.integer(atom.left), self.integer(atom.right)
         is_wide = left.is_wide or right.is_wide
         if atom.operator == "*":

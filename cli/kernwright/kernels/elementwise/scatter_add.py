@@ -96,7 +96,9 @@ def plan(request: Request) -> ScatterAddVariant:
     tile = threads * vectors * vec_size
     iterations = min(max(share // tile, 1), _MOST_ITERATIONS)
     bins = _bins(request, batch, min(tile * iterations, terms), tile * iterations)
-    merges_runs = not is_along_rows and not (bins and bins.copies == WARP)
+    subscripts = _in_table(element).subscripts
+    are_apart = any(each.stride(axis.name) == ONE for each in subscripts for axis in group.axes[-1:])
+    merges_runs = not are_apart and not (bins and bins.copies == WARP)
     if bins:
         where = (
             f"each block sums its terms in shared memory, in {bins.copies} x {bins.capacity} bins, and adds those once"
