@@ -11,7 +11,7 @@ from kernwright.devices.cpu import CpuDevice
 from kernwright.ir.targets import TARGETS
 from kernwright.kernels.attention.hopper import HopperVariant
 from kernwright.ptx.hazards import Hazards
-from support import Built, kernels, plan_one
+from support import Built, kernels, plan_one, watchful_cpu
 
 HOPPER = TARGETS["sm_90"]
 
@@ -106,6 +106,35 @@ def test_a_prompt_over_a_paged_cache_reads_zeros_for_pages_outside_it_and_nothin
         k, v = (np.where(is_inside, x[pages[b] % 40, h // 2], 0).reshape(-1, 64) for x in (keys, values))
         scores = np.where(u <= t + length[b] - 40, q[b, :, h] @ k.T / 4 - slope[h] * abs(t - u), -np.inf)
         np.testing.assert_allclose(found[b, :, h], attend(scores, v), atol=2e-3)
+
+
+def test_beams_may_share_a_ring_of_pages():
+    built = Built(
+        kernels("""
+    beams:
+      arch: sm_90
+      inputs:
+        q: f16[5, 40, 64]
+        keys: {type: "f16[9, 16, 64]", outside: 0}
+        values: {type: "f16[9, 16, 64]", outside: 0}
+        pages: i32[2, 3]
+      outputs: {o: "f16[5, 40, 64]"}
+      ranges: {u: 80}
+      compute: |
+        x[b, t, u] = sum(q[b, t, e] * keys[pages[b // 3, u // 16 % 3], u % 16, e])
+        p[b, t, u] = softmax(x[b, t, u] / 8, u)
+        o[b, t, e] = sum(f16(p[b, t, u]) * values[pages[b // 3, u // 16 % 3], u % 16, e])
+      schedule: {tile: [128, 64]}
+    """),
+        watchful_cpu("sm_90"),
+    )
+    assert isinstance(built.plan("beams").on(HOPPER).steps[0].variants[0], HopperVariant)
+    q, keys, values = eighths(5, 40, 64), eighths(9, 16, 64), eighths(9, 16, 64, seed=1)
+    pages = np.int32([[4, 0, 8], [2, 7, 4]])
+    found = built.run("beams", q=q, keys=keys, values=values, pages=pages)
+    for b in range(5):
+        k, v = (x[pages[b // 3, np.arange(5) % 3]].reshape(-1, 64) for x in (keys, values))
+        np.testing.assert_allclose(found[b], attend(q[b] @ k.T / 8, v), atol=2e-3)
 
 
 CAUSAL = """

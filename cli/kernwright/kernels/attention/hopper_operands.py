@@ -4,7 +4,7 @@ from math import gcd, lcm
 from typing import NamedTuple
 
 from kernwright.ir.expr import Indexed, Read, walk
-from kernwright.ir.poly import ONE, ZERO, Poly
+from kernwright.ir.poly import ONE, ZERO, Poly, ceil_div
 from kernwright.ir.ranges import Ranges
 from kernwright.kernels.attention.problem import Problem
 from kernwright.plan.request import Request
@@ -63,12 +63,13 @@ def _along_keys(request: Request, problem: Problem, element: Read, head: Group, 
         return Boxes(found, keys, width)
     key = problem.keys.axes[0].name
     atoms = (atom for node in walk(element) if isinstance(node, Indexed) for x in node.polys for atom in x.atoms())
-    pages = {atom.right.constant or 1 for atom in atoms if atom.operator in ("//", "%") and key in atom.left.names}
+    pages = {x.right.constant or 1 for x in atoms if x.operator in ("//", "%") and x.left.stride(key) == ONE}
     if (lines := gcd(keys, *pages)) % _SWIZZLE_LINES or len(head.axes) > 1:
         return None
 
     page = lcm(lines, *pages)
-    in_page = Ranges({_BOX: Poly.of(page // lines), _LINE: Poly.of(lines)}, request.kernel.size_bounds)
+    parts = {_PAGE: ceil_div(problem.keys.extent, page), _BOX: Poly.of(page // lines), _LINE: Poly.of(lines)}
+    in_page = Ranges(dict(problem.work.all_axes) | parts, request.kernel.size_bounds)
     position = Poly.of(_PAGE) * page + Poly.of(_BOX) * lines + Poly.of(_LINE)
     steps = [in_page.simplify(each.substitute({key: position})).stride(_LINE) for each in element.subscripts]
     found = _by_axes(request, element, steps, lines, head, width)
