@@ -143,6 +143,17 @@ def test_a_bad_pin_is_refused_with_its_reason(schedule, words):
     assert words in found.message and found.place.line == 15
 
 
+def test_an_order_that_puts_one_loop_at_two_depths_is_refused():
+    spec = """
+        sizes: {S: {typical: 1024}}
+        inputs: {q: "bf16[8, S, 64]", key: "bf16[8, S, 64]"}
+        outputs: {y: "bf16[8, S, S]"}
+        compute: y[b, i, j] = 0.125 * sum(q[b, i, d] * key[b, j, d])
+        schedule: {order: [d, i]}
+    """
+    assert "could not stay in a register" in diagnostics(plan_one, spec)[0].message
+
+
 def test_a_sum_may_be_reordered_unless_that_would_round_it():
     loops = "for i in range(N):\n for k in range(N):\n  a[i, 0] += b[i, k]"
     assert not plan_one(nest(loops, "{order: [k, i]}")).is_straight

@@ -118,7 +118,7 @@ class Mapper:
         for branch in tree.branches:
             if not isinstance(band := branch.head, Band) or all(map(self._pinned_depth, branch.bands[:1])):
                 continue
-            inside = branch.below.paths.items()
+            inside = self._inner.within(band).paths.items()  # Other branches may have this loop too.
             trips = max(
                 prod(self._fixed_trips(each, name) for each in path if isinstance(each, Band)) for name, path in inside
             )
