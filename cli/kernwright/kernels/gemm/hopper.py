@@ -18,6 +18,7 @@ from kernwright.kernels.gemm.hopper_shapes import swaps
 from kernwright.kernels.gemm.variant import GemmVariant, Planner
 from kernwright.plan.computed import is_computed
 from kernwright.plan.request import Request
+from kernwright.plan.tiling import divisions
 from kernwright.plan.transfer import Access, Transfers
 from kernwright.tiles.conversions import Conversion
 from kernwright.tiles.mmas import WGMMA_ROWS, WarpgroupMma, parts
@@ -214,7 +215,8 @@ class HopperPlanner(Planner):
         def registers(access: Access) -> int:
             down = 2 * parts(shape) if access.varies_with(rows) else 1
             across = shape.columns // 8 if access.varies_with(columns) else 1
-            return down * across * vector_registers(access.dtype.bytes, 2, access.width)
+            own_addresses = 4 * across * bool(access.width == 1 and divisions(access.element.offset, [columns]))
+            return down * across * vector_registers(access.dtype.bytes, 2, access.width) + own_addresses
 
         chunks = shape.columns // route.columns
         addresses = 4 * parts(shape) * sum(each.varies_with(rows) and each.varies_with(columns) for each in direct)

@@ -34,6 +34,7 @@ CONSUMER_WARPS = 8
 _BARRIER_BYTES = 2048
 _FREE_REGISTERS = MOST_REGISTERS - 40  # A consumer's, less what addresses and the epilogue's arithmetic take.
 _HEAVY_EPILOGUE_REGISTERS = 32
+_COLUMN_ADDRESS_REGISTERS = 32  # Where each of a swapped tile's columns takes a division to find its operands.
 _SLACK = 14  # What the main loop leaves free of the rest, for group scales.
 _DIVIDING_REGISTERS = 96  # For staged stores whose addresses take a division.
 _MOST_STAGES = 16
@@ -48,10 +49,13 @@ class HopperSearch(Search):
         self._contraction, self._mma, self._is_swapped = contraction, mma, is_swapped
         self._routes = cache(lambda is_split: list(hopper_routes(request, contraction, is_split)))
         self._summed = Route(LEAST_COLUMNS, summed=len(contraction.products), is_transposed=is_swapped)
-        whole = [*filter(contraction.work.spans, contraction.work.elementwise_reads), *contraction.work.stores]
+        operands = contraction.work.elementwise_reads
+        whole = [*filter(contraction.work.spans, operands), *contraction.work.stores]
         self._scalar_registers = SCALAR_ACCESS_REGISTERS // (2 if len(whole) == 1 else 1)
         is_uneven = any(divisions(element.offset, contraction.groups) for element, _ in contraction.work.stores)
         self._dividing_registers = _DIVIDING_REGISTERS * is_uneven
+        is_scattered = is_swapped and any(divisions(each.offset, contraction.groups) for each in operands)
+        self._heavy_registers = _HEAVY_EPILOGUE_REGISTERS + _COLUMN_ADDRESS_REGISTERS * is_scattered
         self._remembered_fits = cache(self._fits)
         self._map = cache(partial(operand_map, request, contraction))
         self.copied = [each for each in mma.layouts if is_copied(request, contraction, each)]
@@ -116,7 +120,7 @@ class HopperSearch(Search):
         return (
             shape.rows % (MMA_ROWS * shape.warps) == shape.columns % (LEAST_COLUMNS * shape.cluster_rows) == 0
             and max(shape.rows, shape.columns) <= MOST_WGMMA_COLUMNS
-            and self._mma.accumulator_registers(shape) <= free - _HEAVY_EPILOGUE_REGISTERS * is_heavy
+            and self._mma.accumulator_registers(shape) <= free - self._heavy_registers * is_heavy
             and self._mma.accumulator_registers(shape) + self._mma.scale_registers(shape) <= free + _SLACK
             and all(self._has_map(layout, shape) for layout in self._mma.layouts if layout not in self.copied)
             and self._can_copy(shape)
