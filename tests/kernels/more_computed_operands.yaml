@@ -129,3 +129,9 @@ kernels:
       s: {type: "bf16[4, 40, 2]", outside: 0}
     outputs: {y: "bf16[21, 2, 40]"}
     compute: y[t, c, f] = sum(bf16(x[t, d]) * bf16(q[expert[t, c], f, d] * s[expert[t, c], f, d // 128]))
+
+  only_gathered:  # An operand with no field at all.
+    arch: sm_80
+    inputs: {x: "f16[16, 256]", w: {type: "f16[64, 256]", outside: 0}}
+    outputs: {y: "f16[16, 64]"}
+    compute: y[m, n] = sum(x[m, k] * w[n, floor(k * 0.3)])

@@ -2,12 +2,13 @@
 
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from kernwright.checking.reports import verdict
 from kernwright.ir.targets import TARGETS
 from kernwright.kernels.gemm.converting import ConvertingVariant
-from support import Built, Saboteur, kernels, plan_one
+from support import Built, Saboteur, kernels, plan_one, small_integers
 
 QUICK, MORE = (Built(Path(__file__).with_name(f"{stem}computed_operands.yaml").read_text()) for stem in ("", "more_"))
 THROUGH_SHARED_MEMORY = {"both_computed", "relu_in_f32", "quantised_on_the_way"}
@@ -37,6 +38,22 @@ def test_checkpoints_are_read_as_they_lie():
 def test_any_expression_is_an_operand_beside_any_other_feature():
     assert len(MORE.plan("qkv").steps[0].variants[0].parts) == 3
     assert_all_pass(MORE)
+
+
+def test_rows_that_data_choose_meet_quantised_weights():
+    built = Built(
+        kernels("""
+    last_tokens:
+      arch: sm_80
+      inputs: {x: {type: "f16[40, 256]", outside: 0}, last: "i32[5]", q: "i8[64, 256]", s: "f16[64, 2]"}
+      outputs: {y: "f32[5, 64]"}
+      compute: y[m, n] = sum(x[last[m], k] * f16(q[n, k] * s[n, k // 128]))
+    """)
+    )
+    assert isinstance(built.plan("last_tokens").steps[0].variants[0], ConvertingVariant)
+    x, q, s, last = small_integers(40, 256), small_integers(64, 256), small_integers(64, 2), np.int32([7, 39, -1, 0, 7])
+    expected = (x[last] * (last >= 0)[:, None]) @ (q * s.repeat(128, 1)).T
+    np.testing.assert_array_equal(built.run("last_tokens", x=x, last=last, q=q, s=s), expected)
 
 
 def test_weights_at_few_rows_take_one_launch_and_need_no_workspace():

@@ -7,12 +7,11 @@ from typing import NamedTuple
 
 from kernwright.ir.expr import Expr, Read
 from kernwright.ir.poly import Poly
-from kernwright.plan.computed import value_of
 from kernwright.plan.guards import Assumptions
 from kernwright.plan.request import Request
 from kernwright.plan.tiling import Group
 from kernwright.plan.work import Work
-from kernwright.tiles.field_finding import as_copied, split
+from kernwright.tiles.field_finding import split
 from kernwright.tiles.fields import FOREVER, STEP_TERMS, Fetch, Field, Lanes, Staging
 from kernwright.tiles.pairs import Pairwise, in_pairs
 from kernwright.tiles.shapes import Layout
@@ -138,11 +137,9 @@ class Converter:
     ) -> "Converter | None":
         """With `any_lines`, the kernel can copy lines that lie unevenly."""
         ranges, typical = work.ranges(request.kernel), request.assumptions.typical
-        if not (found := split(value_of(layout.element), layout.outer, groups, ranges, typical, any_lines)):
+        if not (found := split(layout, groups, ranges, typical, any_lines)):
             return None
         value, fields = found
-        if not layout.is_computed:
-            fields = [as_copied(field, layout.is_k_major) for field in fields]
         return cls(layout, _computation(value, tuple(fields), layout.is_computed), request.assumptions)
 
     @property

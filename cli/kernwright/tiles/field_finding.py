@@ -8,19 +8,22 @@ from kernwright.ir.expr import Call, Cast, Const, Expr, Named, Position, Read, c
 from kernwright.ir.poly import ZERO, Atom, Factor, Poly, total
 from kernwright.ir.ranges import Ranges
 from kernwright.ir.tensor import Sizes, temporary
+from kernwright.plan.computed import value_of
 from kernwright.plan.edges import mask
 from kernwright.plan.tiling import Group, flatten
 from kernwright.tiles.fields import FOREVER, OUTER, WORD_BITS, Field, K, Lines
+from kernwright.tiles.shapes import Layout
 
 
 def split(
-    value: Expr, outer: Group, groups: Sequence[Group], ranges: Ranges, sizes: Sizes, any_lines: bool
+    layout: Layout, groups: Sequence[Group], ranges: Ranges, sizes: Sizes, any_lines: bool
 ) -> tuple[Expr, list[Field]] | None:
-    """The value in terms of leaves, and their fields. A read that data subscript is left in it, to be gathered.
+    """An operand in terms of leaves, and their fields. A read that data subscript is left in it, to be gathered.
 
+    An operand that is not computed is one field, even if data choose its rows.
     With `any_lines`, the loader can take lines that lie unevenly.
     """
-    found: dict[tuple[Read, int, Poly], Field] = {}
+    outer, found = layout.outer, dict[tuple[Read, int, Poly], Field]()
 
     def located(place: Poly) -> Poly:
         return flatten(place, groups).substitute({outer.symbol: Poly.of(OUTER)})
@@ -58,12 +61,15 @@ def split(
         is_field = isinstance(node, Read) and not (node.data or is_leaf(node))
         return leaf(node, node.dtype, node.dtype.bits, ZERO) if isinstance(node, Read) and is_field else node
 
-    value = rewrite(rewrite(value, with_bits), with_reads)
+    if not layout.is_computed:
+        whole = leaf(layout.element, layout.element.dtype, layout.element.dtype.bits, ZERO)
+        return whole, [_as_copied(each, layout.is_k_major) for each in found.values()]
+    value = rewrite(rewrite(value_of(layout.element), with_bits), with_reads)
     fields = [each for each in found.values() if each.leaf in reads(value)]
     return (value, fields) if all(each.bits <= WORD_BITS for each in fields) else None
 
 
-def as_copied(field: Field, is_k_major: bool) -> Field:
+def _as_copied(field: Field, is_k_major: bool) -> Field:
     """One that the plain loader stages, with a line for each row or column, or else for each term."""
     across, along = (OUTER, K) if is_k_major else (K, OUTER)
     return replace(field, lines=Lines(ZERO, Poly.of(across), ZERO, Poly.of(along) * field.bits))

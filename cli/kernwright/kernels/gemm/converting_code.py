@@ -17,7 +17,10 @@ class ConvertingCode(GemmCode):
         found = []
         for number, operand in enumerate(self.variant.operands):
             parts = self.in_each_part(operand) if operand.is_computed else [(self, operand)]
-            own = [(x, x.variant.conversions[number], x.variant.sources[number] or [y.access]) for x, y in parts]
+            own = [
+                (x, x.variant.conversions[number], x.variant.sources[number] if y.is_computed else [y.access])
+                for x, y in parts
+            ]
             found.append(ConversionCode(self, operand, own))
         return found
 
