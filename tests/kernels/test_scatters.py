@@ -163,3 +163,17 @@ def test_a_histogram_of_each_channel_looks_for_no_runs_as_one_of_all_values_does
     x = np.random.default_rng(0).integers(0, 256, (16000, 3), np.uint8)
     counts = built.run("by_channel", x=x, counts=np.zeros((3, 256), np.uint32))
     np.testing.assert_array_equal(counts, [np.bincount(channel, minlength=256) for channel in x.T])
+
+
+def test_a_sample_of_a_plain_copy_to_wide_slots_is_checked():
+    built = Built(
+        kernels("""
+    rows:
+      arch: [sm_80]
+      inputs: {x: "bf16[20000, 512]", slots: "i64[20000]"}
+      outputs: {out: "bf16[30000, 512]"}
+      compute: out[slots[m], n] = x[m, n]
+    """)
+    )
+    results = built.check("rows")
+    assert {each.status for each in results} == {"passed"} and any(each.sampled_blocks for each in results)

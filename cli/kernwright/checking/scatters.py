@@ -100,7 +100,8 @@ class Scatter:
 
         def keys(at: tuple[Array, ...]) -> Array:
             found = np.zeros(count, np.int64)
-            for values, extent in zip(at, (self._shape[number] for number in numbers), strict=True):
+            signed = (each.astype(np.int64, copy=False) for each in at)  # A plain move gives an i64's bits.
+            for values, extent in zip(signed, (self._shape[number] for number in numbers), strict=True):
                 found = np.where((found >= 0) & (values >= 0) & (values < extent), found * extent + values, -1)
             return found
 
