@@ -170,8 +170,8 @@ def test_a_sample_of_a_plain_copy_to_wide_slots_is_checked():
         kernels("""
     rows:
       arch: [sm_80]
-      inputs: {x: "bf16[20000, 512]", slots: "i64[20000]"}
-      outputs: {out: "bf16[30000, 512]"}
+      inputs: {x: "bf16[8000, 6400]", slots: "i64[8000]"}
+      outputs: {out: "bf16[32000, 6400]"}
       compute: out[slots[m], n] = x[m, n]
     """)
     )
