@@ -120,9 +120,7 @@ class _Finder:
                     role = "count"
                 elif isinstance(node, Read) and role == "stop" and any(each.tensor == node.tensor for each in starts):
                     role = "offsets"
-                elif self._falls_with(
-                    limit.bound.value, node
-                ):  # As in `N - length <= n`, it moves its bound the other way.
+                elif self._falls_with(limit.bound.value, node):  # As in `N - length <= n`.
                     role = "stop" if role == "start" else "start"
                 subscripts = node.subscripts if isinstance(node, Read) else ()
                 axes = [number for number, each in enumerate(subscripts) if each.names & length.shared_by]
